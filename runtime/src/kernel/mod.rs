@@ -1,0 +1,1 @@
+//! What a kernel sees: its arguments, the bounds on element types, vector dispatch and threads.

@@ -1,0 +1,1 @@
+//! Data types, shapes, layouts, regions and host tensors.

@@ -1,0 +1,1 @@
+//! The integration tests: one binary, with a module for each subject.
