@@ -1,0 +1,129 @@
+//! The choice of vector instructions, made once at run time.
+
+#![allow(unsafe_code)]
+
+use std::fmt::{self, Display};
+use std::sync::LazyLock;
+
+/// A level of vector instructions. Each level includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Isa {
+    /// What the compilation target guarantees: SSE2 on x86-64, NEON on AArch64.
+    Portable,
+    /// AVX2 with FMA and F16C.
+    Avx2,
+    /// AVX-512 F, BW, CD, DQ and VL.
+    Avx512,
+}
+
+const LEVELS: [Isa; 3] = [Isa::Portable, Isa::Avx2, Isa::Avx512];
+
+impl Isa {
+    /// The level that kernels use. It is always one that this processor runs.
+    ///
+    /// The environment variable `OPWEAVE_ISA` (`portable`, `avx2` or `avx512`) caps it. Any other
+    /// value is ignored.
+    #[inline]
+    pub fn current() -> Self {
+        static CURRENT: LazyLock<Isa> =
+            LazyLock::new(|| Isa::detect().capped(&std::env::var("OPWEAVE_ISA").unwrap_or_default()));
+        *CURRENT
+    }
+
+    /// Every level that this processor runs, lowest first, whatever the cap.
+    pub fn available() -> &'static [Self] {
+        static BEST: LazyLock<Isa> = LazyLock::new(Isa::detect);
+        &LEVELS[..=*BEST as usize]
+    }
+
+    /// The level's name, as `OPWEAVE_ISA` spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Portable => "portable",
+            Self::Avx2 => "avx2",
+            Self::Avx512 => "avx512",
+        }
+    }
+
+    fn capped(self, cap: &str) -> Self {
+        LEVELS
+            .into_iter()
+            .find(|level| level.name().eq_ignore_ascii_case(cap))
+            .map_or(self, |cap| self.min(cap))
+    }
+
+    fn detect() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        {
+            macro_rules! has {
+                ($($feature:tt),+) => { $(is_x86_feature_detected!($feature))&&+ };
+            }
+            if has!("avx2", "fma", "f16c") {
+                let wide = has!("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl");
+                return if wide { Self::Avx512 } else { Self::Avx2 };
+            }
+        }
+        Self::Portable
+    }
+}
+
+impl Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// Runs `f` compiled for [`Isa::current`], so that its loops use the widest vectors there are.
+///
+/// Only code that is inlined gains: mark the closure, and what it calls, `#[inline(always)]`.
+///
+/// ```
+/// let mut values = [1.0f32; 100];
+/// opweave::kernel::vectorize(
+///     #[inline(always)]
+///     || values.iter_mut().for_each(|value| *value *= 2.0),
+/// );
+/// assert_eq!(values, [2.0; 100]);
+/// ```
+#[inline(always)]
+pub fn vectorize<R>(f: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn avx2<R>(f: impl FnOnce() -> R) -> R {
+            f()
+        }
+        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512cd,avx512dq,avx512vl")]
+        fn avx512<R>(f: impl FnOnce() -> R) -> R {
+            f()
+        }
+        match Isa::current() {
+            // SAFETY: `detect` found every feature that this function enables.
+            Isa::Avx512 => return unsafe { avx512(f) },
+            // SAFETY: as above.
+            Isa::Avx2 => return unsafe { avx2(f) },
+            Isa::Portable => {}
+        }
+    }
+    f()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cap_only_lowers_the_level() {
+        assert_eq!(Isa::Avx512.capped("avx2"), Isa::Avx2);
+        assert_eq!(Isa::Avx2.capped("Portable"), Isa::Portable);
+        assert_eq!(Isa::Avx2.capped("avx512"), Isa::Avx2);
+        assert_eq!(Isa::Avx2.capped("mmx"), Isa::Avx2);
+    }
+
+    #[test]
+    fn the_current_level_is_available() {
+        assert_eq!(Isa::available()[0], Isa::Portable);
+        assert!(Isa::available().contains(&Isa::current()));
+    }
+}
