@@ -1,0 +1,352 @@
+//! A tensor's value on the host.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::layout::check_reshape;
+use super::shape::addressable;
+use super::storage::{Owner, Storage, try_with_capacity};
+use super::{DataType, Element, Layout, MappedFile, Shape, TensorInfo, copy_strided};
+use crate::{Error, Result, bail, ensure, error};
+
+/// A value on the host: numbers or strings in row-major order, a sequence of tensors, or an optional one.
+///
+/// Clones share their storage until one of them is written to. Tensors are equal if their infos and bits are,
+/// so NaN equals itself and 0.0 differs from -0.0.
+///
+/// ```
+/// use opweave::tensor::Tensor;
+///
+/// let x = Tensor::from([[1.0f32, 2.0], [3.0, 4.0]]);
+/// let mut y = x.clone();
+/// y.data_mut::<f32>()?[0] = 9.0;
+/// assert_eq!(x.data::<f32>()?, [1.0, 2.0, 3.0, 4.0]);
+/// # opweave::Result::<()>::Ok(())
+/// ```
+#[derive(Clone)]
+pub struct Tensor {
+    info: TensorInfo,
+    data: Data,
+}
+
+#[derive(Clone)]
+enum Data {
+    Fixed(Storage),
+    Strings(Arc<Vec<String>>),
+    /// A sequence, or an optional as a sequence of at most one.
+    Items(Arc<Vec<Tensor>>),
+}
+
+impl Tensor {
+    /// Copies elements given in row-major order.
+    pub fn new<T: Element>(shape: impl Into<Shape>, data: impl AsRef<[T]>) -> Result<Self> {
+        let (info, data) = (TensorInfo::new(T::DATA_TYPE, shape), data.as_ref());
+        check_len(&info, data.len())?;
+        Self::from_bytes(info, bytemuck::cast_slice(data))
+    }
+
+    /// For data that is in memory already: like `Vec`, these constructors do not report a failure to copy it.
+    pub(super) fn of<T: Element>(shape: &[usize], data: &[T]) -> Self {
+        Self::new(shape, data).unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// A tensor of rank 0.
+    pub fn scalar<T: Element>(value: T) -> Self {
+        Self::of(&[], &[value])
+    }
+
+    /// A tensor of rank 1.
+    pub fn vector<T: Element>(data: impl AsRef<[T]>) -> Self {
+        Self::of(&[data.as_ref().len()], data.as_ref())
+    }
+
+    /// A tensor of zero bits or empty strings, an empty sequence or an absent optional. The pages of a large
+    /// one take no memory until they are written.
+    pub fn zeros(info: TensorInfo) -> Result<Self> {
+        let data = match info.dtype() {
+            DataType::String => {
+                let mut strings = room_for_strings(&info)?;
+                strings.resize(info.len(), String::new());
+                Data::Strings(strings.into())
+            }
+            DataType::Sequence | DataType::Optional if info.rank() == 0 => Data::Items(Arc::default()),
+            _ => Data::Fixed(Storage::zeroed(info.bytes()?)?),
+        };
+        Ok(Self { info, data })
+    }
+
+    /// Copies the bytes of elements in row-major order. For `bool`, any byte but 0 is true.
+    pub fn from_bytes(info: TensorInfo, bytes: &[u8]) -> Result<Self> {
+        check_bytes(&info, bytes.len())?;
+        Self::fixed(info, Storage::copy_of(bytes)?)
+    }
+
+    /// As [`from_bytes`](Self::from_bytes), but borrows `range` of the owner's bytes, which need not be aligned.
+    pub fn from_owner(
+        info: TensorInfo,
+        owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
+        range: Range<usize>,
+    ) -> Result<Self> {
+        Self::borrowed(info, Owner::Caller(owner), range)
+    }
+
+    /// As [`from_owner`](Self::from_owner), and remembers the file.
+    pub(crate) fn from_file(info: TensorInfo, file: Arc<MappedFile>, range: Range<usize>) -> Result<Self> {
+        Self::borrowed(info, Owner::File(file), range)
+    }
+
+    fn borrowed(info: TensorInfo, owner: Owner, range: Range<usize>) -> Result<Self> {
+        let len = owner.bytes().len();
+        ensure!(
+            range.start <= range.end && range.end <= len,
+            "bytes {range:?} are not within a buffer of {len}"
+        );
+        check_bytes(&info, range.len())?;
+        Self::fixed(info, Storage::borrowed(owner, range))
+    }
+
+    fn fixed(info: TensorInfo, mut storage: Storage) -> Result<Self> {
+        if info.dtype() == DataType::Bool && storage.bytes().iter().fold(0, |bits, byte| bits | byte) > 1 {
+            storage.bytes_mut()?.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(Self { info, data: Data::Fixed(storage) })
+    }
+
+    /// A tensor of strings given in row-major order.
+    pub fn from_strings(shape: impl Into<Shape>, strings: Vec<String>) -> Result<Self> {
+        let info = TensorInfo::new(DataType::String, shape);
+        check_len(&info, strings.len())?;
+        Ok(Self { info, data: Data::Strings(strings.into()) })
+    }
+
+    /// A sequence of tensors.
+    pub fn sequence(items: Vec<Tensor>) -> Self {
+        Self { info: TensorInfo::new(DataType::Sequence, []), data: Data::Items(items.into()) }
+    }
+
+    /// A value that may be absent.
+    pub fn optional(content: Option<Tensor>) -> Self {
+        Self {
+            info: TensorInfo::new(DataType::Optional, []),
+            data: Data::Items(Vec::from_iter(content).into()),
+        }
+    }
+
+    /// The data type and shape.
+    #[inline]
+    pub fn info(&self) -> &TensorInfo {
+        &self.info
+    }
+
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DataType {
+        self.info.dtype()
+    }
+
+    /// The dimensions, outermost first.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        self.info.shape()
+    }
+
+    /// The number of elements. A sequence or an optional is one element.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.info.len()
+    }
+
+    /// Whether a dimension is 0.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.info.is_empty()
+    }
+
+    #[inline]
+    fn storage(&self) -> Option<&Storage> {
+        match &self.data {
+            Data::Fixed(storage) => Some(storage),
+            _ => None,
+        }
+    }
+
+    /// The elements as stored, which may be misaligned if they are borrowed. Empty for strings, sequences and
+    /// optionals.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        self.storage().map_or(&[], Storage::bytes)
+    }
+
+    /// As [`bytes`](Self::bytes), but aligned for the data type. Misaligned bytes are copied once, for all clones.
+    ///
+    /// # Panics
+    ///
+    /// If there is no memory for that copy, which [`data`](Self::data) reports as an error.
+    #[inline]
+    pub fn aligned_bytes(&self) -> &[u8] {
+        self.try_aligned_bytes().unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// As [`aligned_bytes`](Self::aligned_bytes), with an error in place of the panic.
+    #[inline]
+    pub(crate) fn try_aligned_bytes(&self) -> Result<&[u8]> {
+        self.storage().map_or(Ok(&[]), |storage| storage.aligned(self.dtype().alignment()))
+    }
+
+    /// The elements' bytes, aligned, for writing. They are copied first if they are shared or borrowed.
+    pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
+        match &mut self.data {
+            Data::Fixed(storage) => storage.bytes_mut(),
+            _ => bail!(Type: "{:?} has no fixed size", self.info),
+        }
+    }
+
+    /// The elements in row-major order. An error unless they are of type `T`.
+    pub fn data<T: Element>(&self) -> Result<&[T]> {
+        self.expect(T::DATA_TYPE)?;
+        T::from_bytes(self.try_aligned_bytes()?).ok_or_else(invalid_bools)
+    }
+
+    /// As [`data`](Self::data), for writing. They are copied first if they are shared or borrowed.
+    pub fn data_mut<T: Element>(&mut self) -> Result<&mut [T]> {
+        self.expect(T::DATA_TYPE)?;
+        T::from_bytes_mut(self.bytes_mut()?).ok_or_else(invalid_bools)
+    }
+
+    /// The elements as an `ndarray` view.
+    pub fn array<T: Element>(&self) -> Result<ndarray::ArrayViewD<'_, T>> {
+        ndarray::ArrayViewD::from_shape(self.shape(), self.data()?)
+            .map_err(|fault| error!(Shape: "{:?} is not a valid array: {fault}", self.info))
+    }
+
+    /// The elements of a tensor of strings.
+    pub fn strings(&self) -> Result<&[String]> {
+        match &self.data {
+            Data::Strings(strings) => Ok(strings),
+            _ => Err(self.is_not(DataType::String)),
+        }
+    }
+
+    /// The tensors of a sequence.
+    pub fn items(&self) -> Result<&[Tensor]> {
+        self.items_of(DataType::Sequence)
+    }
+
+    /// What an optional holds.
+    pub fn content(&self) -> Result<Option<&Tensor>> {
+        self.items_of(DataType::Optional).map(<[_]>::first)
+    }
+
+    fn items_of(&self, dtype: DataType) -> Result<&[Tensor]> {
+        match &self.data {
+            Data::Items(items) if self.dtype() == dtype => Ok(items),
+            _ => Err(self.is_not(dtype)),
+        }
+    }
+
+    #[inline]
+    fn expect(&self, dtype: DataType) -> Result<()> {
+        if self.dtype() == dtype { Ok(()) } else { Err(self.is_not(dtype)) }
+    }
+
+    #[cold]
+    fn is_not(&self, dtype: DataType) -> Error {
+        error!(Type: "expected a tensor of {}, but it is {:?}", dtype.rust_name(), self.info)
+    }
+
+    /// The same elements under another shape, sharing their storage.
+    pub fn reshaped(&self, shape: impl Into<Shape>) -> Result<Self> {
+        let info = self.info.with_shape(shape);
+        check_reshape(self.shape(), info.shape())?;
+        match &self.data {
+            Data::Fixed(storage) => check_bytes(&info, storage.bytes().len())?,
+            Data::Strings(_) => {}
+            Data::Items(_) => {
+                ensure!(info.rank() == 0, Shape: "{} values have no shape to change", self.dtype())
+            }
+        }
+        Ok(Self { info, data: self.data.clone() })
+    }
+
+    /// The elements that a layout picks out. They are shared if it is contiguous, and otherwise copied.
+    /// A sequence or an optional is returned as it is.
+    pub fn view(&self, layout: &Layout) -> Result<Self> {
+        let (info, span) = (self.info.with_shape(layout.shape()), layout.span());
+        match &self.data {
+            Data::Items(_) => Ok(self.clone()),
+            _ if span.end > self.len() => bail!(Shape: "{layout:?} reaches beyond {:?}", self.info),
+            _ if layout.is_contiguous() && span.len() == self.len() => self.reshaped(layout.shape()),
+            Data::Strings(strings) => {
+                let mut picked = room_for_strings(&info)?;
+                picked.extend(layout.offsets().map(|offset| strings[offset].clone()));
+                Self::from_strings(layout.shape(), picked)
+            }
+            Data::Fixed(storage) => {
+                let (bytes, size) = (info.bytes()?, self.dtype().size().unwrap_or(1));
+                let picked = if layout.is_contiguous() {
+                    storage.slice(span.start * size..span.end * size)
+                } else {
+                    let mut gathered = Storage::zeroed(bytes)?;
+                    copy_strided(gathered.bytes_mut()?, storage.bytes(), layout, size);
+                    gathered
+                };
+                Ok(Self { info, data: Data::Fixed(picked) })
+            }
+        }
+    }
+
+    /// Whether [`bytes_mut`](Self::bytes_mut) would succeed without a copy.
+    pub(crate) fn is_unique(&self) -> bool {
+        self.storage().is_some_and(Storage::is_unique)
+    }
+
+    /// The address and length of the data, which are the same for clones.
+    pub(crate) fn identity(&self) -> (usize, usize) {
+        match &self.data {
+            Data::Fixed(storage) => (storage.bytes().as_ptr().addr(), storage.bytes().len()),
+            Data::Strings(strings) => (Arc::as_ptr(strings).addr(), strings.len()),
+            Data::Items(items) => (Arc::as_ptr(items).addr(), items.len()),
+        }
+    }
+
+    /// The file that holds the elements and where in it they are, if they are mapped.
+    pub(crate) fn file_range(&self) -> Option<(&Arc<MappedFile>, Range<usize>)> {
+        self.storage()?.file_range()
+    }
+}
+
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        self.info == other.info
+            && match (&self.data, &other.data) {
+                // Comparing a weight with its clone should not read it from disk.
+                _ if self.identity() == other.identity() => true,
+                (Data::Strings(ours), Data::Strings(theirs)) => ours == theirs,
+                (Data::Items(ours), Data::Items(theirs)) => ours == theirs,
+                _ => self.bytes() == other.bytes(),
+            }
+    }
+}
+
+impl Eq for Tensor {}
+
+fn check_len(info: &TensorInfo, given: usize) -> Result<()> {
+    ensure!(addressable(info.shape(), 1), Limit: "{info:?} is too large to address");
+    ensure!(info.len() == given, Shape: "{info:?} has {} elements, but {given} were given", info.len());
+    Ok(())
+}
+
+fn check_bytes(info: &TensorInfo, given: usize) -> Result<()> {
+    let needed = info.bytes()?;
+    ensure!(needed == given, Shape: "{info:?} takes {needed} bytes, but {given} were given");
+    Ok(())
+}
+
+fn room_for_strings(info: &TensorInfo) -> Result<Vec<String>> {
+    check_len(info, info.len())?;
+    try_with_capacity(info.len())
+}
+
+fn invalid_bools() -> Error {
+    error!("a tensor of bool holds a byte that is neither 0 nor 1")
+}

@@ -1,0 +1,181 @@
+//! The bytes behind a host tensor: our own or borrowed, shared between clones, and copied on write.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use super::MappedFile;
+use crate::{Error, Result, error};
+
+/// A cache line, and the widest vector.
+const ALIGNMENT: usize = 64;
+
+pub(super) fn out_of_memory(bytes: usize) -> Error {
+    error!(OutOfMemory: "the host cannot allocate {bytes} bytes")
+}
+
+/// An empty vector with room for `len` items, or an error where `Vec` would abort.
+pub(crate) fn try_with_capacity<T>(len: usize) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    items.try_reserve_exact(len).map_err(|_| out_of_memory(len.saturating_mul(size_of::<T>())))?;
+    Ok(items)
+}
+
+/// Bytes that start on a cache line. They are padded rather than allocated with that alignment, because the
+/// allocator hands out untouched zero pages only at its ordinary one.
+struct Aligned {
+    padded: Vec<u8>,
+    start: usize,
+}
+
+impl Aligned {
+    fn padding(address: *const u8) -> usize {
+        address.addr().wrapping_neg() % ALIGNMENT
+    }
+
+    fn zeroed(len: usize) -> Result<Self> {
+        let mut padded = bytemuck::try_zeroed_vec(len + ALIGNMENT - 1).map_err(|()| out_of_memory(len))?;
+        let start = Self::padding(padded.as_ptr());
+        padded.truncate(start + len);
+        Ok(Self { padded, start })
+    }
+
+    fn copy_of(bytes: &[u8]) -> Result<Self> {
+        let mut padded = try_with_capacity(bytes.len() + ALIGNMENT - 1)?;
+        let start = Self::padding(padded.as_ptr());
+        padded.resize(start, 0);
+        padded.extend_from_slice(bytes);
+        Ok(Self { padded, start })
+    }
+
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        &self.padded[self.start..]
+    }
+}
+
+/// Whoever keeps borrowed bytes alive.
+#[derive(Clone)]
+pub(super) enum Owner {
+    File(Arc<MappedFile>),
+    Caller(Arc<dyn AsRef<[u8]> + Send + Sync>),
+}
+
+impl Owner {
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::File(file) => file.bytes(),
+            Self::Caller(buffer) => (**buffer).as_ref(),
+        }
+    }
+}
+
+enum Buffer {
+    Owned(Aligned),
+    /// `realigned` is a copy of `range`, made when someone first needs it aligned.
+    Borrowed {
+        owner: Owner,
+        range: Range<usize>,
+        realigned: OnceLock<Aligned>,
+    },
+}
+
+/// A range of a shared buffer.
+#[derive(Clone)]
+pub(super) struct Storage {
+    buffer: Arc<Buffer>,
+    range: Range<usize>,
+}
+
+impl Storage {
+    fn owned(bytes: Aligned) -> Self {
+        Self { range: 0..bytes.bytes().len(), buffer: Arc::new(Buffer::Owned(bytes)) }
+    }
+
+    pub fn zeroed(len: usize) -> Result<Self> {
+        Aligned::zeroed(len).map(Self::owned)
+    }
+
+    pub fn copy_of(bytes: &[u8]) -> Result<Self> {
+        Aligned::copy_of(bytes).map(Self::owned)
+    }
+
+    /// `range` must lie within the owner's bytes.
+    pub fn borrowed(owner: Owner, range: Range<usize>) -> Self {
+        Self {
+            range: 0..range.len(),
+            buffer: Arc::new(Buffer::Borrowed { owner, range, realigned: OnceLock::new() }),
+        }
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        let whole = match &*self.buffer {
+            Buffer::Owned(bytes) => bytes.bytes(),
+            Buffer::Borrowed { owner, range, .. } => &owner.bytes()[range.clone()],
+        };
+        &whole[self.range.clone()]
+    }
+
+    /// The bytes at an address that is a multiple of `alignment`, the size of the numbers that they hold.
+    #[inline]
+    pub fn aligned(&self, alignment: usize) -> Result<&[u8]> {
+        let bytes = self.bytes();
+        match &*self.buffer {
+            Buffer::Borrowed { owner, range, realigned }
+                if !bytes.as_ptr().addr().is_multiple_of(alignment) =>
+            {
+                let copy = match realigned.get() {
+                    Some(copy) => copy,
+                    None => {
+                        let copy = Aligned::copy_of(&owner.bytes()[range.clone()])?;
+                        realigned.get_or_init(|| copy)
+                    }
+                };
+                Ok(&copy.bytes()[self.range.clone()])
+            }
+            _ => Ok(bytes),
+        }
+    }
+
+    pub fn is_unique(&self) -> bool {
+        matches!(*self.buffer, Buffer::Owned(_)) && Arc::strong_count(&self.buffer) == 1
+    }
+
+    pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
+        if !self.is_unique() {
+            *self = Self::copy_of(self.bytes())?;
+        }
+        match Arc::get_mut(&mut self.buffer) {
+            Some(Buffer::Owned(bytes)) => Ok(&mut bytes.padded[bytes.start..][self.range.clone()]),
+            _ => unreachable!("a buffer that was unique or has just been copied has one owner"),
+        }
+    }
+
+    /// Shares a range of these bytes, which must lie within them.
+    pub fn slice(&self, part: Range<usize>) -> Self {
+        let part = shift(&part, self.range.start);
+        match &*self.buffer {
+            // Realigning a part of a large weight should not copy all of it.
+            Buffer::Borrowed { owner, range, realigned }
+                if part != self.range && realigned.get().is_none() =>
+            {
+                Self::borrowed(owner.clone(), shift(&part, range.start))
+            }
+            _ => Self { buffer: self.buffer.clone(), range: part },
+        }
+    }
+
+    pub fn file_range(&self) -> Option<(&Arc<MappedFile>, Range<usize>)> {
+        match &*self.buffer {
+            Buffer::Borrowed { owner: Owner::File(file), range, .. } => {
+                Some((file, shift(&self.range, range.start)))
+            }
+            _ => None,
+        }
+    }
+}
+
+fn shift(range: &Range<usize>, by: usize) -> Range<usize> {
+    range.start + by..range.end + by
+}

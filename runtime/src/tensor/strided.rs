@@ -1,0 +1,170 @@
+//! Copying between a strided layout and row-major order.
+//!
+//! Elements move as byte arrays, so any alignment will do and the loops are compiled once per width.
+
+use smallvec::SmallVec;
+
+use super::Layout;
+
+/// Gathers the elements that `layout` picks out of `src` into the start of `dst`, in row-major order.
+///
+/// # Panics
+///
+/// If `src` is too short for the layout's span, or `dst` for its elements.
+pub fn copy_strided(dst: &mut [u8], src: &[u8], layout: &Layout, element_size: usize) {
+    let dst = &mut dst[..layout.len() * element_size];
+    if layout.is_contiguous() {
+        dst.copy_from_slice(&src[layout.span().start * element_size..][..dst.len()]);
+    } else {
+        transfer(dst, src, layout, element_size, |strided, dense| Pair { dst: dense, src: strided });
+    }
+}
+
+/// Scatters the row-major elements at the start of `src` to where `layout` puts them in `dst`. Where the layout
+/// has repeats, the last value stays.
+///
+/// # Panics
+///
+/// If `dst` is too short for the layout's span, or `src` for its elements.
+pub fn scatter_strided(dst: &mut [u8], layout: &Layout, src: &[u8], element_size: usize) {
+    let src = &src[..layout.len() * element_size];
+    if layout.is_contiguous() {
+        dst[layout.span().start * element_size..][..src.len()].copy_from_slice(src);
+    } else {
+        transfer(dst, src, layout, element_size, |strided, dense| Pair { dst: strided, src: dense });
+    }
+}
+
+/// A position or a stride on each side of the copy.
+#[derive(Clone, Copy, PartialEq)]
+struct Pair {
+    dst: isize,
+    src: isize,
+}
+
+impl Pair {
+    fn both(value: isize) -> Self {
+        Self { dst: value, src: value }
+    }
+
+    #[inline(always)]
+    fn step(self, stride: Self, count: usize) -> Self {
+        Self { dst: self.dst + stride.dst * count as isize, src: self.src + stride.src * count as isize }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Axis {
+    len: usize,
+    stride: Pair,
+}
+
+/// Innermost first. Every axis at least doubles the size of the copy, so there are never more than this holds.
+type Axes = SmallVec<[Axis; usize::BITS as usize]>;
+
+fn transfer(dst: &mut [u8], src: &[u8], layout: &Layout, size: usize, pair: fn(isize, isize) -> Pair) {
+    if size == 0 {
+        return;
+    }
+    // An element's bytes are one more axis, so that a short run of narrow elements can move as a wide one.
+    let mut axes = Axes::new();
+    axes.push(Axis { len: size, stride: Pair::both(1) });
+    let mut dense = size as isize;
+    for (len, stride) in layout.moving_axes().rev() {
+        let stride = pair(stride * size as isize, dense);
+        match axes.last_mut() {
+            Some(inner) if Pair::both(0).step(inner.stride, inner.len) == stride => inner.len *= len,
+            _ => axes.push(Axis { len, stride }),
+        }
+        dense *= len as isize;
+    }
+    let start = pair((layout.offset() * size) as isize, 0);
+    let all_bits = |bits: isize, axis: &Axis| bits | axis.stride.dst | axis.stride.src;
+    let shift =
+        axes[1..].iter().fold(16 | axes[0].len as isize | start.dst | start.src, all_bits).trailing_zeros();
+    let in_words = |bytes: Pair| Pair { dst: bytes.dst >> shift, src: bytes.src >> shift };
+    axes[0].len >>= shift;
+    axes[1..].iter_mut().for_each(|axis| axis.stride = in_words(axis.stride));
+    let first = usize::from(axes[0].len == 1);
+    let copy = [copy_words::<1>, copy_words::<2>, copy_words::<4>, copy_words::<8>, copy_words::<16>];
+    copy[shift as usize](dst, src, in_words(start), &mut axes[first..]);
+}
+
+fn copy_words<const N: usize>(dst: &mut [u8], src: &[u8], start: Pair, axes: &mut [Axis]) {
+    let (dst, src) = (dst.as_chunks_mut::<N>().0, src.as_chunks::<N>().0);
+    let dense_in_dst = axes.iter().position(|axis| axis.stride.dst == 1 && axis.stride.src > 1);
+    let dense_in_src = axes.iter().position(|axis| axis.stride.src == 1 && axis.stride.dst > 1);
+    if let (Some(across), Some(down)) = (dense_in_dst, dense_in_src) {
+        // One of the two is innermost already, since one side is row-major.
+        axes[1..=across.max(down)].rotate_right(1);
+        if down < across {
+            axes.swap(0, 1);
+        }
+        return for_each_start(&axes[2..], start, &mut |at| transpose(dst, src, at, axes[0], axes[1]));
+    }
+    let single = Axis { len: 1, stride: Pair::both(1) };
+    let [row, rows] = [0, 1].map(|axis| axes.get(axis).copied().unwrap_or(single));
+    for_each_start(axes.get(2..).unwrap_or_default(), start, &mut |at| copy_rows(dst, src, at, row, rows));
+}
+
+fn for_each_start(axes: &[Axis], at: Pair, visit: &mut dyn FnMut(Pair)) {
+    match axes.split_last() {
+        None => visit(at),
+        Some((outer, inner)) => {
+            (0..outer.len).for_each(|index| for_each_start(inner, at.step(outer.stride, index), visit));
+        }
+    }
+}
+
+fn copy_rows<T: Copy>(dst: &mut [T], src: &[T], start: Pair, row: Axis, rows: Axis) {
+    for index in 0..rows.len {
+        let at = start.step(rows.stride, index);
+        let (to, from, len) = (at.dst as usize, at.src as usize, row.len);
+        match row.stride {
+            Pair { dst: 1, src: 1 } => dst[to..][..len].copy_from_slice(&src[from..][..len]),
+            Pair { dst: 1, src: 0 } => dst[to..][..len].fill(src[from]),
+            Pair { dst: 1, src: -1 } => {
+                let values = src[from + 1 - len..=from].iter().rev();
+                dst[to..][..len].iter_mut().zip(values).for_each(|(slot, value)| *slot = *value);
+            }
+            stride => copy_each(dst, src, at, Axis { len, stride }),
+        }
+    }
+}
+
+#[inline(always)]
+fn copy_each<T: Copy>(dst: &mut [T], src: &[T], start: Pair, axis: Axis) {
+    for index in 0..axis.len {
+        let at = start.step(axis.stride, index);
+        dst[at.dst as usize] = src[at.src as usize];
+    }
+}
+
+/// The side of the square that is turned in registers.
+const TILE: usize = 4;
+/// The side of the square that is finished while its cache lines are at hand.
+const BLOCK: usize = 32;
+
+/// Copies a matrix whose `across` axis is dense in `dst`, and whose `down` axis is dense in `src`.
+fn transpose<T: Copy>(dst: &mut [T], src: &[T], start: Pair, across: Axis, down: Axis) {
+    let at = |x: usize, y: usize| start.step(across.stride, x).step(down.stride, y);
+    let (width, height) = (across.len / TILE * TILE, down.len / TILE * TILE);
+    for top in (0..height).step_by(BLOCK) {
+        for left in (0..width).step_by(BLOCK) {
+            for y in (top..height.min(top + BLOCK)).step_by(TILE) {
+                for x in (left..width.min(left + BLOCK)).step_by(TILE) {
+                    let columns: [[T; TILE]; TILE] = std::array::from_fn(|column| {
+                        let values = &src[at(x + column, y).src as usize..][..TILE];
+                        std::array::from_fn(|row| values[row])
+                    });
+                    for row in 0..TILE {
+                        dst[at(x, y + row).dst as usize..][..TILE]
+                            .copy_from_slice(&columns.map(|values| values[row]));
+                    }
+                }
+            }
+        }
+    }
+    (width..across.len).for_each(|x| copy_each(dst, src, at(x, 0), Axis { len: height, ..down }));
+    (height..down.len).for_each(|y| copy_each(dst, src, at(0, y), across));
+}
