@@ -1,0 +1,262 @@
+//! Elementary functions of `f32`, and conversions of the 16-bit floats, that loops vectorise through.
+//!
+//! Each is straight-line code whose only choices are selects. None uses `mul_add`, so each gives the same
+//! bits on every instruction set. The polynomials are minimax fits, highest power first.
+
+use half::{bf16, f16};
+
+/// ln 2 in two parts; the first has so few bits that its product with an exponent is exact.
+const LN_2_HIGH: f32 = 355.0 / 512.0;
+const LN_2_LOW: f32 = -2.121_944_4e-4;
+
+/// Adding this leaves the nearest integer in the low bits of the sum.
+const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
+
+#[inline(always)]
+fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
+    let mut sum = coefficients[0];
+    // Not an iterator, which would cost a call per term in an unoptimised build.
+    let mut i = 1;
+    while i < N {
+        sum = sum * x + coefficients[i];
+        i += 1;
+    }
+    sum
+}
+
+/// `x`, or `limit` if that is less. NaN passes through.
+#[inline(always)]
+fn at_most(x: f32, limit: f32) -> f32 {
+    if x > limit { limit } else { x }
+}
+
+/// 2 to the power `n`, for `n` from -126 to 127.
+#[inline(always)]
+fn power_of_two(n: i32) -> f32 {
+    f32::from_bits((n.wrapping_add(127) << 23) as u32)
+}
+
+/// The `n` and `m` for which e^x is 2^n (1 + m), with `m` small.
+#[inline(always)]
+fn exp_parts(x: f32) -> (i32, f32) {
+    let shifted = x * std::f32::consts::LOG2_E + ROUNDER;
+    let n = shifted - ROUNDER;
+    let r = (x - n * LN_2_HIGH) - n * LN_2_LOW;
+    let tail = polynomial(r, [0.001_388_251_5, 0.008_366_538, 0.041_667_2, 0.166_665_43, 0.499_999_97]);
+    (shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32, r + r * r * tail)
+}
+
+/// e^x, where the result is known to be a normal number.
+#[inline(always)]
+fn exp_in_range(x: f32) -> f32 {
+    let (n, m) = exp_parts(x);
+    (1.0 + m) * power_of_two(n)
+}
+
+#[inline(always)]
+pub(super) fn exp(x: f32) -> f32 {
+    // Masked softmax scores end up here, and a multiplication that underflows is slow on many processors.
+    let vanishes = x < -104.0;
+    let (n, m) = exp_parts(if vanishes { 0.0 } else { at_most(x, 89.0) });
+    // Two factors reach both the subnormal numbers and infinity.
+    let half = n >> 1;
+    let y = (1.0 + m) * power_of_two(half) * power_of_two(n.wrapping_sub(half));
+    if vanishes { 0.0 } else { y }
+}
+
+#[inline(always)]
+pub(super) fn exp_m1(x: f32) -> f32 {
+    let (n, m) = exp_parts(if x < -20.0 { -20.0 } else { at_most(x, 89.0) });
+    // Working at half scale keeps 2^128 out of it.
+    let scale = power_of_two(n.wrapping_sub(1));
+    let y = 2.0 * (scale * m + (scale - 0.5));
+    if x.abs() < 1e-8 { x } else { y }
+}
+
+#[inline(always)]
+pub(super) fn ln(x: f32) -> f32 {
+    let subnormal = x < f32::MIN_POSITIVE;
+    let bits = (if subnormal { x * power_of_two(23) } else { x }).to_bits() as i32;
+    // x is 2^n (1 + f), with 1 + f between the square roots of a half and of two.
+    let n = bits.wrapping_sub(std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32) >> 23;
+    let f = f32::from_bits(bits.wrapping_sub(n << 23) as u32) - 1.0;
+    let n = n as f32 - if subnormal { 23.0 } else { 0.0 };
+    let tail = polynomial(
+        f,
+        [
+            -0.076_322_086,
+            0.127_608_3,
+            -0.131_606_47,
+            0.142_018_87,
+            -0.166_233_26,
+            0.200_012_2,
+            -0.250_008_23,
+            0.333_333_3,
+            -0.5,
+        ],
+    );
+    let y = (f * f * tail + n * LN_2_LOW + f) + n * LN_2_HIGH;
+    let y = if x < f32::INFINITY { y } else { x };
+    let y = if x == 0.0 { f32::NEG_INFINITY } else { y };
+    if x < 0.0 { f32::NAN } else { y }
+}
+
+#[inline(always)]
+pub(super) fn ln_1p(x: f32) -> f32 {
+    let sum = 1.0 + x;
+    // What rounding the sum lost, to first order. It is NaN only where the logarithm is not finite.
+    let lost = (x - (sum - 1.0)) / sum;
+    let y = ln(sum) + if lost.is_nan() { 0.0 } else { lost };
+    if x == 0.0 { x } else { y }
+}
+
+#[inline(always)]
+pub(super) fn tanh(x: f32) -> f32 {
+    let a = at_most(x.abs(), 10.0);
+    let z = a * a;
+    let tail = polynomial(z, [-0.005_717_037, 0.020_650_579, -0.053_743_497, 0.133_314_91, -0.333_332_84]);
+    let near = a + a * z * tail;
+    let far = 1.0 - 2.0 / (exp_in_range(a + a) + 1.0);
+    (if a < 0.625 { near } else { far }).copysign(x)
+}
+
+#[inline(always)]
+pub(super) fn sigmoid(x: f32) -> f32 {
+    let small = exp(-x.abs());
+    (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
+}
+
+#[inline(always)]
+pub(super) fn erf(x: f32) -> f32 {
+    let a = at_most(x.abs(), 4.0);
+    let excess = polynomial(
+        a * a,
+        [-0.000_611_129_16, 0.005_016_228, -0.026_781_958, 0.112_822_3, -0.376_125_34, 0.128_379_15],
+    );
+    let near = a + a * excess;
+    let decay = polynomial(
+        a,
+        [0.000_214_154_76, -0.003_216_458_5, 0.022_895_146, -0.105_270_535, -0.635_711_25, -1.128_516_6],
+    );
+    let far = 1.0 - exp_in_range(a * decay);
+    (if a < 0.9 { near } else { far }).copysign(x)
+}
+
+// The conversions of `half` test for a CPU feature at every call, which stops a loop from vectorising.
+
+#[inline(always)]
+pub(super) fn f16_to_f32(x: f16) -> f32 {
+    let bits = u32::from(x.to_bits());
+    let magnitude = bits & 0x7fff;
+    let rebias = if magnitude >= 0x7c00 { 255 - 31 } else { 127 - 15 };
+    let normal = (magnitude << 13) + (rebias << 23);
+    let subnormal = (magnitude as i32 as f32 * power_of_two(-24)).to_bits();
+    f32::from_bits((bits & 0x8000) << 16 | if magnitude < 0x0400 { subnormal } else { normal })
+}
+
+#[inline(always)]
+pub(super) fn f16_from_f32(x: f32) -> f16 {
+    let a = at_most(x.abs(), 65536.0);
+    let normal = round_off(a.to_bits().wrapping_sub((127 - 15) << 23), 13);
+    // The spacing of floats just above a half is that of the subnormal `f16`s, so the adder rounds for us.
+    let subnormal = (a + 0.5).to_bits().wrapping_sub(0.5f32.to_bits());
+    let magnitude = if a < power_of_two(-14) { subnormal } else { normal };
+    let magnitude = if x.is_nan() { 0x7e00 } else { magnitude };
+    f16::from_bits((x.to_bits() >> 16 & 0x8000 | magnitude) as u16)
+}
+
+#[inline(always)]
+pub(super) fn bf16_to_f32(x: bf16) -> f32 {
+    f32::from_bits(u32::from(x.to_bits()) << 16)
+}
+
+#[inline(always)]
+pub(super) fn bf16_from_f32(x: f32) -> bf16 {
+    let bits = if x.is_nan() { x.to_bits() >> 16 | 0x40 } else { round_off(x.to_bits(), 16) };
+    bf16::from_bits(bits as u16)
+}
+
+/// Drops the low `count` bits, rounding to nearest and ties to even.
+#[inline(always)]
+fn round_off(bits: u32, count: u32) -> u32 {
+    bits.wrapping_add((1 << (count - 1)) - 1 + (bits >> count & 1)) >> count
+}
+
+/// Rounds to the neighbour with an odd last bit, so that a second rounding to 16 bits acts as the only one.
+#[inline(always)]
+pub(super) fn round_to_odd(x: f64) -> f32 {
+    let nearest = x as f32;
+    let back = f64::from(nearest);
+    let truncated = nearest.to_bits() - u32::from(back.abs() > x.abs());
+    f32::from_bits(truncated | u32::from(back != x))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The special values, a dense run of everyday ones, and a sweep through every binade.
+    fn arguments() -> impl Iterator<Item = f32> {
+        let special = [0.0, 1.0, 1e-45, f32::MIN_POSITIVE, 88.722, 88.723, 103.9, f32::MAX, f32::INFINITY];
+        let everyday = (0..20_000).map(|i| i as f32 * 5.3e-4);
+        let sweep = (0..1 << 31).step_by(65_521).map(f32::from_bits);
+        special.into_iter().chain(everyday).chain(sweep).flat_map(|x| [x, -x])
+    }
+
+    #[test]
+    fn functions_are_within_two_ulp() {
+        type Case = (&'static str, fn(f32) -> f32, fn(f64) -> f64);
+        let cases: [Case; 7] = [
+            ("exp", exp, libm::exp),
+            ("exp_m1", exp_m1, libm::expm1),
+            ("ln", ln, libm::log),
+            ("ln_1p", ln_1p, libm::log1p),
+            ("tanh", tanh, libm::tanh),
+            ("sigmoid", sigmoid, |x| 1.0 / (1.0 + libm::exp(-x))),
+            ("erf", erf, libm::erf),
+        ];
+        for (name, ours, exact) in cases {
+            for x in arguments() {
+                let (got, want) = (ours(x), exact(x.into()) as f32);
+                let tolerance = if want.is_finite() { 2 } else { 0 };
+                let close = got.to_bits().abs_diff(want.to_bits()) <= tolerance;
+                assert!(
+                    if want.is_nan() { got.is_nan() } else { close },
+                    "{name}({x:e}) = {got:e}, not {want:e}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn limits_are_exact() {
+        let inf = f32::INFINITY;
+        assert_eq!([exp(0.0), exp(-inf), exp_m1(-inf), ln(1.0)], [1.0, 0.0, -1.0, 0.0]);
+        assert_eq!([tanh(inf), erf(-inf), sigmoid(inf), sigmoid(-inf)], [1.0, -1.0, 1.0, 0.0]);
+    }
+
+    #[test]
+    fn conversions_agree_with_half() {
+        let same = |a: f32, b: f32| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());
+        for bits in 0..=u16::MAX {
+            let (half, brain) = (f16::from_bits(bits), bf16::from_bits(bits));
+            assert!(same(f16_to_f32(half), half.to_f32()) && same(bf16_to_f32(brain), brain.to_f32()));
+            // The midpoint between each value and the next, and the floats on either side of it.
+            let middle = (half.to_f32() + f16::from_bits(bits.wrapping_add(1)).to_f32()) / 2.0;
+            for middle in [middle.to_bits(), u32::from(bits) << 16 | 0x8000] {
+                for x in [middle.wrapping_sub(1), middle, middle.wrapping_add(1)].map(f32::from_bits) {
+                    assert!(same(f16_from_f32(x).to_f32(), f16::from_f32(x).to_f32()), "{x:e}");
+                    assert!(same(bf16_from_f32(x).to_f32(), bf16::from_f32(x).to_f32()), "{x:e}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_double_is_rounded_once() {
+        let narrow = |x: f64| f16_from_f32(round_to_odd(x)).to_f64();
+        assert_eq!(narrow(2049.0), 2048.0);
+        assert_eq!(narrow(2049.000_000_001), 2050.0);
+        assert_eq!([narrow(1e300), narrow(1e-300)], [f64::INFINITY, 0.0]);
+    }
+}
