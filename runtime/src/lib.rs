@@ -4,6 +4,7 @@
 extern crate self as opweave;
 
 mod error;
+pub mod format;
 pub mod kernel;
 pub mod tensor;
 

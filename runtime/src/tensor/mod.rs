@@ -26,4 +26,5 @@ pub use narrow::{
     check_log2_scale,
 };
 pub use shape::{Shape, broadcast_shapes, broadcastable, normalize_axis, reduction_axes};
+pub(crate) use storage::try_with_capacity;
 pub use strided::{copy_strided, scatter_strided};

@@ -1,0 +1,109 @@
+//! The files beside a model that hold its large tensors.
+//!
+//! A model comes from a stranger, so it may name only files within its own folder, once symbolic links are
+//! followed. Where the model is itself a link, as in a download cache, its target's folder is its own too.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustc_hash::FxHashMap;
+
+use super::proto::StringStringEntryProto;
+use crate::format::files::folder_of;
+use crate::format::identify::{placeholder, shorter_than};
+use crate::tensor::MappedFile;
+use crate::{Context, Error, Result, bail, ensure, error};
+
+/// Some exporters write a file per tensor, and would exhaust the process's descriptors.
+const KEPT_OPEN: usize = 64;
+
+pub(super) struct ExternalFiles {
+    /// The model's path, if it has one.
+    model: Option<PathBuf>,
+    /// By canonical path.
+    mapped: Mutex<FxHashMap<PathBuf, Arc<MappedFile>>>,
+}
+
+impl ExternalFiles {
+    pub fn beside(model: Option<&Path>) -> Self {
+        Self { model: model.and_then(|path| std::path::absolute(path).ok()), mapped: Mutex::default() }
+    }
+
+    /// The file and the range in it that a tensor's entries name. `size` is the length to assume if they give none.
+    pub fn locate(
+        &self,
+        entries: &[StringStringEntryProto],
+        size: usize,
+    ) -> Result<(Arc<MappedFile>, Range<usize>)> {
+        let entry =
+            |key: &str| entries.iter().rfind(|entry| entry.key == key).map(|entry| entry.value.as_str());
+        let number = |key: &str, default: usize| match entry(key) {
+            Some(text) => text
+                .parse()
+                .map_err(|_| error!(Format: "its {key} is `{text}`, which is not a number of bytes")),
+            None => Ok(default),
+        };
+        let Some(location) = entry("location").filter(|location| !location.is_empty()) else {
+            bail!(Format: "its data is external, but it names no file")
+        };
+        let locate = || {
+            let start = number("offset", 0)?;
+            // Some writers give 0 for a length that they leave to be worked out.
+            let length = Some(number("length", size)?).filter(|&length| length > 0).unwrap_or(size);
+            let (file, end) = (self.map(Path::new(location))?, start.saturating_add(length));
+            let bytes = file.bytes();
+            if end > bytes.len() {
+                return Err(
+                    placeholder(bytes).unwrap_or_else(|| shorter_than(end as u64, bytes.len() as u64))
+                );
+            }
+            Ok((file, start..end))
+        };
+        locate().at(|| format!("external data `{location}`"))
+    }
+
+    fn map(&self, location: &Path) -> Result<Arc<MappedFile>> {
+        let path = self.resolve(location)?;
+        let mut mapped = self.mapped.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(file) = mapped.get(&path) {
+            return Ok(file.clone());
+        }
+        // Checked first, because opening a pipe would wait for ever.
+        ensure!(path.is_file(), Io: "it is not a regular file");
+        let file = MappedFile::new(File::open(&path)?, &path)?;
+        let file = Arc::new(if mapped.len() < KEPT_OPEN { file } else { file.closed() });
+        mapped.insert(path, file.clone());
+        Ok(file)
+    }
+
+    fn resolve(&self, location: &Path) -> Result<PathBuf> {
+        let Some(model) = &self.model else {
+            return Err(error!(Unsupported: "a model given as bytes has no folder to find it in")
+                .with_help("load the model from its path"));
+        };
+        let outside = || {
+            error!(Format: "it is outside the model's folder").with_help(
+                "copy the data into that folder, and name it by a relative path that is not a link",
+            )
+        };
+        // Judged by its spelling first, so that the error does not tell what exists elsewhere.
+        let descend = |depth: usize, component| match component {
+            Component::Normal(_) => Some(depth + 1),
+            Component::CurDir => Some(depth),
+            Component::ParentDir => depth.checked_sub(1),
+            Component::RootDir | Component::Prefix(_) => None,
+        };
+        location.components().try_fold(0, descend).ok_or_else(outside)?;
+        let folder = fs::canonicalize(folder_of(model))?;
+        let path = fs::canonicalize(folder.join(location)).map_err(|fault| match fault.kind() {
+            ErrorKind::NotFound => error!(Io: "the file is missing from `{}`", folder.display())
+                .with_help("this model keeps its weights in separate files; copy or download them beside it"),
+            _ => Error::from(fault),
+        })?;
+        let beside_target = || fs::canonicalize(model).is_ok_and(|target| path.parent() == target.parent());
+        if path.starts_with(&folder) || beside_target() { Ok(path) } else { Err(outside()) }
+    }
+}

@@ -1,0 +1,65 @@
+//! An ONNX model, decoded, with its weights still in the file.
+
+use std::path::Path;
+
+use super::proto::{Message, ModelProto, SparseTensorProto, TensorProto};
+use super::tensors::TensorReader;
+use super::wire;
+use crate::format::files::{Contents, quoted};
+use crate::format::identify::FileKind;
+use crate::tensor::Tensor;
+use crate::{Context, Result};
+
+/// A decoded model, and the means to read its tensors. The tensors may outlive it.
+pub(crate) struct ModelFile {
+    model: ModelProto,
+    tensors: TensorReader,
+}
+
+impl ModelFile {
+    /// Maps and decodes a model. Errors name the file.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Contents::of(path).and_then(|contents| Self::decode(contents, Some(path))).at(|| quoted(path))
+    }
+
+    /// Decodes a model that is in memory. It has no folder, so it cannot have external data.
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
+        Self::decode(Contents { bytes: bytes.into(), mapped: None }, None)
+    }
+
+    fn decode(Contents { bytes, mapped }: Contents, path: Option<&Path>) -> Result<Self> {
+        let kind = FileKind::OnnxModel;
+        let model = wire::decode(&bytes, kind).and_then(|model: ModelProto| match model.graph {
+            Some(_) => Ok(model),
+            None => Err(kind.mistaken(&bytes).unwrap_or_else(|| kind.damaged("it has no graph"))),
+        });
+        let model = model.map_err(|error| match TensorProto::decode(bytes.clone()) {
+            Ok(tensor) if tensor.data_type != 0 => kind.but_found(FileKind::OnnxValue),
+            _ => error,
+        })?;
+        Ok(Self { model, tensors: TensorReader::new(mapped, path) })
+    }
+
+    /// Sets the most bytes that a sparse tensor may take once it is dense.
+    pub fn with_expansion_limit(mut self, bytes: u64) -> Self {
+        self.tensors.expansion_limit = bytes;
+        self
+    }
+
+    /// The model, which is certain to have a graph.
+    pub fn model(&self) -> &ModelProto {
+        &self.model
+    }
+
+    /// The value of one of the model's tensors. Raw and external bytes are neither copied nor read, unless
+    /// they are few, packed or `bool`. Errors name the tensor, if it has a name.
+    pub fn tensor(&self, proto: &TensorProto) -> Result<Tensor> {
+        self.tensors.read(proto)
+    }
+
+    /// The dense value of one of the model's sparse tensors.
+    pub fn sparse_tensor(&self, proto: &SparseTensorProto) -> Result<Tensor> {
+        self.tensors.read_sparse(proto)
+    }
+}

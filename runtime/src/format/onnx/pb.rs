@@ -1,0 +1,109 @@
+//! A file of one ONNX value: a tensor, a sequence or an optional.
+
+use std::io::Write;
+use std::mem;
+use std::path::Path;
+
+use prost::encoding::{WireType, encode_key, encode_varint};
+
+use super::proto::{Bytes, ContainerProto, Message, ModelProto, TensorProto, ValueKind};
+use super::tensors::TensorReader;
+use super::wire;
+use crate::format::files::{Contents, quoted, write_atomically};
+use crate::format::identify::FileKind;
+use crate::tensor::{DataType, Tensor, try_with_capacity};
+use crate::{Context, Result, ensure};
+
+/// Reads a `.pb` file. Nothing in one says which message it holds, so `kind` must be `Sequence` or `Optional`
+/// to read those; with anything else it is read as a tensor, of whatever type it has.
+pub fn read_pb(path: impl AsRef<Path>, kind: Option<DataType>) -> Result<Tensor> {
+    let path = path.as_ref();
+    let read = |Contents { bytes, .. }| {
+        read_value(&bytes, kind, &TensorReader::copying(Some(path))).map_err(|error| {
+            if ModelProto::decode(bytes.clone())
+                .is_ok_and(|model| model.ir_version > 0 && model.graph.is_some())
+            {
+                return FileKind::OnnxValue.but_found(FileKind::OnnxModel);
+            }
+            FileKind::OnnxValue.mistaken(&bytes).unwrap_or(error)
+        })
+    };
+    Contents::of(path).and_then(read).at(|| quoted(path))
+}
+
+pub(super) fn read_value(bytes: &Bytes, kind: Option<DataType>, reader: &TensorReader) -> Result<Tensor> {
+    let Some(kind @ (DataType::Sequence | DataType::Optional)) = kind else {
+        return reader.read(&wire::decode(bytes, FileKind::OnnxValue)?);
+    };
+    // A scalar tensor would otherwise pass for an empty container.
+    ensure!(wire::fields(bytes).all(|field| field.number <= 7), Format: "the file does not hold an ONNX {kind}");
+    read_container(&wire::decode(bytes, FileKind::OnnxValue)?, kind, reader)
+}
+
+/// Recurses no deeper than decoding did.
+fn read_container(proto: &ContainerProto, kind: DataType, reader: &TensorReader) -> Result<Tensor> {
+    ensure!(proto.map_values.is_empty(), Unsupported: "maps are not supported");
+    let mut items: Vec<Tensor> = (proto.tensor_values.iter().map(|item| reader.read(item)))
+        .chain(proto.sparse_tensor_values.iter().map(|item| reader.read_sparse(item)))
+        .chain(proto.sequence_values.iter().map(|item| read_container(item, DataType::Sequence, reader)))
+        .chain(proto.optional_values.iter().map(|item| read_container(item, DataType::Optional, reader)))
+        .collect::<Result<_>>()?;
+    if kind == DataType::Sequence {
+        return Ok(Tensor::sequence(items));
+    }
+    ensure!(items.len() <= 1, Format: "an optional holds one value at most, but this has {}", items.len());
+    Ok(Tensor::optional(items.pop()))
+}
+
+/// Writes a tensor, a sequence or an optional as a `.pb` file.
+pub fn write_pb(path: impl AsRef<Path>, name: &str, value: &Tensor) -> Result<()> {
+    write_atomically(path.as_ref(), |writer| match value.dtype() {
+        DataType::Sequence | DataType::Optional => write_message(writer, &container(name, value)?),
+        _ => write_tensor(writer, TensorProto::from_tensor(name, value)?),
+    })
+}
+
+fn write_message(writer: &mut dyn Write, message: &impl Message) -> Result<()> {
+    let mut encoded = try_with_capacity(message.encoded_len())?;
+    message.encode_raw(&mut encoded);
+    Ok(writer.write_all(&encoded)?)
+}
+
+/// Writes the elements from where they lie, after the other fields.
+fn write_tensor(writer: &mut dyn Write, mut proto: TensorProto) -> Result<()> {
+    const RAW_DATA: u32 = 9;
+    let elements = mem::take(&mut proto.raw_data);
+    write_message(writer, &proto)?;
+    if !elements.is_empty() {
+        let mut prefix = Vec::new();
+        encode_key(RAW_DATA, WireType::LengthDelimited, &mut prefix);
+        encode_varint(elements.len() as u64, &mut prefix);
+        writer.write_all(&prefix)?;
+        writer.write_all(&elements)?;
+    }
+    Ok(())
+}
+
+fn container(name: &str, value: &Tensor) -> Result<ContainerProto> {
+    let kind_of = |item: &Tensor| match item.dtype() {
+        DataType::Sequence => ValueKind::Sequence,
+        DataType::Optional => ValueKind::Optional,
+        _ => ValueKind::Tensor,
+    };
+    let (items, kind_if_empty) = match value.dtype() {
+        DataType::Sequence => (value.items()?, ValueKind::Tensor),
+        _ => (value.content()?.map(std::slice::from_ref).unwrap_or_default(), ValueKind::Undefined),
+    };
+    let kind = items.first().map_or(kind_if_empty, kind_of);
+    let mut proto =
+        ContainerProto { name: name.into(), elem_type: Some(kind.into()), ..ContainerProto::default() };
+    for item in items {
+        ensure!(kind_of(item) == kind, Type: "an ONNX sequence cannot mix tensors, sequences and optionals");
+        match kind {
+            ValueKind::Sequence => proto.sequence_values.push(container("", item)?),
+            ValueKind::Optional => proto.optional_values.push(container("", item)?),
+            _ => proto.tensor_values.push(TensorProto::from_tensor("", item)?),
+        }
+    }
+    Ok(proto)
+}

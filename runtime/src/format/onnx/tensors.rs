@@ -1,0 +1,173 @@
+//! `TensorProto` to and from [`Tensor`].
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::external::ExternalFiles;
+use super::packing::{check_stored_size, pack, packed_bits, stored_size, unpack};
+use super::proto::{Bytes, DataLocation, TensorProto};
+use crate::format::DEFAULT_EXPANSION_LIMIT;
+use crate::tensor::{DataType, MappedFile, Shape, Tensor, TensorInfo, try_with_capacity};
+use crate::{Error, Result, bail, ensure, error};
+
+/// Up to this many bytes are copied, which is cheaper than keeping a file alive and realigning them later.
+const SMALL: usize = 256;
+
+/// Reads the tensors of one file.
+pub(super) struct TensorReader {
+    /// The file that the messages were decoded from.
+    source: Option<Arc<MappedFile>>,
+    external: ExternalFiles,
+    /// Tensors of more bytes than this borrow them.
+    copy_up_to: usize,
+    pub expansion_limit: u64,
+}
+
+impl TensorReader {
+    pub fn new(source: Option<Arc<MappedFile>>, path: Option<&Path>) -> Self {
+        let external = ExternalFiles::beside(path);
+        Self { source, external, copy_up_to: SMALL, expansion_limit: DEFAULT_EXPANSION_LIMIT }
+    }
+
+    /// A reader whose tensors do not depend on any file.
+    pub fn copying(path: Option<&Path>) -> Self {
+        Self { copy_up_to: usize::MAX, ..Self::new(None, path) }
+    }
+
+    pub fn read(&self, proto: &TensorProto) -> Result<Tensor> {
+        self.read_unnamed(proto).map_err(|error| in_tensor(error, &proto.name))
+    }
+
+    pub(super) fn read_unnamed(&self, proto: &TensorProto) -> Result<Tensor> {
+        let info = TensorInfo::new(DataType::from_onnx_code(proto.data_type.into())?, shape_of(&proto.dims)?);
+        ensure!(info.dtype() != DataType::Undefined, Format: "it has no data type");
+        ensure!(proto.segment.is_none(), Unsupported: "it is a segment of a larger tensor, which is not supported");
+        if info.dtype() == DataType::String {
+            return read_strings(proto, &info);
+        }
+        if proto.data_location() == DataLocation::External {
+            let (file, range) = self.external.locate(&proto.external_data, stored_size(&info)?)?;
+            return self.stored(info, &file.bytes()[range.clone()], |info| {
+                Tensor::from_file(info, file.clone(), range)
+            });
+        }
+        let raw = &proto.raw_data;
+        if raw.is_empty() {
+            return read_typed(proto, info);
+        }
+        self.stored(info, raw, |info| match self.place_in_source(raw) {
+            Some((file, range)) => Tensor::from_file(info, file.clone(), range),
+            None => Tensor::from_owner(info, Arc::new(raw.clone()), 0..raw.len()),
+        })
+    }
+
+    /// Makes a tensor of bytes in their stored form, by `borrow` where they can be used as they lie.
+    fn stored(
+        &self,
+        info: TensorInfo,
+        bytes: &[u8],
+        borrow: impl FnOnce(TensorInfo) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        check_stored_size(&info, bytes.len())?;
+        match packed_bits(info.dtype()) {
+            Some(bits) => unpack(info, bytes, bits),
+            None if bytes.len() <= self.copy_up_to => Tensor::from_bytes(info, bytes),
+            None => borrow(info),
+        }
+    }
+
+    fn place_in_source(&self, bytes: &[u8]) -> Option<(&Arc<MappedFile>, Range<usize>)> {
+        let file = self.source.as_ref()?;
+        let start = bytes.as_ptr().addr().checked_sub(file.bytes().as_ptr().addr())?;
+        (start < file.bytes().len()).then_some((file, start..start + bytes.len()))
+    }
+}
+
+pub(super) fn in_tensor(error: Error, name: &str) -> Error {
+    if name.is_empty() { error } else { error.at(format_args!("tensor `{name}`")) }
+}
+
+pub(super) fn shape_of(dims: &[i64]) -> Result<Shape> {
+    dims.iter()
+        .map(|&dim| usize::try_from(dim).map_err(|_| error!(Format: "it has a dimension of {dim}")))
+        .collect()
+}
+
+fn check_count(info: &TensorInfo, field: &str, needed: usize, given: usize) -> Result<()> {
+    ensure!(needed == given, Format: "{info:?} takes {needed} values in `{field}`, but has {given}");
+    Ok(())
+}
+
+fn read_strings(proto: &TensorProto, info: &TensorInfo) -> Result<Tensor> {
+    check_count(info, "string_data", info.len(), proto.string_data.len())?;
+    let text = |(index, bytes): (usize, &Bytes)| {
+        String::from_utf8(bytes.to_vec()).map_err(|_| error!(Format: "string {index} is not UTF-8"))
+    };
+    Tensor::from_strings(info.shape(), proto.string_data.iter().enumerate().map(text).collect::<Result<_>>()?)
+}
+
+/// Reads the repeated field that ONNX assigns to the type, where each value's low bytes are one number.
+fn read_typed(proto: &TensorProto, info: TensorInfo) -> Result<Tensor> {
+    use bytemuck::cast_slice;
+    let dtype = info.dtype();
+    let (field, values, value_size): (_, &[u8], _) = match dtype {
+        DataType::F32 | DataType::Complex64 => ("float_data", cast_slice(&proto.float_data), 4),
+        DataType::F64 | DataType::Complex128 => ("double_data", cast_slice(&proto.double_data), 8),
+        DataType::I64 => ("int64_data", cast_slice(&proto.int64_data), 8),
+        DataType::U32 | DataType::U64 => ("uint64_data", cast_slice(&proto.uint64_data), 8),
+        _ => ("int32_data", cast_slice(&proto.int32_data), 4),
+    };
+    // Elements share a value only where a whole number of them fills a byte.
+    let sharing = packed_bits(dtype).filter(|bits| 8 % bits == 0);
+    let size = if sharing.is_some() { stored_size(&info)? } else { info.bytes()? };
+    let number_size = dtype.alignment();
+    check_count(&info, field, size / number_size, values.len() / value_size)?;
+    if number_size == value_size {
+        return Tensor::from_bytes(info, values);
+    }
+    let mut bytes = try_with_capacity(size)?;
+    for value in values.chunks_exact(value_size) {
+        match dtype {
+            DataType::Bool => bytes.push(u8::from(value != [0; 4])),
+            _ => bytes.extend_from_slice(&value[..number_size]),
+        }
+    }
+    match sharing {
+        Some(bits) => unpack(info, &bytes, bits),
+        None => Tensor::from_bytes(info, &bytes),
+    }
+}
+
+struct Elements(Tensor);
+
+impl AsRef<[u8]> for Elements {
+    fn as_ref(&self) -> &[u8] {
+        self.0.bytes()
+    }
+}
+
+impl TensorProto {
+    /// The message for a tensor of numbers or strings. It shares the tensor's bytes, unless they must be packed.
+    pub fn from_tensor(name: &str, tensor: &Tensor) -> Result<Self> {
+        let dtype = tensor.dtype();
+        let dims = tensor.shape().iter().map(|&dim| dim as i64).collect();
+        let mut proto = Self { name: name.into(), dims, data_type: dtype.onnx_code(), ..Self::default() };
+        match (dtype, packed_bits(dtype)) {
+            (DataType::Sequence | DataType::Optional, _) => {
+                bail!(Type: "an ONNX tensor cannot hold {dtype} values")
+            }
+            (DataType::String, _) => {
+                proto.string_data = tensor.strings()?.iter().cloned().map(Bytes::from).collect()
+            }
+            (_, Some(bits)) => proto.raw_data = pack(tensor, bits)?.into(),
+            (_, None) => proto.raw_data = Bytes::from_owner(Elements(tensor.clone())),
+        }
+        Ok(proto)
+    }
+
+    /// A copy of the value, which cannot be external.
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        TensorReader::copying(None).read(self)
+    }
+}
