@@ -1,1 +1,3 @@
 //! The standard ops of opweave.
+
+mod kernels;

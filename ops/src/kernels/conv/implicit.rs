@@ -1,0 +1,138 @@
+//! Any convolution as a matrix product whose left operand, a row for each window, exists only a
+//! block at a time. The inner axis runs over taps and, within each, over input channels.
+
+use std::ops::Range;
+
+use opweave::Result;
+
+use super::{Conv, Filter};
+use crate::kernels::cpu::Cpu;
+use crate::kernels::format::Format;
+use crate::kernels::gemm::Matrices;
+use crate::kernels::gemm::blocked::{Arrangement, Block, Blocked, GemmShape, Left, Right};
+use crate::kernels::gemm::pack::{PackedB, pack_rows};
+use crate::kernels::matrix::Matrix;
+use crate::kernels::simd::Backend;
+use crate::kernels::tile::Tile;
+use crate::kernels::window::{Axis, Images, pixel_rows};
+
+pub(super) fn product_shape(filter: &Filter, images: &Images) -> GemmShape {
+    GemmShape {
+        batch: filter.groups,
+        m: images.output_pixels(),
+        n: filter.outputs,
+        k: filter.weights_shape()[1],
+    }
+}
+
+pub(super) fn pack(cpu: Cpu<'_>, filter: &Filter, weights: Matrix<'_>) -> Result<Vec<PackedB>> {
+    let pack_group = |matrix| {
+        PackedB::build(cpu, Format::F32, [weights.cols(), filter.outputs], |cols, to| {
+            TapMajor { filter, weights }.pack(
+                cpu.backend,
+                Block { matrix, rows: 0..weights.cols(), cols },
+                to,
+            );
+        })
+    };
+    (0..filter.groups).map(pack_group).collect()
+}
+
+pub(super) fn run(cpu: Cpu<'_>, conv: &Conv<'_>, right: &dyn Right, y: &mut [f32], scratch: &mut [f32]) {
+    let Conv { filter, images, bias, epilogue, .. } = *conv;
+    let shape = product_shape(&filter, &images);
+    let mut run = |left: &dyn Left| {
+        let product =
+            Blocked { shape, left, right, alpha: 1.0, bias, arrangement: Arrangement::Abreast, epilogue };
+        product.run(cpu, y, filter.groups * filter.outputs, scratch);
+    };
+    let pointwise = filter.window.size == [1, 1] && filter.window.strides == [1, 1];
+    if pointwise && images.pads == [0, 0] && images.input == images.output {
+        let pixels = Matrix::new(conv.x, [shape.m, shape.k], [filter.groups * filter.inputs, 1]);
+        run(&Matrices::new(pixels, &|group| group * filter.inputs));
+    } else {
+        run(&Windows(conv));
+    }
+}
+
+/// The part of `range` that is in `bounds`.
+fn overlap(range: Range<usize>, bounds: &Range<usize>) -> Range<usize> {
+    range.start.clamp(bounds.start, bounds.end)..range.end.clamp(bounds.start, bounds.end)
+}
+
+/// The units of length `unit` that `range` touches.
+fn touched(range: &Range<usize>, unit: usize) -> Range<usize> {
+    if range.is_empty() { 0..0 } else { range.start / unit..range.end.div_ceil(unit) }
+}
+
+/// Weights in their usual order, as a right operand.
+pub(super) struct TapMajor<'a> {
+    pub(super) filter: &'a Filter,
+    pub(super) weights: Matrix<'a>,
+}
+
+impl Right for TapMajor<'_> {
+    fn pack(&self, backend: Backend, Block { matrix, rows, cols }: Block, to: &mut [f32]) {
+        let (inputs, taps, width) = (self.filter.inputs, self.filter.window.taps(), backend.panel_width());
+        let [per_output, per_weight] = self.weights.strides();
+        // A panel at a time, so that its weights stay in cache from one tap to the next.
+        for col in (0..cols.len()).step_by(width) {
+            let (output, outputs) =
+                (matrix * self.filter.outputs + cols.start + col, width.min(cols.len() - col));
+            for tap in touched(&rows, inputs) {
+                let part = overlap(tap * inputs..(tap + 1) * inputs, &rows);
+                let first = output * per_output + (part.start % inputs * taps + tap) * per_weight;
+                let weights =
+                    self.weights.view(first, [part.len(), outputs], [taps * per_weight, per_output]);
+                pack_rows(backend, weights, part.start - rows.start, rows.len(), &mut to[col * rows.len()..]);
+            }
+        }
+    }
+}
+
+/// The windows of the input, as a left operand.
+struct Windows<'a>(&'a Conv<'a>);
+
+impl Left for Windows<'_> {
+    fn copies(&self) -> bool {
+        true
+    }
+
+    fn block<'s>(&'s self, backend: Backend, block: Block, spare: &'s mut [f32]) -> Matrix<'s> {
+        let Conv { filter, images, x, .. } = self.0;
+        let [down, across] = Axis::both(&filter.window, images);
+        let (inputs, channels, depth) = (filter.inputs, filter.groups * filter.inputs, &block.cols);
+        // Where the taps of a row lie next to each other in the input, they are copied as one.
+        let joined = if filter.groups == 1 && across.dilation == 1 { across.size } else { 1 };
+        let shape = [block.rows.len(), depth.len()];
+        let (mut all, mut done) = (Tile::new(spare, shape, depth.len()), 0);
+        for (image, row, cols) in pixel_rows(images.output, block.rows.clone()) {
+            let row_taps = down.inside(row);
+            for (cols, col_taps) in across.runs(cols) {
+                let mut windows = all.block(done..done + cols.len(), 0..depth.len());
+                done += cols.len();
+                if row_taps.len() < down.size || col_taps.len() < across.size {
+                    windows.rows().for_each(|window| window.fill(0.0));
+                }
+                for row_tap in overlap(touched(depth, across.size * inputs), &row_taps) {
+                    let line = (image * down.input + down.source(row, row_tap)) * across.input;
+                    let position = |col_tap: usize| (row_tap * across.size + col_tap) * inputs;
+                    for col_tap in col_taps.clone().step_by(joined) {
+                        let part =
+                            overlap(position(col_tap)..position(col_taps.end.min(col_tap + joined)), depth);
+                        if part.is_empty() {
+                            continue;
+                        }
+                        let pixel = line + across.source(cols.start, col_tap);
+                        let first = pixel * channels + block.matrix * inputs + part.start - position(col_tap);
+                        let step = across.stride.saturating_mul(channels);
+                        let to =
+                            windows.block(0..cols.len(), part.start - depth.start..part.end - depth.start);
+                        Matrix::new(&x[first..], to.shape(), [step, 1]).copy_to(backend, to);
+                    }
+                }
+            }
+        }
+        Matrix::row_major(spare, shape)
+    }
+}

@@ -1,0 +1,148 @@
+//! Convolution of channels-last images in `f32`: the choice of a method, and the weights it needs.
+
+mod depthwise;
+mod implicit;
+#[cfg(test)]
+mod tests;
+mod transforms;
+mod winograd;
+
+use opweave::Result;
+
+use super::buffer::Buffer;
+use super::cpu::{Cpu, scratch_for, shares};
+use super::gemm::pack::PackedB;
+use super::matrix::Matrix;
+use super::tile::Epilogue;
+use super::window::{Images, Window};
+use winograd::Winograd;
+
+/// All that is known of a convolution before the size of its images is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Filter {
+    pub(crate) window: Window,
+    pub(crate) groups: usize,
+    /// Input channels of each group.
+    pub(crate) inputs: usize,
+    /// Output channels of each group.
+    pub(crate) outputs: usize,
+}
+
+impl Filter {
+    /// The shape of the weights, in the order `[output, input, row, column]`, taken as a matrix.
+    pub(crate) fn weights_shape(&self) -> [usize; 2] {
+        [self.groups * self.outputs, self.inputs * self.window.taps()]
+    }
+
+    /// The scratch that [`Conv::run`] needs, with weights that are packed or not.
+    pub(crate) fn scratch_len(&self, images: &Images, threads: usize) -> usize {
+        if self.is_depthwise() {
+            return scratch_for(1, depthwise::weights_len(self));
+        }
+        let winograd = Winograd::suiting(self).map_or(0, |method| method.scratch_len(images, threads));
+        implicit::product_shape(self, images).scratch_len(threads).max(winograd)
+    }
+
+    fn is_depthwise(&self) -> bool {
+        self.inputs == 1 && self.outputs == 1
+    }
+
+    fn check(&self, weights: Matrix<'_>) {
+        assert_eq!(weights.shape(), self.weights_shape(), "the weights must fit the filter");
+    }
+}
+
+/// Weights rearranged once for the fastest method that suits their filter.
+///
+/// Those of a dense 3×3 filter are transformed, which makes them up to four times larger. Its results
+/// then differ from the plain sums by a few millionths of their largest, and an infinite input
+/// spoils the outputs near it, not only those whose windows hold it.
+pub(crate) struct PackedFilter {
+    filter: Filter,
+    method: Method,
+}
+
+enum Method {
+    /// A matrix for each group.
+    Product(Vec<PackedB>),
+    Depthwise(Buffer),
+    Winograd(Winograd, Buffer),
+}
+
+impl PackedFilter {
+    /// `weights` has the shape [`Filter::weights_shape`].
+    pub(crate) fn new(cpu: Cpu<'_>, filter: &Filter, weights: Matrix<'_>) -> Result<Self> {
+        filter.check(weights);
+        let method = if filter.is_depthwise() {
+            let mut buffer = Buffer::zeroed(&[depthwise::weights_len(filter), size_of::<f32>()])?;
+            depthwise::arrange(cpu, weights, buffer.as_mut_slice());
+            Method::Depthwise(buffer)
+        } else if let Some(method) = Winograd::suiting(filter) {
+            Method::Winograd(method, method.pack(cpu, weights)?)
+        } else {
+            Method::Product(implicit::pack(cpu, filter, weights)?)
+        };
+        Ok(Self { filter: *filter, method })
+    }
+
+    pub(crate) fn size_in_bytes(&self) -> usize {
+        match &self.method {
+            Method::Product(groups) => groups.iter().map(PackedB::size_in_bytes).sum(),
+            Method::Depthwise(buffer) | Method::Winograd(_, buffer) => buffer.size_in_bytes(),
+        }
+    }
+}
+
+/// The weights of a [`Conv`].
+#[derive(Clone, Copy)]
+pub(crate) enum Weights<'a> {
+    /// Of the shape [`Filter::weights_shape`]. They are packed a block at a time, on every run.
+    Plain(Matrix<'a>),
+    Packed(&'a PackedFilter),
+}
+
+/// `y = epilogue(x ⋆ weights + bias)`, where `x` and `y` are `[image, row, column, channel]`.
+#[derive(Clone, Copy)]
+pub(crate) struct Conv<'a> {
+    pub(crate) filter: Filter,
+    pub(crate) images: Images,
+    pub(crate) x: &'a [f32],
+    pub(crate) weights: Weights<'a>,
+    /// One value for each output channel.
+    pub(crate) bias: Option<&'a [f32]>,
+    pub(crate) epilogue: Option<Epilogue<'a>>,
+}
+
+impl Conv<'_> {
+    /// `scratch` is sized by [`Filter::scratch_len`].
+    pub(crate) fn run(&self, cpu: Cpu<'_>, y: &mut [f32], scratch: &mut [f32]) {
+        let Self { filter, images, .. } = self;
+        assert_eq!(self.x.len(), images.input_pixels() * filter.groups * filter.inputs);
+        assert_eq!(y.len(), images.output_pixels() * filter.groups * filter.outputs);
+        if y.is_empty() {
+            return;
+        }
+        match self.weights {
+            Weights::Packed(packed) => {
+                assert_eq!(packed.filter, *filter, "the weights must fit the filter");
+                match &packed.method {
+                    Method::Product(groups) => implicit::run(cpu, self, &groups.as_slice(), y, scratch),
+                    Method::Depthwise(weights) => depthwise::run(cpu, self, weights.as_slice(), y),
+                    Method::Winograd(method, weights) => {
+                        method.run(cpu, self, weights.as_slice(), y, scratch)
+                    }
+                }
+            }
+            Weights::Plain(weights) if filter.is_depthwise() => {
+                filter.check(weights);
+                let arranged = shares(scratch, depthwise::weights_len(filter)).next().unwrap_or_default();
+                depthwise::arrange(cpu, weights, arranged);
+                depthwise::run(cpu, self, arranged, y);
+            }
+            Weights::Plain(weights) => {
+                filter.check(weights);
+                implicit::run(cpu, self, &implicit::TapMajor { filter, weights }, y, scratch);
+            }
+        }
+    }
+}

@@ -1,0 +1,329 @@
+//! Dense 3×3 convolution with fewer multiplications, by Winograd's method.
+//!
+//! The output is cut into square patches. The input under each is transformed to a square of points,
+//! each point is a matrix product over the channels, and the products are transformed back.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use opweave::Result;
+
+use super::transforms::{FourPoints, Points, SixPoints, both_axes};
+use super::{Conv, Filter};
+use crate::kernels::buffer::Buffer;
+use crate::kernels::cpu::{Cpu, LINE, Split, scratch_for, shares, steps};
+use crate::kernels::gemm::micro::{Addend, TILE_ROWS, multiply};
+use crate::kernels::gemm::pack::{Panels, WIDEST_PANEL};
+use crate::kernels::matrix::Matrix;
+use crate::kernels::simd::{Backend, MAX_LANES, Simd, dispatch};
+use crate::kernels::tile::{Output, Tile};
+use crate::kernels::window::{Images, Window, pixel_rows};
+
+/// Output channels in a task.
+const BAND: usize = WIDEST_PANEL;
+/// The most pairs of an input and an output channel for each size of patch. Many channels come with
+/// small images, where reading the larger weights would cost more than the multiplications saved.
+const MOST_PAIRS_FOR_SIX: usize = 256 * 256;
+const MOST_PAIRS_FOR_FOUR: usize = 512 * 512;
+/// Weights of no more elements than this are cheap to read again for every few patches.
+const SMALL_WEIGHTS: usize = 256 * 1024;
+/// The most transformed inputs that a thread holds.
+const MOST_POINTS: usize = 256 * 1024;
+
+/// The method, for a filter that it suits.
+#[derive(Clone, Copy)]
+pub(super) struct Winograd {
+    /// The side of a square of points: 4 or 6.
+    side: usize,
+    inputs: usize,
+    outputs: usize,
+}
+
+impl Winograd {
+    pub(super) fn suiting(&Filter { window, groups, inputs, outputs }: &Filter) -> Option<Self> {
+        let dense = window == Window { size: [3, 3], strides: [1, 1], dilations: [1, 1] } && groups == 1;
+        let whole_vectors = inputs % MAX_LANES == 0 && outputs % MAX_LANES == 0;
+        let side = match inputs.saturating_mul(outputs) {
+            0 => return None,
+            pairs if pairs <= MOST_PAIRS_FOR_SIX => 6,
+            pairs if pairs <= MOST_PAIRS_FOR_FOUR => 4,
+            _ => return None,
+        };
+        (dense && whole_vectors).then_some(Self { side, inputs, outputs })
+    }
+
+    #[cfg(test)]
+    pub(super) fn with_small_patches(self) -> Self {
+        Self { side: 4, ..self }
+    }
+
+    pub(super) fn scratch_len(&self, images: &Images, threads: usize) -> usize {
+        scratch_for(threads, self.spare(self.most_patches().min(self.patches(images))))
+    }
+
+    /// Transforms the weights to `[band, point, panel, input, output]`.
+    pub(super) fn pack(&self, cpu: Cpu<'_>, weights: Matrix<'_>) -> Result<Buffer> {
+        let band_len = self.points() * self.weights_stride();
+        let mut buffer = Buffer::zeroed(&[self.outputs.div_ceil(BAND), band_len, size_of::<f32>()])?;
+        let bands = steps(0..self.outputs, BAND).zip(buffer.as_mut_slice().chunks_mut(band_len));
+        cpu.pool.for_each(bands, |(outputs, to)| {
+            let weights = weights.block(outputs, 0..weights.cols()).transposed();
+            match self.side {
+                4 => self.pack_band::<FourPoints, 4>(cpu.backend, weights, to),
+                _ => self.pack_band::<SixPoints, 6>(cpu.backend, weights, to),
+            }
+        });
+        Ok(buffer)
+    }
+
+    pub(super) fn run(
+        &self,
+        cpu: Cpu<'_>,
+        conv: &Conv<'_>,
+        weights: &[f32],
+        y: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        match self.side {
+            4 => self.run_with::<FourPoints, 4>(cpu, conv, weights, y, scratch),
+            _ => self.run_with::<SixPoints, 6>(cpu, conv, weights, y, scratch),
+        }
+    }
+
+    fn points(&self) -> usize {
+        self.side * self.side
+    }
+
+    /// How many patches an image has, down and across.
+    fn grid(&self, images: &Images) -> [usize; 2] {
+        images.output.map(|len| len.div_ceil(self.side - 2))
+    }
+
+    fn patches(&self, images: &Images) -> usize {
+        images.count * self.grid(images).iter().product::<usize>()
+    }
+
+    fn most_patches(&self) -> usize {
+        let small = self.points() * self.inputs * self.outputs <= SMALL_WEIGHTS;
+        (MOST_POINTS / (self.points() * self.inputs)).clamp(1, if small { 3 } else { 9 } * TILE_ROWS)
+    }
+
+    fn weights_stride(&self) -> usize {
+        point_stride(BAND, self.inputs)
+    }
+
+    /// A thread's memory: a pixel of zeros, transformed inputs, and products.
+    fn spare(&self, patches: usize) -> usize {
+        self.inputs + self.points() * (point_stride(patches, self.inputs) + point_stride(patches, BAND))
+    }
+
+    /// `weights` has a row for each tap of each input, and a column for each output of the band.
+    fn pack_band<P: Points<N>, const N: usize>(&self, backend: Backend, weights: Matrix<'_>, to: &mut [f32]) {
+        const TAPS: usize = 9;
+        let (width, stride) = (backend.panel_width(), self.weights_stride());
+        let mut taps = [0.0; MAX_LANES * TAPS * WIDEST_PANEL];
+        for outputs in steps(0..weights.cols(), width) {
+            for inputs in steps(0..self.inputs, MAX_LANES) {
+                let part = weights.block(inputs.start * TAPS..inputs.end * TAPS, outputs.clone());
+                part.copy_to(backend, Tile::new(&mut taps, part.shape(), width));
+                let to = &mut to[outputs.start * self.inputs + inputs.start * width..];
+                dispatch!(backend, |simd| {
+                    for input in 0..inputs.len() {
+                        for lane in (0..outputs.len()).step_by(simd.lanes()) {
+                            both_axes(
+                                simd,
+                                (3, N),
+                                #[inline(always)]
+                                |row, col| simd.load(&taps[(input * TAPS + row * 3 + col) * width + lane..]),
+                                #[inline(always)]
+                                |line| P::of_taps(simd, line),
+                                #[inline(always)]
+                                |row, col, point| {
+                                    simd.store(
+                                        &mut to[(row * N + col) * stride + input * width + lane..],
+                                        point,
+                                    )
+                                },
+                            );
+                        }
+                    }
+                });
+            }
+        }
+    }
+
+    fn run_with<P: Points<N>, const N: usize>(
+        &self,
+        cpu: Cpu<'_>,
+        conv: &Conv<'_>,
+        weights: &[f32],
+        y: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        let Cpu { backend, pool } = cpu.for_work(&[y.len(), self.inputs, 2]);
+        let (images, bands) = (&conv.images, self.outputs.div_ceil(BAND));
+        let mut blocks = Split::new(self.patches(images), 1, self.most_patches());
+        let spare = self.spare(blocks.longest());
+        while !(blocks.parts() * bands).is_multiple_of(pool.threads())
+            && let Some(finer) =
+                blocks.finer(TILE_ROWS).filter(|_| blocks.parts() * bands < 8 * pool.threads())
+        {
+            blocks = finer;
+        }
+        let weights = Panels::new(weights, self.inputs * backend.panel_width());
+        let weights_at = |band: usize, point| weights.skip((band * N * N + point) * self.weights_stride());
+
+        let y = Output::new(y);
+        // A thread remembers which block it has transformed: its next task is most often another band.
+        let states = shares(scratch, spare).map(|spare| (spare, None));
+        pool.for_each_index_with(states, blocks.parts() * bands, |(spare, transformed), task| {
+            let (block, band) = (task / bands, task % bands);
+            let (patches, channels) = (blocks.part(block), band * BAND..self.outputs.min((band + 1) * BAND));
+            let (point_step, product_step) =
+                (point_stride(patches.len(), self.inputs), point_stride(patches.len(), BAND));
+            let (zeros, spare) = spare.split_at_mut(self.inputs);
+            let (points, products) = spare.split_at_mut(N * N * point_step);
+            if transformed.replace(block) != Some(block) {
+                zeros.fill(0.0);
+                dispatch!(backend, |simd| self.transform_inputs::<_, P, N>(
+                    simd,
+                    conv,
+                    patches.clone(),
+                    zeros,
+                    points
+                ));
+            }
+
+            for point in 0..N * N {
+                let a = Matrix::row_major(&points[point * point_step..], [patches.len(), self.inputs]);
+                let next = if point + 1 < N * N {
+                    weights_at(band, point + 1)
+                } else {
+                    weights_at((band + 1) % bands, 0)
+                };
+                let c =
+                    Tile::new(&mut products[point * product_step..], [patches.len(), channels.len()], BAND);
+                multiply(backend, 1.0, a, weights_at(band, point).followed_by(next), Addend::Nothing, c);
+            }
+
+            let bias = conv.bias.map_or(&[0.0; BAND][..], |bias| &bias[channels.clone()]);
+            let ([height, width], mut done) = (images.output, 0);
+            for (image, patch_row, patch_cols) in pixel_rows(self.grid(images), patches) {
+                let cols = patch_cols.start * (N - 2)..width.min(patch_cols.end * (N - 2));
+                let mut lines: [_; N] = std::array::from_fn(|line| {
+                    let row = patch_row * (N - 2) + line;
+                    let first = ((image * height + row) * width + cols.start) * self.outputs + channels.start;
+                    // SAFETY: these pixels belong to this task's patches, and these channels to its band.
+                    (line < N - 2 && row < height)
+                        .then(|| unsafe { y.tile(first, [cols.len(), channels.len()], self.outputs) })
+                });
+                let products = &products[done * BAND..];
+                dispatch!(backend, |simd| transform_products::<_, P, N>(
+                    simd,
+                    products,
+                    product_step,
+                    bias,
+                    &mut lines
+                ));
+                lines.into_iter().flatten().for_each(|line| line.finish(conv.epilogue));
+                done += patch_cols.len();
+            }
+        });
+    }
+
+    /// Writes `points` as `[point, patch, input]`.
+    #[inline(always)]
+    fn transform_inputs<S: Simd, P: Points<N>, const N: usize>(
+        &self,
+        simd: S,
+        &Conv { images, x, .. }: &Conv<'_>,
+        patches: Range<usize>,
+        zeros: &[f32],
+        points: &mut [f32],
+    ) {
+        let (inputs, [height, width]) = (self.inputs, images.input);
+        let stride = point_stride(patches.len(), inputs);
+        assert!(points.len() >= N * N * stride && zeros.len() >= inputs && inputs % S::LANES == 0);
+        let mut to = points.as_mut_ptr();
+        for (image, patch_row, patch_cols) in pixel_rows(self.grid(&images), patches) {
+            for patch_col in patch_cols {
+                let mut pixels = [[zeros.as_ptr(); N]; N];
+                for (row, line) in (patch_row * (N - 2)..).zip(&mut pixels) {
+                    for (col, pixel) in (patch_col * (N - 2)..).zip(line) {
+                        let (row, col) = (row.wrapping_sub(images.pads[0]), col.wrapping_sub(images.pads[1]));
+                        if row < height && col < width {
+                            *pixel = x[((image * height + row) * width + col) * inputs..][..inputs].as_ptr();
+                        }
+                    }
+                }
+                for input in (0..inputs).step_by(S::LANES) {
+                    both_axes(
+                        simd,
+                        (N, N),
+                        #[inline(always)]
+                        // SAFETY: each pixel has `inputs` elements, which make whole vectors.
+                        |row, col| unsafe { simd.read(pixels[row][col].add(input)) },
+                        #[inline(always)]
+                        |line| P::of_inputs(simd, line),
+                        #[inline(always)]
+                        // SAFETY: `to` advances by `inputs` a patch, so it stays within one stride.
+                        |row, col, point| unsafe {
+                            simd.write(to.add((row * N + col) * stride + input), point)
+                        },
+                    );
+                }
+                to = to.wrapping_add(inputs);
+            }
+        }
+    }
+}
+
+/// The distance between the matrices of successive points. The extra line keeps them from all
+/// falling into the same set of the cache.
+fn point_stride(rows: usize, cols: usize) -> usize {
+    rows * cols + LINE
+}
+
+/// Turns the products of a run of patches, `[point, patch, BAND]`, into their lines of output pixels.
+#[inline(always)]
+fn transform_products<S: Simd, P: Points<N>, const N: usize>(
+    simd: S,
+    products: &[f32],
+    stride: usize,
+    bias: &[f32],
+    lines: &mut [Option<Tile<'_>>; N],
+) {
+    let Some([pixels, channels]) = lines[0].as_ref().map(Tile::shape) else { return };
+    let patches = pixels.div_ceil(N - 2);
+    assert!(
+        products.len() >= (N * N - 1) * stride + patches * BAND
+            && channels <= BAND
+            && channels % S::LANES == 0
+    );
+    // Pixels beyond the edge of the image are written here.
+    let mut discarded = [0.0; BAND];
+    for patch in 0..patches {
+        let mut outputs = [[discarded.as_mut_ptr(); N]; N];
+        for (line, outputs) in lines.iter_mut().flatten().zip(&mut outputs) {
+            for (pixel, output) in (patch * (N - 2)..pixels).zip(&mut outputs[..N - 2]) {
+                *output = line.block(pixel..pixel + 1, 0..channels).as_mut_ptr();
+            }
+        }
+        for channel in (0..channels).step_by(S::LANES) {
+            let (from, bias) = (products[patch * BAND + channel..].as_ptr(), simd.load(&bias[channel..]));
+            both_axes(
+                simd,
+                (N, N - 2),
+                #[inline(always)]
+                // SAFETY: the assertion covers this vector of every point.
+                |row, col| unsafe { simd.read(from.add((row * N + col) * stride)) },
+                #[inline(always)]
+                |line| P::to_outputs(simd, line),
+                #[inline(always)]
+                // SAFETY: each output has `channels` elements, which make whole vectors.
+                |row, col, sum| unsafe { simd.write(outputs[row][col].add(channel), simd.add(sum, bias)) },
+            );
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! Cuts a product into tasks, and a task into blocks that fit the cache.
+//!
+//! The operands are traits so that a convolution can supply its windows and filters as matrices
+//! that never exist whole.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use super::micro::{Addend, TILE_ROWS, multiply};
+use super::pack::{PackedB, Panels, WIDEST_PANEL};
+use crate::kernels::cpu::{Cpu, LINE, Split, scratch_for, shares, steps};
+use crate::kernels::matrix::Matrix;
+use crate::kernels::simd::Backend;
+use crate::kernels::tile::{Epilogue, Output, Tile};
+
+// The blocks of both operands and of the output share a level-2 cache of 512 KiB.
+const MOST_DEPTH: usize = 384;
+const MOST_ROWS: usize = 216;
+const MOST_COPIED_ROWS: usize = 132;
+const OUTPUT_BLOCK: usize = 24 * 1024;
+const PACKED_BLOCK: usize = 24 * 1024;
+/// The shortest that a task is made, in rows, for the sake of having more.
+const LEAST_ROWS: usize = 4 * TILE_ROWS;
+const TASKS_PER_THREAD: usize = 4;
+
+/// Part of one of a batch of matrices.
+#[derive(Clone)]
+pub(in crate::kernels) struct Block {
+    pub(in crate::kernels) matrix: usize,
+    pub(in crate::kernels) rows: Range<usize>,
+    pub(in crate::kernels) cols: Range<usize>,
+}
+
+pub(in crate::kernels) trait Left: Sync {
+    /// Whether [`block`](Self::block) needs its spare memory.
+    fn copies(&self) -> bool;
+    /// The block as contiguous rows of `f32`.
+    fn block<'s>(&'s self, backend: Backend, block: Block, spare: &'s mut [f32]) -> Matrix<'s>;
+}
+
+pub(in crate::kernels) trait Right: Sync {
+    /// One matrix, if all are packed already.
+    fn packed(&self, _backend: Backend, _matrix: usize) -> Option<Panels<'_>> {
+        None
+    }
+    /// Writes the block's panels.
+    fn pack(&self, backend: Backend, block: Block, to: &mut [f32]);
+}
+
+impl Right for &[PackedB] {
+    fn packed(&self, backend: Backend, matrix: usize) -> Option<Panels<'_>> {
+        self[matrix % self.len()].panels(backend)
+    }
+
+    fn pack(&self, backend: Backend, block: Block, to: &mut [f32]) {
+        self[block.matrix % self.len()].widen(backend, block.rows, block.cols, to);
+    }
+}
+
+/// Where the results of a batch lie in the output.
+#[derive(Clone, Copy)]
+pub(in crate::kernels) enum Arrangement {
+    /// One below another, sharing the bias.
+    Stacked,
+    /// Side by side, each with its own part of the bias.
+    Abreast,
+}
+
+/// `batch` products of `m` by `k` and `k` by `n` matrices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct GemmShape {
+    pub(crate) batch: usize,
+    pub(crate) m: usize,
+    pub(crate) n: usize,
+    pub(crate) k: usize,
+}
+
+impl GemmShape {
+    /// Scratch that is enough for any operands: at most 300 KiB a thread.
+    pub(crate) fn scratch_len(&self, threads: usize) -> usize {
+        scratch_for(threads, self.left_spare() + self.right_spare())
+    }
+
+    fn depth(&self) -> Split {
+        Split::new(self.k, LINE, MOST_DEPTH)
+    }
+
+    pub(super) fn left_spare(&self) -> usize {
+        self.m.min(MOST_COPIED_ROWS) * self.depth().longest()
+    }
+
+    fn right_spare(&self) -> usize {
+        self.packed_cols() * self.depth().longest()
+    }
+
+    /// How many columns are packed at a time.
+    fn packed_cols(&self) -> usize {
+        Split::new(self.n, WIDEST_PANEL, PACKED_BLOCK / self.depth().longest().max(1)).longest()
+    }
+
+    /// How the rows and the columns of each result are shared among tasks.
+    fn tasks(&self, threads: usize, copies_left: bool) -> (Split, Split) {
+        let most_rows = if copies_left { MOST_COPIED_ROWS } else { MOST_ROWS };
+        // Every task of a row of tasks would copy the same rows, so those are made wide.
+        let area = if copies_left { 2 * OUTPUT_BLOCK } else { OUTPUT_BLOCK };
+        // Small weights stay in cache for the next task, which can then be short and of full width.
+        let small = self.k.saturating_mul(self.n) <= 2 * PACKED_BLOCK;
+        let most_rows = if small { (area / self.n).clamp(LEAST_ROWS, most_rows) } else { most_rows };
+        let mut rows = Split::new(self.m, TILE_ROWS, most_rows);
+        let mut cols =
+            Split::new(self.n, WIDEST_PANEL, (area / rows.longest()).next_multiple_of(WIDEST_PANEL));
+        let wanted = if copies_left { threads } else { threads * TASKS_PER_THREAD };
+        loop {
+            let tasks = self.batch * rows.parts() * cols.parts();
+            if threads == 1
+                || tasks >= 4 * TASKS_PER_THREAD * threads
+                || tasks >= wanted && tasks % threads == 0
+            {
+                return (rows, cols);
+            }
+            // Threads then share the smaller operand, and each reads only its part of the larger.
+            match (rows.finer(LEAST_ROWS), cols.finer(WIDEST_PANEL)) {
+                (Some(finer), _) if self.m > self.n => rows = finer,
+                (_, Some(finer)) => cols = finer,
+                (Some(finer), None) if tasks < threads || tasks % threads != 0 => rows = finer,
+                _ => return (rows, cols),
+            }
+        }
+    }
+}
+
+/// `alpha * left * right + bias`, then the epilogue.
+pub(in crate::kernels) struct Blocked<'a> {
+    pub(in crate::kernels) shape: GemmShape,
+    pub(in crate::kernels) left: &'a dyn Left,
+    pub(in crate::kernels) right: &'a dyn Right,
+    pub(in crate::kernels) alpha: f32,
+    pub(in crate::kernels) bias: Option<&'a [f32]>,
+    pub(in crate::kernels) arrangement: Arrangement,
+    pub(in crate::kernels) epilogue: Option<Epilogue<'a>>,
+}
+
+impl Blocked<'_> {
+    pub(in crate::kernels) fn run(&self, cpu: Cpu<'_>, c: &mut [f32], stride: usize, scratch: &mut [f32]) {
+        let GemmShape { batch, m, n, k } = self.shape;
+        if batch == 0 || m == 0 || n == 0 {
+            return;
+        }
+        // With few rows the time goes in reading the right operand, not in multiplying.
+        let cpu = cpu.for_work(&[batch, m.max(TILE_ROWS), n, k]);
+        let left_spare = if self.left.copies() { self.shape.left_spare() } else { 0 };
+        let right_spare =
+            if self.right.packed(cpu.backend, 0).is_some() { 0 } else { self.shape.right_spare() };
+        let (rows, cols) = self.shape.tasks(cpu.pool.threads(), self.left.copies());
+        let tasks = batch * rows.parts() * cols.parts();
+        // Neighbouring tasks, which one thread takes, differ in the part of the smaller operand.
+        let task = |index: usize| {
+            let (matrix, index) =
+                (index / (rows.parts() * cols.parts()), index % (rows.parts() * cols.parts()));
+            let (row, col) = match m > n {
+                true => (index / cols.parts(), index % cols.parts()),
+                false => (index % rows.parts(), index / rows.parts()),
+            };
+            Block { matrix, rows: rows.part(row), cols: cols.part(col) }
+        };
+        let (down, across) = match self.arrangement {
+            Arrangement::Stacked => (m, 0),
+            Arrangement::Abreast => (0, n),
+        };
+        assert!((batch - 1) * across + n <= stride, "the rows of an output must not overlap");
+
+        let c = Output::new(c);
+        cpu.pool.for_each_index_with(shares(scratch, left_spare + right_spare), tasks, |spare, index| {
+            let block = task(index);
+            let (row, col) =
+                (block.matrix * down + block.rows.start, block.matrix * across + block.cols.start);
+            // SAFETY: each task has its own rows and columns, and no column passes the stride.
+            let mut tile =
+                unsafe { c.tile(row * stride + col, [block.rows.len(), block.cols.len()], stride) };
+            let bias = self.bias.map(|bias| &bias[col..]);
+            let next = task((index + 1) % tasks);
+            self.compute(cpu.backend, &block, &next, bias, &mut tile, spare.split_at_mut(left_spare));
+            tile.finish(self.epilogue);
+        });
+    }
+
+    fn compute(
+        &self,
+        backend: Backend,
+        &Block { matrix, ref rows, ref cols }: &Block,
+        next: &Block,
+        bias: Option<&[f32]>,
+        c: &mut Tile<'_>,
+        (left_spare, right_spare): (&mut [f32], &mut [f32]),
+    ) {
+        let packed = self.right.packed(backend, matrix);
+        for depth in self.shape.depth().iter() {
+            let a = self.left.block(
+                backend,
+                Block { matrix, rows: rows.clone(), cols: depth.clone() },
+                left_spare,
+            );
+            let at_once = if packed.is_some() { cols.len() } else { self.shape.packed_cols() };
+            for part in steps(0..cols.len(), at_once) {
+                let b = match packed {
+                    Some(all) => {
+                        let following = match self.right.packed(backend, next.matrix) {
+                            Some(all) if depth.end == self.shape.k => all.at(backend, 0, next.cols.start),
+                            _ => all.at(backend, depth.end, cols.start),
+                        };
+                        all.at(backend, depth.start, cols.start).followed_by(following)
+                    }
+                    None => {
+                        let cols = cols.start + part.start..cols.start + part.end;
+                        self.right.pack(backend, Block { matrix, rows: depth.clone(), cols }, right_spare);
+                        Panels::new(right_spare, depth.len() * backend.panel_width())
+                    }
+                };
+                let addend = match bias {
+                    _ if depth.start > 0 => Addend::Output,
+                    Some(bias) => Addend::Bias(&bias[part.clone()]),
+                    None => Addend::Nothing,
+                };
+                multiply(backend, self.alpha, a, b, addend, c.block(0..rows.len(), part));
+            }
+        }
+    }
+}

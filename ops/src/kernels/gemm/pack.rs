@@ -1,0 +1,168 @@
+//! The right operand in panels: strips of columns as wide as a tile of sums, each stored row after row.
+
+use std::ops::Range;
+
+use opweave::Result;
+
+use crate::kernels::buffer::Buffer;
+use crate::kernels::cpu::{Cpu, steps};
+use crate::kernels::format::Format;
+use crate::kernels::matrix::Matrix;
+use crate::kernels::simd::Backend;
+use crate::kernels::tile::Tile;
+
+/// A multiple of every backend's panel width. Work is cut at multiples of it.
+pub(in crate::kernels) const WIDEST_PANEL: usize = 64;
+/// Rows that are copied to every panel before the next are, so that the source is read in long runs.
+const BAND: usize = 16;
+/// Columns that one task packs.
+const PACKED_AT_ONCE: usize = 4 * WIDEST_PANEL;
+
+/// Panels of `f32`, `stride` elements apart.
+#[derive(Clone, Copy)]
+pub(in crate::kernels) struct Panels<'a> {
+    pub(super) data: &'a [f32],
+    pub(super) stride: usize,
+    /// The panel that is needed after these, to be fetched meanwhile.
+    pub(super) next: &'a [f32],
+}
+
+impl<'a> Panels<'a> {
+    pub(in crate::kernels) fn new(data: &'a [f32], stride: usize) -> Self {
+        Self { data, stride, next: data }
+    }
+
+    pub(in crate::kernels) fn followed_by(self, next: Self) -> Self {
+        Self { next: next.data, ..self }
+    }
+
+    /// Packs `b` into `spare`.
+    pub(in crate::kernels) fn pack(backend: Backend, b: Matrix<'_>, spare: &'a mut [f32]) -> Self {
+        pack_rows(backend, b, 0, b.rows(), spare);
+        Self::new(spare, b.rows() * backend.panel_width())
+    }
+
+    /// The panels from the one that starts at column `col`, from row `row` down.
+    pub(super) fn at(self, backend: Backend, row: usize, col: usize) -> Self {
+        let width = backend.panel_width();
+        self.skip(col / width * self.stride + row * width)
+    }
+
+    pub(in crate::kernels) fn skip(self, elements: usize) -> Self {
+        Self::new(self.data.get(elements..).unwrap_or_default(), self.stride)
+    }
+}
+
+/// Copies `b` to the rows from `first` on of panels that are `depth` rows deep.
+pub(in crate::kernels) fn pack_rows(
+    backend: Backend,
+    b: Matrix<'_>,
+    first: usize,
+    depth: usize,
+    to: &mut [f32],
+) {
+    let width = backend.panel_width();
+    let band = if b.has_contiguous_rows() { BAND } else { b.rows().max(1) };
+    for rows in steps(0..b.rows(), band) {
+        for cols in steps(0..b.cols(), width) {
+            let part = &mut to[cols.start * depth + (first + rows.start) * width..][..rows.len() * width];
+            if cols.len() < width {
+                // The spare lanes are computed and dropped, but stale denormals would slow them.
+                part.fill(0.0);
+            }
+            b.block(rows.clone(), cols.clone())
+                .copy_to(backend, Tile::new(part, [rows.len(), cols.len()], width));
+        }
+    }
+}
+
+/// A right operand that is packed once and used many times. 16-bit elements stay 16 bits wide.
+pub(crate) struct PackedB {
+    buffer: Buffer,
+    format: Format,
+    shape: [usize; 2],
+    width: usize,
+}
+
+impl PackedB {
+    /// Packs `b`, which has a row for each step of the inner axis.
+    pub(crate) fn new(cpu: Cpu<'_>, b: Matrix<'_>) -> Result<Self> {
+        let (rows, width) = (0..b.rows(), cpu.backend.panel_width());
+        match b.format() {
+            Format::F32 => Self::build(cpu, b.format(), b.shape(), |cols, to| {
+                pack_rows(cpu.backend, b.block(rows.clone(), cols), 0, b.rows(), to);
+            }),
+            Format::F16 | Format::Bf16 => Self::build(cpu, b.format(), b.shape(), |cols, to| {
+                pack_halves(b.block(rows.clone(), cols), width, to);
+            }),
+        }
+    }
+
+    /// Lets `pack` fill the zeroed panels of each range of columns.
+    pub(in crate::kernels) fn build<T: bytemuck::Pod + Send>(
+        cpu: Cpu<'_>,
+        format: Format,
+        shape @ [depth, cols]: [usize; 2],
+        pack: impl Fn(Range<usize>, &mut [T]) + Sync,
+    ) -> Result<Self> {
+        let width = cpu.backend.panel_width();
+        let mut buffer = Buffer::zeroed(&[depth, cols.div_ceil(width), width, format.size()])?;
+        if depth > 0 {
+            let parts =
+                steps(0..cols, PACKED_AT_ONCE).zip(buffer.as_mut_slice().chunks_mut(depth * PACKED_AT_ONCE));
+            cpu.for_work(&shape).pool.for_each(parts, |(cols, to)| pack(cols, to));
+        }
+        Ok(Self { buffer, format, shape, width })
+    }
+
+    /// The shape of the matrix that was packed.
+    pub(crate) fn shape(&self) -> [usize; 2] {
+        self.shape
+    }
+
+    pub(crate) fn size_in_bytes(&self) -> usize {
+        self.buffer.size_in_bytes()
+    }
+
+    /// All the panels, if they can be used as they are.
+    pub(in crate::kernels) fn panels(&self, backend: Backend) -> Option<Panels<'_>> {
+        assert_eq!(
+            self.width,
+            backend.panel_width(),
+            "weights are packed for the instructions that use them"
+        );
+        (self.format == Format::F32).then(|| Panels::new(self.buffer.as_slice(), self.shape[0] * self.width))
+    }
+
+    /// The whole width of the panel that starts at column `col`.
+    pub(super) fn panel(&self, col: usize) -> Matrix<'_> {
+        let shape = [self.shape[0], self.width];
+        Matrix::from_bytes(self.buffer.as_slice(), self.format, shape, [self.width, 1]).offset(col * shape[0])
+    }
+
+    /// Widens a block into panels of `f32`.
+    pub(super) fn widen(&self, backend: Backend, rows: Range<usize>, cols: Range<usize>, to: &mut [f32]) {
+        let len = rows.len() * self.width;
+        for (panel, col) in cols.step_by(self.width).enumerate() {
+            let run = self.panel(col).view(rows.start * self.width, [1, len], [len, 1]);
+            run.copy_to(backend, Tile::new(&mut to[panel * len..], [1, len], len));
+        }
+    }
+}
+
+fn pack_halves(b: Matrix<'_>, width: usize, to: &mut [[u8; 2]]) {
+    let (from, [down, across]) = (b.bytes().as_chunks::<2>().0, b.strides());
+    let band = if across == 1 { BAND } else { b.rows() };
+    for rows in steps(0..b.rows(), band) {
+        for cols in steps(0..b.cols(), width) {
+            for row in rows.clone() {
+                let to = &mut to[cols.start * b.rows() + row * width..][..cols.len()];
+                let from = &from[row * down + cols.start * across..];
+                match across {
+                    1 => to.copy_from_slice(&from[..cols.len()]),
+                    _ => to.iter_mut().enumerate().for_each(|(col, to)| *to = from[col * across]),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+use half::{bf16, f16};
+
+use super::*;
+use crate::kernels::Stored;
+use crate::kernels::testing::{assert_close, mark, mark_of, on_every_cpu, poisoned, random};
+
+#[derive(Clone, Copy, Debug)]
+enum Order {
+    Rows,
+    Columns,
+    Scattered,
+}
+
+/// A batch of matrices stored one byte off alignment, and their values.
+struct Operand {
+    bytes: Vec<u8>,
+    values: Vec<f32>,
+    format: Format,
+    shape: [usize; 2],
+    strides: [usize; 2],
+    each: usize,
+}
+
+impl Operand {
+    fn new(format: Format, order: Order, batch: usize, shape @ [rows, cols]: [usize; 2]) -> Self {
+        fn stored<T: Stored>(values: &[f32], narrow: fn(f32) -> T) -> Vec<u8> {
+            let values: Vec<T> = values.iter().map(|&value| narrow(value)).collect();
+            [&[0], bytemuck::cast_slice(&values)].concat()
+        }
+        let strides = match order {
+            Order::Rows => [cols + 1, 1],
+            Order::Columns => [1, rows],
+            Order::Scattered => [2 * cols, 2],
+        };
+        let each = crate::kernels::tile::extent(shape, strides);
+        // Every format holds these values exactly.
+        let values: Vec<_> =
+            random(rows as u32, batch * each).iter().map(|x| (x * 100.0).round() / 128.0).collect();
+        let bytes = match format {
+            Format::F32 => stored(&values, |value| value),
+            Format::F16 => stored(&values, f16::from_f32),
+            Format::Bf16 => stored(&values, bf16::from_f32),
+        };
+        Self { bytes, values, format, shape, strides, each }
+    }
+
+    fn first(&self) -> Matrix<'_> {
+        Matrix::from_bytes(&self.bytes[1..], self.format, self.shape, self.strides)
+    }
+
+    fn at(&self, matrix: usize, row: usize, col: usize) -> f64 {
+        self.values[matrix * self.each + row * self.strides[0] + col * self.strides[1]].into()
+    }
+}
+
+fn check([batch, m, n, k]: [usize; 4], format: Format, order: Order, packed: bool) {
+    let (a, b) = (Operand::new(format, order, batch, [m, k]), Operand::new(format, order, batch, [k, n]));
+    let (bias, stride) = ((k % 2 == 0).then(|| random(3, n)), n + 2);
+    let want: Vec<_> = (0..batch * m * stride)
+        .map(|position| {
+            let (matrix, row, col) = (position / stride / m, position / stride % m, position % stride);
+            if col >= n {
+                return f64::NAN;
+            }
+            let terms = (0..k).map(|i| a.at(matrix, row, i) * b.at(if packed { 0 } else { matrix }, i, col));
+            0.5 * terms.sum::<f64>() + bias.as_ref().map_or(0.0, |bias| bias[col].into()) + mark_of(position)
+        })
+        .collect();
+    on_every_cpu(|cpu| {
+        let (a_offset, b_offset) = (|i| i * a.each, |i| i * b.each);
+        let weights = packed.then(|| PackedB::new(cpu, b.first()).unwrap());
+        let rhs = weights.as_ref().map_or(Matrices::new(b.first(), &b_offset).into(), Rhs::Packed);
+        let plain = Gemm::new(Matrices::new(a.first(), &a_offset), rhs);
+        let gemm = Gemm { batch, alpha: 0.5, bias: bias.as_deref(), epilogue: Some(&mark), ..plain };
+        let mut c = poisoned(want.len());
+        gemm.run(cpu, &mut c, stride, &mut poisoned(gemm.shape().scratch_len(cpu.pool.threads())));
+        assert_close(&c, &want, 1e-6, (gemm.shape(), format, order, packed, cpu));
+    });
+}
+
+#[test]
+fn every_tile_shape_is_right() {
+    for m in 1..=7 {
+        for n in [1, 8, 13, 16, 27, 32, 41, 48, 57, 64, 70] {
+            check([1, m, n, 5 + m % 2], Format::F32, Order::Rows, true);
+        }
+    }
+}
+
+#[test]
+fn every_layout_and_format_is_right() {
+    for format in [Format::F32, Format::F16, Format::Bf16] {
+        for order in [Order::Rows, Order::Columns, Order::Scattered] {
+            for shape in [[2, 9, 19, 18], [2, 1, 75, 35], [1, 2, 3, 1]] {
+                check(shape, format, order, false);
+                check(shape, format, order, true);
+            }
+        }
+    }
+}
+
+#[test]
+fn empty_axes_are_right() {
+    for shape in [[1, 3, 70, 0], [1, 1, 70, 0], [1, 0, 4, 5], [1, 3, 0, 5], [1, 1, 0, 5]] {
+        check(shape, Format::F32, Order::Rows, false);
+        check(shape, Format::F32, Order::Columns, true);
+        check(shape, Format::F16, Order::Rows, true);
+    }
+}
+
+#[test]
+fn products_of_many_blocks_and_tasks_are_right() {
+    check([1, 2, 140, 790], Format::F32, Order::Rows, true);
+    check([1, 2, 140, 391], Format::Bf16, Order::Rows, true);
+    check([1, 3, 270, 200], Format::F32, Order::Rows, false);
+    check([2, 230, 17, 18], Format::F32, Order::Columns, false);
+    check([1, 1, 200, 1030], Format::F16, Order::Columns, false);
+    check([1, 1, 300, 260], Format::F32, Order::Columns, true);
+}
+
+#[test]
+fn packing_keeps_halves_narrow() {
+    let b = vec![f16::ONE; 64 * 64];
+    on_every_cpu(|cpu| {
+        assert_eq!(PackedB::new(cpu, Matrix::row_major(&b, [64, 64])).unwrap().size_in_bytes(), 2 * b.len());
+    });
+}
+
+#[test]
+fn weights_too_large_to_pack_are_an_error() {
+    let broadcast = Matrix::new(&[1.0f32], [1 << 30, 1 << 30], [0, 0]);
+    on_every_cpu(|cpu| {
+        let error = PackedB::new(cpu, broadcast).err().unwrap();
+        assert_eq!(error.kind(), opweave::ErrorKind::OutOfMemory);
+    });
+}

@@ -1,0 +1,102 @@
+//! A vector times a matrix that is read once, where it lies. Packing would cost more than the product.
+
+#![allow(unsafe_code)]
+
+use crate::kernels::format::{Format, specialize};
+use crate::kernels::matrix::Matrix;
+use crate::kernels::simd::{Backend, Simd, dispatch};
+
+/// Rows or columns that are read side by side: memory is faster with several streams.
+const STREAMS: usize = 8;
+
+/// `y += alpha * x * b`.
+pub(in crate::kernels) fn add_product(backend: Backend, alpha: f32, x: &[f32], b: Matrix<'_>, y: &mut [f32]) {
+    assert_eq!(b.shape(), [x.len(), y.len()], "the vectors must fit the matrix");
+    let format = b.format();
+    dispatch!(backend, |simd| specialize!(format, Product { simd, format, alpha, x, b }.add_to(y)));
+}
+
+/// `b` has the shape `[x.len(), y.len()]`, and `format` is its format as a constant.
+#[derive(Clone, Copy)]
+struct Product<'a, S> {
+    simd: S,
+    format: Format,
+    alpha: f32,
+    x: &'a [f32],
+    b: Matrix<'a>,
+}
+
+impl<S: Simd> Product<'_, S> {
+    #[inline(always)]
+    fn add_to(self, y: &mut [f32]) {
+        let whole = |len: usize| len - len % S::LANES;
+        let [rows, cols] = self.b.shape();
+        // The part that vectors cover.
+        let (done_rows, done_cols) = match self.b.strides() {
+            [_, 1] => (rows, whole(cols)),
+            [1, _] => (whole(rows), cols),
+            _ => (0, 0),
+        };
+        if self.b.strides()[1] == 1 {
+            let y = &mut y[..done_cols];
+            for group in 0..rows / STREAMS {
+                self.add_rows::<STREAMS>(group * STREAMS, y);
+            }
+            for row in rows - rows % STREAMS..rows {
+                self.add_rows::<1>(row, y);
+            }
+        } else if done_rows > 0 {
+            let (groups, rest) = y.as_chunks_mut::<STREAMS>();
+            for (group, y) in groups.iter_mut().enumerate() {
+                self.add_dots(group * STREAMS, y);
+            }
+            for (col, y) in (cols - rest.len()..).zip(rest) {
+                self.add_dots(col, std::array::from_mut(y));
+            }
+        }
+        for (col, y) in y.iter_mut().enumerate().skip(if done_rows == rows { done_cols } else { 0 }) {
+            let rest = if col < done_cols { done_rows..rows } else { 0..rows };
+            // SAFETY: the element is inside `b`.
+            let terms = rest.map(|row| self.x[row] * unsafe { self.format.read(self.at(row, col)) });
+            *y += self.alpha * terms.sum::<f32>();
+        }
+    }
+
+    #[inline(always)]
+    fn at(self, row: usize, col: usize) -> *const u8 {
+        let [down, across] = self.b.strides();
+        self.b.bytes().as_ptr().wrapping_add((row * down + col * across) * self.format.size())
+    }
+
+    /// Adds `N` contiguous rows from `first` on to the whole vectors of `y`.
+    #[inline(always)]
+    fn add_rows<const N: usize>(self, first: usize, y: &mut [f32]) {
+        let (simd, x) = (self.simd, &self.x[first..first + N]);
+        for (vector, y) in y.chunks_exact_mut(S::LANES).enumerate() {
+            let mut sum = simd.zero();
+            for (row, &x) in (first..).zip(x) {
+                // SAFETY: `x` and `y` have this row and these columns, so `b` has.
+                let b = unsafe { simd.read_as(self.format, self.at(row, vector * S::LANES)) };
+                sum = simd.fma(simd.splat(x), b, sum);
+            }
+            simd.store(y, simd.fma(sum, simd.splat(self.alpha), simd.load(y)));
+        }
+    }
+
+    /// Adds the products of the whole vectors of `x` with `N` contiguous columns from `first` on.
+    #[inline(always)]
+    fn add_dots<const N: usize>(self, first: usize, y: &mut [f32; N]) {
+        let simd = self.simd;
+        let mut sums = [simd.zero(); N];
+        for (vector, x) in self.x.chunks_exact(S::LANES).enumerate() {
+            for (col, sum) in (first..).zip(&mut sums) {
+                // SAFETY: `x` and `y` have these rows and this column, so `b` has.
+                let b = unsafe { simd.read_as(self.format, self.at(vector * S::LANES, col)) };
+                *sum = simd.fma(simd.load(x), b, *sum);
+            }
+        }
+        for (y, sum) in y.iter_mut().zip(sums) {
+            *y += self.alpha * simd.sum(sum);
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! A read-only strided matrix. Every element of one is in bounds, which the vector code relies on.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use super::format::{Format, Stored, specialize};
+use super::simd::{Backend, SQUARE, Simd, dispatch};
+use super::tile::{Tile, extent};
+
+/// A view of floats of any [`Format`], at any alignment, with strides counted in elements.
+#[derive(Clone, Copy)]
+pub(crate) struct Matrix<'a> {
+    bytes: &'a [u8],
+    format: Format,
+    shape: [usize; 2],
+    strides: [usize; 2],
+}
+
+impl<'a> Matrix<'a> {
+    /// # Panics
+    /// If an element would lie outside `data`.
+    #[inline]
+    pub(crate) fn new<T: Stored>(data: &'a [T], shape: [usize; 2], strides: [usize; 2]) -> Self {
+        Self::from_bytes(bytemuck::cast_slice(data), T::FORMAT, shape, strides)
+    }
+
+    #[inline]
+    pub(crate) fn row_major<T: Stored>(data: &'a [T], shape: [usize; 2]) -> Self {
+        Self::new(data, shape, [shape[1], 1])
+    }
+
+    /// Like [`new`](Self::new), for elements that may be misaligned.
+    #[inline]
+    pub(crate) fn from_bytes(
+        bytes: &'a [u8],
+        format: Format,
+        shape: [usize; 2],
+        strides: [usize; 2],
+    ) -> Self {
+        let needed = extent(shape, strides).saturating_mul(format.size());
+        assert!(needed <= bytes.len(), "a matrix must lie inside its data");
+        Self { bytes, format, shape, strides }
+    }
+
+    pub(crate) fn transposed(self) -> Self {
+        let ([rows, cols], [down, across]) = (self.shape, self.strides);
+        Self { shape: [cols, rows], strides: [across, down], ..self }
+    }
+
+    /// The like matrix that starts `elements` further on in the data: another of a batch.
+    #[inline]
+    pub(crate) fn offset(self, elements: usize) -> Self {
+        self.view(elements, self.shape, self.strides)
+    }
+
+    /// Another matrix in the same data, starting `offset` elements after this one.
+    #[inline]
+    pub(super) fn view(self, offset: usize, shape: [usize; 2], strides: [usize; 2]) -> Self {
+        let bytes = self.bytes.get(offset.saturating_mul(self.format.size())..).unwrap_or_default();
+        Self::from_bytes(bytes, self.format, shape, strides)
+    }
+
+    #[inline]
+    pub(crate) fn block(self, rows: Range<usize>, cols: Range<usize>) -> Self {
+        assert!(rows.end <= self.rows() && cols.end <= self.cols(), "a block must lie inside its matrix");
+        self.view(
+            rows.start * self.strides[0] + cols.start * self.strides[1],
+            [rows.len(), cols.len()],
+            self.strides,
+        )
+    }
+
+    pub(crate) fn rows(&self) -> usize {
+        self.shape[0]
+    }
+
+    pub(crate) fn cols(&self) -> usize {
+        self.shape[1]
+    }
+
+    pub(super) fn shape(&self) -> [usize; 2] {
+        self.shape
+    }
+
+    pub(super) fn strides(&self) -> [usize; 2] {
+        self.strides
+    }
+
+    pub(super) fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The data from the first element on.
+    pub(super) fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    pub(super) fn has_contiguous_rows(&self) -> bool {
+        self.strides[1] == 1 || self.cols() <= 1
+    }
+
+    /// This matrix as contiguous rows of `f32`: itself if it is so, or else a copy in `spare`.
+    pub(super) fn as_f32_rows<'s>(self, backend: Backend, spare: &'s mut [f32]) -> Matrix<'s>
+    where
+        'a: 's,
+    {
+        if self.format == Format::F32 && self.has_contiguous_rows() {
+            return self;
+        }
+        self.copy_to(backend, Tile::new(spare, self.shape, self.cols()));
+        Matrix::row_major(spare, self.shape)
+    }
+
+    /// Widens the elements into a tile of the same shape.
+    pub(super) fn copy_to(self, backend: Backend, mut to: Tile<'_>) {
+        assert_eq!(self.shape, to.shape(), "a copy keeps the shape");
+        if self.shape.contains(&0) {
+            return;
+        }
+        let (format, to) = (self.format, (to.as_mut_ptr(), to.stride()));
+        // SAFETY: the tile has this shape, and `format` is this matrix's.
+        dispatch!(backend, |simd| specialize!(format, unsafe { self.copy(simd, format, to) }));
+    }
+
+    /// # Safety
+    /// `to` must be the start and stride of writable rows of this shape, and `format` this matrix's.
+    #[inline(always)]
+    unsafe fn copy<S: Simd>(self, simd: S, format: Format, (to, stride): (*mut f32, usize)) {
+        let ([rows, cols], [down, across]) = (self.shape, self.strides);
+        let from =
+            |i: usize, j: usize| self.bytes.as_ptr().wrapping_add((i * down + j * across) * format.size());
+        // A ragged end is covered by a last vector or square that overlaps the one before it.
+        let starts =
+            |len: usize, step: usize| (0..len.div_ceil(step)).map(move |i| (i * step).min(len - step));
+        // SAFETY: every vector, square and element lies inside both matrices.
+        unsafe {
+            if across == 1 && cols >= S::LANES {
+                for i in 0..rows {
+                    for j in starts(cols, S::LANES) {
+                        simd.write(to.add(i * stride + j), simd.read_as(format, from(i, j)));
+                    }
+                }
+            } else if down == 1 && rows.min(cols) >= SQUARE {
+                for i in starts(rows, SQUARE) {
+                    for j in starts(cols, SQUARE) {
+                        simd.transpose(format, (from(i, j), across), (to.add(i * stride + j), stride));
+                    }
+                }
+            } else {
+                for i in 0..rows {
+                    for j in 0..cols {
+                        *to.add(i * stride + j) = format.read(from(i, j));
+                    }
+                }
+            }
+        }
+    }
+}

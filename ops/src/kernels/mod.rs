@@ -1,0 +1,33 @@
+//! The tuned loops behind the ops that take most of a model's time.
+//!
+//! Each is written once over [`simd::Simd`] and compiled for every instruction set. None allocates
+//! when it runs: working memory is the caller's, sized by a `scratch_len` beside the kernel. The ops
+//! check what users supply, so arguments that do not fit together are a bug and panic.
+
+mod attention;
+mod buffer;
+mod conv;
+mod cpu;
+mod format;
+mod gemm;
+mod matrix;
+mod pooling;
+mod rows;
+mod simd;
+#[cfg(test)]
+mod testing;
+mod tile;
+mod window;
+
+pub(crate) use attention::{Attention, AttentionShape, Heads};
+pub(crate) use conv::{Conv, Filter, PackedFilter, Weights};
+pub(crate) use cpu::Cpu;
+pub(crate) use format::{Format, Stored};
+pub(crate) use gemm::blocked::GemmShape;
+pub(crate) use gemm::pack::PackedB;
+pub(crate) use gemm::{Gemm, Matrices, Rhs};
+pub(crate) use matrix::Matrix;
+pub(crate) use pooling::{Pooling, global_average};
+pub(crate) use rows::{Norm, softmax};
+pub(crate) use tile::Epilogue;
+pub(crate) use window::{Images, Window};

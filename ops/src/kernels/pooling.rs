@@ -1,0 +1,158 @@
+//! Pooling of channels-last images.
+
+use super::cpu::Cpu;
+use super::simd::{Simd, dispatch};
+use super::window::{Axis, Fold, Images, Slide, Window};
+
+/// What a window is reduced to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Pooling {
+    /// The greatest number, passing over NaN; minus infinity if there is none.
+    Max,
+    /// The mean of the taps inside the image.
+    Average,
+    /// The mean of the taps inside the image or its padding, of which this much is below and to the right.
+    AverageWithPads([usize; 2]),
+}
+
+impl Pooling {
+    pub(crate) fn run(
+        self,
+        cpu: Cpu<'_>,
+        window: &Window,
+        images: &Images,
+        channels: usize,
+        x: &[f32],
+        y: &mut [f32],
+    ) {
+        let mut counted = Axis::both(window, images);
+        match self {
+            Self::Max => return Slide { window, images, channels, x, fold: Max }.run(cpu, y, None),
+            Self::Average => {}
+            Self::AverageWithPads(after) => {
+                for (axis, after) in counted.iter_mut().zip(after) {
+                    *axis = Axis { input: axis.pad + axis.input + after, pad: 0, ..*axis };
+                }
+            }
+        }
+        Slide { window, images, channels, x, fold: Mean { counted } }.run(cpu, y, None);
+    }
+}
+
+struct Max;
+
+impl Fold for Max {
+    #[inline(always)]
+    fn start<S: Simd>(&self, simd: S, _: usize) -> S::V {
+        simd.splat(f32::NEG_INFINITY)
+    }
+
+    #[inline(always)]
+    fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, _: usize, _: usize) -> S::V {
+        simd.max(x, so_far)
+    }
+}
+
+struct Mean {
+    /// The taps inside these make the divisor.
+    counted: [Axis; 2],
+}
+
+impl Fold for Mean {
+    #[inline(always)]
+    fn start<S: Simd>(&self, simd: S, _: usize) -> S::V {
+        simd.zero()
+    }
+
+    #[inline(always)]
+    fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, _: usize, _: usize) -> S::V {
+        simd.add(so_far, x)
+    }
+
+    fn factor(&self, [row, col]: [usize; 2]) -> f32 {
+        1.0 / (self.counted[0].inside(row).len() * self.counted[1].inside(col).len()) as f32
+    }
+}
+
+/// The mean of each channel of each image: `[images, pixels, channels]` to `[images, channels]`.
+pub(crate) fn global_average(cpu: Cpu<'_>, pixels: usize, channels: usize, x: &[f32], y: &mut [f32]) {
+    /// Pixels that are summed apart first, which keeps the rounding error of a large image small.
+    const RUN: usize = 256;
+    assert_eq!(x.len(), y.len() * pixels);
+    if y.is_empty() {
+        return;
+    }
+    cpu.for_work(&[x.len()]).pool.for_each(y.chunks_mut(channels).enumerate(), |(image, y)| {
+        y.fill(0.0);
+        dispatch!(cpu.backend, |simd| {
+            for run in x[image * pixels * channels..][..pixels * channels].chunks(RUN * channels) {
+                add_pixels(simd, run, y);
+            }
+        });
+        y.iter_mut().for_each(|sum| *sum /= pixels as f32);
+    });
+}
+
+#[inline(always)]
+fn add_pixels<S: Simd>(simd: S, pixels: &[f32], sums: &mut [f32]) {
+    for channel in (0..sums.len()).step_by(S::LANES) {
+        let mut sum = simd.zero();
+        for pixel in pixels.chunks_exact(sums.len()) {
+            sum = simd.add(sum, simd.load(&pixel[channel..]));
+        }
+        sum = simd.add(sum, simd.load(&sums[channel..]));
+        simd.store(&mut sums[channel..], sum);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernels::testing::{assert_close, on_every_cpu, poisoned, random, sources};
+
+    #[test]
+    fn pooling_matches_its_definition() {
+        let window = Window { size: [3, 2], strides: [2, 1], dilations: [1, 2] };
+        // The last row of windows hangs over even the padding, as with `ceil_mode`.
+        let images = Images { count: 2, input: [6, 9], output: [4, 9], pads: [1, 1] };
+        for channels in [1, 19, 150] {
+            let x = random(1, images.input_pixels() * channels);
+            for pooling in [Pooling::Max, Pooling::Average, Pooling::AverageWithPads([1, 1])] {
+                let want = (0..images.output_pixels() * channels).map(|position| {
+                    let (pixel, channel) = (position / channels, position % channels);
+                    let taps: Vec<f64> = sources(&window, &images, pixel)
+                        .map(|(_, from)| x[from * channels + channel].into())
+                        .collect();
+                    let counted = match pooling {
+                        Pooling::Max => return taps.into_iter().fold(f64::MIN, f64::max),
+                        Pooling::Average => taps.len(),
+                        Pooling::AverageWithPads(_) => [6, 6, 6, 4][pixel / 9 % 4],
+                    };
+                    taps.iter().sum::<f64>() / counted as f64
+                });
+                let want: Vec<_> = want.collect();
+                on_every_cpu(|cpu| {
+                    let mut y = poisoned(want.len());
+                    pooling.run(cpu, &window, &images, channels, &x, &mut y);
+                    assert_close(&y, &want, 1e-6, (pooling, channels, cpu));
+                });
+            }
+        }
+    }
+
+    #[test]
+    fn the_global_average_is_the_mean_of_each_channel() {
+        for (pixels, channels) in [(300, 21), (1, 3), (0, 2), (4, 0)] {
+            let x = random(2, 2 * pixels * channels);
+            let at =
+                |i: usize, pixel| f64::from(x[(i / channels * pixels + pixel) * channels + i % channels]);
+            let mean = |i| (0..pixels).map(|pixel| at(i, pixel)).sum::<f64>() / pixels as f64;
+            let want: Vec<_> = (0..2 * channels).map(mean).collect();
+            on_every_cpu(|cpu| {
+                let mut y = poisoned(want.len());
+                global_average(cpu, pixels, channels, &x, &mut y);
+                assert_close(&y, &want, 1e-5, (pixels, channels, cpu));
+            });
+        }
+    }
+}

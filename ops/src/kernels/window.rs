@@ -1,0 +1,215 @@
+//! A window that slides over channels-last images, as in convolution and pooling.
+//!
+//! Pairs are `[height, width]`. Data with one spatial axis has a height of 1.
+
+use std::ops::Range;
+
+use super::cpu::{Cpu, Split};
+use super::simd::{Simd, dispatch};
+use super::tile::{Epilogue, Tile};
+
+/// The positions, or taps, that one output pixel reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Window {
+    pub(crate) size: [usize; 2],
+    pub(crate) strides: [usize; 2],
+    pub(crate) dilations: [usize; 2],
+}
+
+impl Window {
+    pub(super) fn taps(&self) -> usize {
+        self.size[0] * self.size[1]
+    }
+}
+
+/// The images that a [`Window`] crosses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Images {
+    pub(crate) count: usize,
+    pub(crate) input: [usize; 2],
+    pub(crate) output: [usize; 2],
+    /// The padding above and to the left. The output's size implies the rest.
+    pub(crate) pads: [usize; 2],
+}
+
+impl Images {
+    pub(super) fn input_pixels(&self) -> usize {
+        self.count * self.input[0] * self.input[1]
+    }
+
+    pub(super) fn output_pixels(&self) -> usize {
+        self.count * self.output[0] * self.output[1]
+    }
+}
+
+/// A window's movement along one axis.
+#[derive(Clone, Copy)]
+pub(super) struct Axis {
+    pub(super) input: usize,
+    pub(super) size: usize,
+    pub(super) stride: usize,
+    pub(super) dilation: usize,
+    pub(super) pad: usize,
+}
+
+impl Axis {
+    pub(super) fn both(window: &Window, images: &Images) -> [Self; 2] {
+        [0, 1].map(|axis| Self {
+            input: images.input[axis],
+            size: window.size[axis],
+            stride: window.strides[axis],
+            dilation: window.dilations[axis],
+            pad: images.pads[axis],
+        })
+    }
+
+    /// The input position of a tap that is inside the image.
+    #[inline]
+    pub(super) fn source(&self, output: usize, tap: usize) -> usize {
+        output * self.stride + tap * self.dilation - self.pad
+    }
+
+    /// The taps of an output position that are inside the image.
+    pub(super) fn inside(&self, output: usize) -> Range<usize> {
+        let reaching =
+            |edge: usize| edge.saturating_sub(output * self.stride).div_ceil(self.dilation).min(self.size);
+        reaching(self.pad)..reaching(self.pad + self.input)
+    }
+
+    /// Cuts `outputs` into runs that have the same taps inside the image, and gives those with each.
+    pub(super) fn runs(
+        self,
+        mut outputs: Range<usize>,
+    ) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+        std::iter::from_fn(move || {
+            let start = outputs.clone().next()?;
+            let taps = self.inside(start);
+            // A run ends where the tap before these enters the image, or the last of these leaves.
+            let reaches = |edge: usize, after: usize| match after {
+                0 => usize::MAX,
+                _ => (edge - (after - 1) * self.dilation).div_ceil(self.stride),
+            };
+            outputs.start =
+                outputs.end.min(reaches(self.pad, taps.start)).min(reaches(self.pad + self.input, taps.end));
+            Some((start..outputs.start, taps))
+        })
+    }
+}
+
+/// Cuts a range of flat pixel numbers at the ends of rows: `(image, row, columns)`.
+pub(super) fn pixel_rows(
+    [height, width]: [usize; 2],
+    pixels: Range<usize>,
+) -> impl Iterator<Item = (usize, usize, Range<usize>)> {
+    (pixels.start / width..pixels.end.div_ceil(width)).map(move |line| {
+        let cols = pixels.start.saturating_sub(line * width)..width.min(pixels.end - line * width);
+        (line / height, line % height, cols)
+    })
+}
+
+/// Folds each channel's window on its own. `channel` is the first of a vector of them.
+pub(super) trait Fold: Sync {
+    fn start<S: Simd>(&self, simd: S, channel: usize) -> S::V;
+    fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, tap: usize, channel: usize) -> S::V;
+    /// What the result at `[row, column]` is multiplied by.
+    fn factor(&self, _output: [usize; 2]) -> f32 {
+        1.0
+    }
+}
+
+/// A [`Fold`] of every window of `x`.
+pub(super) struct Slide<'a, F> {
+    pub(super) window: &'a Window,
+    pub(super) images: &'a Images,
+    pub(super) channels: usize,
+    pub(super) x: &'a [f32],
+    pub(super) fold: F,
+}
+
+/// Vectors of channels that are folded side by side, to hide the latency of each step.
+const CHAINS: usize = 4;
+/// Output elements in a task.
+const TASK: usize = 8 * 1024;
+
+impl<F: Fold> Slide<'_, F> {
+    pub(super) fn run(&self, cpu: Cpu<'_>, y: &mut [f32], epilogue: Option<Epilogue<'_>>) {
+        let (channels, pixels) = (self.channels, self.images.output_pixels());
+        assert_eq!((self.x.len(), y.len()), (self.images.input_pixels() * channels, pixels * channels));
+        if y.is_empty() {
+            return;
+        }
+        let cpu = cpu.for_work(&[y.len(), self.window.taps(), CHAINS]);
+        let each = Split::new(pixels, 1, TASK / channels).longest();
+        cpu.pool.for_each(y.chunks_mut(each * channels).enumerate(), |(task, y)| {
+            dispatch!(cpu.backend, |simd| self.fold_pixels(simd, task * each, y));
+            let shape = [y.len() / channels, channels];
+            if let Some(epilogue) = epilogue {
+                epilogue(task * each * channels, channels, &mut Tile::new(y, shape, channels).rows());
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn fold_pixels<S: Simd>(&self, simd: S, first: usize, y: &mut [f32]) {
+        let [down, across] = Axis::both(self.window, self.images);
+        let pixels = first..first + y.len() / self.channels;
+        let mut outputs = y.chunks_exact_mut(self.channels);
+        for (image, row, cols) in pixel_rows(self.images.output, pixels) {
+            let row_taps = down.inside(row);
+            for (cols, col_taps) in across.runs(cols) {
+                for (col, y) in cols.zip(&mut outputs) {
+                    let pixel =
+                        Pixel { image, at: [row, col], axes: [&down, &across], taps: [&row_taps, &col_taps] };
+                    let factor = simd.splat(self.fold.factor(pixel.at));
+                    let mut groups = y.chunks_exact_mut(CHAINS * S::LANES);
+                    let mut channel = 0;
+                    for y in &mut groups {
+                        self.fold_channels::<S, CHAINS>(simd, &pixel, factor, channel, y);
+                        channel += y.len();
+                    }
+                    for y in groups.into_remainder().chunks_mut(S::LANES) {
+                        self.fold_channels::<S, 1>(simd, &pixel, factor, channel, y);
+                        channel += y.len();
+                    }
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn fold_channels<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        pixel: &Pixel<'_>,
+        factor: S::V,
+        channel: usize,
+        y: &mut [f32],
+    ) {
+        let Pixel { image, at: [row, col], axes: [down, across], taps: [row_taps, col_taps] } = *pixel;
+        let mut folded = [simd.zero(); N];
+        for (i, folded) in folded.iter_mut().enumerate() {
+            *folded = self.fold.start(simd, channel + i * S::LANES);
+        }
+        for row_tap in row_taps.clone() {
+            let line = (image * down.input + down.source(row, row_tap)) * across.input;
+            for col_tap in col_taps.clone() {
+                let x = &self.x[(line + across.source(col, col_tap)) * self.channels + channel..][..y.len()];
+                for (i, folded) in folded.iter_mut().enumerate() {
+                    let (x, tap) = (simd.load(&x[i * S::LANES..]), row_tap * across.size + col_tap);
+                    *folded = self.fold.step(simd, *folded, x, tap, channel + i * S::LANES);
+                }
+            }
+        }
+        for (i, folded) in folded.into_iter().enumerate() {
+            simd.store(&mut y[i * S::LANES..], simd.mul(folded, factor));
+        }
+    }
+}
+
+/// An output pixel, and which of its taps are inside the image.
+struct Pixel<'a> {
+    image: usize,
+    at: [usize; 2],
+    axes: [&'a Axis; 2],
+    taps: [&'a Range<usize>; 2],
+}
