@@ -1,4 +1,4 @@
-//! Data types, shapes, layouts and host tensors: the vocabulary of everything else.
+//! Data types, shapes, layouts, regions and host tensors: the vocabulary of everything else.
 
 mod convert;
 mod data_type;
@@ -10,9 +10,13 @@ mod mapped;
 mod minifloat;
 mod narrow;
 mod overlap;
+mod region;
+mod region_map;
 mod shape;
 mod storage;
 mod strided;
+#[cfg(test)]
+pub(crate) mod tests;
 
 pub use data_type::DataType;
 pub use element::{Complex64, Complex128, Element};
@@ -25,6 +29,7 @@ pub use narrow::{
     F4E2M1, F6E2M3, F6E3M2, F8E4M3Fn, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F8E8M0, I2, I4, Rounding, U2, U4,
     check_log2_scale,
 };
+pub use region::{Access, Region};
 pub use shape::{Shape, broadcast_shapes, broadcastable, normalize_axis, reduction_axes};
 pub(crate) use storage::try_with_capacity;
 pub use strided::{copy_strided, scatter_strided};

@@ -64,7 +64,7 @@ fn sums_to(terms: &[Term], target: u128, work: &mut usize) -> bool {
     })
 }
 
-fn gcd(mut a: u128, mut b: u128) -> u128 {
+pub(super) fn gcd(mut a: u128, mut b: u128) -> u128 {
     while b != 0 {
         (a, b) = (b, a % b);
     }
