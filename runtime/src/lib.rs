@@ -5,7 +5,23 @@ extern crate self as opweave;
 
 mod error;
 pub mod format;
+pub mod ir;
 pub mod kernel;
+mod session;
 pub mod tensor;
 
 pub use error::{Context, Error, ErrorKind, Result};
+pub use inventory;
+pub use ndarray;
+pub use session::{eval, eval_all};
+
+/// All that the author of an op needs.
+pub mod prelude {
+    pub use crate::ir::{Attr, Backward, Graph, Infer, Sample, Subgraph, TypeOf, Value};
+    pub use crate::kernel::{
+        Any, Arith, DynOut, Epilogue, Float, Host, HostOut, In, InOut, Int, Known, Meta, Number, Out,
+        Overwrite, Pool, Prepared, Real, Remote, Rng, Scratch, Strided, vectorize,
+    };
+    pub use crate::tensor::{DataType, Element, Layout, Shape, Tensor, TensorInfo, bf16, f16};
+    pub use crate::{Result, bail, ensure};
+}

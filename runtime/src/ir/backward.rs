@@ -1,0 +1,80 @@
+//! What a `grad = path` hook sees of the node that it differentiates.
+
+use super::{OpDefinition, Port, Value};
+use crate::{Result, error};
+
+/// The values around one node, by parameter name, and the gradients of its inputs as they are built.
+///
+/// An `InOut` is both an input and an output. The single output of an elementwise op or a view is `"output"`.
+pub struct Backward {
+    pub(crate) definition: &'static OpDefinition,
+    pub(crate) inputs: Vec<Option<Value>>,
+    pub(crate) outputs: Vec<Option<Value>>,
+    /// One for each output: zeros where nothing depends on it, and none if it is not a float.
+    pub(crate) output_gradients: Vec<Option<Value>>,
+    pub(crate) wanted: Vec<bool>,
+    pub(crate) input_gradients: Vec<Option<Value>>,
+}
+
+impl Backward {
+    /// A required input of the forward node.
+    pub fn input(&self, name: &str) -> Result<Value> {
+        pick(&self.inputs, self.definition.inputs, name)
+    }
+
+    /// The forward node's tensors from the named input on: those of a variadic one.
+    pub fn inputs(&self, name: &str) -> Result<Vec<Value>> {
+        Ok(self.inputs.iter().skip(position(self.definition.inputs, name)?).flatten().copied().collect())
+    }
+
+    /// An optional input of the forward node.
+    pub fn optional_input(&self, name: &str) -> Result<Option<Value>> {
+        Ok(self.inputs.get(position(self.definition.inputs, name)?).copied().flatten())
+    }
+
+    /// An output of the forward node.
+    pub fn output(&self, name: &str) -> Result<Value> {
+        pick(&self.outputs, self.definition.outputs, name)
+    }
+
+    /// The gradient of an output.
+    pub fn gradient(&self, output: &str) -> Result<Value> {
+        pick(&self.output_gradients, self.definition.outputs, output)
+    }
+
+    /// The gradients of a variadic output.
+    pub fn gradients(&self, output: &str) -> Result<Vec<Value>> {
+        let first = position(self.definition.outputs, output)?;
+        Ok(self.output_gradients.iter().skip(first).flatten().copied().collect())
+    }
+
+    /// Whether the gradient of an input is needed. Setting one that is not does no harm.
+    pub fn wants(&self, input: &str) -> bool {
+        position(self.definition.inputs, input).is_ok_and(|index| self.wanted.get(index) == Some(&true))
+    }
+
+    /// Gives the gradient of an input. If its shape is a broadcast of the input's, it is summed back.
+    pub fn set<T>(&mut self, input: &str, gradient: Value<T>) -> Result<()> {
+        self.set_all(input, [gradient])
+    }
+
+    /// Gives the gradients of a variadic input.
+    pub fn set_all<T>(&mut self, input: &str, gradients: impl IntoIterator<Item = Value<T>>) -> Result<()> {
+        let slots = self.input_gradients.iter_mut().skip(position(self.definition.inputs, input)?);
+        slots.zip(gradients).for_each(|(slot, gradient)| *slot = Some(gradient.erase()));
+        Ok(())
+    }
+}
+
+fn pick(values: &[Option<Value>], ports: &[Port], name: &str) -> Result<Value> {
+    values.get(position(ports, name)?).copied().flatten().ok_or_else(|| error!("`{name}` is absent"))
+}
+
+/// The index of the port that a hook names.
+pub(super) fn position(ports: &[Port], name: &str) -> Result<usize> {
+    ports.iter().position(|port| port.name == name).ok_or_else(|| {
+        let names = ports.iter().map(|port| port.name);
+        error!("the hook names `{name}`, which is not among {:?}", names.clone().collect::<Vec<_>>())
+            .suggest(name, names)
+    })
+}

@@ -1,0 +1,85 @@
+//! Runs elementwise ops block by block, so that intermediate values never leave the L1 cache.
+//!
+//! One op, a fused region and the epilogue of a kernel are all such programs. There is no code generation:
+//! each op brings a compiled loop over a block, and the program calls those in turn. Broadcasting, strides
+//! and the widening of 16-bit floats are done here, once for all ops.
+
+mod builder;
+mod gather;
+mod run;
+
+use smallvec::SmallVec;
+
+pub(crate) use builder::{Builder, Operand};
+pub(crate) use run::BoundTail;
+
+use super::Operator;
+use crate::tensor::{DataType, Layout};
+
+/// The most elements in a block. With 4-byte elements, half a dozen blocks fit in L1.
+const BLOCK: usize = 1024;
+
+/// A program over tensors that all broadcast to one shape.
+#[derive(Debug)]
+pub(crate) struct Blockwise {
+    /// The elements in each output.
+    len: usize,
+    inputs: SmallVec<[Input; 2]>,
+    steps: SmallVec<[Step; 1]>,
+    /// The element size of each output.
+    output_sizes: SmallVec<[usize; 2]>,
+    /// Results that could not be computed straight into their output: where each is, and that output.
+    stores: SmallVec<[(Register, usize); 1]>,
+    register_bytes: usize,
+    /// Blocks do not cross multiples of this, so that a broadcast row can be read where it lies.
+    period: Option<usize>,
+    /// One op that reads and writes whole tensors where they lie, and so needs no blocks.
+    direct: bool,
+}
+
+#[derive(Debug)]
+struct Input {
+    access: Access,
+    register: Register,
+}
+
+#[derive(Debug)]
+enum Access {
+    Contiguous,
+    /// One element for all.
+    Splat,
+    /// Coalesced, and broadcast to the program's shape.
+    Strided(Box<Layout>),
+    /// It is in the memory of this output.
+    Output(usize),
+}
+
+/// Room for one block.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Register {
+    offset: usize,
+    element_size: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Place {
+    Input(usize),
+    Register(Register),
+    Output(usize),
+}
+
+#[derive(Debug)]
+struct Step {
+    action: Action,
+    operands: SmallVec<[Option<Place>; 3]>,
+    result: Place,
+}
+
+#[derive(Debug)]
+enum Action {
+    Apply(Operator, SmallVec<[DataType; 8]>),
+    /// From this 16-bit float to `f32`.
+    Widen(DataType),
+    Narrow(DataType),
+    Copy,
+}

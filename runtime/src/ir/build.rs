@@ -1,0 +1,264 @@
+//! Building a graph: its inputs, constants, variables, nodes, outputs and ordering constraints.
+
+use std::panic::Location;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{
+    Declared, Graph, Inputs, Label, NodeId, NodeSettings, Operator, Origin, Value, ValueData, ValueId,
+    ValueKind,
+};
+use crate::tensor::{DataType, Element, Shape, Tensor, TensorInfo};
+use crate::{Context, Result, ensure, error};
+
+/// The outputs of a node.
+pub type Values = SmallVec<[Value; 4]>;
+
+impl Graph {
+    /// Adds an input of fixed shape.
+    pub fn input<T: Element>(&mut self, name: &str, shape: impl Into<Shape>) -> Result<Value<T>> {
+        Ok(self.add_input(name, TensorInfo::new(T::DATA_TYPE, shape))?.assume())
+    }
+
+    /// Adds an input. What `declared` leaves open can differ from run to run.
+    pub fn add_input(&mut self, name: &str, declared: impl Into<Declared>) -> Result<Value> {
+        let value = self.add_stream(name, declared.into())?;
+        self.inputs.push(value.id);
+        Ok(value)
+    }
+
+    /// Adds an input that may be left out of a run. It is then `default`, and is treated as a constant.
+    pub fn add_input_with_default(
+        &mut self,
+        name: &str,
+        declared: impl Into<Declared>,
+        default: Tensor,
+    ) -> Result<Value> {
+        let declared = declared.into();
+        declared.check(default.info()).at(|| format!("the default of `{name}`"))?;
+        let value = self.add_input(name, declared)?;
+        self[value.id].data = Some(default);
+        Ok(value)
+    }
+
+    pub(super) fn add_stream(&mut self, name: &str, declared: Declared) -> Result<Value> {
+        let mut data = ValueData::new(ValueKind::Stream, declared.dtype, declared.info());
+        if let Some(info) = data.info.as_ref().filter(|info| info.dtype().size().is_some()) {
+            info.bytes().at(|| format!("input `{name}`"))?;
+        }
+        data.declared = Some(Box::new(declared));
+        self.add_named(name, data)
+    }
+
+    /// Makes a value of the enclosing graph usable in this one, which is to become a [`Subgraph`](super::Subgraph).
+    pub fn capture<T>(&mut self, outer: &Graph, value: Value<T>) -> Result<Value<T>> {
+        let data = outer.data_of(value)?;
+        if let Some(&(_, inner)) = self.captures.iter().find(|(captured, _)| *captured == value) {
+            return Ok(self.handle(inner));
+        }
+        let stream = ValueData::new(ValueKind::Stream, data.dtype, data.info.clone());
+        let inner = self.values.push(ValueData { name: data.name.clone(), ..stream });
+        self.captures.push((value.erase(), inner));
+        Ok(self.handle(inner))
+    }
+
+    /// Adds a constant. The tensor is shared, not copied.
+    pub fn constant(&mut self, tensor: impl Into<Tensor>) -> Value {
+        let id = self.push_constant(tensor.into());
+        self.handle(id)
+    }
+
+    /// Adds a constant of rank 0.
+    pub fn scalar<T: Element>(&mut self, value: T) -> Value<T> {
+        self.constant(Tensor::scalar(value)).assume()
+    }
+
+    /// Adds a constant of rank 1.
+    pub fn vector<T: Element>(&mut self, values: impl AsRef<[T]>) -> Value<T> {
+        self.constant(Tensor::vector(values)).assume()
+    }
+
+    /// Adds a variable, which keeps what inplace ops write to it from one run to the next. The tensor is
+    /// shared, not copied, until the first write.
+    pub fn variable(&mut self, name: &str, initial: impl Into<Tensor>) -> Result<Value> {
+        let initial = initial.into();
+        ensure!(initial.dtype().size().is_some(), Type: "the variable `{name}` cannot hold {}", initial.dtype());
+        self.add_named(name, ValueData::with_data(ValueKind::Variable, initial))
+    }
+
+    fn add_named(&mut self, name: &str, data: ValueData) -> Result<Value> {
+        let name = self.unused_name(name)?;
+        let id = self.values.push(data);
+        self.enter_name(id, name);
+        Ok(self.handle(id))
+    }
+
+    /// Names a value, within the current scope. A name that another value has is an error.
+    pub fn set_name<T>(&mut self, value: Value<T>, name: &str) -> Result<()> {
+        let id = self.id_of(value)?;
+        if self.names.get(&*self.scoped(name)) != Some(&id) {
+            let name = self.unused_name(name)?;
+            self.forget_name(id);
+            self.enter_name(id, name);
+        }
+        Ok(())
+    }
+
+    fn scoped(&self, name: &str) -> Arc<str> {
+        if self.scope.is_empty() { name.into() } else { [&self.scope, name].concat().into() }
+    }
+
+    fn unused_name(&self, name: &str) -> Result<Arc<str>> {
+        let name = self.scoped(name);
+        if self.names.contains_key(&name) {
+            let error = error!(Graph: "the graph already has a value named `{}`", name.escape_debug());
+            return Err(error.with_help("choose another name, or add it within a `Graph::scope`"));
+        }
+        Ok(name)
+    }
+
+    pub(super) fn enter_name(&mut self, id: ValueId, name: Arc<str>) {
+        self.names.insert(name.clone(), id);
+        self[id].name = Some(name);
+    }
+
+    pub(super) fn forget_name(&mut self, id: ValueId) {
+        if let Some(name) = self[id].name.clone().filter(|name| self.names.get(name) == Some(&id)) {
+            self.names.remove(&name);
+        }
+    }
+
+    /// Makes a value an output, under its own name. A value can be output several times.
+    pub fn add_output<T>(&mut self, value: Value<T>) -> Result<()> {
+        self.push_output(self.id_of(value)?);
+        Ok(())
+    }
+
+    /// Names a value and makes it an output.
+    pub fn output<T>(&mut self, name: &str, value: Value<T>) -> Result<()> {
+        let data = self.data_of(value)?;
+        if let Some(own) =
+            data.name.as_deref().filter(|own| data.kind != ValueKind::Activation && *own != name)
+        {
+            let error =
+                error!(Graph: "`{own}` is fed or read by that name, so it cannot be renamed `{name}`");
+            return Err(error.with_help("output it with `add_output`, or pass it through `Copy` first"));
+        }
+        self.set_name(value, name)?;
+        self.add_output(value)
+    }
+
+    /// Adds a node, and returns its `output_count` outputs. An op's own `apply` is the typed form of this.
+    #[track_caller]
+    pub fn apply(
+        &mut self,
+        op: impl Into<Operator>,
+        inputs: &[Option<Value>],
+        output_count: usize,
+    ) -> Result<Values> {
+        ensure!(output_count <= u32::MAX as usize >> 8, Limit: "{output_count} outputs are too many for one node");
+        let node = self.add_node(op, inputs, &SmallVec::<[bool; 8]>::from_elem(true, output_count))?;
+        Ok(self[node].output_values().map(|id| self.handle(id)).collect())
+    }
+
+    /// Adds a node. `None` leaves out an optional input, and `false` an optional output.
+    #[track_caller]
+    pub fn add_node(
+        &mut self,
+        op: impl Into<Operator>,
+        inputs: &[Option<Value>],
+        outputs: &[bool],
+    ) -> Result<NodeId> {
+        let origin = Origin::Rust(Location::caller());
+        let inherited = self.inherited.clone();
+        let label =
+            inherited.unwrap_or_else(|| Label { settings: self.node_settings.clone(), ..Label::new(origin) });
+        self.add_labelled(op.into(), inputs, outputs, label)
+    }
+
+    pub(crate) fn add_labelled(
+        &mut self,
+        op: Operator,
+        inputs: &[Option<Value>],
+        outputs: &[bool],
+        label: Label,
+    ) -> Result<NodeId> {
+        let ids = inputs.iter().map(|input| input.map(|value| self.id_of(value)).transpose());
+        let ids = ids.collect::<Result<Inputs>>().at(|| label.describe(&op))?;
+        let stream = super::mix(label.stream, self.node_bound() as u64);
+        self.insert(op, ids, outputs, Label { stream, ..label })
+    }
+
+    /// Runs `build` with `name/` before every name that it gives.
+    pub fn scope<R>(&mut self, name: &str, build: impl FnOnce(&mut Self) -> R) -> R {
+        let outer = self.scope.len();
+        self.scope.extend([name, "/"]);
+        let built = build(self);
+        self.scope.truncate(outer);
+        built
+    }
+
+    /// Runs `build`, giving each node that it adds the current settings as `change` leaves them.
+    pub fn with_settings<R>(
+        &mut self,
+        change: impl FnOnce(&mut NodeSettings),
+        build: impl FnOnce(&mut Self) -> R,
+    ) -> R {
+        let outer = self.node_settings.clone();
+        change(Arc::make_mut(self.node_settings.get_or_insert_default()));
+        let built = build(self);
+        self.node_settings = outer;
+        built
+    }
+
+    /// Requires one node to run before another. A longer cycle shows when the graph is scheduled.
+    pub fn run_before(&mut self, before: NodeId, after: NodeId) -> Result<()> {
+        self.constrain(before, after, false)
+    }
+
+    /// As [`run_before`](Self::run_before), and asks the scheduler to keep the two close.
+    pub fn run_just_before(&mut self, before: NodeId, after: NodeId) -> Result<()> {
+        self.constrain(before, after, true)
+    }
+
+    fn constrain(&mut self, before: NodeId, after: NodeId, tied: bool) -> Result<()> {
+        let (first, second) = (self.node_of(before)?, self.node_of(after)?);
+        ensure!(before != after, Graph: "{} cannot run before itself", first.describe());
+        let reversed = self.topo_cons.contains(after, before);
+        ensure!(!reversed, Graph: "{} is already required to run before {}", second.describe(), first.describe());
+        self.topo_cons.insert(before, after, tied);
+        Ok(())
+    }
+
+    /// The type and shape of a value; an error if they depend on the run.
+    pub fn info<T>(&self, value: Value<T>) -> Result<&TensorInfo> {
+        let unknown =
+            || error!(Shape: "the shape of {} is not known before the run", self.describe(value.id));
+        self.data_of(value)?.info.as_ref().ok_or_else(unknown)
+    }
+
+    /// The shape of a value; an error if it depends on the run. A composite's inputs always have one.
+    pub fn shape<T>(&self, value: Value<T>) -> Result<Shape> {
+        Ok(self.info(value)?.shape().into())
+    }
+
+    /// The data type of a value; an error if it depends on the run.
+    pub fn dtype<T>(&self, value: Value<T>) -> Result<DataType> {
+        let unknown = || error!(Type: "the type of {} is not known before the run", self.describe(value.id));
+        self.data_of(value)?.dtype.ok_or_else(unknown)
+    }
+
+    /// The data of a constant, such as a composite's `#[known]` input.
+    pub fn constant_of<T>(&self, value: Value<T>) -> Result<&Tensor> {
+        self.data_of(value)?.constant().ok_or_else(|| {
+            error!(Graph: "{} is not a constant", self.describe(value.id))
+                .with_help("in a composite, mark the parameter `#[known]`")
+        })
+    }
+
+    /// The node that computes a value, if one does.
+    pub fn producer<T>(&self, value: Value<T>) -> Option<NodeId> {
+        self.producer_of(self.id_of(value).ok()?)
+    }
+}

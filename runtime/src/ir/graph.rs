@@ -1,0 +1,298 @@
+//! The graph's storage, and the edits that passes make.
+//!
+//! Invariants, which the verifier checks: a value's producer and uses agree with the nodes; an activation
+//! that is used has a producer; a stored info is what inference gives. Ids are never reused.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use cranelift_entity::PrimaryMap;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{
+    Effects, Facts, Inferred, Inputs, Label, Node, NodeId, NodeSettings, Operator, Slot, TopoCons, Value,
+    ValueData, ValueId, ValueKind, infer,
+};
+use crate::tensor::{Tensor, TensorInfo};
+use crate::{Context, Result, error};
+
+/// A computation: values, and the nodes that compute them.
+///
+/// Adding a node checks it against its op's definition, as far as the types and shapes are known. A call
+/// that fails leaves the graph as it was. The handles of a graph also work on its clones.
+#[derive(Clone)]
+pub struct Graph {
+    pub(super) tag: u32,
+    pub(crate) name: String,
+    pub(crate) values: PrimaryMap<ValueId, ValueData>,
+    pub(super) nodes: PrimaryMap<NodeId, Option<Node>>,
+    pub(crate) inputs: Vec<ValueId>,
+    pub(super) outputs: Vec<ValueId>,
+    /// Values of the enclosing graph, each with the stream that stands for it here.
+    pub(super) captures: Vec<(Value, ValueId)>,
+    /// Only the names that the user gave; a pass labels its values without entering them here.
+    pub(super) names: FxHashMap<Arc<str>, ValueId>,
+    pub(crate) topo_cons: TopoCons,
+    /// The prefix of new names: empty, or ending in `/`.
+    pub(super) scope: String,
+    pub(super) node_settings: Option<Arc<NodeSettings>>,
+    /// The label of new nodes, while a pass has an author's code add them.
+    pub(crate) inherited: Option<Label>,
+    /// How many composites' expansions it is nested in.
+    pub(super) depth: u32,
+}
+
+impl Default for Graph {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Graph {
+    /// An empty graph.
+    pub fn new() -> Self {
+        Self::named("")
+    }
+
+    /// An empty graph with a name, for messages.
+    pub fn named(name: impl Into<String>) -> Self {
+        static NEXT_TAG: AtomicU32 = AtomicU32::new(0);
+        Self {
+            tag: NEXT_TAG.fetch_add(1, Ordering::Relaxed),
+            name: name.into(),
+            values: PrimaryMap::new(),
+            nodes: PrimaryMap::new(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            captures: Vec::new(),
+            names: FxHashMap::default(),
+            topo_cons: TopoCons::default(),
+            scope: String::new(),
+            node_settings: None,
+            inherited: None,
+            depth: 0,
+        }
+    }
+
+    pub(crate) fn handle<T>(&self, id: ValueId) -> Value<T> {
+        Value::new(id, self.tag)
+    }
+
+    /// Checks a handle that a user supplied.
+    pub(crate) fn id_of<T>(&self, value: Value<T>) -> Result<ValueId> {
+        match self.values.get(value.id).filter(|_| value.graph == self.tag) {
+            Some(data) if !data.erased => Ok(value.id),
+            Some(_) => Err(error!(Graph: "{} was removed from the graph", self.describe(value.id))),
+            None => Err(error!(Graph: "the value {value:?} belongs to another graph")
+                .with_help("pass it as an input, or bring it into a subgraph with `Graph::capture`")),
+        }
+    }
+
+    pub(crate) fn data_of<T>(&self, value: Value<T>) -> Result<&ValueData> {
+        Ok(&self[self.id_of(value)?])
+    }
+
+    /// Checks an id that a user supplied.
+    pub(crate) fn node_of(&self, id: NodeId) -> Result<&Node> {
+        self.nodes.get(id).and_then(Option::as_ref).ok_or_else(|| error!(Graph: "the graph has no node {id}"))
+    }
+
+    pub(crate) fn contains_node(&self, id: NodeId) -> bool {
+        matches!(self.nodes.get(id), Some(Some(_)))
+    }
+
+    /// Every node, by ascending id.
+    pub(crate) fn iter_nodes(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> {
+        self.nodes.iter().filter_map(|(id, node)| Some((id, node.as_ref()?)))
+    }
+
+    /// One more than the highest node id ever used.
+    pub(crate) fn node_bound(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub(crate) fn output_ids(&self) -> &[ValueId] {
+        &self.outputs
+    }
+
+    /// The info of a value of a graph whose shapes are all known.
+    pub(crate) fn info_of(&self, id: ValueId) -> &TensorInfo {
+        self[id].info.as_ref().expect("every shape of a specialised graph is known")
+    }
+
+    pub(crate) fn producer_of(&self, id: ValueId) -> Option<NodeId> {
+        self[id].producer.map(|slot| slot.node)
+    }
+
+    /// How an error names a value.
+    pub(crate) fn describe(&self, id: ValueId) -> String {
+        match (&self[id].name, self[id].producer) {
+            (Some(name), _) => format!("`{}`", name.escape_debug()),
+            (None, Some(slot)) => format!("output {} of {}", slot.index, self[slot.node].describe()),
+            (None, None) => format!("the value {id}"),
+        }
+    }
+
+    pub(crate) fn push_constant(&mut self, tensor: Tensor) -> ValueId {
+        self.values.push(ValueData::with_data(ValueKind::Constant, tensor))
+    }
+
+    pub(crate) fn push_output(&mut self, id: ValueId) {
+        self[id].output_uses += 1;
+        self.outputs.push(id);
+    }
+
+    pub(crate) fn facts_of(&self, inputs: &[Option<ValueId>]) -> SmallVec<[Option<Facts<'_>>; 4]> {
+        inputs.iter().map(|input| input.map(|id| self[id].facts())).collect()
+    }
+
+    /// Checks a node and adds it, with new values for the outputs that are wanted.
+    pub(crate) fn insert(
+        &mut self,
+        op: Operator,
+        inputs: Inputs,
+        wanted: &[bool],
+        label: Label,
+    ) -> Result<NodeId> {
+        let inferred = infer(&op, &self.facts_of(&inputs), wanted, self.depth).at(|| label.describe(&op))?;
+        Ok(self.insert_inferred(op, inputs, inferred, label))
+    }
+
+    /// Adds a node whose inference is already done.
+    pub(crate) fn insert_inferred(
+        &mut self,
+        op: Operator,
+        inputs: Inputs,
+        inferred: Inferred,
+        label: Label,
+    ) -> NodeId {
+        let Inferred { outputs, signature, effects } = inferred;
+        let new_value = |output: Option<super::OutputFacts>| {
+            output
+                .map(|facts| self.values.push(ValueData::new(ValueKind::Activation, facts.dtype, facts.info)))
+        };
+        let outputs = outputs.into_iter().map(new_value).collect();
+        self.connect(op, inputs, outputs, signature, effects, label)
+    }
+
+    /// Adds a node, unchecked, that produces existing values. They must have no producer.
+    pub(crate) fn connect(
+        &mut self,
+        op: Operator,
+        inputs: Inputs,
+        outputs: super::Outputs,
+        signature: Option<super::Signature>,
+        effects: Effects,
+        label: Label,
+    ) -> NodeId {
+        let node = self.nodes.next_key();
+        for (output, index) in outputs.iter().zip(0..) {
+            output.iter().for_each(|&output| self[output].producer = Some(Slot { node, index }));
+        }
+        let attach = |(input, index): (&Option<ValueId>, _)| {
+            input.map_or(0, |id| self.attach(id, Slot { node, index }))
+        };
+        let use_positions = inputs.iter().zip(0..).map(attach).collect();
+        self.nodes.push(Some(Node { op, inputs, outputs, signature, effects, label, use_positions }))
+    }
+
+    fn attach(&mut self, value: ValueId, slot: Slot) -> u32 {
+        self[value].uses.push(slot);
+        self[value].uses.len() as u32 - 1
+    }
+
+    fn detach(&mut self, slot: Slot) {
+        let index = slot.index as usize;
+        let Some(value) = self[slot.node].inputs[index].take() else { return };
+        let position = self[slot.node].use_positions[index];
+        self[value].uses.swap_remove(position as usize);
+        if let Some(&moved) = self[value].uses.get(position as usize) {
+            self[moved.node].use_positions[moved.index as usize] = position;
+        }
+    }
+
+    /// Points one input at another value of the same info.
+    pub(crate) fn set_input(&mut self, slot: Slot, value: ValueId) {
+        self.detach(slot);
+        let position = self.attach(value, slot);
+        let node = &mut self[slot.node];
+        (node.inputs[slot.index as usize], node.use_positions[slot.index as usize]) = (Some(value), position);
+    }
+
+    /// Points every use of a value, and every graph output, at another of the same info.
+    pub(crate) fn replace_uses(&mut self, old: ValueId, new: ValueId) {
+        if old == new {
+            return;
+        }
+        while let Some(&slot) = self[old].uses.last() {
+            self.set_input(slot, new);
+        }
+        if self[old].output_uses > 0 {
+            self[new].output_uses += std::mem::take(&mut self[old].output_uses);
+            self.outputs.iter_mut().filter(|output| **output == old).for_each(|output| *output = new);
+        }
+        if self[new].name.is_none() {
+            self[new].name = self[old].name.clone();
+        }
+    }
+
+    /// Removes a node and its constraints. Its outputs stay, with no producer.
+    pub(crate) fn remove(&mut self, id: NodeId) -> Node {
+        let inputs = self[id].inputs.clone();
+        (0..inputs.len() as u32).for_each(|index| self.detach(Slot { node: id, index }));
+        self.topo_cons.remove_all(id);
+        let node = self.nodes[id].take().expect("the node was just read");
+        node.output_values().for_each(|output| self[output].producer = None);
+        Node { inputs, ..node }
+    }
+
+    /// Removes a node, keeping the order that its constraints imposed on the nodes around it.
+    pub(crate) fn remove_keeping_order(&mut self, id: NodeId) -> Node {
+        if self.topo_cons.involves(id) {
+            let afters: Vec<_> = self.successors(id).collect();
+            for before in self.predecessors(id).collect::<Vec<_>>() {
+                afters.iter().for_each(|&after| self.topo_cons.insert(before, after, false));
+            }
+        }
+        self.remove(id)
+    }
+
+    /// The nodes that must run directly before one, with repeats.
+    pub(crate) fn predecessors(&self, id: NodeId) -> impl Iterator<Item = NodeId> + '_ {
+        self[id].input_values().filter_map(|input| self.producer_of(input)).chain(self.topo_cons.befores(id))
+    }
+
+    /// The nodes that must run directly after one, with repeats.
+    pub(crate) fn successors(&self, id: NodeId) -> impl Iterator<Item = NodeId> + '_ {
+        let users = self[id].output_values().flat_map(|output| &self[output].uses);
+        users.map(|slot| slot.node).chain(self.topo_cons.afters(id))
+    }
+}
+
+// Indexing is for the crate's passes, whose ids are their own. `ValueData` and `Node` are private to it.
+macro_rules! index {
+    ($id:ty => $data:ty, |$graph:ident, $key:ident| $shared:expr, $unique:expr) => {
+        impl Index<$id> for Graph {
+            type Output = $data;
+            #[inline]
+            fn index(&self, $key: $id) -> &$data {
+                let $graph = self;
+                $shared
+            }
+        }
+
+        impl IndexMut<$id> for Graph {
+            #[inline]
+            fn index_mut(&mut self, $key: $id) -> &mut $data {
+                let $graph = self;
+                $unique
+            }
+        }
+    };
+}
+
+index!(ValueId => ValueData, |graph, id| &graph.values[id], &mut graph.values[id]);
+index!(NodeId => Node, |graph, id| graph.nodes[id].as_ref().expect("the node is in the graph"),
+    graph.nodes[id].as_mut().expect("the node is in the graph"));

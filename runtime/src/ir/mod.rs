@@ -1,0 +1,59 @@
+//! Ops and graphs: definitions, the registry, the graph itself, inference, and a one-node evaluator.
+
+mod attribute;
+mod backward;
+pub(crate) mod blockwise;
+mod build;
+mod check;
+pub(crate) mod composite;
+mod contract;
+mod definition;
+mod effects;
+mod evaluate;
+mod graph;
+mod hazard;
+mod infer;
+mod mutation;
+mod node;
+mod op;
+mod order;
+mod registry;
+mod sample;
+mod settings;
+mod subgraph;
+mod text;
+mod topo_cons;
+mod value;
+mod verify;
+mod view;
+
+pub use attribute::{Attr, AttrKind, AttrValue, Attributes, TypeOf};
+pub use backward::Backward;
+pub use build::Values;
+pub use contract::{Dim, Expr};
+pub use definition::{
+    Arity, AttrDefinition, Form, Gradient, Inplace, OpDefinition, Port, PortKind, PortType, RemoteUse,
+    TypeParameter,
+};
+pub(crate) use effects::Effects;
+pub(crate) use evaluate::{Machine, evaluate, evaluate_inferred, scratch_infos};
+pub use graph::Graph;
+pub use infer::Infer;
+pub(crate) use infer::{Inferred, OutputFacts, Signature, infer, infer_declared};
+pub(crate) use mutation::Mutations;
+pub(crate) use node::{Inputs, Label, Node, Outputs};
+pub use node::{NodeId, Origin};
+pub use op::{Expansion, Layouts, Op, Operator, Split};
+pub(crate) use order::{cycle_error, positions};
+pub use registry::{Entry, GRAPHCORE_DOMAIN, ONNX_DOMAIN, Registration, Registry};
+pub use sample::Sample;
+pub use settings::{ExecutionContext, NodeSettings, Recompute, Role, TileSet, ValueSettings};
+pub use subgraph::Subgraph;
+pub(crate) use topo_cons::TopoCons;
+pub use value::{Declared, Extent, Value, ValueKind};
+pub(crate) use value::{Facts, Slot, ValueData, ValueId};
+
+/// Derives a random stream from another and an index. Stored seeds depend on this staying as it is.
+pub(crate) fn mix(stream: u64, index: u64) -> u64 {
+    crate::kernel::Rng::new(stream, index).next_u64()
+}

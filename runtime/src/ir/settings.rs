@@ -1,0 +1,110 @@
+//! What a user or a pass can record about a node or a value, beyond what it computes.
+
+/// Settings of one node. Nodes that a pass makes from it inherit them.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct NodeSettings {
+    /// Among nodes that are free to run, a higher priority runs earlier.
+    pub schedule_priority: f32,
+    /// Replaces the op's inplace priority; zero or less keeps the node out of place.
+    pub inplace_priority: Option<f32>,
+    /// The patterns that must leave the node alone, by name. `"Inplace"` names the inplacing pass.
+    pub excluded_patterns: Vec<String>,
+    /// The device, within a replica, that runs it.
+    pub virtual_graph: Option<u32>,
+    /// The tiles that run it.
+    pub tile_set: TileSet,
+    /// The part of a step that it belongs to. Parts run in order.
+    pub context: ExecutionContext,
+    /// Phases run in ascending order.
+    pub execution_phase: Option<u32>,
+    /// Stages run in ascending order.
+    pub pipeline_stage: Option<u32>,
+    /// Whether a backward pass keeps its outputs or computes them again.
+    pub recompute: Recompute,
+}
+
+impl NodeSettings {
+    pub(crate) const DEFAULT: &'static Self = &Self {
+        schedule_priority: 0.0,
+        inplace_priority: None,
+        excluded_patterns: Vec::new(),
+        virtual_graph: None,
+        tile_set: TileSet::Compute,
+        context: ExecutionContext::Normal,
+        execution_phase: None,
+        pipeline_stage: None,
+        recompute: Recompute::Checkpoint,
+    };
+
+    pub(crate) fn excludes(&self, pattern: &str) -> bool {
+        self.excluded_patterns.iter().any(|excluded| excluded == pattern)
+    }
+}
+
+/// A share of a device's tiles.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum TileSet {
+    /// The tiles that compute.
+    #[default]
+    Compute,
+    /// The tiles set aside so that transfers overlap with computing.
+    Io,
+}
+
+/// The parts of a step, in the order in which they run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum ExecutionContext {
+    /// Receiving weights.
+    WeightsFromHost,
+    /// The model itself.
+    #[default]
+    Normal,
+    /// The update after gradients are accumulated.
+    AccumulateOuter,
+    /// Returning weights.
+    WeightsToHost,
+}
+
+/// What a backward pass does about a node's outputs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Recompute {
+    /// It keeps them.
+    #[default]
+    Checkpoint,
+    /// It runs the node again.
+    Recompute,
+}
+
+/// Settings of one value.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct ValueSettings {
+    /// What the value is for.
+    pub roles: Vec<Role>,
+}
+
+impl ValueSettings {
+    pub(crate) const DEFAULT: &'static Self = &Self { roles: Vec::new() };
+}
+
+/// What a value is for. The transform that makes a value records this; names decide nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// A hyper-parameter, such as the learning rate.
+    Optimizer,
+    /// Momentum, a moment or a step counter.
+    OptimizerState,
+    /// A sum of gradients over micro-batches.
+    Accumulator,
+    /// The row of a remote buffer in which another tensor is kept.
+    RemoteArgument,
+    /// The seed of random ops.
+    RandomSeed,
+    /// A pipeline writes a stashed activation back over it.
+    RestoreInplace,
+}

@@ -1,0 +1,140 @@
+//! Memory off the device: remote buffers, and the streams to and from the host.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::raw::with_bytes_mut;
+use crate::tensor::{Element, Shape, Tensor, TensorInfo};
+use crate::{Context, Result, ensure, error};
+
+/// Where the rows of one remote buffer are kept. Rows are in range, and slices are one row long.
+pub(crate) trait Rows: Send + Sync {
+    /// Returns false if the row was never written.
+    fn read(&self, row: usize, into: &mut [u8]) -> Result<bool>;
+    fn write(&mut self, row: usize, from: &[u8]) -> Result<()>;
+}
+
+/// Rows in RAM, allocated when first written.
+#[derive(Default)]
+pub(crate) struct RamRows(BTreeMap<usize, Box<[u8]>>);
+
+impl Rows for RamRows {
+    fn read(&self, row: usize, into: &mut [u8]) -> Result<bool> {
+        Ok(self.0.get(&row).map(|stored| into.copy_from_slice(stored)).is_some())
+    }
+
+    fn write(&mut self, row: usize, from: &[u8]) -> Result<()> {
+        self.0.entry(row).and_modify(|stored| stored.copy_from_slice(from)).or_insert_with(|| from.into());
+        Ok(())
+    }
+}
+
+struct Buffer {
+    row_info: TensorInfo,
+    row_count: usize,
+    rows: Box<dyn Rows>,
+}
+
+impl Buffer {
+    fn check_row(&self, row: i64) -> Result<usize> {
+        let count = self.row_count;
+        usize::try_from(row).ok().filter(|&row| row < count).ok_or_else(|| {
+            error!("row {row} is out of range: the buffer has {count}")
+                .with_help(format!("use a row from 0 to {}, or register more rows", count - 1))
+        })
+    }
+
+    fn check_transfer<T: Element>(&self, row: i64, len: usize) -> Result<usize> {
+        let fits = self.row_info.dtype() == T::DATA_TYPE && self.row_info.len() == len;
+        let (held, given) = (self.row_info.brief(), T::DATA_TYPE.rust_name());
+        ensure!(fits, Shape: "a row is {held}, but the transfer is of {len} {given} values");
+        self.check_row(row)
+    }
+}
+
+/// The remote buffers and host streams of one device. Buffers keep their contents between runs.
+#[derive(Default)]
+pub struct Remote {
+    buffers: BTreeMap<i64, Buffer>,
+    pub(crate) from_host: BTreeMap<String, VecDeque<Tensor>>,
+    pub(crate) to_host: BTreeMap<String, Vec<Tensor>>,
+}
+
+impl Remote {
+    /// Reads one row of a buffer.
+    pub fn load<T: Element>(&self, buffer: i64, row: i64, into: &mut [T]) -> Result<()> {
+        let found = self.buffers.get(&buffer).ok_or_else(|| unregistered(buffer))?;
+        let read = found.check_transfer::<T>(row, into.len()).and_then(|index| {
+            if with_bytes_mut(into, |bytes| found.rows.read(index, bytes))? {
+                return Ok(());
+            }
+            Err(error!("row {row} was never written").with_help("store to the row before loading it"))
+        });
+        read.at(|| place(buffer))
+    }
+
+    /// Writes one row of a buffer.
+    pub fn store<T: Element>(&mut self, buffer: i64, row: i64, from: &[T]) -> Result<()> {
+        let found = self.buffers.get_mut(&buffer).ok_or_else(|| unregistered(buffer))?;
+        let index = found.check_transfer::<T>(row, from.len());
+        index.and_then(|index| found.rows.write(index, bytemuck::cast_slice(from))).at(|| place(buffer))
+    }
+
+    /// Takes the next tensor that the host has put on a stream.
+    pub fn receive(&mut self, stream: &str) -> Result<Tensor> {
+        self.from_host.get_mut(stream).and_then(VecDeque::pop_front).ok_or_else(|| {
+            error!("the host stream `{stream}` has no tensor left")
+                .with_help("give it one tensor for each load, with `Session::push_stream`")
+        })
+    }
+
+    /// Puts a tensor on a stream to the host.
+    pub fn send<T: Element>(&mut self, stream: &str, shape: impl Into<Shape>, from: &[T]) -> Result<()> {
+        self.to_host.entry(stream.to_owned()).or_default().push(Tensor::new(shape.into(), from)?);
+        Ok(())
+    }
+
+    pub(crate) fn register(&mut self, id: i64, row_info: TensorInfo, row_count: usize, rows: Box<dyn Rows>) {
+        self.buffers.insert(id, Buffer { row_info, row_count, rows });
+    }
+
+    /// Checks, before a run, that a buffer suits a transfer. An id that nobody registered gets one row.
+    pub(crate) fn require(&mut self, id: i64, info: &TensorInfo, row: Option<i64>) -> Result<()> {
+        ensure!(id >= 0, "the remote buffer id {id} is negative; give an id of 0 or more");
+        let one_row = || Buffer { row_info: info.clone(), row_count: 1, rows: Box::<RamRows>::default() };
+        let buffer = self.buffers.entry(id).or_insert_with(one_row);
+        if buffer.row_info != *info {
+            let error =
+                error!(Shape: "a row is {}, but the tensor is {}", buffer.row_info.brief(), info.brief());
+            return Err(error.at(place(id)).with_help("use one buffer for each type and shape"));
+        }
+        row.map(|row| buffer.check_row(row)).transpose().map(drop).at(|| place(id))
+    }
+
+    pub(crate) fn read_row(&self, id: i64, row: i64) -> Result<Tensor> {
+        let buffer = self.buffers.get(&id).ok_or_else(|| unregistered(id))?;
+        let mut tensor = Tensor::zeros(buffer.row_info.clone())?;
+        let written = buffer.rows.read(buffer.check_row(row).at(|| place(id))?, tensor.bytes_mut()?)?;
+        ensure!(written, "{}: row {row} was never written", place(id));
+        Ok(tensor)
+    }
+
+    pub(crate) fn write_row(&mut self, id: i64, row: i64, tensor: &Tensor) -> Result<()> {
+        self.require(id, tensor.info(), Some(row))?;
+        let buffer = self.buffers.get_mut(&id).ok_or_else(|| unregistered(id))?;
+        buffer.rows.write(buffer.check_row(row)?, tensor.bytes()).at(|| place(id))
+    }
+
+    /// The size of all buffers when full.
+    pub(crate) fn bytes(&self) -> usize {
+        let size = |buffer: &Buffer| buffer.row_info.bytes().unwrap_or(0).saturating_mul(buffer.row_count);
+        self.buffers.values().map(size).fold(0, usize::saturating_add)
+    }
+}
+
+fn place(id: i64) -> String {
+    format!("remote buffer {id}")
+}
+
+fn unregistered(id: i64) -> crate::Error {
+    error!("{} is not registered", place(id)).with_help("register it with `Ir::add_remote_buffer`")
+}
