@@ -1,5 +1,5 @@
 //! Telling a user what a file is when it is not what they thought. This is guesswork from a few bytes, so it
-//! is consulted only once a reader has failed.
+//! is consulted only once a reader has failed, or where there is no format to check.
 
 use crate::{Error, error};
 

@@ -10,6 +10,8 @@ mod npy_header;
 mod npz;
 #[doc(hidden)]
 pub mod onnx;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use files::write_atomically;
 pub use npy::{read_npy, write_npy};

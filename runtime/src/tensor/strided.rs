@@ -92,8 +92,9 @@ fn transfer(dst: &mut [u8], src: &[u8], layout: &Layout, size: usize, pair: fn(i
 
 fn copy_words<const N: usize>(dst: &mut [u8], src: &[u8], start: Pair, axes: &mut [Axis]) {
     let (dst, src) = (dst.as_chunks_mut::<N>().0, src.as_chunks::<N>().0);
-    let dense_in_dst = axes.iter().position(|axis| axis.stride.dst == 1 && axis.stride.src > 1);
-    let dense_in_src = axes.iter().position(|axis| axis.stride.src == 1 && axis.stride.dst > 1);
+    let long = |axis: &Axis| axis.len >= TILE;
+    let dense_in_dst = axes.iter().position(|axis| long(axis) && axis.stride.dst == 1 && axis.stride.src > 1);
+    let dense_in_src = axes.iter().position(|axis| long(axis) && axis.stride.src == 1 && axis.stride.dst > 1);
     if let (Some(across), Some(down)) = (dense_in_dst, dense_in_src) {
         // One of the two is innermost already, since one side is row-major.
         axes[1..=across.max(down)].rotate_right(1);
@@ -103,8 +104,10 @@ fn copy_words<const N: usize>(dst: &mut [u8], src: &[u8], start: Pair, axes: &mu
         return for_each_start(&axes[2..], start, &mut |at| transpose(dst, src, at, axes[0], axes[1]));
     }
     let single = Axis { len: 1, stride: Pair::both(1) };
-    let [row, rows] = [0, 1].map(|axis| axes.get(axis).copied().unwrap_or(single));
-    for_each_start(axes.get(2..).unwrap_or_default(), start, &mut |at| copy_rows(dst, src, at, row, rows));
+    let [row, column] = [0, 1].map(|axis| axes.get(axis).copied().unwrap_or(single));
+    for_each_start(axes.get(2..).unwrap_or_default(), start, &mut |at| {
+        copy_matrix(dst, src, at, row, column)
+    });
 }
 
 fn for_each_start(axes: &[Axis], at: Pair, visit: &mut dyn FnMut(Pair)) {
@@ -116,55 +119,84 @@ fn for_each_start(axes: &[Axis], at: Pair, visit: &mut dyn FnMut(Pair)) {
     }
 }
 
-fn copy_rows<T: Copy>(dst: &mut [T], src: &[T], start: Pair, row: Axis, rows: Axis) {
-    for index in 0..rows.len {
-        let at = start.step(rows.stride, index);
-        let (to, from, len) = (at.dst as usize, at.src as usize, row.len);
-        match row.stride {
-            Pair { dst: 1, src: 1 } => dst[to..][..len].copy_from_slice(&src[from..][..len]),
-            Pair { dst: 1, src: 0 } => dst[to..][..len].fill(src[from]),
-            Pair { dst: 1, src: -1 } => {
-                let values = src[from + 1 - len..=from].iter().rev();
-                dst[to..][..len].iter_mut().zip(values).for_each(|(slot, value)| *slot = *value);
-            }
-            stride => copy_each(dst, src, at, Axis { len, stride }),
-        }
+/// Rows shorter than this cost more to start than to copy.
+const SHORT_ROW: usize = 8;
+/// The short rows that are copied, a column at a time, while they are in cache.
+const BAND: usize = 256;
+
+fn copy_matrix<T: Copy>(dst: &mut [T], src: &[T], start: Pair, row: Axis, column: Axis) {
+    if row.len >= SHORT_ROW.min(column.len) {
+        return (0..column.len).for_each(|y| copy_line(dst, src, start.step(column.stride, y), row));
+    }
+    for top in (0..column.len).step_by(BAND) {
+        let band = Axis { len: BAND.min(column.len - top), ..column };
+        (0..row.len)
+            .for_each(|x| copy_line(dst, src, start.step(column.stride, top).step(row.stride, x), band));
     }
 }
 
 #[inline(always)]
-fn copy_each<T: Copy>(dst: &mut [T], src: &[T], start: Pair, axis: Axis) {
-    for index in 0..axis.len {
-        let at = start.step(axis.stride, index);
-        dst[at.dst as usize] = src[at.src as usize];
+fn copy_line<T: Copy>(dst: &mut [T], src: &[T], start: Pair, Axis { len, stride }: Axis) {
+    let (to, from, last) = (start.dst as usize, start.src as usize, start.step(stride, len - 1));
+    match stride {
+        Pair { dst: 1, src: 1 } => dst[to..][..len].copy_from_slice(&src[from..][..len]),
+        Pair { dst: 1, src: 0 } => dst[to..][..len].fill(src[from]),
+        Pair { dst: 1, src: -1 } => {
+            let values = src[last.src as usize..=from].iter().rev();
+            dst[to..][..len].iter_mut().zip(values).for_each(|(slot, value)| *slot = *value);
+        }
+        // Chunks need no bounds check each, but the last element has no whole chunk.
+        Pair { dst: 1.., src: 1.. } => {
+            let slots = dst[to..last.dst as usize].chunks_exact_mut(stride.dst as usize);
+            let values = src[from..last.src as usize].chunks_exact(stride.src as usize);
+            slots.zip(values).for_each(|(slot, value)| slot[0] = value[0]);
+            dst[last.dst as usize] = src[last.src as usize];
+        }
+        _ => (0..len)
+            .map(|index| start.step(stride, index))
+            .for_each(|at| dst[at.dst as usize] = src[at.src as usize]),
     }
 }
 
-/// The side of the square that is turned in registers.
-const TILE: usize = 4;
-/// The side of the square that is finished while its cache lines are at hand.
-const BLOCK: usize = 32;
+/// The side of the square that is turned at once: a cache line of `f32`.
+const TILE: usize = 16;
+/// The side of the square that is finished while its pages are at hand.
+const BLOCK: usize = 4 * TILE;
 
-/// Copies a matrix whose `across` axis is dense in `dst`, and whose `down` axis is dense in `src`.
-fn transpose<T: Copy>(dst: &mut [T], src: &[T], start: Pair, across: Axis, down: Axis) {
+/// Copies a matrix of at least a tile each way, whose `across` axis is dense in `dst` and `down` axis in `src`.
+fn transpose<const N: usize>(dst: &mut [[u8; N]], src: &[[u8; N]], start: Pair, across: Axis, down: Axis) {
     let at = |x: usize, y: usize| start.step(across.stride, x).step(down.stride, y);
-    let (width, height) = (across.len / TILE * TILE, down.len / TILE * TILE);
-    for top in (0..height).step_by(BLOCK) {
-        for left in (0..width).step_by(BLOCK) {
-            for y in (top..height.min(top + BLOCK)).step_by(TILE) {
-                for x in (left..width.min(left + BLOCK)).step_by(TILE) {
-                    let columns: [[T; TILE]; TILE] = std::array::from_fn(|column| {
-                        let values = &src[at(x + column, y).src as usize..][..TILE];
-                        std::array::from_fn(|row| values[row])
-                    });
-                    for row in 0..TILE {
-                        dst[at(x, y + row).dst as usize..][..TILE]
-                            .copy_from_slice(&columns.map(|values| values[row]));
+    // The last tile steps back to fit, and copies some elements again.
+    let tiles = |first: usize, len: usize| {
+        (first..len.min(first + BLOCK)).step_by(TILE).map(move |at| at.min(len - TILE))
+    };
+    let (mut tile, mut spare) = ([[0; N]; TILE * TILE], [[0; N]; TILE * TILE]);
+    for top in (0..down.len).step_by(BLOCK) {
+        for left in (0..across.len).step_by(BLOCK) {
+            for y in tiles(top, down.len) {
+                for x in tiles(left, across.len) {
+                    for (column, values) in tile.chunks_exact_mut(TILE).enumerate() {
+                        values.copy_from_slice(&src[at(x + column, y).src as usize..][..TILE]);
+                    }
+                    interleave(&mut spare, &tile);
+                    interleave(&mut tile, &spare);
+                    for (row, values) in tile.chunks_exact(TILE).enumerate() {
+                        dst[at(x, y + row).dst as usize..][..TILE].copy_from_slice(values);
                     }
                 }
             }
         }
     }
-    (width..across.len).for_each(|x| copy_each(dst, src, at(x, 0), Axis { len: height, ..down }));
-    (height..down.len).for_each(|y| copy_each(dst, src, at(0, y), across));
+}
+
+/// Deals the four quarters of a tile into one another. Twice is a transpose, and unlike a transpose written
+/// plainly, this compiles to vector shuffles on every target.
+#[inline(never)]
+fn interleave<T: Copy>(to: &mut [T; TILE * TILE], from: &[T; TILE * TILE]) {
+    const QUARTER: usize = TILE * TILE / 4;
+    for index in 0..QUARTER {
+        for quarter in 0..4 {
+            to[4 * index + quarter] = from[quarter * QUARTER + index];
+        }
+    }
 }

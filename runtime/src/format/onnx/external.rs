@@ -56,9 +56,7 @@ impl ExternalFiles {
             let (file, end) = (self.map(Path::new(location))?, start.saturating_add(length));
             let bytes = file.bytes();
             if end > bytes.len() {
-                return Err(
-                    placeholder(bytes).unwrap_or_else(|| shorter_than(end as u64, bytes.len() as u64))
-                );
+                return Err(shorter_than(end as u64, bytes.len() as u64));
             }
             Ok((file, start..end))
         };
@@ -74,6 +72,7 @@ impl ExternalFiles {
         // Checked first, because opening a pipe would wait for ever.
         ensure!(path.is_file(), Io: "it is not a regular file");
         let file = MappedFile::new(File::open(&path)?, &path)?;
+        placeholder(file.bytes()).map_or(Ok(()), Err)?;
         let file = Arc::new(if mapped.len() < KEPT_OPEN { file } else { file.closed() });
         mapped.insert(path, file.clone());
         Ok(file)

@@ -6,9 +6,9 @@ use super::proto::{Message, ModelProto, SparseTensorProto, TensorProto};
 use super::tensors::TensorReader;
 use super::wire;
 use crate::format::files::{Contents, quoted};
-use crate::format::identify::FileKind;
+use crate::format::identify::{FileKind, cut_short};
 use crate::tensor::Tensor;
-use crate::{Context, Result};
+use crate::{Context, Result, error};
 
 /// A decoded model, and the means to read its tensors. The tensors may outlive it.
 pub(crate) struct ModelFile {
@@ -30,9 +30,15 @@ impl ModelFile {
 
     fn decode(Contents { bytes, mapped }: Contents, path: Option<&Path>) -> Result<Self> {
         let kind = FileKind::OnnxModel;
+        // A file that ends between two fields decodes, but lacks the later ones.
         let model = wire::decode(&bytes, kind).and_then(|model: ModelProto| match model.graph {
-            Some(_) => Ok(model),
+            None if model.ir_version > 0 => Err(cut_short("the model has no graph")),
             None => Err(kind.mistaken(&bytes).unwrap_or_else(|| kind.damaged("it has no graph"))),
+            Some(_) if model.ir_version >= 3 && model.opset_import.is_empty() => {
+                Err(error!(Format: "the model imports no operator set, or the file is cut short")
+                    .with_help("download it again, or add the missing `opset_import`"))
+            }
+            Some(_) => Ok(model),
         });
         let model = model.map_err(|error| match TensorProto::decode(bytes.clone()) {
             Ok(tensor) if tensor.data_type != 0 => kind.but_found(FileKind::OnnxValue),
