@@ -13,6 +13,7 @@ mod overlap;
 mod region;
 mod region_map;
 mod shape;
+mod shuffle;
 mod storage;
 mod strided;
 #[cfg(test)]

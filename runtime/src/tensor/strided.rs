@@ -5,6 +5,7 @@
 use smallvec::SmallVec;
 
 use super::Layout;
+use super::shuffle::{VECTOR, transposed};
 
 /// Gathers the elements that `layout` picks out of `src` into the start of `dst`, in row-major order.
 ///
@@ -86,13 +87,20 @@ fn transfer(dst: &mut [u8], src: &[u8], layout: &Layout, size: usize, pair: fn(i
     axes[0].len >>= shift;
     axes[1..].iter_mut().for_each(|axis| axis.stride = in_words(axis.stride));
     let first = usize::from(axes[0].len == 1);
-    let copy = [copy_words::<1>, copy_words::<2>, copy_words::<4>, copy_words::<8>, copy_words::<16>];
+    let copy = [
+        copy_words::<1, 16>,
+        copy_words::<2, 8>,
+        copy_words::<4, 4>,
+        copy_words::<8, 2>,
+        copy_words::<16, 1>,
+    ];
     copy[shift as usize](dst, src, in_words(start), &mut axes[first..]);
 }
 
-fn copy_words<const N: usize>(dst: &mut [u8], src: &[u8], start: Pair, axes: &mut [Axis]) {
+/// Copies words of `N` bytes, of which `L` fill a vector.
+fn copy_words<const N: usize, const L: usize>(dst: &mut [u8], src: &[u8], start: Pair, axes: &mut [Axis]) {
     let (dst, src) = (dst.as_chunks_mut::<N>().0, src.as_chunks::<N>().0);
-    let long = |axis: &Axis| axis.len >= TILE;
+    let long = |axis: &Axis| axis.len >= L;
     let dense_in_dst = axes.iter().position(|axis| long(axis) && axis.stride.dst == 1 && axis.stride.src > 1);
     let dense_in_src = axes.iter().position(|axis| long(axis) && axis.stride.src == 1 && axis.stride.dst > 1);
     if let (Some(across), Some(down)) = (dense_in_dst, dense_in_src) {
@@ -101,7 +109,9 @@ fn copy_words<const N: usize>(dst: &mut [u8], src: &[u8], start: Pair, axes: &mu
         if down < across {
             axes.swap(0, 1);
         }
-        return for_each_start(&axes[2..], start, &mut |at| transpose(dst, src, at, axes[0], axes[1]));
+        return for_each_start(&axes[2..], start, &mut |at| {
+            transpose::<N, L>(dst, src, at, axes[0], axes[1])
+        });
     }
     let single = Axis { len: 1, stride: Pair::both(1) };
     let [row, column] = [0, 1].map(|axis| axes.get(axis).copied().unwrap_or(single));
@@ -158,45 +168,39 @@ fn copy_line<T: Copy>(dst: &mut [T], src: &[T], start: Pair, Axis { len, stride 
     }
 }
 
-/// The side of the square that is turned at once: a cache line of `f32`.
-const TILE: usize = 16;
-/// The side of the square that is finished while its pages are at hand.
-const BLOCK: usize = 4 * TILE;
+/// The side of the square that is finished while its cache lines are at hand.
+const BLOCK: usize = 64;
 
-/// Copies a matrix of at least a tile each way, whose `across` axis is dense in `dst` and `down` axis in `src`.
-fn transpose<const N: usize>(dst: &mut [[u8; N]], src: &[[u8; N]], start: Pair, across: Axis, down: Axis) {
-    let at = |x: usize, y: usize| start.step(across.stride, x).step(down.stride, y);
+/// Copies a matrix of at least `L` elements each way, whose `across` axis is dense in `dst` and whose `down` axis
+/// is dense in `src`.
+fn transpose<const N: usize, const L: usize>(
+    dst: &mut [[u8; N]],
+    src: &[[u8; N]],
+    start: Pair,
+    across: Axis,
+    down: Axis,
+) {
+    let (dst, src) = (dst.as_flattened_mut(), src.as_flattened());
+    let (src_pitch, dst_pitch) = (across.stride.src as usize, down.stride.dst as usize);
     // The last tile steps back to fit, and copies some elements again.
     let tiles = |first: usize, len: usize| {
-        (first..len.min(first + BLOCK)).step_by(TILE).map(move |at| at.min(len - TILE))
+        (0..BLOCK.min(len - first).div_ceil(L)).map(move |tile| (first + tile * L).min(len - L))
     };
-    let (mut tile, mut spare) = ([[0; N]; TILE * TILE], [[0; N]; TILE * TILE]);
     for top in (0..down.len).step_by(BLOCK) {
         for left in (0..across.len).step_by(BLOCK) {
             for y in tiles(top, down.len) {
                 for x in tiles(left, across.len) {
-                    for (column, values) in tile.chunks_exact_mut(TILE).enumerate() {
-                        values.copy_from_slice(&src[at(x + column, y).src as usize..][..TILE]);
+                    let (to, from) =
+                        (start.dst as usize + y * dst_pitch + x, start.src as usize + x * src_pitch + y);
+                    let mut columns = [[0; VECTOR]; L];
+                    for (index, column) in columns.iter_mut().enumerate() {
+                        column.copy_from_slice(&src[(from + index * src_pitch) * N..][..VECTOR]);
                     }
-                    interleave(&mut spare, &tile);
-                    interleave(&mut tile, &spare);
-                    for (row, values) in tile.chunks_exact(TILE).enumerate() {
-                        dst[at(x, y + row).dst as usize..][..TILE].copy_from_slice(values);
+                    for (index, row) in transposed(columns).iter().enumerate() {
+                        dst[(to + index * dst_pitch) * N..][..VECTOR].copy_from_slice(row);
                     }
                 }
             }
-        }
-    }
-}
-
-/// Deals the four quarters of a tile into one another. Twice is a transpose, and unlike a transpose written
-/// plainly, this compiles to vector shuffles on every target.
-#[inline(never)]
-fn interleave<T: Copy>(to: &mut [T; TILE * TILE], from: &[T; TILE * TILE]) {
-    const QUARTER: usize = TILE * TILE / 4;
-    for index in 0..QUARTER {
-        for quarter in 0..4 {
-            to[4 * index + quarter] = from[quarter * QUARTER + index];
         }
     }
 }
