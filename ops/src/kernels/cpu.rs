@@ -7,8 +7,9 @@ use opweave::kernel::{Isa, Pool};
 
 use super::simd::Backend;
 
+pub(super) const LINE_BYTES: usize = 64;
 /// Elements of `f32` in a cache line.
-pub(super) const LINE: usize = 16;
+pub(super) const LINE: usize = LINE_BYTES / size_of::<f32>();
 /// Multiplications that take about as long as handing work to another thread and its result back.
 const WORTH_A_THREAD: usize = 1 << 17;
 

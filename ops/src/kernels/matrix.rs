@@ -3,7 +3,9 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::sync::atomic::{Ordering, compiler_fence};
 
+use super::cpu::LINE_BYTES;
 use super::format::{Format, Stored, specialize};
 use super::simd::{Backend, SQUARE, Simd, dispatch};
 use super::tile::{Tile, extent};
@@ -100,6 +102,21 @@ impl<'a> Matrix<'a> {
         self.strides[1] == 1 || self.cols() <= 1
     }
 
+    /// An address in each cache line that the elements lie in, if rows or columns are contiguous.
+    pub(super) fn lines(self) -> Lines {
+        let along = if self.has_contiguous_rows() { self } else { self.transposed() };
+        let runs = if along.has_contiguous_rows() { along.rows() } else { 0 };
+        let (start, size) = (self.bytes.as_ptr(), self.format.size());
+        let per_run = (along.cols() * size + start.addr() % LINE_BYTES).div_ceil(LINE_BYTES);
+        Lines {
+            run: start,
+            stride: along.strides[0].wrapping_mul(size),
+            per_run,
+            line: 0,
+            left: runs * per_run,
+        }
+    }
+
     /// This matrix as contiguous rows of `f32`: itself if it is so, or else a copy in `spare`.
     pub(super) fn as_f32_rows<'s>(self, backend: Backend, spare: &'s mut [f32]) -> Matrix<'s>
     where
@@ -137,9 +154,15 @@ impl<'a> Matrix<'a> {
         unsafe {
             if across == 1 && cols >= S::LANES {
                 for i in 0..rows {
-                    for j in starts(cols, S::LANES) {
-                        simd.write(to.add(i * stride + j), simd.read_as(format, from(i, j)));
+                    let (from, to, last) = (from(i, 0), to.add(i * stride), cols - S::LANES);
+                    let mut j = 0;
+                    while j < last {
+                        simd.write(to.add(j), simd.read_as(format, from.add(j * format.size())));
+                        // Keeps the compiler from making a call to `memcpy` of each short row.
+                        compiler_fence(Ordering::SeqCst);
+                        j += S::LANES;
                     }
+                    simd.write(to.add(last), simd.read_as(format, from.add(last * format.size())));
                 }
             } else if down == 1 && rows.min(cols) >= SQUARE {
                 for i in starts(rows, SQUARE) {
@@ -155,5 +178,33 @@ impl<'a> Matrix<'a> {
                 }
             }
         }
+    }
+}
+
+/// See [`Matrix::lines`].
+pub(super) struct Lines {
+    run: *const u8,
+    stride: usize,
+    per_run: usize,
+    line: usize,
+    left: usize,
+}
+
+impl Iterator for Lines {
+    type Item = *const u8;
+
+    #[inline]
+    fn next(&mut self) -> Option<*const u8> {
+        self.left = self.left.checked_sub(1)?;
+        let address = self.run.wrapping_add(self.line * LINE_BYTES);
+        self.line += 1;
+        if self.line == self.per_run {
+            (self.run, self.line) = (self.run.wrapping_add(self.stride), 0);
+        }
+        Some(address)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.left, Some(self.left))
     }
 }

@@ -48,7 +48,7 @@ impl Fold for Max {
     }
 
     #[inline(always)]
-    fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, _: usize, _: usize) -> S::V {
+    fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, _: &[f32]) -> S::V {
         simd.max(x, so_far)
     }
 }
@@ -65,7 +65,7 @@ impl Fold for Mean {
     }
 
     #[inline(always)]
-    fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, _: usize, _: usize) -> S::V {
+    fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, _: &[f32]) -> S::V {
         simd.add(so_far, x)
     }
 

@@ -13,7 +13,7 @@ pub(crate) fn softmax(cpu: Cpu<'_>, row_len: usize, x: Option<&[f32]>, y: &mut [
             for (number, row) in (first..).zip(rows.chunks_exact_mut(row_len)) {
                 fetch(x, number, row);
                 let sum = exp_below(simd, maximum(simd, row), row);
-                scale(simd, 1.0 / sum, row);
+                scale(1.0 / sum, row);
             }
         });
     });
@@ -163,7 +163,7 @@ pub(super) fn exp_below<S: Simd>(simd: S, top: f32, row: &mut [f32]) -> f32 {
 }
 
 #[inline(always)]
-pub(super) fn scale<S: Simd>(_: S, factor: f32, row: &mut [f32]) {
+pub(super) fn scale(factor: f32, row: &mut [f32]) {
     for x in row {
         *x *= factor;
     }

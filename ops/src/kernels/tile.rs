@@ -7,7 +7,7 @@ use std::ops::Range;
 
 /// Finishes output elements while they are in cache: `epilogue(first, stride, rows)`, where row `i`
 /// holds the elements from position `first + i * stride` of the output. It sees each element once.
-pub(crate) type Epilogue<'a> = &'a (dyn Fn(usize, usize, &mut dyn Iterator<Item = &mut [f32]>) + Sync);
+pub(crate) type Epilogue<'a, T = f32> = &'a (dyn Fn(usize, usize, &mut dyn Iterator<Item = &mut [T]>) + Sync);
 
 /// How many elements a strided array spans, or `usize::MAX` if that overflows.
 #[inline]
@@ -63,11 +63,9 @@ impl<'a, T: Copy> Tile<'a, T> {
             _ => unsafe { std::slice::from_raw_parts_mut(start.add(i * stride), cols) },
         })
     }
-}
 
-impl Tile<'_> {
     /// Hands the finished tile to the epilogue, if there is one.
-    pub(super) fn finish(mut self, epilogue: Option<Epilogue<'_>>) {
+    pub(super) fn finish(mut self, epilogue: Option<Epilogue<'_, T>>) {
         if let Some(epilogue) = epilogue {
             epilogue(self.first, self.stride, &mut self.rows());
         }

@@ -110,7 +110,12 @@ pub(super) fn pixel_rows(
 /// Folds each channel's window on its own. `channel` is the first of a vector of them.
 pub(super) trait Fold: Sync {
     fn start<S: Simd>(&self, simd: S, channel: usize) -> S::V;
-    fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, tap: usize, channel: usize) -> S::V;
+    /// The weights, if it has any, from position `first` of `[tap, channel]`.
+    #[inline(always)]
+    fn weights(&self, _first: usize, _len: usize) -> &[f32] {
+        &[]
+    }
+    fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, weights: &[f32]) -> S::V;
     /// What the result at `[row, column]` is multiplied by.
     fn factor(&self, _output: [usize; 2]) -> f32 {
         1.0
@@ -153,14 +158,23 @@ impl<F: Fold> Slide<'_, F> {
     fn fold_pixels<S: Simd>(&self, simd: S, first: usize, y: &mut [f32]) {
         let [down, across] = Axis::both(self.window, self.images);
         let pixels = first..first + y.len() / self.channels;
+        // A step that overflows leaves the image, so it is never taken.
+        let steps = [down.dilation.wrapping_mul(across.input), across.dilation]
+            .map(|step| step.wrapping_mul(self.channels));
         let mut outputs = y.chunks_exact_mut(self.channels);
         for (image, row, cols) in pixel_rows(self.images.output, pixels) {
             let row_taps = down.inside(row);
             for (cols, col_taps) in across.runs(cols) {
                 for (col, y) in cols.zip(&mut outputs) {
-                    let pixel =
-                        Pixel { image, at: [row, col], axes: [&down, &across], taps: [&row_taps, &col_taps] };
-                    let factor = simd.splat(self.fold.factor(pixel.at));
+                    let taps = [row_taps.len(), col_taps.len()];
+                    let source = || {
+                        (image * down.input + down.source(row, row_taps.start)) * across.input
+                            + across.source(col, col_taps.start)
+                    };
+                    let first = if taps.contains(&0) { 0 } else { source() * self.channels };
+                    let first_weight = (row_taps.start * across.size + col_taps.start) * self.channels;
+                    let pixel = Pixel { first, first_weight, taps, steps };
+                    let factor = simd.splat(self.fold.factor([row, col]));
                     let mut groups = y.chunks_exact_mut(CHAINS * S::LANES);
                     let mut channel = 0;
                     for y in &mut groups {
@@ -180,25 +194,29 @@ impl<F: Fold> Slide<'_, F> {
     fn fold_channels<S: Simd, const N: usize>(
         &self,
         simd: S,
-        pixel: &Pixel<'_>,
+        pixel: &Pixel,
         factor: S::V,
         channel: usize,
         y: &mut [f32],
     ) {
-        let Pixel { image, at: [row, col], axes: [down, across], taps: [row_taps, col_taps] } = *pixel;
         let mut folded = [simd.zero(); N];
         for (i, folded) in folded.iter_mut().enumerate() {
             *folded = self.fold.start(simd, channel + i * S::LANES);
         }
-        for row_tap in row_taps.clone() {
-            let line = (image * down.input + down.source(row, row_tap)) * across.input;
-            for col_tap in col_taps.clone() {
-                let x = &self.x[(line + across.source(col, col_tap)) * self.channels + channel..][..y.len()];
+        let len = if N == 1 { y.len() } else { N * S::LANES };
+        let (mut line, mut line_of_weights) = (pixel.first + channel, pixel.first_weight + channel);
+        for _ in 0..pixel.taps[0] {
+            let (mut at, mut weight) = (line, line_of_weights);
+            for _ in 0..pixel.taps[1] {
+                let (x, weights) = (&self.x[at..at + len], self.fold.weights(weight, len));
                 for (i, folded) in folded.iter_mut().enumerate() {
-                    let (x, tap) = (simd.load(&x[i * S::LANES..]), row_tap * across.size + col_tap);
-                    *folded = self.fold.step(simd, *folded, x, tap, channel + i * S::LANES);
+                    let weights = weights.get(i * S::LANES..).unwrap_or_default();
+                    *folded = self.fold.step(simd, *folded, simd.load(&x[i * S::LANES..]), weights);
                 }
+                (at, weight) = (at.wrapping_add(pixel.steps[1]), weight + self.channels);
             }
+            line = line.wrapping_add(pixel.steps[0]);
+            line_of_weights += self.window.size[1] * self.channels;
         }
         for (i, folded) in folded.into_iter().enumerate() {
             simd.store(&mut y[i * S::LANES..], simd.mul(folded, factor));
@@ -206,10 +224,12 @@ impl<F: Fold> Slide<'_, F> {
     }
 }
 
-/// An output pixel, and which of its taps are inside the image.
-struct Pixel<'a> {
-    image: usize,
-    at: [usize; 2],
-    axes: [&'a Axis; 2],
-    taps: [&'a Range<usize>; 2],
+/// The taps of an output pixel that are inside the image.
+struct Pixel {
+    /// Where the first is, in the input and in the weights.
+    first: usize,
+    first_weight: usize,
+    /// How many there are, down and across, and how far apart in the input.
+    taps: [usize; 2],
+    steps: [usize; 2],
 }

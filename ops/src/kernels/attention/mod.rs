@@ -12,7 +12,7 @@ use std::ops::Range;
 
 use super::cpu::{Cpu, LINE, Split, scratch_for, shares};
 use super::gemm::micro::{Addend, TILE_ROWS, multiply};
-use super::gemm::pack::{Panels, WIDEST_PANEL};
+use super::gemm::pack::{Panels, WIDEST_PANEL, pack_rows};
 use super::gemm::vector::add_product;
 use super::matrix::Matrix;
 use super::rows::{exp_below, maximum, scale};
@@ -160,50 +160,45 @@ impl Attention<'_> {
         for keys in self.shape.key_tiles().iter() {
             let (k, v) =
                 (k.block(keys.clone(), 0..depth).transposed(), v.block(keys.clone(), 0..value_depth));
-            let (mut unpacked, mut packed) = (Some((&mut *key_spare, &mut *value_spare)), None);
-            let stride = keys.len().next_multiple_of(LINE);
+            let (stride, mut packed) = (keys.len().next_multiple_of(LINE), false);
             for strip in Split::new(queries.len(), TILE_ROWS, STRIP).iter() {
-                let (rows, running) =
-                    (queries.start + strip.start..queries.start + strip.end, &mut running[strip.clone()]);
+                let rows = queries.start + strip.start..queries.start + strip.end;
+                let (q, running) = (q.block(rows.clone(), 0..depth), &mut running[strip.clone()]);
                 let mut tile = Tile::new(scores, [rows.len(), keys.len()], stride);
                 let (live, addend) =
-                    self.start_scores(backend, mask, [rows.clone(), keys.clone()], running, &mut tile);
+                    self.start_scores(backend, mask, [rows, keys.clone()], running, &mut tile);
                 if live == 0 {
                     continue;
                 }
-                let (mut tile, mut y) = (tile.block(0..rows.len(), 0..live), y.block(strip, 0..value_depth));
+                let (mut tile, mut y) = (tile.block(0..q.rows(), 0..live), y.block(strip, 0..value_depth));
+
+                // One query reads each key and value once, so packing them would not pay.
                 if queries.len() == 1 {
-                    let (q, scores) = (&mut query_spare[..depth], tile.rows().next().unwrap_or_default());
-                    self.q
-                        .get(item, head)
-                        .block(rows, 0..depth)
-                        .copy_to(backend, Tile::new(q, [1, depth], depth));
+                    let (query, scores) = (&mut query_spare[..depth], &mut scores[..live]);
+                    q.copy_to(backend, Tile::new(query, [1, depth], depth));
                     if matches!(addend, Addend::Nothing) {
                         scores.fill(0.0);
                     }
-                    add_product(backend, self.scale, q, k.block(0..depth, 0..live), scores);
-                    dispatch!(backend, |simd| weigh(
-                        simd,
-                        &mut Tile::new(scores, [1, live], live),
-                        running,
-                        &mut y
-                    ));
+                    add_product(backend, self.scale, query, k.block(0..depth, 0..live), scores);
+                    weigh(backend, &mut Tile::new(scores, [1, live], live), running, &mut y);
                     y.rows()
                         .for_each(|y| add_product(backend, 1.0, scores, v.block(0..live, 0..value_depth), y));
                     continue;
                 }
-                if let Some((key_spare, value_spare)) = unpacked.take() {
-                    packed =
-                        Some((Panels::pack(backend, k, key_spare), Panels::pack(backend, v, value_spare)));
+
+                if !std::mem::replace(&mut packed, true) {
+                    pack_rows(backend, k, 0, depth, key_spare);
+                    pack_rows(backend, v, 0, keys.len(), value_spare);
                 }
-                let (k, v) = packed.expect("the tile was packed for its first live strip");
-                let q = q.block(rows.clone(), 0..depth).as_f32_rows(backend, query_spare);
-                multiply(backend, self.scale, q, k, addend, tile.block(0..rows.len(), 0..live));
-                dispatch!(backend, |simd| weigh(simd, &mut tile, running, &mut y));
+                let (q, width) = (q.as_f32_rows(backend, query_spare), backend.panel_width());
+                let (k, v) =
+                    (Panels::new(key_spare, depth * width), Panels::new(value_spare, keys.len() * width));
+                multiply(backend, self.scale, q, k, addend, tile.block(0..q.rows(), 0..live));
+                weigh(backend, &mut tile, running, &mut y);
                 multiply(
                     backend,
                     1.0,
-                    Matrix::new(scores, [rows.len(), live], [stride, 1]),
+                    Matrix::new(scores, [q.rows(), live], [stride, 1]),
                     v,
                     Addend::Output,
                     y,
@@ -213,9 +208,9 @@ impl Attention<'_> {
 
         // With no keys at all, the output is an empty sum.
         let zero_if_weightless = self.zero_if_all_masked || self.shape.keys == 0;
-        dispatch!(backend, |simd| {
+        dispatch!(backend, |_simd| {
             for (row, Running { sum, .. }) in y.rows().zip(running) {
-                scale(simd, if sum == 0.0 && zero_if_weightless { 0.0 } else { 1.0 / sum }, row);
+                scale(if sum == 0.0 && zero_if_weightless { 0.0 } else { 1.0 / sum }, row);
             }
         });
     }
@@ -265,23 +260,24 @@ fn live_len(mask: &[f32]) -> usize {
 }
 
 /// Turns scores into weights, and brings what `y` has gathered to the same scale.
-#[inline(always)]
-fn weigh<S: Simd>(simd: S, scores: &mut Tile<'_>, running: &mut [Running], y: &mut Tile<'_>) {
-    // Two passes, so that one row's maximum is not awaited before the next is begun.
-    for ((scores, running), y) in scores.rows().zip(&mut *running).zip(y.rows()) {
-        let top = maximum(simd, scores);
-        if top > running.top {
-            if running.sum != 0.0 {
-                let fading = (running.top - top).exp();
-                running.sum *= fading;
-                scale(simd, fading, y);
+fn weigh(backend: Backend, scores: &mut Tile<'_>, running: &mut [Running], y: &mut Tile<'_>) {
+    dispatch!(backend, |simd| {
+        // Two passes, so that one row's maximum is not awaited before the next is begun.
+        for ((scores, running), y) in scores.rows().zip(&mut *running).zip(y.rows()) {
+            let top = maximum(simd, scores);
+            if top > running.top {
+                if running.sum != 0.0 {
+                    let fading = (running.top - top).exp();
+                    running.sum *= fading;
+                    scale(fading, y);
+                }
+                running.top = top;
             }
-            running.top = top;
         }
-    }
-    for (scores, running) in scores.rows().zip(running) {
-        running.sum += exp_below(simd, running.top.max(f32::MIN), scores);
-    }
+        for (scores, running) in scores.rows().zip(&mut *running) {
+            running.sum += exp_below(simd, running.top.max(f32::MIN), scores);
+        }
+    });
 }
 
 /// Whether each axis steps over all that the axes with smaller strides cover.

@@ -104,3 +104,28 @@ fn overlapping_output_rows_are_noticed() {
     assert!(rows_are_disjoint([1, 3, 1], [0, 5, 0], 5));
     assert!(!rows_are_disjoint([2, 3, 4], [60, 5, 14], 5));
 }
+
+#[test]
+fn keys_that_are_masked_for_a_whole_strip_are_skipped() {
+    let shape = AttentionShape { depth: 1, value_depth: 1, ..LONG };
+    let column = |data, rows| Heads { first: Matrix::row_major::<f32>(data, [rows, 1]), strides: [0, 0] };
+    let (ones, mut values, mut mask) =
+        (vec![1.0; shape.keys], poisoned(shape.keys), vec![f32::MIN; shape.keys]);
+    values[..32].fill(3.0);
+    mask[..32].fill(0.0);
+    let attention = Attention {
+        shape,
+        q: column(&ones, shape.queries),
+        k: column(&ones, shape.keys),
+        v: column(&values, shape.keys),
+        mask: Some(Heads { first: Matrix::new(&mask, [shape.queries, shape.keys], [0, 1]), strides: [0, 0] }),
+        causal: None,
+        scale: 1.0,
+        zero_if_all_masked: false,
+    };
+    on_every_cpu(|cpu| {
+        let mut y = poisoned(shape.queries);
+        attention.run(cpu, &mut y, [0, 0, 1], &mut poisoned(shape.scratch_len(cpu.pool.threads())));
+        assert_eq!(y, vec![3.0; shape.queries]);
+    });
+}

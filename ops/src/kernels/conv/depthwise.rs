@@ -19,7 +19,7 @@ pub(super) fn arrange(cpu: Cpu<'_>, weights: Matrix<'_>, to: &mut [f32]) {
 
 pub(super) fn run(cpu: Cpu<'_>, conv: &Conv<'_>, weights: &[f32], y: &mut [f32]) {
     let channels = conv.filter.groups;
-    let fold = WeightedSum { weights, channels, bias: conv.bias };
+    let fold = WeightedSum { weights, bias: conv.bias };
     Slide { window: &conv.filter.window, images: &conv.images, channels, x: conv.x, fold }.run(
         cpu,
         y,
@@ -29,7 +29,6 @@ pub(super) fn run(cpu: Cpu<'_>, conv: &Conv<'_>, weights: &[f32], y: &mut [f32])
 
 struct WeightedSum<'a> {
     weights: &'a [f32],
-    channels: usize,
     bias: Option<&'a [f32]>,
 }
 
@@ -43,7 +42,12 @@ impl Fold for WeightedSum<'_> {
     }
 
     #[inline(always)]
-    fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, tap: usize, channel: usize) -> S::V {
-        simd.fma(x, simd.load(&self.weights[tap * self.channels + channel..]), so_far)
+    fn weights(&self, first: usize, len: usize) -> &[f32] {
+        &self.weights[first..first + len]
+    }
+
+    #[inline(always)]
+    fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, weights: &[f32]) -> S::V {
+        simd.fma(x, simd.load(weights), so_far)
     }
 }

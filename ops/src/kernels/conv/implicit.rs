@@ -72,6 +72,12 @@ pub(super) struct TapMajor<'a> {
 }
 
 impl Right for TapMajor<'_> {
+    fn source(&self, Block { matrix, rows, cols }: Block) -> Option<Matrix<'_>> {
+        let first = matrix * self.filter.outputs;
+        (self.filter.window.taps() == 1)
+            .then(|| self.weights.block(first + cols.start..first + cols.end, rows))
+    }
+
     fn pack(&self, backend: Backend, Block { matrix, rows, cols }: Block, to: &mut [f32]) {
         let (inputs, taps, width) = (self.filter.inputs, self.filter.window.taps(), backend.panel_width());
         let [per_output, per_weight] = self.weights.strides();

@@ -55,7 +55,7 @@ impl Filter {
 /// Weights rearranged once for the fastest method that suits their filter.
 ///
 /// Those of a dense 3×3 filter are transformed, which makes them up to four times larger. Its results
-/// then differ from the plain sums by a few millionths of their largest, and an infinite input
+/// then differ from the plain sums by up to 1e-5 of their largest, and an infinite input
 /// spoils the outputs near it, not only those whose windows hold it.
 pub(crate) struct PackedFilter {
     filter: Filter,

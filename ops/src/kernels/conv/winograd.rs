@@ -24,7 +24,7 @@ use crate::kernels::window::{Images, Window, pixel_rows};
 const BAND: usize = WIDEST_PANEL;
 /// The most pairs of an input and an output channel for each size of patch. Many channels come with
 /// small images, where reading the larger weights would cost more than the multiplications saved.
-const MOST_PAIRS_FOR_SIX: usize = 256 * 256;
+const MOST_PAIRS_FOR_SIX: usize = 192 * 192;
 const MOST_PAIRS_FOR_FOUR: usize = 512 * 512;
 /// Weights of no more elements than this are cheap to read again for every few patches.
 const SMALL_WEIGHTS: usize = 256 * 1024;
@@ -109,6 +109,21 @@ impl Winograd {
         (MOST_POINTS / (self.points() * self.inputs)).clamp(1, if small { 3 } else { 9 } * TILE_ROWS)
     }
 
+    /// Blocks of patches which, times the bands, make tasks that the threads can share evenly.
+    fn blocks(&self, images: &Images, threads: usize) -> Split {
+        let mut blocks = Split::new(self.patches(images), 1, self.most_patches());
+        let even = |blocks: Split| {
+            let tasks = blocks.parts() * self.outputs.div_ceil(BAND);
+            tasks.is_multiple_of(threads) || tasks >= 8 * threads
+        };
+        while !even(blocks)
+            && let Some(finer) = blocks.finer(TILE_ROWS)
+        {
+            blocks = finer;
+        }
+        blocks
+    }
+
     fn weights_stride(&self) -> usize {
         point_stride(BAND, self.inputs)
     }
@@ -163,14 +178,8 @@ impl Winograd {
     ) {
         let Cpu { backend, pool } = cpu.for_work(&[y.len(), self.inputs, 2]);
         let (images, bands) = (&conv.images, self.outputs.div_ceil(BAND));
-        let mut blocks = Split::new(self.patches(images), 1, self.most_patches());
+        let blocks = self.blocks(images, pool.threads());
         let spare = self.spare(blocks.longest());
-        while !(blocks.parts() * bands).is_multiple_of(pool.threads())
-            && let Some(finer) =
-                blocks.finer(TILE_ROWS).filter(|_| blocks.parts() * bands < 8 * pool.threads())
-        {
-            blocks = finer;
-        }
         let weights = Panels::new(weights, self.inputs * backend.panel_width());
         let weights_at = |band: usize, point| weights.skip((band * N * N + point) * self.weights_stride());
 

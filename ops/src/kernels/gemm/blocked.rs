@@ -44,6 +44,10 @@ pub(in crate::kernels) trait Right: Sync {
     fn packed(&self, _backend: Backend, _matrix: usize) -> Option<Panels<'_>> {
         None
     }
+    /// The memory that [`pack`](Self::pack) will read, if it is worth fetching early.
+    fn source(&self, _block: Block) -> Option<Matrix<'_>> {
+        None
+    }
     /// Writes the block's panels.
     fn pack(&self, backend: Backend, block: Block, to: &mut [f32]);
 }
@@ -77,7 +81,7 @@ pub(crate) struct GemmShape {
 }
 
 impl GemmShape {
-    /// Scratch that is enough for any operands: at most 300 KiB a thread.
+    /// Scratch that is enough for any operands: under 300 KiB a thread.
     pub(crate) fn scratch_len(&self, threads: usize) -> usize {
         scratch_for(threads, self.left_spare() + self.right_spare())
     }
@@ -86,7 +90,7 @@ impl GemmShape {
         Split::new(self.k, LINE, MOST_DEPTH)
     }
 
-    pub(super) fn left_spare(&self) -> usize {
+    fn left_spare(&self) -> usize {
         self.m.min(MOST_COPIED_ROWS) * self.depth().longest()
     }
 
@@ -115,7 +119,7 @@ impl GemmShape {
             let tasks = self.batch * rows.parts() * cols.parts();
             if threads == 1
                 || tasks >= 4 * TASKS_PER_THREAD * threads
-                || tasks >= wanted && tasks % threads == 0
+                || tasks >= wanted && tasks.is_multiple_of(threads)
             {
                 return (rows, cols);
             }
@@ -123,7 +127,7 @@ impl GemmShape {
             match (rows.finer(LEAST_ROWS), cols.finer(WIDEST_PANEL)) {
                 (Some(finer), _) if self.m > self.n => rows = finer,
                 (_, Some(finer)) => cols = finer,
-                (Some(finer), None) if tasks < threads || tasks % threads != 0 => rows = finer,
+                (Some(finer), None) if !tasks.is_multiple_of(threads) => rows = finer,
                 _ => return (rows, cols),
             }
         }
@@ -195,7 +199,11 @@ impl Blocked<'_> {
         (left_spare, right_spare): (&mut [f32], &mut [f32]),
     ) {
         let packed = self.right.packed(backend, matrix);
-        for depth in self.shape.depth().iter() {
+        // A few rows fit the cache at any depth, and whole panels are then read as one stream.
+        let streams = packed.is_some() && !self.left.copies() && rows.len() <= TILE_ROWS;
+        let depths =
+            if streams { Split::new(self.shape.k, LINE, 8 * MOST_DEPTH) } else { self.shape.depth() };
+        for (step, depth) in depths.iter().enumerate() {
             let a = self.left.block(
                 backend,
                 Block { matrix, rows: rows.clone(), cols: depth.clone() },
@@ -203,18 +211,30 @@ impl Blocked<'_> {
             );
             let at_once = if packed.is_some() { cols.len() } else { self.shape.packed_cols() };
             for part in steps(0..cols.len(), at_once) {
-                let b = match packed {
-                    Some(all) => {
-                        let following = match self.right.packed(backend, next.matrix) {
-                            Some(all) if depth.end == self.shape.k => all.at(backend, 0, next.cols.start),
-                            _ => all.at(backend, depth.end, cols.start),
-                        };
-                        all.at(backend, depth.start, cols.start).followed_by(following)
-                    }
+                let right = |matrix, step, cols: &Range<usize>, skip: usize| Block {
+                    matrix,
+                    rows: depths.part(step),
+                    cols: cols.start + skip..cols.end.min(cols.start + skip + at_once),
+                };
+                let following = if part.end < cols.len() {
+                    right(matrix, step, cols, part.end)
+                } else if step + 1 < depths.parts() {
+                    right(matrix, step + 1, cols, 0)
+                } else {
+                    right(next.matrix, 0, &next.cols, 0)
+                };
+                let b = match packed.zip(self.right.packed(backend, following.matrix)) {
+                    Some((all, next)) => all.at(backend, depth.start, cols.start).followed_by(next.at(
+                        backend,
+                        following.rows.start,
+                        following.cols.start,
+                    )),
                     None => {
-                        let cols = cols.start + part.start..cols.start + part.end;
-                        self.right.pack(backend, Block { matrix, rows: depth.clone(), cols }, right_spare);
-                        Panels::new(right_spare, depth.len() * backend.panel_width())
+                        self.right.pack(backend, right(matrix, step, cols, part.start), right_spare);
+                        Panels {
+                            upcoming: self.right.source(following),
+                            ..Panels::new(right_spare, depth.len() * backend.panel_width())
+                        }
                     }
                 };
                 let addend = match bias {

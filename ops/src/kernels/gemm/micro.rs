@@ -8,6 +8,7 @@
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::pack::Panels;
+use crate::kernels::cpu::{LINE, LINE_BYTES};
 use crate::kernels::format::Format;
 use crate::kernels::matrix::Matrix;
 use crate::kernels::simd::{Backend, Simd, select};
@@ -16,7 +17,8 @@ use crate::kernels::tile::Tile;
 /// The most rows in a tile of sums.
 pub(in crate::kernels) const TILE_ROWS: usize = 6;
 const UNROLL: usize = 4;
-const LINE_BYTES: usize = 64;
+/// The most lines that are asked for between two tiles. More would have to wait their turn.
+pub(in crate::kernels) const BURST: usize = 32;
 
 /// What a product is added to.
 #[derive(Clone, Copy)]
@@ -56,10 +58,15 @@ pub(in crate::kernels) fn multiply(
     // Each tile fetches its share of the next panel, so that weights arrive from memory unnoticed.
     let ahead_step = (UNROLL * LINE_BYTES).div_ceil(tiles).min(LINE_BYTES);
     let ahead_share = depth / UNROLL * (width * size_of::<f32>()).div_ceil(LINE_BYTES) * ahead_step;
+    let mut upcoming = b.upcoming.map(Matrix::lines);
+    let burst = upcoming.as_ref().map_or(0, |lines| lines.size_hint().0.div_ceil(panels * tiles).min(BURST));
     for panel in 0..panels {
         let (col, panel_start) = (panel * width, b.data.as_ptr().wrapping_add(panel * b.stride));
         let next = if panel + 1 < panels { panel_start.wrapping_add(b.stride) } else { b.next.as_ptr() };
         for tile in 0..tiles {
+            if let Some(lines) = &mut upcoming {
+                select!(backend, |simd| lines.take(burst).for_each(|line| simd.prefetch(line)));
+            }
             let row = tile * short + tile.min(taller);
             let operands = Operands {
                 depth,
@@ -133,13 +140,12 @@ impl Operands {
     /// # Safety
     /// As for [`run_vectors`](Self::run_vectors), with `ROWS` rows.
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
     unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize>(&self, simd: S) {
         let width = S::LANES * S::TILE_VECTORS;
         let mut sums = [[simd.zero(); VECTORS]; ROWS];
         let (mut a, mut b, mut ahead) = (self.a, self.b, self.ahead);
         for i in 0..ROWS {
-            for j in (0..VECTORS * S::LANES).step_by(LINE_BYTES / size_of::<f32>()) {
+            for j in (0..VECTORS * S::LANES).step_by(LINE) {
                 simd.prefetch(self.c.wrapping_add(i * self.c_stride + j).cast());
             }
         }

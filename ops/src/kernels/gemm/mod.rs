@@ -52,6 +52,10 @@ impl Left for Matrices<'_> {
 }
 
 impl Right for Matrices<'_> {
+    fn source(&self, block: Block) -> Option<Matrix<'_>> {
+        Some(self.get(block.matrix).block(block.rows, block.cols))
+    }
+
     fn pack(&self, backend: Backend, block: Block, to: &mut [f32]) {
         let b = self.get(block.matrix).block(block.rows, block.cols);
         pack_rows(backend, b, 0, b.rows(), to);

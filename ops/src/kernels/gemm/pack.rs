@@ -14,7 +14,7 @@ use crate::kernels::tile::Tile;
 /// A multiple of every backend's panel width. Work is cut at multiples of it.
 pub(in crate::kernels) const WIDEST_PANEL: usize = 64;
 /// Rows that are copied to every panel before the next are, so that the source is read in long runs.
-const BAND: usize = 16;
+const BAND: usize = 32;
 /// Columns that one task packs.
 const PACKED_AT_ONCE: usize = 4 * WIDEST_PANEL;
 
@@ -25,21 +25,17 @@ pub(in crate::kernels) struct Panels<'a> {
     pub(super) stride: usize,
     /// The panel that is needed after these, to be fetched meanwhile.
     pub(super) next: &'a [f32],
+    /// The block that will be packed after these, likewise.
+    pub(super) upcoming: Option<Matrix<'a>>,
 }
 
 impl<'a> Panels<'a> {
     pub(in crate::kernels) fn new(data: &'a [f32], stride: usize) -> Self {
-        Self { data, stride, next: data }
+        Self { data, stride, next: data, upcoming: None }
     }
 
     pub(in crate::kernels) fn followed_by(self, next: Self) -> Self {
         Self { next: next.data, ..self }
-    }
-
-    /// Packs `b` into `spare`.
-    pub(in crate::kernels) fn pack(backend: Backend, b: Matrix<'_>, spare: &'a mut [f32]) -> Self {
-        pack_rows(backend, b, 0, b.rows(), spare);
-        Self::new(spare, b.rows() * backend.panel_width())
     }
 
     /// The panels from the one that starts at column `col`, from row `row` down.

@@ -134,3 +134,11 @@ fn weights_too_large_to_pack_are_an_error() {
         assert_eq!(error.kind(), opweave::ErrorKind::OutOfMemory);
     });
 }
+
+#[test]
+fn scratch_stays_small_however_large_the_product() {
+    for k in [1, 64, 385, 1 << 20] {
+        let shape = GemmShape { batch: 1 << 10, m: 1 << 20, n: 1 << 20, k };
+        assert!(shape.scratch_len(1) * size_of::<f32>() < 300 << 10, "{shape:?}");
+    }
+}

@@ -1,0 +1,66 @@
+use super::*;
+use crate::kernels::testing::{on_every_cpu, poisoned, random};
+
+fn bytes(seed: u32, len: usize) -> Vec<u8> {
+    random(seed, len).iter().map(|x| (x * 128.0 + 128.0) as u8).collect()
+}
+
+fn value(byte: u8, signed: bool) -> i32 {
+    if signed { byte.cast_signed().into() } else { byte.into() }
+}
+
+fn add_position(first: usize, stride: usize, rows: &mut dyn Iterator<Item = &mut [i32]>) {
+    for (i, row) in rows.enumerate() {
+        row.iter_mut().zip(first + i * stride..).for_each(|(c, position)| *c += position as i32);
+    }
+}
+
+fn check(a: ByteMatrix<'_>, a_zero: &[u8], b: ByteMatrix<'_>, b_zero: &[u8]) {
+    let ([m, k], n) = (a.shape, b.shape[1]);
+    let centred = |x: ByteMatrix<'_>, row: usize, col: usize, zero: u8| {
+        value(x.bytes[row * x.strides[0] + col * x.strides[1]], x.signed) - value(zero, x.signed)
+    };
+    let want = (0..m * n).map(|position| {
+        let (row, col) = (position / n, position % n);
+        let terms = (0..k).map(|i| {
+            centred(a, row, i, zero_point(a_zero, row)) * centred(b, i, col, zero_point(b_zero, col))
+        });
+        terms.sum::<i32>() + position as i32
+    });
+    let want: Vec<_> = want.collect();
+    on_every_cpu(|cpu| {
+        for rhs in [IntRhs::Plain(b), IntRhs::Packed(&PackedBytes::new(cpu, b).unwrap())] {
+            let mut scratch =
+                poisoned(IntGemm::scratch_len(GemmShape { batch: 1, m, n, k }, cpu.pool.threads()));
+            let mut c = vec![-1; m * n];
+            IntGemm { a, a_zero, b: rhs, b_zero, epilogue: Some(&add_position) }.run(
+                cpu,
+                &mut c,
+                n,
+                &mut scratch,
+            );
+            assert_eq!(c, want, "{m} by {n} by {k} on {cpu:?}");
+        }
+    });
+}
+
+#[test]
+fn every_shape_sign_and_zero_point_is_exact() {
+    let heights = (1..=8).map(|m| [m, 9 * m, 3 + m]);
+    for (case, [m, n, k]) in heights.chain([[140, 70, 14], [2, 3, 0], [0, 3, 2], [2, 0, 2]]).enumerate() {
+        let (a, b) = (bytes(1, m * k), bytes(2, k * n));
+        let [a_strides, b_strides] = if case % 3 == 1 { [[1, m], [1, k]] } else { [[k, 1], [n, 1]] };
+        check(
+            ByteMatrix { bytes: &a, signed: case & 1 != 0, shape: [m, k], strides: a_strides },
+            &bytes(3, [m, 1, 0][case % 3]),
+            ByteMatrix { bytes: &b, signed: case & 2 != 0, shape: [k, n], strides: b_strides },
+            &bytes(4, [n, 0, 1][case % 3]),
+        );
+    }
+}
+
+#[test]
+fn the_largest_products_do_not_saturate() {
+    let a = ByteMatrix { bytes: &[255], signed: false, shape: [2, 100], strides: [0, 0] };
+    check(a, &[], ByteMatrix { bytes: &[0x80, 0x7f], signed: true, shape: [100, 2], strides: [0, 1] }, &[]);
+}
