@@ -8,7 +8,6 @@ mod identify;
 mod npy;
 mod npy_header;
 mod npz;
-#[doc(hidden)]
 pub mod onnx;
 #[cfg(test)]
 mod tests;

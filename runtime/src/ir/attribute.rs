@@ -3,7 +3,7 @@
 use std::fmt::{self, Debug, Display};
 use std::marker::PhantomData;
 
-use super::Subgraph;
+use super::{Declared, Subgraph};
 use crate::tensor::{DataType, Element, Tensor};
 use crate::{Context, Error, Result, error};
 
@@ -21,6 +21,7 @@ pub enum AttrValue {
     Tensor(Tensor),
     Graph(Subgraph),
     Graphs(Vec<Subgraph>),
+    Type(Declared),
 }
 
 impl AttrValue {
@@ -30,6 +31,15 @@ impl AttrValue {
         match (self, wanted) {
             (Self::String(given), AttrKind::Enum(names)) => error.suggest(given, names.iter().copied()),
             _ => error,
+        }
+    }
+
+    /// The graphs that it holds.
+    pub(crate) fn subgraphs(&self) -> &[Subgraph] {
+        match self {
+            Self::Graph(graph) => std::slice::from_ref(graph),
+            Self::Graphs(graphs) => graphs,
+            _ => &[],
         }
     }
 
@@ -64,6 +74,7 @@ impl Debug for AttrValue {
             Self::Tensor(tensor) => write!(f, "{tensor:?}"),
             Self::Graph(graph) => write!(f, "{graph:?}"),
             Self::Graphs(graphs) => write!(f, "{graphs:?}"),
+            Self::Type(declared) => write!(f, "{declared}"),
         }
     }
 }
@@ -84,6 +95,7 @@ pub enum AttrKind {
     DataType,
     Graph,
     Graphs,
+    Type,
     /// One of these strings.
     Enum(&'static [&'static str]),
 }
@@ -102,6 +114,7 @@ impl Display for AttrKind {
             Self::DataType => "a data type",
             Self::Graph => "a graph",
             Self::Graphs => "a list of graphs",
+            Self::Type => "a type",
             Self::Enum(names) => return write!(f, "one of {names:?}"),
         })
     }
@@ -200,6 +213,7 @@ attr!(f32, Float in Float, Floats: |&v: &f64| Ok(v as f32), |&v: &f32| f64::from
 attr!(f64, Float in Float, Floats: cloned, Clone::clone);
 attr!(String, String in String, Strings: cloned, Clone::clone);
 attr!(Tensor, Tensor in Tensor: cloned, Clone::clone);
+attr!(Declared, Type in Type: cloned, Clone::clone);
 attr!(Subgraph, Graph in Graph, Graphs: cloned, Clone::clone);
 attr!(DataType, DataType in Int: |&code| DataType::from_onnx_code(code), |v: &DataType| i64::from(v.onnx_code()));
 
@@ -281,11 +295,7 @@ impl Attributes {
 
     /// The graphs among the values, in order.
     pub(crate) fn subgraphs(&self) -> impl Iterator<Item = &Subgraph> {
-        self.iter().flat_map(|(_, value)| match value {
-            AttrValue::Graph(graph) => std::slice::from_ref(graph),
-            AttrValue::Graphs(graphs) => graphs,
-            _ => &[],
-        })
+        self.iter().flat_map(|(_, value)| value.subgraphs())
     }
 }
 

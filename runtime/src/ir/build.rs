@@ -54,12 +54,12 @@ impl Graph {
     /// Makes a value of the enclosing graph usable in this one, which is to become a [`Subgraph`](super::Subgraph).
     pub fn capture<T>(&mut self, outer: &Graph, value: Value<T>) -> Result<Value<T>> {
         let data = outer.data_of(value)?;
-        if let Some(&(_, inner)) = self.captures.iter().find(|(captured, _)| *captured == value) {
+        if let Some(&inner) = self.captures.get(&value.erase()) {
             return Ok(self.handle(inner));
         }
         let stream = ValueData::new(ValueKind::Stream, data.dtype, data.info.clone());
         let inner = self.values.push(ValueData { name: data.name.clone(), ..stream });
-        self.captures.push((value.erase(), inner));
+        self.captures.insert(value.erase(), inner);
         Ok(self.handle(inner))
     }
 

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use cranelift_entity::PrimaryMap;
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::{
@@ -31,7 +32,7 @@ pub struct Graph {
     pub(crate) inputs: Vec<ValueId>,
     pub(super) outputs: Vec<ValueId>,
     /// Values of the enclosing graph, each with the stream that stands for it here.
-    pub(super) captures: Vec<(Value, ValueId)>,
+    pub(super) captures: IndexMap<Value, ValueId, FxBuildHasher>,
     /// Only the names that the user gave; a pass labels its values without entering them here.
     pub(super) names: FxHashMap<Arc<str>, ValueId>,
     pub(crate) topo_cons: TopoCons,
@@ -66,7 +67,7 @@ impl Graph {
             nodes: PrimaryMap::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
-            captures: Vec::new(),
+            captures: IndexMap::default(),
             names: FxHashMap::default(),
             topo_cons: TopoCons::default(),
             scope: String::new(),

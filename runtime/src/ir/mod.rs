@@ -45,6 +45,7 @@ pub(crate) use node::{Inputs, Label, Node, Outputs};
 pub use node::{NodeId, Origin};
 pub use op::{Expansion, Layouts, Op, Operator, Split};
 pub(crate) use order::{cycle_error, positions};
+pub(crate) use registry::canonical as canonical_domain;
 pub use registry::{Entry, GRAPHCORE_DOMAIN, ONNX_DOMAIN, Registration, Registry};
 pub use sample::Sample;
 pub use settings::{ExecutionContext, NodeSettings, Recompute, Role, TileSet, ValueSettings};

@@ -119,6 +119,11 @@ impl Registry {
         }
     }
 
+    /// Whether any version of an op is registered.
+    pub(crate) fn contains(&self, domain: &str, name: &str) -> bool {
+        self.domains.get(canonical(domain)).is_some_and(|names| names.contains_key(name))
+    }
+
     /// Exactly this version of an op.
     pub fn exact(&self, domain: &str, name: &str, since: u32) -> Option<Entry> {
         self.domains.get(canonical(domain))?.get(name)?.iter().find(|entry| entry.since == since).copied()

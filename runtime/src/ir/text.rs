@@ -48,13 +48,8 @@ impl Printer<'_> {
 
     fn graph(&mut self, out: &mut String) -> fmt::Result {
         let graph = self.graph;
-        let inputs: Vec<_> = graph
-            .inputs
-            .iter()
-            .copied()
-            .chain(graph.captures.iter().map(|&(_, inner)| inner))
-            .map(Some)
-            .collect();
+        let inputs: Vec<_> =
+            graph.inputs.iter().copied().chain(graph.captures.values().copied()).map(Some).collect();
         let name = if graph.name.is_empty() { String::new() } else { format!(" {:?}", graph.name) };
         writeln!(out, "graph{name}({}) {{", self.list(&inputs, Self::typed))?;
         for (id, value) in graph.values.iter().filter(|(_, value)| !value.erased) {

@@ -59,10 +59,7 @@ impl Graph {
     /// Checks that each value that is used has a source.
     pub(super) fn check_sources(&self) -> Result<()> {
         let mut fed = EntitySet::new();
-        self.inputs
-            .iter()
-            .chain(self.captures.iter().map(|(_, inner)| inner))
-            .for_each(|&input| _ = fed.insert(input));
+        self.inputs.iter().chain(self.captures.values()).for_each(|&input| _ = fed.insert(input));
         for (id, value) in self.values.iter().filter(|(_, value)| value.is_used()) {
             let has_source = match value.kind {
                 ValueKind::Activation => value.producer.is_some(),

@@ -1,15 +1,21 @@
-//! ONNX files.
+//! ONNX models, to and from a [`Graph`](crate::ir::Graph).
 
 mod external;
+mod import;
 mod model_file;
 mod packing;
 pub(super) mod pb;
+#[doc(hidden)]
 pub mod proto;
+mod reserved;
 mod sparse;
 mod tensors;
 mod types;
 mod wire;
 
+pub use import::{Limits, from_bytes, load};
 pub(crate) use model_file::ModelFile;
-pub(crate) use types::{DeclaredDim, DeclaredType};
 pub(crate) use wire::text;
+
+/// The newest opset of the standard domain whose ops are known.
+pub const NEWEST_OPSET: u32 = 29;

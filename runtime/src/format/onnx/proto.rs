@@ -148,6 +148,7 @@ messages! {
         #[prost(uint64, repeated, tag = "11")] pub uint64_data: Vec<u64>,
         #[prost(message, repeated, tag = "13")] pub external_data: Vec<StringStringEntryProto>,
         #[prost(enumeration = "DataLocation", tag = "14")] pub data_location: i32,
+        #[prost(message, repeated, tag = "16")] pub metadata_props: Vec<StringStringEntryProto>,
     }
 
     pub struct SparseTensorProto {
@@ -166,6 +167,15 @@ messages! {
         #[prost(message, repeated, tag = "5")] pub sequence_values: Vec<ContainerProto>,
         #[prost(message, repeated, tag = "6")] pub map_values: Vec<UnreadProto>,
         #[prost(message, repeated, tag = "7")] pub optional_values: Vec<ContainerProto>,
+    }
+}
+
+impl NodeProto {
+    /// The graphs among its attributes.
+    pub fn subgraphs(&self) -> impl Iterator<Item = &GraphProto> {
+        self.attribute
+            .iter()
+            .flat_map(|attribute| attribute.g.as_deref().into_iter().chain(&attribute.graphs))
     }
 }
 

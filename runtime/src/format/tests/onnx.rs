@@ -1,7 +1,8 @@
 use super::{Folder, assert_refused, model_of, strings};
+use crate::format::onnx::ModelFile;
 use crate::format::onnx::proto::*;
-use crate::format::onnx::{DeclaredDim, DeclaredType, ModelFile};
 use crate::format::{read_pb, write_pb};
+use crate::ir::{Declared, Extent};
 use crate::tensor::*;
 
 fn blank(dtype: DataType, dims: &[i64]) -> TensorProto {
@@ -144,19 +145,12 @@ fn names_need_not_be_utf8() {
 }
 
 #[test]
-fn declared_types_become_infos_once_bound() {
-    let info = TensorInfo::new(DataType::F8E4M3Fnuz, [0, 3]);
-    let read_back = DeclaredType::from_proto(&TypeProto::from(&info.with_meta_shape([6]))).unwrap();
-    assert_eq!(read_back.to_info(|_| None).unwrap(), info);
-
-    let of = |dim| DeclaredType { dtype: DataType::F32, dims: Some(vec![dim]), item: None };
-    let named = of(DeclaredDim::Named("batch".into()));
-    assert_eq!(named.to_info(|_| Some(5)).unwrap().shape(), [5]);
-    assert_refused(named.to_info(|_| None), "dimension `batch` has no value");
-    assert_refused(of(DeclaredDim::Unknown).to_info(|_| Some(5)), "axis 0");
-    let sequence =
-        DeclaredType { dtype: DataType::Sequence, dims: Some(Vec::new()), item: Some(named.into()) };
-    assert_eq!(DeclaredType::from_proto(&sequence.to_proto()).unwrap(), sequence);
+fn declared_types_survive_their_message() {
+    let tensor = Declared::new(DataType::F8E4M3Fnuz, [0.into(), "batch".into(), Extent::Unknown]);
+    let sequence = Declared { content: Some(tensor.clone().into()), ..DataType::Sequence.into() };
+    for declared in [tensor, sequence, DataType::F32.into(), Declared::default()] {
+        assert_eq!(TypeProto::from(&declared).to_declared().unwrap(), declared);
+    }
     let map = TypeProto { map_type: Some(UnreadProto {}), ..TypeProto::default() };
-    assert_refused(DeclaredType::from_proto(&map), "maps are not supported");
+    assert_refused(map.to_declared(), "maps are not supported");
 }
