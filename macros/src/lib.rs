@@ -1,1 +1,56 @@
-//! The procedural macros of opweave.
+//! The procedural macros of opweave. Use them through the `opweave` crate, whose code they refer to.
+
+mod attr;
+mod keys;
+mod mistakes;
+mod op;
+mod syntax;
+
+use proc_macro::TokenStream;
+
+/// Declares a tensor op, and registers it.
+///
+/// The function stays callable. Beside it appears a struct, named after it in UpperCamelCase, that holds the
+/// attributes and whose `apply` adds a node to a graph.
+///
+/// | Key | Meaning |
+/// |---|---|
+/// | `domain = "com.example"` | The namespace of the op's name. Required |
+/// | `name = "MyOp"` | The name in graphs and files, if it is not the struct's |
+/// | `since = 13`, `since = [13, 14]`, `until = 17` | The opsets that have this form |
+/// | `types(T = [f32, f16])` | The type table; by default, all that the bound admits |
+/// | `elementwise`, `view`, `composite`, `intrinsic` | The form; with none, a kernel over whole tensors |
+/// | `infer = path` | Gives the output shapes that contracts cannot |
+/// | `grad = auto`, `grad = none`, `grad = path` | The gradient: derived, zero, or built by a function |
+/// | `flops = 2 * n` | The cost, over dimensions and attributes |
+/// | `split = path` | Says how to run on part of a weight at a time |
+/// | `samples = path` | Gives inputs for the self-test |
+/// | `vectorize` | Compiles a kernel for each instruction set |
+/// | `commutative` | Lets a pattern swap the two inputs |
+/// | `private` | Leaves the op out of listings |
+///
+/// | Mark on a parameter | Meaning |
+/// |---|---|
+/// | `#[shape(..batch, s, 2 * h)]` | A tensor's shape contract |
+/// | `#[attr]`, `#[attr(default = 1, name = "transA")]` | An attribute |
+/// | `#[dim]` | The size that the contracts give this name |
+/// | `#[inplace(priority = 10)]` | How early the planner tries the inplace variant |
+/// | `#[per_thread]` | A `Scratch` for each thread |
+/// | `#[prepare(path, from = w)]` | State computed once from a constant input |
+/// | `#[buffer(id = bufferid, row = offset, like = x)]` | What a `Remote` touches |
+/// | `#[known]` | An input of a composite whose values it reads |
+/// | `#[outputs]` | The number of outputs of a view or a composite |
+///
+/// The parameter types are in `opweave::kernel`, and the book's reference has the details.
+#[proc_macro_attribute]
+pub fn op(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    op::op(arguments.into(), item.into()).into()
+}
+
+/// Lets an enum of unit variants be an attribute. It must be `Clone` and `Debug`.
+///
+/// Outside Rust a variant is a string: its name in snake_case, or what `#[attr(name = "NOTSET")]` says.
+#[proc_macro_derive(Attr, attributes(attr))]
+pub fn derive_attr(item: TokenStream) -> TokenStream {
+    attr::derive(item.into()).into()
+}

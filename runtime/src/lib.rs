@@ -12,16 +12,19 @@ pub mod tensor;
 
 pub use error::{Context, Error, ErrorKind, Result};
 pub use inventory;
+#[doc(hidden)]
+pub use ir::support as __private;
 pub use ndarray;
+pub use opweave_macros::{Attr, op};
 pub use session::{eval, eval_all};
 
 /// All that the author of an op needs.
 pub mod prelude {
-    pub use crate::ir::{Attr, Backward, Graph, Infer, Sample, Subgraph, TypeOf, Value};
+    pub use crate::ir::{Attr, Backward, Graph, Infer, Maybe, Sample, Subgraph, TypeOf, Value};
     pub use crate::kernel::{
         Any, Arith, DynOut, Epilogue, Float, Host, HostOut, In, InOut, Int, Known, Meta, Number, Out,
         Overwrite, Pool, Prepared, Real, Remote, Rng, Scratch, Strided, vectorize,
     };
     pub use crate::tensor::{DataType, Element, Layout, Shape, Tensor, TensorInfo, bf16, f16};
-    pub use crate::{Result, bail, ensure};
+    pub use crate::{Attr, Result, bail, ensure, op};
 }

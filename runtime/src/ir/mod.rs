@@ -21,8 +21,11 @@ mod registry;
 mod sample;
 mod settings;
 mod subgraph;
+#[doc(hidden)]
+pub mod support;
 mod text;
 mod topo_cons;
+mod typed;
 mod value;
 mod verify;
 mod view;
@@ -51,6 +54,7 @@ pub use sample::Sample;
 pub use settings::{ExecutionContext, NodeSettings, Recompute, Role, TileSet, ValueSettings};
 pub use subgraph::Subgraph;
 pub(crate) use topo_cons::TopoCons;
+pub use typed::{Maybe, Operand, OptionalOperand};
 pub use value::{Declared, Extent, Value, ValueKind};
 pub(crate) use value::{Facts, Slot, ValueData, ValueId};
 

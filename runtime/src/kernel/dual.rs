@@ -70,6 +70,7 @@ impl<F: Real> Neg for Dual<F> {
 /// An operator and its assignment form, from the tangent of its result.
 macro_rules! operators {
     ($($Op:ident $op:ident, $Assign:ident $assign:ident: |$a:ident, $b:ident| $tangent:expr;)+) => {$(
+        #[allow(clippy::suspicious_arithmetic_impl, reason = "a product's derivative is a sum")]
         impl<F: Real> $Op for Dual<F> {
             type Output = Self;
 

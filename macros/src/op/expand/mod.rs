@@ -1,0 +1,100 @@
+//! From a valid op to code: its function, its struct, a static definition, and calls into the runtime.
+//!
+//! Local names are hygienic. Items cannot be, so they start with two underscores, inside a `const _`.
+
+/// `quote!`, with local names that cannot meet the author's. In it, `__rt` is the runtime's support module.
+macro_rules! code {
+    ($($tokens:tt)*) => { quote::quote_spanned!(proc_macro2::Span::mixed_site()=> $($tokens)*) };
+}
+
+mod builder;
+mod definition;
+mod dispatch;
+mod docs;
+mod elementwise;
+mod fields;
+mod methods;
+
+use proc_macro2::{Span, TokenStream};
+use syn::{FnArg, Ident, parse_quote};
+
+use super::model::{Arity, Form, Function, Op};
+use super::parse;
+use super::validate::Valid;
+use crate::syntax::upper_camel_case;
+
+pub(super) fn op(op: &Valid) -> TokenStream {
+    let function = function(op);
+    let structs = fields::structs(op);
+    let parts = [fields::impls(op), definition::definition(op), methods::op_impl(op), builder::builders(op)];
+    code! {
+        #function
+        #structs
+        #[allow(non_snake_case, dead_code, unused_variables, unused_mut, clippy::all)]
+        const _: () = {
+            use ::opweave::__private as __rt;
+            #(#parts)*
+        };
+    }
+}
+
+/// The author's function, without the marks that only the macro understands.
+fn function(op: &Op) -> TokenStream {
+    let Function { mut attributes, visibility, mut signature, body } = op.function.clone();
+    for input in &mut signature.inputs {
+        if let FnArg::Typed(input) = input {
+            input.attrs.retain(parse::is_for_compiler);
+        }
+    }
+    attributes.push(parse_quote!(#[allow(clippy::too_many_arguments, clippy::needless_pass_by_value)]));
+    if op.header.form == Form::Intrinsic {
+        // Nothing calls it, but its parameters' types are still checked, and their imports used.
+        signature.output = syn::ReturnType::Default;
+        return code!(#(#attributes)* #[allow(dead_code, unused_variables, unused_mut)] #signature {});
+    }
+    // Only code that is inlined gets its caller's instruction set.
+    let is_vectorised = op.header.form == Form::Elementwise || op.header.key("vectorize").is_some();
+    if is_vectorised && !attributes.iter().any(|attribute| attribute.path().is_ident("inline")) {
+        attributes.push(parse_quote!(#[inline(always)]));
+    }
+    code!(#(#attributes)* #visibility #signature #body)
+}
+
+fn struct_name(op: &Op) -> Ident {
+    let function = &op.function.signature.ident;
+    Ident::new(&upper_camel_case(function), function.span())
+}
+
+/// The name of the struct of the inplace variant, if there is one.
+fn inplace_name(op: &Op) -> Option<Ident> {
+    (!inplace_pairs(op).is_empty()).then(|| quote::format_ident!("{}Inplace", struct_name(op)))
+}
+
+/// The name by which graphs and files know the op.
+fn outside_name(op: &Op) -> String {
+    op.header.name.as_ref().map_or_else(|| struct_name(op).to_string(), syn::LitStr::value)
+}
+
+/// Each input that can become an output: its number, the output's, and the priority if one is stated.
+fn inplace_pairs(op: &Op) -> Vec<(usize, usize, Option<&syn::Expr>)> {
+    let pairs = op.inputs().enumerate().filter_map(|(input, (param, port))| {
+        let output = match op.header.form {
+            Form::View => (input == 0).then_some(0),
+            Form::Elementwise => {
+                let fits =
+                    port.arity == Arity::Required && op.returned.iter().all(|out| out.elem == port.elem);
+                (input == 0 && fits).then_some(0)
+            }
+            _ => {
+                op.outputs().position(|(output, _)| output.is_some_and(|output| output.ident == param.ident))
+            }
+        };
+        Some((input, output?, port.priority.as_ref()))
+    });
+    pairs.collect()
+}
+
+/// A hygienic name with a number in it.
+fn numbered(stem: &str, number: usize) -> Ident {
+    Ident::new(&format!("{stem}{number}"), Span::mixed_site())
+}

@@ -1,0 +1,43 @@
+//! What a broken op expands to: its mistakes, and stand-ins that keep the compiler quiet about its uses.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote};
+use syn::Ident;
+
+use super::model::Function;
+use super::parse;
+use crate::syntax::upper_camel_case;
+
+pub(super) fn item_and_stubs(function: Function, mistakes: syn::Error) -> TokenStream {
+    let mut errors = mistakes.into_iter().map(syn::Error::into_compile_error);
+    let first = errors.next();
+    // A type that is itself an error accepts any field, method or value with no further complaint. The first
+    // mistake is spent on making one.
+    let broken = format_ident!("__Broken{}", upper_camel_case(&function.signature.ident));
+
+    let Function { attributes, visibility, mut signature, body } = function;
+    parse::mend(&mut signature, &syn::parse_quote!(#broken));
+
+    let body = body
+        .filter(|body| !body.stream().is_empty())
+        .map_or_else(|| quote!({ loop {} }), |body| quote!(#body));
+    let name = upper_camel_case(&signature.ident);
+    let names = [format!("{name}Inplace"), name].map(|name| syn::parse_str::<Ident>(&name).ok());
+    let names = names.iter().flatten().filter(|&name| *name != signature.ident);
+    quote! {
+        #[allow(warnings)]
+        type #broken = #first;
+        #(#errors)*
+
+        #(#attributes)*
+        #[allow(warnings)]
+        #visibility #signature #body
+
+        #(
+            #[allow(warnings)]
+            #visibility type #names = #broken;
+            #[allow(warnings)]
+            #visibility const #names: #broken = loop {};
+        )*
+    }
+}
