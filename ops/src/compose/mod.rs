@@ -1,0 +1,5 @@
+//! Helpers for composites and gradients.
+
+pub(crate) mod arguments;
+pub(crate) mod shape;
+pub(crate) mod table;

@@ -1,0 +1,99 @@
+//! Rearranging values, for composites and gradients. A step that would change nothing adds no node.
+
+use std::ops::Range;
+
+use opweave::error;
+use opweave::prelude::*;
+
+use crate::{Concat, Expand, Gather, Reshape, Slice, Transpose};
+
+/// Dimensions or axes as ONNX holds them.
+pub(crate) fn signed(values: &[usize]) -> Result<Vec<i64>> {
+    let convert = |&value: &usize| i64::try_from(value).map_err(|_| error!(Limit: "a size is too large"));
+    values.iter().map(convert).collect()
+}
+
+/// The elements of `x`, in order, under another shape.
+pub(crate) fn reshape<T>(g: &mut Graph, x: Value<T>, shape: &[usize]) -> Result<Value<T>> {
+    if has_shape(g, x, shape) {
+        return Ok(x);
+    }
+    let shape = g.vector(signed(shape)?);
+    Ok(Reshape { allowzero: true }.apply(g, x.erase(), shape)?.assume())
+}
+
+/// `x` as a vector, even if its shape is not known yet.
+pub(crate) fn flatten<T>(g: &mut Graph, x: Value<T>) -> Result<Value<T>> {
+    let shape = g.vector([-1_i64]);
+    Ok(Reshape { allowzero: false }.apply(g, x.erase(), shape)?.assume())
+}
+
+/// Axis `i` of the result is axis `perm[i]` of `x`.
+pub(crate) fn transpose<T>(g: &mut Graph, x: Value<T>, perm: &[usize]) -> Result<Value<T>> {
+    if g.info(x).is_ok_and(|info| perm.iter().copied().eq(0..info.rank())) {
+        return Ok(x);
+    }
+    Ok(Transpose { perm: Some(signed(perm)?) }.apply(g, x.erase())?.assume())
+}
+
+/// Moves the axis `from` to the position `to`; the others keep their order.
+pub(crate) fn move_axis<T>(g: &mut Graph, x: Value<T>, from: usize, to: usize) -> Result<Value<T>> {
+    let mut perm: Vec<_> = (0..g.info(x)?.rank()).filter(|&axis| axis != from).collect();
+    perm.insert(to.min(perm.len()), from);
+    transpose(g, x, &perm)
+}
+
+/// The part of `x` in `range` along one axis.
+pub(crate) fn slice<T>(g: &mut Graph, x: Value<T>, axis: usize, range: Range<usize>) -> Result<Value<T>> {
+    slice_by(g, x, axis, range, 1)
+}
+
+/// Every `step`th index in `range` along one axis.
+pub(crate) fn slice_by<T>(
+    g: &mut Graph,
+    x: Value<T>,
+    axis: usize,
+    range: Range<usize>,
+    step: usize,
+) -> Result<Value<T>> {
+    if (range.start, step) == (0, 1) && g.info(x).is_ok_and(|info| info.shape().get(axis) == Some(&range.end))
+    {
+        return Ok(x);
+    }
+    let mut inputs = vec![Some(x.erase())];
+    inputs.extend(signed(&[range.start, range.end, axis, step])?.iter().map(|&v| Some(g.constant([v]))));
+    Ok(g.apply(Slice, &inputs, 1)?[0].assume())
+}
+
+/// `x` broadcast to a shape.
+pub(crate) fn expand<T>(g: &mut Graph, x: Value<T>, shape: &[usize]) -> Result<Value<T>> {
+    if has_shape(g, x, shape) {
+        return Ok(x);
+    }
+    let shape = g.vector(signed(shape)?);
+    Ok(Expand.apply(g, x.erase(), shape)?.assume())
+}
+
+/// The parts, end to end along an axis.
+pub(crate) fn concat<T>(g: &mut Graph, parts: &[Value<T>], axis: usize) -> Result<Value<T>> {
+    if let [only] = parts {
+        return Ok(*only);
+    }
+    let parts: Vec<_> = parts.iter().map(|part| Some(part.erase())).collect();
+    Ok(g.apply(Concat { axis: axis as i64 }, &parts, 1)?[0].assume())
+}
+
+/// The slices of `x` along an axis, at the given indices.
+pub(crate) fn gather<T>(g: &mut Graph, x: Value<T>, axis: usize, indices: Value<i64>) -> Result<Value<T>> {
+    Ok(Gather { axis: axis as i64 }.apply(g, x.erase(), indices)?.assume())
+}
+
+/// Zeros of the type of `like`. They are one element, broadcast.
+pub(crate) fn zeros<T>(g: &mut Graph, like: Value<T>, shape: &[usize]) -> Result<Value<T>> {
+    let zero = g.constant(Tensor::zeros(TensorInfo::new(g.dtype(like)?, Shape::new()))?);
+    expand(g, zero.assume(), shape)
+}
+
+fn has_shape<T>(g: &Graph, x: Value<T>, shape: &[usize]) -> bool {
+    g.info(x).is_ok_and(|info| info.shape() == shape)
+}

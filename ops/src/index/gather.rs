@@ -1,0 +1,62 @@
+//! Reading elements by their indices.
+
+use opweave::ir::Split;
+use opweave::prelude::*;
+use opweave::tensor::normalize_axis;
+
+use super::locate::{from_front, position};
+use super::samples;
+use crate::ONNX;
+use crate::shape::blocks::{Blocks, copy_rows, leading};
+
+/// The slices of `data` along an axis at the given indices, whose axes replace that one.
+///
+/// A negative index counts from the end. Only the slices that are named are read.
+#[op(
+    domain = ONNX,
+    since = [1, 11, 13],
+    types(I = [i64, i32]),
+    infer = infer_gather,
+    split = gather_rows,
+    samples = samples::gather
+)]
+pub fn gather<I: Int>(
+    data: Strided<Any>,
+    indices: In<I>,
+    #[attr(default = 0)] axis: i64,
+    mut y: Out<Any>,
+    pool: &Pool,
+) -> Result<()> {
+    let axis = normalize_axis(axis, data.shape().len())?;
+    let (dim, stride) = (data.shape()[axis], data.layout().strides()[axis]);
+    indices.iter().try_for_each(|index| position(index.to_i64(), axis, dim).map(drop))?;
+    if y.bytes_mut().is_empty() {
+        return Ok(());
+    }
+    let (blocks, starts) = (Blocks::new(&data, axis + 1)?, leading(data.layout(), axis)?);
+    let (size, indices) = (blocks.size(), indices.as_slice());
+    copy_rows(pool, y.bytes_mut(), size, |first, mut rest| {
+        // A thread's share may begin and end part of the way through the indices.
+        let mut pending = &indices[first % indices.len()..];
+        for start in starts.offsets().skip(first / indices.len()) {
+            let len = rest.len().min(pending.len() * size);
+            let Some(slots) = rest.split_off_mut(..len).filter(|slots| !slots.is_empty()) else { break };
+            let offset =
+                |index: &I| start.wrapping_add_signed(from_front(index.to_i64(), dim) as isize * stride);
+            blocks.copy(pending.iter().map(offset).zip(slots.chunks_exact_mut(size)));
+            pending = indices;
+        }
+    });
+    Ok(())
+}
+
+fn infer_gather(op: &Gather, cx: &mut Infer) -> Result<()> {
+    let data = cx.shape("data")?;
+    let axis = normalize_axis(op.axis, data.len())?;
+    cx.set_shape("y", [&data[..axis], cx.shape("indices")?, &data[axis + 1..]].concat())
+}
+
+fn gather_rows(op: &Gather, cx: &Infer) -> Result<Option<Split>> {
+    let axis = normalize_axis(op.axis, cx.info("data")?.rank())?;
+    Ok((axis == 0).then_some(Split::Rows { table: "data", indices: "indices" }))
+}

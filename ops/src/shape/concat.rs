@@ -1,0 +1,58 @@
+//! Joining tensors.
+
+use opweave::prelude::*;
+use opweave::tensor::normalize_axis;
+use smallvec::SmallVec;
+
+use super::blocks::{Blocks, copy_rows, leading};
+use super::samples;
+use crate::ONNX;
+use crate::compose::arguments::{product, with_dim};
+use crate::compose::shape::slice;
+
+/// Joins tensors end to end along an axis.
+#[op(domain = ONNX, since = [4, 11, 13], infer = infer_concat, grad = concat_back, samples = samples::concat)]
+pub fn concat(parts: &[Strided<Any>], #[attr] axis: i64, mut y: Out<Any>, pool: &Pool) -> Result<()> {
+    let axis = normalize_axis(axis, y.shape().len())?;
+    let row_len = product(&y.shape()[axis..]) * y.element_size();
+    let mut sources = SmallVec::<[_; 8]>::new();
+    for part in parts.iter().filter(|part| !part.layout().is_empty()) {
+        sources.push((Blocks::new(part, axis)?, leading(part.layout(), axis)?));
+    }
+    copy_rows(pool, y.bytes_mut(), row_len, |first, rows| {
+        let mut column = 0;
+        for (blocks, starts) in &sources {
+            let columns = column..column + blocks.size();
+            let slots = rows.chunks_exact_mut(row_len).map(|row| &mut row[columns.clone()]);
+            blocks.copy(starts.offsets().skip(first).zip(slots));
+            column = columns.end;
+        }
+    });
+    Ok(())
+}
+
+fn infer_concat(op: &Concat, cx: &mut Infer) -> Result<()> {
+    let (first, parts) = (cx.info("parts")?, cx.variadic("parts")?);
+    let axis = normalize_axis(op.axis, first.rank())?;
+    let mut total = 0_usize;
+    for part in parts {
+        ensure!(part.dtype() == first.dtype(), Type: "{first:?} and {part:?} differ in type");
+        let fits = part.rank() == first.rank()
+            && *with_dim(part.shape(), axis, first.shape()[axis]) == *first.shape();
+        ensure!(fits, Shape: "{first:?} and {part:?} may differ only on axis {axis}");
+        total = total.saturating_add(part.shape()[axis]);
+    }
+    cx.set_shape("y", with_dim(first.shape(), axis, total))
+}
+
+fn concat_back(op: &Concat, g: &mut Graph, back: &mut Backward) -> Result<()> {
+    let gradient = back.gradient("y")?;
+    let axis = normalize_axis(op.axis, g.info(gradient)?.rank())?;
+    let (mut start, mut gradients) = (0, Vec::new());
+    for part in back.inputs("parts")? {
+        let end = start + g.info(part)?.dim(axis)?;
+        gradients.push(slice(g, gradient, axis, start..end)?);
+        start = end;
+    }
+    back.set_all("parts", gradients)
+}
