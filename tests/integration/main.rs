@@ -1,1 +1,2 @@
 //! The integration tests: one binary, with a module for each subject.
+mod dsl;

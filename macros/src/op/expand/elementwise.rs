@@ -1,6 +1,7 @@
 //! The loop of an elementwise op. One generic function serves for values and, on dual numbers, derivatives.
 
 use proc_macro2::TokenStream;
+use quote::ToTokens;
 
 use super::methods::accessor;
 use super::{dispatch, fields, numbered, struct_name};
@@ -48,24 +49,12 @@ fn by_types(op: &Op, dual: Option<usize>) -> TokenStream {
     }
 }
 
-/// How one port's elements get between the block and the function.
-struct Lane {
-    /// The type that implements the runtime's `Lane`.
-    ty: TokenStream,
-    /// Whether the function wants a 16-bit float by name, though the block holds `f32`.
-    is_half: bool,
-}
-
-fn lane(op: &Op, elem: &Elem) -> Lane {
+/// The type, a `Lane`, in which a port's elements reach the function.
+fn lane(op: &Op, elem: &Elem) -> TokenStream {
     match elem {
-        Elem::Param(position) => {
-            let name = &op.type_params[*position].name;
-            Lane { ty: code!(#name), is_half: false }
-        }
-        Elem::Fixed(scalar) => {
-            Lane { ty: scalar.compiled_as(op.header.form).path(), is_half: scalar.is_half() }
-        }
-        Elem::Any | Elem::Host(_) => Lane { ty: code!(_), is_half: false },
+        Elem::Param(position) => op.type_params[*position].name.to_token_stream(),
+        Elem::Fixed(scalar) => scalar.path(),
+        Elem::Any | Elem::Host(_) => code!(_),
     }
 }
 
@@ -93,12 +82,9 @@ pub(super) fn block_function(op: &Op) -> TokenStream {
         }
     }
     let Parts { setup, trimming, arguments, variadic, .. } = parts;
-    let Some(Lane { ty: output, is_half }) = op.returned.first().map(|port| lane(op, &port.elem)) else {
-        return TokenStream::new();
-    };
+    let output = op.returned.first().map(|port| lane(op, &port.elem));
     let callee = dispatch::callee(op);
     let call = code!(#callee(#(#arguments),*));
-    let call = if is_half { code!(__rt::Number::widen(#call)) } else { call };
     // A `while`, because an iterator costs several calls an element in an unoptimised build.
     let sweep = |before: TokenStream, each: TokenStream| {
         code! {
@@ -157,14 +143,11 @@ struct VariadicInput {
 }
 
 impl Parts {
-    fn input(&mut self, local: &syn::Ident, arity: Arity, Lane { ty, is_half }: &Lane) {
+    fn input(&mut self, local: &syn::Ident, arity: Arity, ty: &TokenStream) {
         let (number, method) = (self.inputs, accessor("input", arity));
         self.inputs += 1;
         self.setup.extend(code!(let #local = block.#method::<<#ty as __rt::Lane>::Stored>(#number);));
-        let load = |element: TokenStream, number: TokenStream| {
-            let loaded = code!(<#ty as __rt::Lane>::load(#element, varied == #number));
-            if *is_half { code!(__rt::Number::narrow(#loaded)) } else { loaded }
-        };
+        let load = |element: TokenStream, number: TokenStream| code!(<#ty as __rt::Lane>::load(#element, varied == #number));
         let element = load(code!(#local[i]), code!(#number));
         self.arguments.push(match arity {
             Arity::Required => {

@@ -18,7 +18,7 @@ mod methods;
 use proc_macro2::{Span, TokenStream};
 use syn::{FnArg, Ident, parse_quote};
 
-use super::model::{Arity, Form, Function, Op};
+use super::model::{Arity, Form, Function, Kind, Op, Param, Passing, Role, Term};
 use super::parse;
 use super::validate::Valid;
 use crate::syntax::upper_camel_case;
@@ -41,9 +41,12 @@ pub(super) fn op(op: &Valid) -> TokenStream {
 /// The author's function, without the marks that only the macro understands.
 fn function(op: &Op) -> TokenStream {
     let Function { mut attributes, visibility, mut signature, body } = op.function.clone();
-    for input in &mut signature.inputs {
+    for (input, param) in signature.inputs.iter_mut().zip(&op.params) {
         if let FnArg::Typed(input) = input {
             input.attrs.retain(parse::is_for_compiler);
+            if serves_inference(op, param) {
+                input.attrs.push(parse_quote!(#[allow(unused_variables)]));
+            }
         }
     }
     attributes.push(parse_quote!(#[allow(clippy::too_many_arguments, clippy::needless_pass_by_value)]));
@@ -58,6 +61,19 @@ fn function(op: &Op) -> TokenStream {
         attributes.push(parse_quote!(#[inline(always)]));
     }
     code!(#(#attributes)* #visibility #signature #body)
+}
+
+/// Whether a parameter can do its job by deciding a shape or a type, though the body never reads it.
+fn serves_inference(op: &Op, param: &Param) -> bool {
+    let has_hook = op.header.infer.is_some();
+    let names_it =
+        |term: &Term| matches!(term, Term::Size(size) if size.names().iter().any(|name| param.is(name)));
+    match &param.role {
+        Role::Attr(attr) if matches!(attr.passing, Passing::TypeOf(_)) => true,
+        Role::Attr(_) => has_hook || op.ports().any(|(_, port)| port.terms().iter().any(names_it)),
+        Role::Port(port) => port.kind == Kind::Meta || (port.kind == Kind::Known && has_hook),
+        _ => false,
+    }
 }
 
 fn struct_name(op: &Op) -> Ident {

@@ -7,7 +7,7 @@ mod mend;
 mod param;
 mod returns;
 
-use proc_macro2::{Delimiter, Group, TokenStream};
+use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 use syn::parse::{Parse, ParseStream};
 use syn::{Attribute, GenericParam, Generics, Signature, Token, TypeParamBound, WherePredicate};
 
@@ -46,15 +46,19 @@ impl Parse for Function {
             return Err(input.error("`#[op]` goes on a function"));
         }
         let signature = input.parse()?;
-        let body = if input.parse::<Option<Token![;]>>()?.is_some() { None } else { Some(input.parse()?) };
-        Ok(Self { attributes, visibility, signature, body: body.map(unwrap_block) })
+        let body = match input.parse()? {
+            TokenTree::Group(body) => Some(unwrap_block(body)),
+            TokenTree::Punct(end) if end.as_char() == ';' => None,
+            other => return Err(syn::Error::new_spanned(other, "expected the function's body")),
+        };
+        Ok(Self { attributes, visibility, signature, body })
     }
 }
 
 /// The braces inside the invisible group that `macro_rules!` puts around a `$body:block`.
 fn unwrap_block(body: Group) -> Group {
-    match body.delimiter() {
-        Delimiter::None => syn::parse2(body.stream()).unwrap_or(body),
+    match (body.delimiter(), body.stream().into_iter().next()) {
+        (Delimiter::None, Some(TokenTree::Group(inner))) => unwrap_block(inner),
         _ => body,
     }
 }
