@@ -1,5 +1,6 @@
 //! Helpers for composites and gradients.
 
 pub(crate) mod arguments;
+pub(crate) mod math;
 pub(crate) mod shape;
 pub(crate) mod table;

@@ -1,0 +1,18 @@
+//! Conversions between data types, and quantisation.
+
+mod bits;
+mod codec;
+mod convert;
+mod dynamic;
+mod quantize;
+mod scaled;
+mod text;
+
+pub use bits::BitCast;
+pub use codec::RoundMode;
+pub(crate) use codec::scalar_of;
+pub(crate) use convert::Conversion;
+pub use convert::{Cast, CastLike};
+pub use dynamic::DynamicQuantizeLinear;
+pub use quantize::{DequantizeLinear, QuantizeLinear};
+pub use scaled::{CastThenPow2Scale, Pow2ScaleThenCast};

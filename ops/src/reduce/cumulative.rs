@@ -1,0 +1,151 @@
+//! Running sums and products along an axis.
+
+use opweave::ir::Operator;
+use opweave::prelude::*;
+
+use super::lanes::Lanes;
+use crate::compose::arguments::single;
+use crate::elementwise::Mul;
+use crate::{ONNX, OPWEAVE};
+
+/// The running sum along an axis. `exclusive` leaves each element out of its own sum; `reverse` starts at the end.
+#[op(
+    domain = ONNX, since = [11, 14], grad = cum_sum_grad, samples = cum_sum_samples,
+    types(T = [f32, f16, bf16, f64, i64, i32, u64, u32], A = [i64, i32]),
+)]
+pub fn cum_sum<T: Number, A: Int>(
+    mut x: InOut<T>,
+    axis: In<A>,
+    #[attr(default = false)] exclusive: bool,
+    #[attr(default = false)] reverse: bool,
+) -> Result<()> {
+    let lanes = Lanes::along(x.shape(), single("axis", &axis)?.to_i64())?;
+    scan(lanes, &mut x, exclusive, reverse, <T::Acc>::ZERO, <T::Acc>::wrapping_add);
+    Ok(())
+}
+
+fn cum_sum_grad(op: &CumSum, g: &mut Graph, node: &mut Backward) -> Result<()> {
+    let backwards = CumSum { exclusive: op.exclusive, reverse: !op.reverse };
+    node.set("x", backwards.apply(g, node.gradient("x")?, node.input("axis")?)?)
+}
+
+/// The running product along an axis, with the attributes of `CumSum`.
+#[op(
+    domain = ONNX, since = 26, grad = cum_prod_grad, samples = cum_prod_samples,
+    types(T = [f32, f16, bf16, f64, i64, i32, u64, u32], A = [i64, i32]),
+)]
+pub fn cum_prod<T: Number, A: Int>(
+    mut x: InOut<T>,
+    axis: In<A>,
+    #[attr(default = false)] exclusive: bool,
+    #[attr(default = false)] reverse: bool,
+) -> Result<()> {
+    let lanes = Lanes::along(x.shape(), single("axis", &axis)?.to_i64())?;
+    scan(lanes, &mut x, exclusive, reverse, <T::Acc>::ONE, <T::Acc>::wrapping_mul);
+    Ok(())
+}
+
+/// An element's gradient is the product before it times a sum over those after it, so zeros need no care.
+fn cum_prod_grad(op: &CumProd, g: &mut Graph, node: &mut Backward) -> Result<()> {
+    let (x, axis, &CumProd { exclusive, reverse }) = (node.input("x")?, node.input("axis")?, op);
+    let before = CumProd { exclusive: true, reverse }.apply(g, x, axis)?;
+    let after = CumProdBackward { exclusive, reverse }.apply(g, node.gradient("x")?, x, axis)?;
+    node.set("x", Mul.apply(g, before, after)?)
+}
+
+/// For each element, the sum of the gradients that it reaches, each times the factors between the two.
+#[op(domain = OPWEAVE, private, types(A = [i64, i32]), samples = cum_prod_backward_samples)]
+fn cum_prod_backward<T: Float, A: Int>(
+    #[shape(..all)] mut dy: InOut<T>,
+    #[shape(..all)] x: In<T>,
+    axis: In<A>,
+    #[attr] exclusive: bool,
+    #[attr] reverse: bool,
+) -> Result<()> {
+    for mut lane in Lanes::along(x.shape(), single("axis", &axis)?.to_i64())?.iter() {
+        let mut carried = 0.0;
+        while let Some(at) = if reverse { lane.next() } else { lane.next_back() } {
+            let (own, factor) = (dy[at].to_f64(), x[at].to_f64());
+            dy[at] = T::of(if exclusive { carried } else { carried + own });
+            carried = if exclusive { carried * factor + own } else { (carried + own) * factor };
+        }
+    }
+    Ok(())
+}
+
+/// The logarithm of the running sum of exponentials along an axis, computed without overflow.
+#[op(domain = ONNX, since = 29, grad = log_cum_sum_exp_grad)]
+pub fn log_cum_sum_exp<T: Float>(mut x: InOut<T>, #[attr(default = 0)] axis: i64) -> Result<()> {
+    scan(Lanes::along(x.shape(), axis)?, &mut x, false, false, <T::Acc>::NEG_INFINITY, log_add_exp);
+    Ok(())
+}
+
+fn log_add_exp<T: Real>(a: T, b: T) -> T {
+    let top = a.maximum(b);
+    if top.is_finite() { top + (a.minimum(b) - top).exp().ln_1p() } else { top }
+}
+
+fn log_cum_sum_exp_grad(op: &LogCumSumExp, g: &mut Graph, node: &mut Backward) -> Result<()> {
+    let (dy, x, y) = (node.gradient("x")?, node.input("x")?, node.output("x")?);
+    node.set("x", LogCumSumExpBackward { axis: op.axis }.apply(g, dy, x, y)?)
+}
+
+/// For each element, the sum of the later gradients, each times the element's share of that output.
+#[op(domain = OPWEAVE, private)]
+fn log_cum_sum_exp_backward<T: Float>(
+    #[shape(..all)] mut dy: InOut<T>,
+    #[shape(..all)] x: In<T>,
+    #[shape(..all)] y: In<T>,
+    #[attr] axis: i64,
+) -> Result<()> {
+    let share = |part: f64, whole: f64| if part == f64::NEG_INFINITY { 0.0 } else { (part - whole).exp() };
+    for lane in Lanes::along(x.shape(), axis)?.iter() {
+        let (mut carried, mut later) = (0.0, f64::INFINITY);
+        for at in lane.rev() {
+            let here = y[at].to_f64();
+            (carried, later) = (dy[at].to_f64() + carried * share(here, later), here);
+            dy[at] = T::of(carried * share(x[at].to_f64(), here));
+        }
+    }
+    Ok(())
+}
+
+fn scan<T: Number>(
+    lanes: Lanes,
+    x: &mut [T],
+    exclusive: bool,
+    reverse: bool,
+    start: T::Acc,
+    combine: impl Fn(T::Acc, T::Acc) -> T::Acc,
+) {
+    for mut lane in lanes.iter() {
+        let mut running = start;
+        while let Some(at) = if reverse { lane.next_back() } else { lane.next() } {
+            let next = combine(running, x[at].widen());
+            x[at] = T::narrow(if exclusive { running } else { next });
+            running = next;
+        }
+    }
+}
+
+/// Calls with `tensors` random inputs and an axis, for each setting of the two flags.
+fn samples_of<O: Into<Operator>>(tensors: usize, op: fn(bool, bool) -> O) -> Vec<Sample> {
+    let sample = |(exclusive, reverse, axis): (bool, bool, i64)| {
+        let sample =
+            (0..tensors).fold(Sample::new(op(exclusive, reverse)), |sample, _| sample.random([3, 4]));
+        sample.input(Tensor::scalar(axis))
+    };
+    [(false, false, 0), (false, true, 1), (true, false, -1), (true, true, 0)].map(sample).into()
+}
+
+fn cum_sum_samples() -> Result<Vec<Sample>> {
+    Ok(samples_of(1, |exclusive, reverse| CumSum { exclusive, reverse }))
+}
+
+fn cum_prod_samples() -> Result<Vec<Sample>> {
+    Ok(samples_of(1, |exclusive, reverse| CumProd { exclusive, reverse }))
+}
+
+fn cum_prod_backward_samples() -> Result<Vec<Sample>> {
+    Ok(samples_of(2, |exclusive, reverse| CumProdBackward { exclusive, reverse }))
+}

@@ -1,0 +1,146 @@
+//! The loops that fold lanes to single values. The order of operations does not depend on the threads.
+
+use opweave::prelude::*;
+
+use super::lanes::Lanes;
+
+/// Elements that are worth a task.
+const GRAIN: usize = 1 << 15;
+/// Running values that a row keeps side by side: several vectors, to hide the latency of each step.
+const CHAINS: usize = 64;
+/// A long row is folded in this many parts, which threads share and which keep a sum's error small.
+const PARTS: usize = 16;
+/// Columns whose running values stay in the first-level cache.
+const TILE: usize = 1024;
+
+/// Folds each lane of `x` into an element of `y`. `start` must be neutral to `combine`.
+pub(super) fn fold<T: Number>(
+    pool: &Pool,
+    lanes: Lanes,
+    x: &[T],
+    y: &mut [T],
+    start: T,
+    combine: impl Fn(T, T) -> T + Copy + Sync,
+) {
+    let Lanes { len, inner, .. } = lanes;
+    if x.is_empty() {
+        return y.fill(start);
+    }
+    let least = if inner == 1 { 1 } else { inner.min(TILE / 4) };
+    let per_task = (GRAIN / len).max(least);
+    pool.for_each(y.chunks_mut(per_task).enumerate(), |(task, run)| {
+        let first = task * per_task;
+        if inner > 1 {
+            return columns(lanes, x, first, run, start, combine);
+        }
+        let x = &x[first * len..][..run.len() * len];
+        if len > GRAIN {
+            run[0] = long_row(pool, x, start, combine)
+        } else {
+            rows(x, len, run, start, combine)
+        }
+    });
+}
+
+/// Runs `work` with the widest vector instructions if `T` is `f32`, the one type worth their build time.
+#[inline(always)]
+pub(super) fn vectorize_f32<T: Number>(work: impl FnOnce()) {
+    if const { matches!(T::DATA_TYPE, DataType::F32) } { vectorize(work) } else { work() }
+}
+
+fn long_row<T: Number>(pool: &Pool, row: &[T], start: T, combine: impl Fn(T, T) -> T + Copy + Sync) -> T {
+    let mut parts = [start; PARTS];
+    if row.len() <= GRAIN {
+        rows(row, row.len(), &mut parts[..1], start, combine);
+        return parts[0];
+    }
+    let chunks = row.chunks(row.len().div_ceil(PARTS));
+    pool.for_each(parts.iter_mut().zip(chunks), |(part, chunk)| {
+        *part = long_row(pool, chunk, start, combine)
+    });
+    parts.into_iter().fold(start, combine)
+}
+
+fn rows<T: Number>(x: &[T], len: usize, y: &mut [T], start: T, combine: impl Fn(T, T) -> T + Copy) {
+    vectorize_f32::<T>(
+        #[inline(always)]
+        move || {
+            for (y, row) in y.iter_mut().zip(x.chunks_exact(len)) {
+                *y = fold_row(row, start, |x| x, combine);
+            }
+        },
+    );
+}
+
+/// Folds what `map` makes of each element.
+#[inline(always)]
+pub(super) fn fold_row<T: Copy, A: Copy>(
+    row: &[T],
+    start: A,
+    map: impl Fn(T) -> A + Copy,
+    combine: impl Fn(A, A) -> A + Copy,
+) -> A {
+    const VECTOR: usize = 16;
+    let mut total = start;
+    let (groups, rest) = row.as_chunks::<CHAINS>();
+    let (vectors, rest) = rest.as_chunks::<VECTOR>();
+    if row.len() >= VECTOR {
+        let mut narrow = chains(vectors, start, map, combine);
+        if !groups.is_empty() {
+            let wide = chains(groups, start, map, combine);
+            let parts = chains(wide.as_chunks::<VECTOR>().0, start, |x| x, combine);
+            narrow = chains(&[narrow, parts], start, |x| x, combine);
+        }
+        let [a, b, c, d] = chains(narrow.as_chunks::<4>().0, start, |x| x, combine);
+        total = combine(combine(a, c), combine(b, d));
+    }
+    for &x in rest {
+        total = combine(total, map(x));
+    }
+    total
+}
+
+/// Folds the groups together, position by position.
+#[inline(always)]
+fn chains<T: Copy, A: Copy, const N: usize>(
+    groups: &[[T; N]],
+    start: A,
+    map: impl Fn(T) -> A,
+    combine: impl Fn(A, A) -> A,
+) -> [A; N] {
+    let mut chains = [start; N];
+    for group in groups {
+        for i in 0..N {
+            chains[i] = combine(chains[i], map(group[i]));
+        }
+    }
+    chains
+}
+
+/// Folds the lanes from number `first` on, which lie side by side.
+fn columns<T: Number>(
+    Lanes { len, inner, .. }: Lanes,
+    x: &[T],
+    mut first: usize,
+    mut y: &mut [T],
+    start: T,
+    combine: impl Fn(T, T) -> T,
+) {
+    y.fill(start);
+    vectorize_f32::<T>(
+        #[inline(always)]
+        move || {
+            while !y.is_empty() {
+                let (plane, column) = (first / inner, first % inner);
+                let (tile, rest) = y.split_at_mut(y.len().min(inner - column).min(TILE));
+                for row in x[plane * len * inner..].chunks_exact(inner).take(len) {
+                    for (y, &x) in tile.iter_mut().zip(&row[column..]) {
+                        *y = combine(*y, x);
+                    }
+                }
+                first += tile.len();
+                y = rest;
+            }
+        },
+    );
+}

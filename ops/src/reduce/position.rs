@@ -1,0 +1,91 @@
+//! Where the extreme of each lane is.
+
+use opweave::prelude::*;
+use opweave::tensor::normalize_axis;
+
+use super::lanes::{Lanes, reduced_shape};
+use crate::ONNX;
+
+/// The index of the greatest value along an axis: the first such, or the last. NaN counts as greatest.
+#[op(domain = ONNX, since = [1, 11, 12, 13], grad = none, infer = arg_max_infer)]
+pub fn arg_max<T: Number>(
+    x: In<T>,
+    #[attr(default = 0)] axis: i64,
+    #[attr(default = true)] keepdims: bool,
+    #[attr(default = false)] select_last_index: bool,
+    mut indices: Out<i64>,
+) -> Result<()> {
+    locate(x, axis, select_last_index, &mut indices, |value, best| value > best)
+}
+
+/// The index of the least value along an axis: the first such, or the last. NaN counts as least.
+#[op(domain = ONNX, since = [1, 11, 12, 13], grad = none, infer = arg_min_infer)]
+pub fn arg_min<T: Number>(
+    x: In<T>,
+    #[attr(default = 0)] axis: i64,
+    #[attr(default = true)] keepdims: bool,
+    #[attr(default = false)] select_last_index: bool,
+    mut indices: Out<i64>,
+) -> Result<()> {
+    locate(x, axis, select_last_index, &mut indices, |value, best| value < best)
+}
+
+/// One at the first greatest value along an axis, and zero elsewhere.
+#[op(domain = ONNX, since = 13, grad = none)]
+pub fn hardmax<T: Float>(mut x: InOut<T>, #[attr(default = -1)] axis: i64) -> Result<()> {
+    for lane in Lanes::along(x.shape(), axis)?.iter() {
+        let top = extreme(lane.clone().map(|at| x[at]), false, |value, best| value > best);
+        lane.enumerate().for_each(|(index, at)| x[at] = if index == top { T::ONE } else { T::ZERO });
+    }
+    Ok(())
+}
+
+fn locate<T: Number>(
+    x: In<T>,
+    axis: i64,
+    last: bool,
+    indices: &mut [i64],
+    beats: impl Fn(T, T) -> bool + Copy,
+) -> Result<()> {
+    for (index, lane) in indices.iter_mut().zip(Lanes::along(x.shape(), axis)?.iter()) {
+        *index = extreme(lane.map(|at| x[at]), last, beats) as i64;
+    }
+    Ok(())
+}
+
+fn extreme<T: Number>(
+    mut values: impl Iterator<Item = T>,
+    last: bool,
+    beats: impl Fn(T, T) -> bool,
+) -> usize {
+    let Some(mut best) = values.next() else { return 0 };
+    let mut found = 0;
+    for (index, value) in (1..).zip(values) {
+        // Most values lose outright, and cost this one comparison.
+        if beats(best, value) {
+            continue;
+        }
+        let wins =
+            if value.is_nan() { last || !best.is_nan() } else { beats(value, best) || last && value == best };
+        if wins {
+            (found, best) = (index, value);
+        }
+    }
+    found
+}
+
+fn arg_max_infer(op: &ArgMax, infer: &mut Infer) -> Result<()> {
+    infer_indices(infer, op.axis, op.keepdims)
+}
+
+fn arg_min_infer(op: &ArgMin, infer: &mut Infer) -> Result<()> {
+    infer_indices(infer, op.axis, op.keepdims)
+}
+
+fn infer_indices(infer: &mut Infer, axis: i64, keep: bool) -> Result<()> {
+    let shape = infer.shape("x")?;
+    let axis = normalize_axis(axis, shape.len())?;
+    let reduced = reduced_shape(shape, |at| at == axis, keep);
+    ensure!(shape[axis] > 0 || reduced.contains(&0), Shape: "axis {axis} of {shape:?} is empty, so it has no extreme");
+    infer.set_shape("indices", reduced)
+}

@@ -1,0 +1,198 @@
+//! Softmax and its logarithm, in place.
+
+use bytemuck::Pod;
+use opweave::ndarray::{ArrayViewMut2, Axis};
+use opweave::prelude::*;
+use opweave::tensor::normalize_axis;
+
+use super::fold::{fold_row, vectorize_f32};
+use super::lanes::Lanes;
+use super::position::Hardmax;
+use crate::ONNX;
+use crate::compose::arguments::product;
+use crate::compose::math::{cast_like, sum, widen};
+use crate::compose::shape::reshape;
+use crate::elementwise::{Exp, Mul, Sub};
+use crate::kernels::{self, Cpu};
+
+/// Lanes that are normalised side by side, when they are not rows.
+const TILE: usize = 256;
+
+/// The exponentials along an axis, divided by their sum.
+#[op(domain = ONNX, since = 13, infer = softmax_infer, grad = softmax_grad, types(T = [f32, f16, bf16, f64]))]
+pub fn softmax<T: Float + Pod>(mut x: InOut<T>, #[attr(default = -1)] axis: i64, pool: &Pool) -> Result<()> {
+    let lanes = Lanes::along(x.shape(), axis)?;
+    if T::DATA_TYPE == DataType::F32 && lanes.inner == 1 {
+        kernels::softmax(Cpu::new(pool), lanes.len, None, bytemuck::cast_slice_mut(&mut x));
+    } else {
+        normalise::<T, false>(pool, lanes, &mut x);
+    }
+    Ok(())
+}
+
+fn softmax_grad(op: &Softmax, g: &mut Graph, node: &mut Backward) -> Result<()> {
+    let (y, dy) = (widen(g, node.output("x")?)?, widen(g, node.gradient("x")?)?);
+    let axis = normalize_axis(op.axis, g.shape(y)?.len())?;
+    let weighted = Mul.apply(g, dy, y)?;
+    let expected = sum(g, weighted, &[axis], true)?;
+    let centred = Sub.apply(g, dy, expected)?;
+    let dx = Mul.apply(g, centred, y)?;
+    node.set("x", cast_like(g, dx, node.output("x")?)?)
+}
+
+/// The logarithm of `Softmax`, accurate even where that is nearly 0 or 1.
+#[op(domain = ONNX, since = 13, infer = log_softmax_infer, grad = log_softmax_grad)]
+pub fn log_softmax<T: Float>(mut x: InOut<T>, #[attr(default = -1)] axis: i64, pool: &Pool) -> Result<()> {
+    normalise::<T, true>(pool, Lanes::along(x.shape(), axis)?, &mut x);
+    Ok(())
+}
+
+fn log_softmax_grad(op: &LogSoftmax, g: &mut Graph, node: &mut Backward) -> Result<()> {
+    let (y, dy) = (widen(g, node.output("x")?)?, widen(g, node.gradient("x")?)?);
+    let axis = normalize_axis(op.axis, g.shape(y)?.len())?;
+    let total = sum(g, dy, &[axis], true)?;
+    let probability = Exp.apply(g, y)?;
+    let share = Mul.apply(g, probability, total)?;
+    let dx = Sub.apply(g, dy, share)?;
+    node.set("x", cast_like(g, dx, node.output("x")?)?)
+}
+
+fn softmax_infer(op: &Softmax, infer: &mut Infer) -> Result<()> {
+    check_axis(op.axis, infer)
+}
+
+fn log_softmax_infer(op: &LogSoftmax, infer: &mut Infer) -> Result<()> {
+    check_axis(op.axis, infer)
+}
+
+fn check_axis(axis: i64, infer: &mut Infer) -> Result<()> {
+    let shape = infer.shape("x")?;
+    infer.set_flops((product(shape) as u64).saturating_mul(5));
+    normalize_axis(axis, shape.len()).map(drop)
+}
+
+/// A lane's sum of `exp(x - top)`, with the ones that its greatest elements give kept apart, so that they
+/// do not round away the rest.
+#[derive(Clone, Copy)]
+struct Total<A> {
+    ones: A,
+    rest: A,
+}
+
+impl<A: Float> Total<A> {
+    /// What [`finish`] needs of the lane: the logarithm of the sum, or else its reciprocal.
+    #[inline(always)]
+    fn summary<const LOG: bool>(self) -> A {
+        if LOG { (self.ones - A::ONE + self.rest).ln_1p() } else { (self.ones + self.rest).recip() }
+    }
+
+    #[inline(always)]
+    fn of(gap: A) -> Self {
+        let (power, is_top) = (gap.exp(), gap == A::ZERO);
+        Self { ones: if is_top { A::ONE } else { A::ZERO }, rest: if is_top { A::ZERO } else { power } }
+    }
+}
+
+#[inline(always)]
+fn finish<T: Float, const LOG: bool>(x: T, top: T::Acc, summary: T::Acc) -> T {
+    let gap = x.widen() - top;
+    T::narrow(if LOG { gap - summary } else { gap.exp() * summary })
+}
+
+fn normalise<T: Float, const LOG: bool>(pool: &Pool, Lanes { len, inner, .. }: Lanes, x: &mut [T]) {
+    pool.rows(x, len.saturating_mul(inner), |_, planes| {
+        for plane in planes.chunks_exact_mut(len * inner) {
+            if inner == 1 {
+                vectorize_f32::<T>(
+                    #[inline(always)]
+                    || normalise_row::<T, LOG>(plane),
+                );
+                continue;
+            }
+            let mut plane = ArrayViewMut2::from_shape((len, inner), plane).expect("a plane has this shape");
+            pool.for_each(plane.axis_chunks_iter_mut(Axis(1), TILE), |tile| {
+                vectorize_f32::<T>(
+                    #[inline(always)]
+                    || normalise_columns::<T, LOG>(tile),
+                );
+            });
+        }
+    });
+}
+
+#[inline(always)]
+fn normalise_row<T: Float, const LOG: bool>(row: &mut [T]) {
+    /// Terms that are computed in one loop and summed in another, so that both vectorise.
+    const RUN: usize = 256;
+    let zero = <T::Acc>::ZERO;
+    let top = fold_row(row, <T::Acc>::NEG_INFINITY, T::widen, Arith::maximum);
+    let mut total = Total { ones: zero, rest: zero };
+    let (mut ones, mut rest) = ([zero; RUN], [zero; RUN]);
+    for run in row.chunks(RUN) {
+        for ((one, rest), x) in ones.iter_mut().zip(&mut rest).zip(run) {
+            Total { ones: *one, rest: *rest } = Total::of(x.widen() - top);
+        }
+        total.ones += fold_row(&ones[..run.len()], zero, |x| x, Arith::wrapping_add);
+        total.rest += fold_row(&rest[..run.len()], zero, |x| x, Arith::wrapping_add);
+    }
+    let summary = total.summary::<LOG>();
+    for x in row {
+        *x = finish::<T, LOG>(*x, top, summary);
+    }
+}
+
+#[inline(always)]
+fn normalise_columns<T: Float, const LOG: bool>(mut tile: ArrayViewMut2<'_, T>) {
+    const CONTIGUOUS: &str = "a tile's rows are contiguous";
+    let mut tops = [<T::Acc>::NEG_INFINITY; TILE];
+    for row in tile.outer_iter() {
+        for (top, x) in tops.iter_mut().zip(row.to_slice().expect(CONTIGUOUS)) {
+            *top = top.maximum(x.widen());
+        }
+    }
+    let (mut ones, mut sums) = ([<T::Acc>::ZERO; TILE], [<T::Acc>::ZERO; TILE]);
+    for row in tile.outer_iter() {
+        for (i, x) in row.to_slice().expect(CONTIGUOUS).iter().take(TILE).enumerate() {
+            let term = Total::of(x.widen() - tops[i]);
+            ones[i] += term.ones;
+            sums[i] += term.rest;
+        }
+    }
+    for (sum, &ones) in sums.iter_mut().zip(&ones[..tile.ncols()]) {
+        *sum = Total { ones, rest: *sum }.summary::<LOG>();
+    }
+    for row in tile.outer_iter_mut() {
+        for ((x, &top), &summary) in row.into_slice().expect(CONTIGUOUS).iter_mut().zip(&tops).zip(&sums) {
+            *x = finish::<T, LOG>(*x, top, summary);
+        }
+    }
+}
+
+macro_rules! over_trailing_axes {
+    ($($function:ident: $op:ident, $name:literal;)*) => {$(
+        /// The form that treats all the axes from `axis` on as one.
+        #[op(domain = ONNX, name = $name, since = [1, 11], composite)]
+        fn $function<T: Float>(g: &mut Graph, x: Value<T>, #[attr(default = 1)] axis: i64) -> Result<Value<T>> {
+            flattened(g, x.erase(), axis, |g, rows| $op { axis: -1 }.apply(g, rows))?.typed(g)
+        }
+    )*};
+}
+
+over_trailing_axes! {
+    softmax_v1: Softmax, "Softmax";
+    log_softmax_v1: LogSoftmax, "LogSoftmax";
+    hardmax_v1: Hardmax, "Hardmax";
+}
+
+fn flattened(
+    g: &mut Graph,
+    x: Value,
+    axis: i64,
+    on_rows: fn(&mut Graph, Value) -> Result<Value>,
+) -> Result<Value> {
+    let shape = g.shape(x)?;
+    let (outer, trailing) = shape.split_at(normalize_axis(axis, shape.len())?);
+    let rows = reshape(g, x, &[outer, &[product(trailing)]].concat())?;
+    let y = on_rows(g, rows)?;
+    reshape(g, y, &shape)
+}
