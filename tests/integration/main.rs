@@ -1,2 +1,3 @@
 //! The integration tests: one binary, with a module for each subject.
 mod dsl;
+mod ui;

@@ -12,7 +12,7 @@ pub(super) fn item_and_stubs(function: Function, mistakes: syn::Error) -> TokenS
     let mut errors = mistakes.into_iter().map(syn::Error::into_compile_error);
     let first = errors.next();
     // A type that is itself an error accepts any field, method or value with no further complaint. The first
-    // mistake is spent on making one.
+    // mistake is spent on making one: as an array's length, it spoils the projection from that array.
     let broken = format_ident!("__Broken{}", upper_camel_case(&function.signature.ident));
 
     let Function { attributes, visibility, mut signature, body } = function;
@@ -26,7 +26,7 @@ pub(super) fn item_and_stubs(function: Function, mistakes: syn::Error) -> TokenS
     let names = names.iter().flatten().filter(|&name| *name != signature.ident);
     quote! {
         #[allow(warnings)]
-        type #broken = #first;
+        type #broken = <[(); #first] as ::opweave::__private::Broken>::Type;
         #(#errors)*
 
         #(#attributes)*
@@ -37,7 +37,7 @@ pub(super) fn item_and_stubs(function: Function, mistakes: syn::Error) -> TokenS
             #[allow(warnings)]
             #visibility type #names = #broken;
             #[allow(warnings)]
-            #visibility const #names: #broken = loop {};
+            #visibility const #names: #broken = ::core::unreachable!();
         )*
     }
 }

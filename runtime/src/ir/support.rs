@@ -213,6 +213,16 @@ pub fn gather<S: Copy, T>(into: &mut Variadic<T>, inputs: &[&[S]], i: usize, loa
     into.extend(inputs.iter().enumerate().map(|(position, input)| load(position, input[i])));
 }
 
+/// Gives the stand-ins of an op that failed to compile their type.
+pub trait Broken {
+    /// Never a real type: the array's length is always a `compile_error!`.
+    type Type;
+}
+
+impl<const N: usize> Broken for [(); N] {
+    type Type = ();
+}
+
 /// Reports a block of types that are not in the op's table.
 #[cold]
 pub fn no_loop(types: &[DataType]) -> ! {

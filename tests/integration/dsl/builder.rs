@@ -38,6 +38,7 @@ fn keep<T: Element>(x: T) -> T {
     x
 }
 
+// ANCHOR: results
 #[test]
 fn results_keep_their_static_types() -> Result<()> {
     let g = &mut Graph::new();
@@ -57,6 +58,7 @@ fn results_keep_their_static_types() -> Result<()> {
     assert_eq!(g.info(converted)?, &TensorInfo::new(DataType::U8, [3]));
     Ok(())
 }
+// ANCHOR_END: results
 
 #[test]
 fn plain_values_are_checked_when_the_node_is_added() -> Result<()> {

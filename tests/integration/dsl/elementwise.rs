@@ -5,10 +5,12 @@ use opweave::prelude::*;
 
 use super::{DOMAIN, check, strings, tensors};
 
+// ANCHOR: leaky
 #[op(domain = DOMAIN, elementwise, grad = auto)]
 pub fn leaky<T: Real>(x: T, #[attr(default = 0.25)] alpha: f32) -> T {
     if x < T::ZERO { x * T::of(alpha) } else { x }
 }
+// ANCHOR_END: leaky
 
 #[op(domain = DOMAIN, elementwise, commutative, grad = auto)]
 pub fn plus<T: Arith>(a: T, b: T) -> T {
@@ -35,10 +37,12 @@ pub fn same<T: Element>(a: T, b: T) -> bool {
     a == b
 }
 
+// ANCHOR: convert
 #[op(domain = DOMAIN, elementwise, types(T = [f32, i32], U = [u8, f16, f64]))]
 pub fn convert<T: Number, U: Number>(x: T, #[attr(default = u8)] _to: TypeOf<U>) -> U {
     x.cast()
 }
+// ANCHOR_END: convert
 
 #[op(domain = DOMAIN, elementwise)]
 fn next_half(x: f16) -> f16 {

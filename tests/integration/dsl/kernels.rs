@@ -6,6 +6,7 @@ use opweave::{eval, eval_all};
 
 use super::{DOMAIN, check, strings, tensors};
 
+// ANCHOR: affine
 /// Scales and shifts each row.
 #[op(domain = DOMAIN, types(T = [f32, f16]), vectorize, flops = 2 * rows * d)]
 pub fn affine<T: Float>(
@@ -21,6 +22,7 @@ pub fn affine<T: Float>(
         *value = *value * scale[i % d] + bias.map_or(T::ZERO, |bias| bias[i % d]);
     }
 }
+// ANCHOR_END: affine
 
 #[op(domain = DOMAIN, types(T = [i32, f32]), flops = n * times)]
 pub fn repeat<T: Number>(
@@ -44,6 +46,7 @@ pub fn reverse_order(#[shape(..all)] parts: &[In<Any>], #[shape(..all)] reversed
     }
 }
 
+// ANCHOR: ramp
 #[op(domain = DOMAIN, infer = ramp_infer)]
 pub fn ramp(length: Known<i64>, extra: &[Known<Any>], mut y: Out<i64>) -> Result<()> {
     let start = extra[0].to_i64s()?[0] + length.len() as i64;
@@ -54,12 +57,14 @@ pub fn ramp(length: Known<i64>, extra: &[Known<Any>], mut y: Out<i64>) -> Result
 fn ramp_infer(_: &Ramp, infer: &mut Infer) -> Result<()> {
     infer.set_shape("y", [infer.known::<i64>("length")?[0] as usize])
 }
+// ANCHOR_END: ramp
 
 #[op(domain = DOMAIN)]
 fn zero_like(like: Meta, #[shape(n)] source: Strided<f32>, #[shape(n)] mut y: Overwrite<f32>) {
     y.iter_mut().zip(source.iter()).for_each(|(slot, value)| *slot = value * like.shape().len() as f32);
 }
 
+// ANCHOR: row_medians
 #[op(domain = DOMAIN)]
 fn row_medians(
     #[shape(rows, d)] x: In<i32>,
@@ -76,6 +81,7 @@ fn row_medians(
         *median = sorted[d / 2];
     });
 }
+// ANCHOR_END: row_medians
 
 #[op(domain = DOMAIN)]
 fn head(#[shape(_)] x: In<Any>, #[attr] count: usize, #[shape(_)] mut y: DynOut<Any>) -> Result<()> {

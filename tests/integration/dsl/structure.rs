@@ -16,16 +16,20 @@ fn skip<I: Int>(x: &Layout, first: Option<Known<I>>, like: Meta) -> Result<Layou
     x.slice(0, first.map_or(0, |first| first[0].to_i64() as usize), like.shape()[0], 1)
 }
 
+// ANCHOR: deal
 #[op(domain = DOMAIN, view)]
 pub fn deal(x: &Layout, #[outputs] count: usize) -> Result<Vec<Layout>> {
     (0..count).map(|first| x.slice(0, first, x.shape()[0] / count, count as isize)).collect()
 }
+// ANCHOR_END: deal
 
+// ANCHOR: leak_twice
 #[op(domain = DOMAIN, composite)]
 pub fn leak_twice<T: Float>(g: &mut Graph, x: Value<T>, #[attr] alpha: f32) -> Result<Value<T>> {
     let once = Leaky { alpha }.apply(g, x)?;
     Leaky { alpha }.apply(g, once)
 }
+// ANCHOR_END: leak_twice
 
 #[op(domain = DOMAIN, composite)]
 pub fn total<T: Number>(g: &mut Graph, terms: &[Value<T>]) -> Result<(Value<T>, Option<Value>)> {

@@ -29,7 +29,11 @@ pub(in crate::op) fn mend(signature: &mut Signature, broken: &Type) {
     });
     signature.inputs = inputs.collect();
 
-    for param in signature.generics.type_params_mut() {
+    for (param, parsed) in signature.generics.type_params_mut().zip(&type_params) {
+        let has = |wanted| parsed.bounds.iter().any(|&(bound, _)| bound == wanted);
+        if has(Bound::Int) && has(Bound::Float) {
+            param.bounds = parse_quote!(::opweave::__private::Float);
+        }
         for bound in &mut param.bounds {
             if let TypeParamBound::Trait(bound) = bound
                 && let Some(name) = bound.path.get_ident().filter(|name| Bound::named(name).is_none())

@@ -1,0 +1,8 @@
+use opweave::prelude::*;
+
+#[derive(Attr, Clone, Debug)]
+struct Window {
+    size: usize,
+}
+
+fn main() {}

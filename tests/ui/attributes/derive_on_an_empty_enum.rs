@@ -1,0 +1,6 @@
+use opweave::prelude::*;
+
+#[derive(Attr, Clone, Debug)]
+enum Mode {}
+
+fn main() {}

@@ -1,0 +1,6 @@
+use opweave::prelude::*;
+
+#[op(domain = "com.example")]
+struct Twice;
+
+fn main() {}

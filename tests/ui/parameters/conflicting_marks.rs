@@ -1,0 +1,13 @@
+use opweave::prelude::*;
+
+#[op(domain = "com.example")]
+fn clear(
+    #[shape(n)] mut x: InOut<f32>,
+    #[attr]
+    #[dim]
+    n: usize,
+) {
+    x[..n].fill(0.0);
+}
+
+fn main() {}

@@ -1,0 +1,12 @@
+use opweave::prelude::*;
+
+#[op(domain = "com.example")]
+fn clear(
+    #[shape(n)]
+    #[shape(m)]
+    mut x: InOut<f32>,
+) {
+    x.fill(0.0);
+}
+
+fn main() {}
