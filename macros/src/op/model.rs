@@ -242,6 +242,25 @@ impl Op {
         })
     }
 
+    /// Each input that can become an output: its number, the output's, and the priority if one is stated.
+    pub fn inplace_pairs(&self) -> Vec<(usize, usize, Option<&Expr>)> {
+        let pairs = self.inputs().enumerate().filter_map(|(input, (param, port))| {
+            let output = match self.header.form {
+                Form::View => (input == 0).then_some(0),
+                Form::Elementwise => {
+                    let fits = port.arity == Arity::Required
+                        && self.returned.iter().all(|out| out.elem == port.elem);
+                    (input == 0 && fits).then_some(0)
+                }
+                _ => self
+                    .outputs()
+                    .position(|(output, _)| output.is_some_and(|output| output.ident == param.ident)),
+            };
+            Some((input, output?, port.priority.as_ref()))
+        });
+        pairs.collect()
+    }
+
     /// The types that the function is compiled for, for each type parameter.
     pub fn compiled_types(&self) -> Vec<Vec<Scalar>> {
         let compiled = |param| {

@@ -228,3 +228,32 @@ impl<const N: usize> Broken for [(); N] {
 pub fn no_loop(types: &[DataType]) -> ! {
     panic!("a block's types are checked against the table, but the op has no loop for {types:?}")
 }
+
+/// Calls that only the runtime can make. The integration tests cover the rest of what `#[op]` generates.
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::op;
+
+    #[op(domain = "test.support", elementwise, private, grad = auto)]
+    fn scaled_product<T: Real>(scale: T, shift: Option<T>, factors: &[T]) -> T {
+        scale * factors.iter().copied().product::<T>() - shift.unwrap_or(T::ZERO)
+    }
+
+    fn derivatives(arguments: &[f32]) -> Vec<f32> {
+        let inputs: Vec<_> = arguments.iter().map(|argument| Some(bytemuck::bytes_of(argument))).collect();
+        let derivative = |varied| {
+            let mut slope = f32::NAN;
+            let output = bytemuck::bytes_of_mut(&mut slope);
+            ScaledProduct.run_derivative(varied, Block { types: &[DataType::F32], inputs: &inputs, output });
+            slope
+        };
+        (0..arguments.len()).map(derivative).collect()
+    }
+
+    #[test]
+    fn each_kind_of_input_can_be_varied() {
+        assert_eq!(derivatives(&[2.0, 9.0, 3.0, 5.0]), [15.0, -1.0, 10.0, 6.0]);
+        assert_eq!(derivatives(&[2.0, 9.0, 3.0, 5.0, 7.0]), [105.0, -1.0, 70.0, 42.0, 30.0]);
+    }
+}

@@ -4,7 +4,7 @@ use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, format_ident};
 use syn::Ident;
 
-use super::{docs, fields, inplace_pairs, outside_name, struct_name};
+use super::{docs, fields, outside_name, struct_name};
 use crate::op::model::{Arity, Buffer, Elem, Form, Grad, Kind, Op, Param, Port, Role, Size, Term};
 use crate::op::types::Scalar;
 use crate::syntax::plain_name;
@@ -36,7 +36,7 @@ fn lists(op: &Op) -> Vec<(&'static str, TokenStream)> {
         Some(param) => port(op, &param.name(), &param.docs, declared),
         None => port(op, &docs::returned_name(op, number), "", declared),
     });
-    let pairs = inplace_pairs(op).into_iter().map(|(input, output, priority)| {
+    let pairs = op.inplace_pairs().into_iter().map(|(input, output, priority)| {
         let priority =
             priority.map_or(code!(__rt::Inplace::DEFAULT_PRIORITY), |stated| code!((#stated) as f32));
         code!(__rt::Inplace::new(#input, #output, #priority))

@@ -18,7 +18,7 @@ mod methods;
 use proc_macro2::{Span, TokenStream};
 use syn::{FnArg, Ident, parse_quote};
 
-use super::model::{Arity, Form, Function, Kind, Op, Param, Passing, Role, Term};
+use super::model::{Form, Function, Kind, Op, Param, Passing, Role, Term};
 use super::parse;
 use super::validate::Valid;
 use crate::syntax::upper_camel_case;
@@ -83,31 +83,12 @@ fn struct_name(op: &Op) -> Ident {
 
 /// The name of the struct of the inplace variant, if there is one.
 fn inplace_name(op: &Op) -> Option<Ident> {
-    (!inplace_pairs(op).is_empty()).then(|| quote::format_ident!("{}Inplace", struct_name(op)))
+    (!op.inplace_pairs().is_empty()).then(|| quote::format_ident!("{}Inplace", struct_name(op)))
 }
 
 /// The name by which graphs and files know the op.
 fn outside_name(op: &Op) -> String {
     op.header.name.as_ref().map_or_else(|| struct_name(op).to_string(), syn::LitStr::value)
-}
-
-/// Each input that can become an output: its number, the output's, and the priority if one is stated.
-fn inplace_pairs(op: &Op) -> Vec<(usize, usize, Option<&syn::Expr>)> {
-    let pairs = op.inputs().enumerate().filter_map(|(input, (param, port))| {
-        let output = match op.header.form {
-            Form::View => (input == 0).then_some(0),
-            Form::Elementwise => {
-                let fits =
-                    port.arity == Arity::Required && op.returned.iter().all(|out| out.elem == port.elem);
-                (input == 0 && fits).then_some(0)
-            }
-            _ => {
-                op.outputs().position(|(output, _)| output.is_some_and(|output| output.ident == param.ident))
-            }
-        };
-        Some((input, output?, port.priority.as_ref()))
-    });
-    pairs.collect()
 }
 
 /// A hygienic name with a number in it.

@@ -4,6 +4,7 @@ mod contract;
 mod header;
 mod marks;
 mod mend;
+mod misfit;
 mod param;
 mod returns;
 

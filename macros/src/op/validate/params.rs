@@ -13,6 +13,7 @@ pub(super) fn check(op: &Op, mistakes: &mut Mistakes) {
     variadics(op, mistakes);
     outputs(op, mistakes);
     references(op, mistakes);
+    priorities(op, mistakes);
 }
 
 /// What each form must start with.
@@ -103,6 +104,20 @@ fn outputs(op: &Op, mistakes: &mut Mistakes) {
         for (param, _) in op.ports().filter(|(_, port)| port.elem == Elem::Any && port.contract.is_some()) {
             let help = "name its type, take an `In<Any>` for it to follow, or add `infer = path`";
             mistakes.add(&param.ty, format!("nothing says which type `{}` holds", param.name()), help);
+        }
+    }
+}
+
+fn priorities(op: &Op, mistakes: &mut Mistakes) {
+    let pairs = op.inplace_pairs();
+    for (number, (param, port)) in op.inputs().enumerate() {
+        if port.priority.is_some() && pairs.iter().all(|&(input, ..)| input != number) {
+            let help = "an elementwise op's inplace variant overwrites its first input, if that has the result's type";
+            mistakes.add(
+                &param.ident,
+                format!("`{}` has a priority, but is never overwritten", param.name()),
+                help,
+            );
         }
     }
 }
