@@ -1,0 +1,3 @@
+//! The standard ops, by family.
+
+mod maths;
