@@ -9,6 +9,7 @@ mod random;
 mod reduce;
 mod sampling;
 mod shape;
+mod signal;
 
 pub use cast::*;
 pub use elementwise::*;
@@ -16,6 +17,7 @@ pub use index::*;
 pub use random::*;
 pub use reduce::*;
 pub use shape::*;
+pub use signal::*;
 
 /// The domain of the standard ops.
 pub const ONNX: &str = "ai.onnx";

@@ -5,7 +5,8 @@ use std::ops::Range;
 use opweave::error;
 use opweave::prelude::*;
 
-use crate::{Concat, Expand, Gather, Reshape, Slice, Transpose};
+use super::arguments::{product, with_dim};
+use crate::{Concat, Expand, Gather, Reduction, Reshape, ScatterNd, Slice, Transpose};
 
 /// Dimensions or axes as ONNX holds them.
 pub(crate) fn signed(values: &[usize]) -> Result<Vec<i64>> {
@@ -96,4 +97,36 @@ pub(crate) fn zeros<T>(g: &mut Graph, like: Value<T>, shape: &[usize]) -> Result
 
 fn has_shape<T>(g: &Graph, x: Value<T>, shape: &[usize]) -> bool {
     g.info(x).is_ok_and(|info| info.shape() == shape)
+}
+
+/// The transpose of [`gather`]: adds each slice of `x` to the one that its index names, in zeros of `shape`.
+pub(crate) fn sum_into(
+    g: &mut Graph,
+    x: Value,
+    axis: usize,
+    indices: Value,
+    shape: &[usize],
+) -> Result<Value> {
+    let (before, after, count) =
+        (product(&shape[..axis]), product(&shape[axis + 1..]), g.info(indices)?.len());
+    let slices = reshape(g, x, &[before, count, after])?;
+    let (slices, indices) = (move_axis(g, slices, 1, 0)?, reshape(g, indices, &[count, 1])?);
+    let blank = zeros(g, x, &[shape[axis], before, after])?;
+    let sums = ScatterNd { reduction: Reduction::Add }.apply(g, blank, indices, slices)?;
+    let sums = move_axis(g, sums, 0, 1)?;
+    reshape(g, sums, shape)
+}
+
+/// Extends an axis with copies of a scalar, by default zero.
+pub(crate) fn pad(
+    g: &mut Graph,
+    x: Value,
+    axis: usize,
+    [before, after]: [usize; 2],
+    fill: Option<Value>,
+) -> Result<Value> {
+    let (shape, fill) = (g.shape(x)?, fill.map_or_else(|| zeros(g, x, &[]), Ok)?);
+    let mut border = |len| (len > 0).then(|| expand(g, fill, &with_dim(&shape, axis, len))).transpose();
+    let parts: Vec<_> = [border(before)?, Some(x), border(after)?].into_iter().flatten().collect();
+    concat(g, &parts, axis)
 }

@@ -4,10 +4,10 @@ use opweave::ir::Split;
 use opweave::prelude::*;
 use opweave::tensor::normalize_axis;
 
-use super::locate::{from_front, position};
-use super::samples;
+use super::locate::{self, from_front, position};
+use super::{gradients, samples};
 use crate::ONNX;
-use crate::shape::blocks::{Blocks, copy_rows, leading};
+use crate::shape::blocks::{Blocks, copy_rows, copy_run, leading};
 
 /// The slices of `data` along an axis at the given indices, whose axes replace that one.
 ///
@@ -18,6 +18,7 @@ use crate::shape::blocks::{Blocks, copy_rows, leading};
     types(I = [i64, i32]),
     infer = infer_gather,
     split = gather_rows,
+    grad = gradients::gather,
     samples = samples::gather
 )]
 pub fn gather<I: Int>(
@@ -59,4 +60,59 @@ fn infer_gather(op: &Gather, cx: &mut Infer) -> Result<()> {
 fn gather_rows(op: &Gather, cx: &Infer) -> Result<Option<Split>> {
     let axis = normalize_axis(op.axis, cx.info("data")?.rank())?;
     Ok((axis == 0).then_some(Split::Rows { table: "data", indices: "indices" }))
+}
+
+/// For each index, the element of `data` at the index's own position, but with its value on `axis`.
+#[op(
+    domain = ONNX,
+    since = [11, 13],
+    types(I = [i64, i32]),
+    infer = infer_elements,
+    grad = gradients::gather_elements,
+    samples = samples::gather_elements
+)]
+pub fn gather_elements<I: Int>(
+    data: In<Any>,
+    #[shape(..all)] indices: In<I>,
+    #[attr(default = 0)] axis: i64,
+    #[shape(..all)] mut y: Out<Any>,
+) -> Result<()> {
+    locate::elements(data.shape(), indices, axis, copier(data, 1, y.bytes_mut()))
+}
+
+fn infer_elements(op: &GatherElements, cx: &mut Infer) -> Result<()> {
+    locate::check_elements(cx.shape("data")?, cx.shape("indices")?, op.axis).map(drop)
+}
+
+/// The slices of `data` that the tuples on the last axis of `indices` name.
+#[op(
+    domain = ONNX,
+    name = "GatherND",
+    since = [11, 12, 13, 29],
+    types(I = [i64, i32]),
+    infer = infer_nd,
+    grad = gradients::gather_nd,
+    samples = samples::gather_nd
+)]
+pub fn gather_nd<I: Int>(
+    data: In<Any>,
+    indices: In<I>,
+    /// How many leading axes the two inputs share. A tuple indexes the axes after those.
+    #[attr(default = 0)]
+    batch_dims: usize,
+    mut y: Out<Any>,
+) -> Result<()> {
+    let len = locate::slice_len(data.shape(), indices.shape(), batch_dims);
+    locate::slices(data.shape(), indices, batch_dims, copier(data, len, y.bytes_mut()))
+}
+
+fn infer_nd(op: &GatherNd, cx: &mut Infer) -> Result<()> {
+    cx.set_shape("y", locate::slices_shape(cx.shape("data")?, cx.shape("indices")?, op.batch_dims)?)
+}
+
+/// Appends to `y` the `len` elements of `data` at each position that it is given.
+fn copier(data: In<Any>, len: usize, y: &mut [u8]) -> impl FnMut(usize) {
+    let (bytes, size) = (data.bytes(), data.element_size());
+    let mut slots = y.chunks_exact_mut((len * size).max(1));
+    move |at| slots.next().into_iter().for_each(|slot| copy_run(slot, &bytes[at * size..]))
 }

@@ -1,7 +1,8 @@
 //! Calls for the self-test, where it would not guess a valid one.
 
-use opweave::tensor::Tensor;
+use opweave::tensor::{DataType, Tensor};
 
+use super::pad::PadV2;
 use super::reshape::UnsqueezeV1;
 use super::slice::SliceV1;
 use super::*;
@@ -33,4 +34,15 @@ crate::sampling::samples! {
     concat:
         Concat { axis: -1 } => random([2, 3]).random([2, 0]).random([2, 1]),
         Concat { axis: 0 } => random([1, 2]).random([3, 2]);
+    pad:
+        Pad { mode: PadMode::Constant } => random([2, 3]).input([1_i64, -1, 0, 2]).random([]),
+        Pad { mode: PadMode::Reflect } => random([2, 3]).input([2_i64, 1]).absent().input([-1_i64]);
+    pad_v2: PadV2 { pads: vec![1, 2], mode: PadMode::Constant, value: 1.5 } => random([3]);
+    center_crop_pad: CenterCropPad { axes: None } => random([5, 2]).input([2_i64, 5]);
+    tile: Tile => random([2, 3]).input([2_i64, 2]);
+    depth_to_space: DepthToSpace { blocksize: 2, mode: BlockOrder::Dcr } => random([1, 8, 1, 2]);
+    space_to_depth: SpaceToDepth { blocksize: 2, mode: BlockOrder::Crd } => random([1, 2, 2, 4]);
+    reverse_sequence: ReverseSequence::default() => random([3, 2, 2]).input([3_i64, 2]);
+    trilu: Trilu { upper: true } => random([2, 2, 3]), Trilu { upper: false } => random([3, 3]).input([-1_i64]);
+    eye_like: EyeLike { dtype: Some(DataType::F32), k: 1 } => random([2, 3]);
 }

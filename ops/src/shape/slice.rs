@@ -5,13 +5,14 @@ use opweave::tensor::normalize_axis;
 
 use super::samples;
 use crate::ONNX;
-use crate::compose::arguments::{distinct_axes, sizes};
-use crate::compose::shape::concat;
+use crate::compose::arguments::{distinct_axes, known_ints, sizes, with_dim};
+use crate::compose::shape::{concat, pad, sum_into};
+use crate::compose::table::table;
 
 /// Takes every `step`th element from `start` up to `end`, along each of `axes`.
 ///
 /// Negative positions count from the end, and those beyond an axis are moved to its edge.
-#[op(domain = ONNX, since = [10, 11, 13], view, types(I = [i64, i32]), samples = samples::slice)]
+#[op(domain = ONNX, since = [10, 11, 13], view, types(I = [i64, i32]), grad = slice_back, samples = samples::slice)]
 pub fn slice<I: Int>(
     x: &Layout,
     starts: Known<I>,
@@ -66,6 +67,23 @@ fn cuts(shape: &[usize], [starts, ends, axes, steps]: [Option<Vec<i64>>; 4]) -> 
         Cut { axis, start: if len > 0 { start as usize } else { 0 }, len: len as usize, step }
     };
     Ok(distinct_axes(Some(&axes), shape.len())?.into_iter().enumerate().map(cut).collect())
+}
+
+fn slice_back(_: &Slice, g: &mut Graph, back: &mut Backward) -> Result<()> {
+    let list = |name| back.optional_input(name)?.map(|list| known_ints(g, list)).transpose();
+    let mut gradient = back.gradient("output")?;
+    let shape = g.shape(back.input("x")?)?;
+    for Cut { axis, start, len, step } in
+        cuts(&shape, [list("starts")?, list("ends")?, list("axes")?, list("steps")?])?
+    {
+        gradient = if step == 1 {
+            pad(g, gradient, axis, [start, shape[axis] - start - len], None)?
+        } else {
+            let kept = table(g, &[len], |i| start as i64 + i as i64 * step as i64)?;
+            sum_into(g, gradient, axis, kept.erase(), &with_dim(&g.shape(gradient)?, axis, shape[axis]))?
+        };
+    }
+    back.set("x", gradient)
 }
 
 /// Cuts a tensor along an axis into consecutive parts.

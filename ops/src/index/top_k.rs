@@ -1,0 +1,107 @@
+//! The largest or smallest elements along an axis.
+
+use opweave::prelude::*;
+use opweave::tensor::normalize_axis;
+
+use super::{GatherElements, samples};
+use crate::compose::arguments::known_size;
+use crate::compose::shape::move_axis;
+use crate::{ONNX, OPWEAVE};
+
+/// The `k` largest or smallest elements along an axis, the most extreme first, and their indices.
+///
+/// Of equal elements the earlier comes first. NaN counts as the largest value.
+#[op(domain = ONNX, since = [10, 11, 24], composite, samples = samples::top_k)]
+pub fn top_k<T: Number>(
+    g: &mut Graph,
+    x: Value<T>,
+    #[known] k: Value<i64>,
+    #[attr(default = -1)] axis: i64,
+    #[attr(default = true)] largest: bool,
+    /// Whether the order matters. The result is sorted either way.
+    #[attr(default = true)]
+    _sorted: bool,
+) -> Result<(Value<T>, Value<i64>)> {
+    let (values, indices) = select(g, x.erase(), known_size(g, "k", k)?, axis, largest)?;
+    Ok((values.assume(), indices))
+}
+
+/// The `k` largest elements along an axis, the largest first, and their indices.
+#[op(domain = ONNX, name = "TopK", composite)]
+fn top_k_v1<T: Float>(
+    g: &mut Graph,
+    x: Value<T>,
+    #[attr] k: i64,
+    #[attr(default = -1)] axis: i64,
+) -> Result<(Value<T>, Value<i64>)> {
+    let k = g.vector([k]);
+    let (values, indices) = TopK { axis, ..TopK::default() }.apply(g, x.erase(), k)?;
+    Ok((values.assume(), indices))
+}
+
+fn select(g: &mut Graph, x: Value, k: usize, axis: i64, largest: bool) -> Result<(Value, Value<i64>)> {
+    let shape = g.shape(x)?;
+    let (along, last) = (normalize_axis(axis, shape.len())?, shape.len() - 1);
+    let rows = move_axis(g, x, along, last)?;
+    let indices = TopIndices { k, largest }.apply(g, rows)?;
+    let indices = move_axis(g, indices, last, along)?;
+    Ok((GatherElements { axis }.apply(g, x, indices)?, indices))
+}
+
+/// The indices of the `k` most extreme elements of each row.
+#[op(domain = OPWEAVE, private, infer = infer_indices, grad = none)]
+fn top_indices<T: Number>(
+    #[shape(..rows, n)] x: In<T>,
+    #[attr] k: usize,
+    #[attr(default = true)] largest: bool,
+    #[shape(2 * k + 32, 2)] mut candidates: Scratch<u64>,
+    #[shape(..rows, k)] mut y: Out<i64>,
+    #[dim] n: usize,
+) {
+    let (candidates, flip) = (candidates.as_chunks_mut().0, if largest { u64::MAX } else { 0 });
+    for (row, indices) in x.chunks_exact(n.max(1)).zip(y.chunks_exact_mut(k.max(1))) {
+        // Once `k` candidates are known to beat a key, most of a long row fails one comparison.
+        let (mut len, mut worst) = (0, u64::MAX);
+        for (&value, at) in row.iter().zip(0..) {
+            let key = sort_key(value) ^ flip;
+            if key <= worst {
+                candidates[len] = [key, at];
+                len += 1;
+                if len == candidates.len() {
+                    (len, worst) = (k, keep_least(candidates, k));
+                }
+            }
+        }
+        write_least(&mut candidates[..len], indices);
+    }
+}
+
+fn infer_indices(op: &TopIndices, cx: &mut Infer) -> Result<()> {
+    let n = cx.shape("x")?.last().copied().unwrap_or(0);
+    ensure!(op.k <= n, Shape: "`k` is {}, but the axis has only {n} elements", op.k);
+    Ok(())
+}
+
+/// Moves the `k` least candidates to the front, and returns the key of the last of them.
+fn keep_least(candidates: &mut [[u64; 2]], k: usize) -> u64 {
+    candidates.select_nth_unstable(k - 1).1[0]
+}
+
+fn write_least(candidates: &mut [[u64; 2]], indices: &mut [i64]) {
+    candidates.sort_unstable();
+    indices.iter_mut().zip(candidates).for_each(|(slot, [_, at])| *slot = *at as i64);
+}
+
+/// A number that compares as `value` does. The two zeros are equal, and so are all NaNs, above all else.
+#[inline(always)]
+pub(crate) fn sort_key<T: Number>(value: T) -> u64 {
+    const SIGN: u64 = 1 << 63;
+    if T::DATA_TYPE.is_float() {
+        let bits = (value.to_f64() + 0.0).to_bits();
+        if value.is_nan() { u64::MAX } else { bits ^ (SIGN | (bits.cast_signed() >> 63).cast_unsigned()) }
+    } else if T::DATA_TYPE.is_signed_int() {
+        value.cast::<i64>().cast_unsigned() ^ SIGN
+    } else {
+        value.cast()
+    }
+}
