@@ -1,3 +1,4 @@
 //! The standard ops, by family.
 
 mod maths;
+mod rows;
