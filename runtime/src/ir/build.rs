@@ -149,6 +149,14 @@ impl Graph {
         self.add_output(value)
     }
 
+    /// States the type of a computed value, for listings and exported models. Nothing is checked against it.
+    pub fn declare_output<T>(&mut self, value: Value<T>, declared: impl Into<Declared>) -> Result<()> {
+        let id = self.id_of(value)?;
+        ensure!(self[id].kind == ValueKind::Activation, Graph: "{} has a type of its own", self.describe(id));
+        self[id].declared = Some(Box::new(declared.into()));
+        Ok(())
+    }
+
     /// Adds a node, and returns its `output_count` outputs. An op's own `apply` is the typed form of this.
     #[track_caller]
     pub fn apply(

@@ -119,14 +119,14 @@ impl Registry {
         }
     }
 
-    /// Whether any version of an op is registered.
-    pub(crate) fn contains(&self, domain: &str, name: &str) -> bool {
-        self.domains.get(canonical(domain)).is_some_and(|names| names.contains_key(name))
+    /// Every version of an op, in ascending order.
+    pub(crate) fn versions(&self, domain: &str, name: &str) -> &[Entry] {
+        self.domains.get(canonical(domain)).and_then(|names| names.get(name)).map_or(&[], Vec::as_slice)
     }
 
     /// Exactly this version of an op.
     pub fn exact(&self, domain: &str, name: &str, since: u32) -> Option<Entry> {
-        self.domains.get(canonical(domain))?.get(name)?.iter().find(|entry| entry.since == since).copied()
+        self.versions(domain, name).iter().find(|entry| entry.since == since).copied()
     }
 
     /// Every version of every op, by domain, name and version; private ones too, but no inplace variants.

@@ -1,5 +1,6 @@
 //! ONNX models, to and from a [`Graph`](crate::ir::Graph).
 
+mod export;
 mod external;
 mod import;
 mod model_file;
@@ -13,6 +14,7 @@ mod tensors;
 mod types;
 mod wire;
 
+pub use export::{Export, save, to_bytes};
 pub use import::{Limits, from_bytes, load};
 pub(crate) use model_file::ModelFile;
 pub(crate) use wire::text;

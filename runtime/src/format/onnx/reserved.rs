@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use crate::ir::{Attributes, ExecutionContext, NodeSettings, Recompute, TileSet};
+use crate::ir::{AttrValue, Attributes, ExecutionContext, NodeSettings, Recompute, TileSet};
+use crate::tensor::Tensor;
 use crate::{Result, ensure, error};
 
 /// The key, in an initializer's metadata, that marks it as a variable.
@@ -22,10 +23,13 @@ const RECOMPUTE: &str = "__recompute_output_in_backward_pass";
 const INPLACE: &str = "__inplace";
 const RUNS_AFTER: &str = "__runs_after";
 const RUNS_JUST_AFTER: &str = "__runs_just_after";
+const RANDOM_STREAM: &str = "__random_stream";
+/// Before the name of a float attribute, for a tensor that holds it as `f64`.
+const EXACT: &str = "__exact_";
 /// PopART's builder puts this on every node. It points into a file that is not part of the model.
 const DEBUG_ID: &str = "__debug_info_id";
 
-const NAMES: [&str; 14] = [
+const NAMES: [&str; 15] = [
     SCHEDULE_PRIORITY,
     INPLACE_NAMES,
     INPLACE_PRIORITIES,
@@ -39,6 +43,7 @@ const NAMES: [&str; 14] = [
     INPLACE,
     RUNS_AFTER,
     RUNS_JUST_AFTER,
+    RANDOM_STREAM,
     DEBUG_ID,
 ];
 
@@ -55,7 +60,7 @@ pub(super) fn is_reserved(attribute: &str) -> bool {
 }
 
 /// The reserved attributes of a node.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Reserved {
     pub settings: Option<Arc<NodeSettings>>,
     /// Whether the node is its op's inplace variant.
@@ -64,6 +69,10 @@ pub(super) struct Reserved {
     pub after: Vec<usize>,
     /// Likewise, for those that should also run close to it.
     pub just_after: Vec<usize>,
+    /// What selects its random numbers, if its place in the list does not.
+    pub stream: Option<u64>,
+    /// The attributes that lose digits as `f32`.
+    pub exact: Vec<(String, AttrValue)>,
 }
 
 impl Reserved {
@@ -72,9 +81,17 @@ impl Reserved {
         if attributes.is_empty() {
             return Ok(Self { settings: inherited, ..Self::default() });
         }
-        if let Some((name, _)) = attributes.iter().find(|(name, _)| !NAMES.contains(name)) {
-            let error = error!(Attribute: "the reserved attribute `{name}` is not supported");
-            return Err(error.with_help("remove it from the node").suggest(name, NAMES));
+        let mut exact = Vec::new();
+        for (name, _) in attributes.iter().filter(|(name, _)| !NAMES.contains(name)) {
+            let Some(original) = name.strip_prefix(EXACT) else {
+                let error = error!(Attribute: "the reserved attribute `{name}` is not supported");
+                return Err(error.with_help("remove it from the node").suggest(name, NAMES));
+            };
+            let tensor: Tensor = attributes.read(name)?;
+            exact.push(match (tensor.shape(), tensor.data::<f64>()?) {
+                ([], &[value]) => (original.to_owned(), AttrValue::Float(value)),
+                (_, values) => (original.to_owned(), AttrValue::Floats(values.to_vec())),
+            });
         }
         let base = inherited.as_deref().unwrap_or(NodeSettings::DEFAULT);
         let mut settings = base.clone();
@@ -92,8 +109,66 @@ impl Reserved {
             inplace: attributes.read_or(INPLACE, || false)?,
             after: attributes.read_or(RUNS_AFTER, Vec::new)?,
             just_after: attributes.read_or(RUNS_JUST_AFTER, Vec::new)?,
+            stream: attributes.read::<Option<i64>>(RANDOM_STREAM)?.map(i64::cast_unsigned),
+            exact,
         })
     }
+
+    /// The attributes from which [`read`](Self::read) gives this again.
+    pub fn write(self, op: &str) -> Attributes {
+        fn filled<T>(list: Vec<T>) -> Option<Vec<T>> {
+            (!list.is_empty()).then_some(list)
+        }
+        fn code<T: PartialEq + Default>(choices: &[T], choice: T) -> Option<usize> {
+            choices.iter().position(|known| *known == choice).filter(|_| choice != T::default())
+        }
+        // Every field is named, so that a new one cannot be forgotten here.
+        let NodeSettings {
+            schedule_priority,
+            inplace_priority,
+            excluded_patterns,
+            virtual_graph,
+            tile_set,
+            context,
+            execution_phase,
+            pipeline_stage,
+            recompute,
+        } = self.settings.map(Arc::unwrap_or_clone).unwrap_or_default();
+        let mut attributes = Attributes::new()
+            .with(SCHEDULE_PRIORITY, &(schedule_priority != 0.0).then_some(schedule_priority))
+            .with(INPLACE_NAMES, &inplace_priority.map(|_| vec![format!("{op}Inplace")]))
+            .with(INPLACE_PRIORITIES, &inplace_priority.map(|priority| vec![priority]))
+            .with(EXCLUDED_PATTERNS, &filled(excluded_patterns))
+            .with(VIRTUAL_GRAPH, &virtual_graph)
+            .with(TILE_SET, &code(&TILE_SETS, tile_set))
+            .with(CONTEXT, &code(&CONTEXTS, context))
+            .with(PHASE, &execution_phase)
+            .with(STAGE, &pipeline_stage)
+            .with(RECOMPUTE, &code(&RECOMPUTES, recompute))
+            .with(INPLACE, &self.inplace.then_some(true))
+            .with(RUNS_AFTER, &filled(self.after))
+            .with(RUNS_JUST_AFTER, &filled(self.just_after))
+            .with(RANDOM_STREAM, &self.stream.map(u64::cast_signed));
+        for (name, value) in self.exact {
+            let tensor = match value {
+                AttrValue::Float(value) => Tensor::scalar(value),
+                AttrValue::Floats(values) => Tensor::vector(values),
+                _ => continue,
+            };
+            attributes.set([EXACT, &name].concat(), AttrValue::Tensor(tensor));
+        }
+        attributes
+    }
+}
+
+/// The value, if it holds a float that `f32` cannot.
+pub(super) fn beyond_f32(value: &AttrValue) -> Option<AttrValue> {
+    let floats = match value {
+        AttrValue::Float(float) => std::slice::from_ref(float),
+        AttrValue::Floats(floats) => floats,
+        _ => return None,
+    };
+    floats.iter().any(|&float| !float.is_nan() && f64::from(float as f32) != float).then(|| value.clone())
 }
 
 fn choice<T: Copy>(attributes: &Attributes, name: &str, choices: &[T], default: T) -> Result<T> {

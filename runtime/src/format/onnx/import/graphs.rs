@@ -86,8 +86,7 @@ impl<'m> Importer<'m> {
         let graph = self.current_graph();
         graph.add_output(value)?;
         if graph[value.id].kind == ValueKind::Activation {
-            // Kept for listings and export. Nothing is checked against it.
-            graph[value.id].declared = declared(proto).ok().map(Box::new);
+            graph.declare_output(value, declared(proto).unwrap_or_default())?;
         }
         Ok(())
     }

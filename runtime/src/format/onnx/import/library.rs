@@ -67,7 +67,8 @@ impl<'m> Library<'m> {
         let opset = within.and_then(|function| function.opsets.get(domain)).or(self.opsets.get(domain));
         let function = self.functions.get(&[domain, &node.op_type, &node.overload]);
         // Asked first because the registry's refusal is slow: it looks for a name to suggest.
-        if let Some(function) = function.filter(|_| !self.registry.contains(domain, &node.op_type)) {
+        if let Some(function) = function.filter(|_| self.registry.versions(domain, &node.op_type).is_empty())
+        {
             return Ok(Callee::Function(function));
         }
         let entry = self.registered(domain, &node.op_type, opset.copied());
@@ -82,7 +83,7 @@ impl<'m> Library<'m> {
                     .with_help(format!("export or convert the model at opset {NEWEST_OPSET} or earlier")))
             }
             Some(opset) => self.registry.find(domain, name, opset.clamp(0, u32::MAX.into()) as u32),
-            None if !self.registry.contains(domain, name) => self.registry.find(domain, name, 1),
+            None if self.registry.versions(domain, name).is_empty() => self.registry.find(domain, name, 1),
             None => Err(error!(Registry: "the model does not import the domain `{domain}`")
                 .with_help("add it, with a version, to the model's `opset_import`")),
         }

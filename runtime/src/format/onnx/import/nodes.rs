@@ -79,11 +79,13 @@ impl<'m> Importer<'m> {
             }
             Callee::Op(entry) => Entry { inplace: entry.inplace || reserved.inplace, ..entry },
         };
-        let attributes = self.attributes(node, false).at(place)?;
+        let mut attributes = self.attributes(node, false).at(place)?;
+        reserved.exact.iter().for_each(|(name, value)| attributes.set(name.clone(), value.clone()));
         let op = entry.create(&attributes).at(place)?;
         append_captures(entry.definition, &attributes, &mut inputs);
         let graph = self.current_graph();
         let id = graph.add_labelled(op, &inputs, &wanted_outputs(entry.definition, node), label)?;
+        graph[id].label.stream = reserved.stream.unwrap_or(graph[id].label.stream);
         let outputs = graph[id].outputs.iter().map(|output| output.map(|output| graph.handle(output)));
         Ok((Some(id), outputs.collect(), reserved))
     }
