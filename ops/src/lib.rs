@@ -5,19 +5,25 @@ mod compose;
 mod elementwise;
 mod index;
 mod kernels;
+mod ml;
 mod random;
 mod reduce;
 mod sampling;
+mod sequence;
 mod shape;
 mod signal;
+mod text;
 
 pub use cast::*;
 pub use elementwise::*;
 pub use index::*;
+pub use ml::*;
 pub use random::*;
 pub use reduce::*;
+pub use sequence::*;
 pub use shape::*;
 pub use signal::*;
+pub use text::*;
 
 /// The domain of the standard ops.
 pub const ONNX: &str = "ai.onnx";

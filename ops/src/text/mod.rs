@@ -1,0 +1,9 @@
+//! Ops on strings.
+
+mod ngrams;
+mod samples;
+mod strings;
+pub(crate) mod token;
+
+pub use ngrams::{TfIdfVectorizer, Weighting};
+pub use strings::{CaseChange, RegexFullMatch, StringConcat, StringNormalizer, StringSplit};
