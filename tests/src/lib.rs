@@ -1,1 +1,3 @@
 //! Fixtures shared by the integration tests and the benchmarks.
+
+pub mod onnx;
