@@ -9,7 +9,7 @@ use crate::compose::arguments::product;
 
 /// A row-major tensor as `[outer, len, inner]`, which has a lane of `len` for each of the other indices.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Lanes {
+pub(crate) struct Lanes {
     pub(super) outer: usize,
     pub(super) len: usize,
     pub(super) inner: usize,
@@ -21,7 +21,7 @@ impl Lanes {
         Self { outer, len: product(&shape[axes]), inner }
     }
 
-    pub(super) fn along(shape: &[usize], axis: i64) -> Result<Self> {
+    pub(crate) fn along(shape: &[usize], axis: i64) -> Result<Self> {
         let axis = normalize_axis(axis, shape.len())?;
         Ok(Self::across(shape, axis..axis + 1))
     }
@@ -31,7 +31,7 @@ impl Lanes {
     }
 
     /// The positions of each lane's elements; nothing if the tensor is empty.
-    pub(super) fn iter(self) -> impl Iterator<Item = impl DoubleEndedIterator<Item = usize> + Clone> {
+    pub(crate) fn iter(self) -> impl Iterator<Item = impl DoubleEndedIterator<Item = usize> + Clone> {
         let Self { outer, len, inner } = self;
         let lanes = if len == 0 { 0 } else { outer * inner };
         (0..lanes).map(move |lane| {

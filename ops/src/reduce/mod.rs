@@ -11,6 +11,7 @@ mod standard;
 
 pub use cumulative::{CumProd, CumProdInplace, CumSum, CumSumInplace, LogCumSumExp, LogCumSumExpInplace};
 pub(crate) use kernel::{Fold, reduce};
+pub(crate) use lanes::Lanes;
 pub use loss::{LossReduction, NegativeLogLikelihoodLoss, SoftmaxCrossEntropyLoss};
 pub use position::{ArgMax, ArgMin, Hardmax, HardmaxInplace};
 pub use softmax::{LogSoftmax, LogSoftmaxInplace, Softmax, SoftmaxInplace};

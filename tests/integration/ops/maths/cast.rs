@@ -1,7 +1,7 @@
 use opweave::prelude::*;
 use opweave_ops::Cast;
 
-use super::{table, tensor};
+use super::{run, table, tensor};
 
 #[test]
 fn casts() {
@@ -84,4 +84,58 @@ fn quantisation() {
         DynamicQuantizeLinear 11 | f32[2] 0 0 -> u8[2] 0 0 | f32[] 1 | u8[] 0
         DynamicQuantizeLinear 11 | f32[0] -> u8[0] | f32[] 1 | u8[] 0",
     );
+}
+
+#[test]
+fn packing() {
+    table(
+        "Pack 29 bits=5 | u8[2,3] 1 2 3 31 0 16 -> u8[2,2] 65 12 31 64
+        Pack 29 bits=5 output_type=u32 axis=0 | u8[3,1] 1 2 3 -> u32[1,1] 3137
+        Pack 29 radix=3 group_size=5 | u8[7] 0 1 2 0 1 1 2 -> u8[2] 102 7
+        Pack 29 radix=2 group_size=62 output_type=u32 | u8[2] 1 1 -> u32[2] 3 0
+        Pack 29 bits=2 | u8[1] 4 -> ! below 4
+        Pack 29 bits=2 radix=4 | u8[1] 1 -> ! either
+        Pack 29 radix=256 group_size=8 | u8[1] 1 -> ! 63 bits
+        Unpack 29 bits=3 | u8[3] 136 198 250 | i64[] 8 -> u8[8] 0 1 2 3 4 5 6 7
+        Unpack 29 radix=3 group_size=5 | u32[1] 1894 | i64[] 7 -> u8[7] 0 1 2 0 1 1 2
+        Unpack 29 bits=3 | u8[1] 255 | i64[] 9223372036854775807 -> ! words
+        DequantizePacked 29 format=gguf:q4_0 shape=[32] | u8[1] 0 -> ! takes 18 bytes
+        DequantizePacked 29 format=gguf:q4_0 shape=[0,5] | u8[0] -> ! multiple",
+    );
+}
+
+/// The checksums are of what the `onnx` package decodes from the same bytes.
+#[test]
+fn block_formats() {
+    for (name, elements, bytes, wanted) in [
+        ("q1_0", 128, 18, 0xae9a530a9a000000),
+        ("q2_0", 64, 18, 0xa1c1a1fe1f31c000),
+        ("q4_0", 32, 18, 0xff0f1cee13147800),
+        ("q4_1", 32, 20, 0xc5f3580058084000),
+        ("q5_0", 32, 22, 0xaa4c1fc78072cc00),
+        ("q5_1", 32, 24, 0xca1ec18ae0f44000),
+        ("q8_0", 32, 34, 0x21396f5320163900),
+        ("q8_1", 32, 36, 0xdf08e510200f3000),
+        ("q2_k", 256, 84, 0xe2070ef9b9717408),
+        ("q3_k", 256, 110, 0x0717bf3498fa4e00),
+        ("q4_k", 256, 144, 0x8614a21366017260),
+        ("q5_k", 256, 176, 0xfcbbc7521a59ba60),
+        ("q6_k", 256, 210, 0x7c111898b4751578),
+        ("q8_k", 256, 292, 0x90edaeed03d67194),
+        ("iq4_nl", 32, 18, 0xc39bc4479f178b80),
+        ("iq4_xs", 256, 136, 0xaf95e229d9ce83b4),
+        ("tq1_0", 256, 54, 0xe7ee6d9dd0500000),
+        ("tq2_0", 256, 66, 0x6c8089bae4bf4000),
+        ("mxfp4", 32, 17, 0xc7d0119ca0800000),
+        ("nvfp4", 64, 36, 0x98210c94ac900000),
+    ] {
+        let block: Vec<_> = (0..bytes).map(|i| ((i * i * 7 + i * 37 + 90) % 251).to_string()).collect();
+        let call = format!(
+            "DequantizePacked 29 format=gguf:{name} shape=[{elements}] | u8[{bytes}] {}",
+            block.join(" ")
+        );
+        let values = run(&call, 1).unwrap().remove(0);
+        let bits = values.data::<f32>().unwrap().iter().map(|value| u64::from(value.to_bits()));
+        assert_eq!(bits.fold(0, |sum: u64, bits| sum.wrapping_mul(31).wrapping_add(bits)), wanted, "{name}");
+    }
 }
