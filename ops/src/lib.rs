@@ -1,12 +1,18 @@
 //! The standard ops of opweave.
 
+mod attention;
 mod cast;
 mod compose;
+mod conv;
 mod elementwise;
 mod index;
 mod kernels;
+mod linear;
 mod ml;
+mod norm;
+mod pool;
 mod random;
+mod recurrent;
 mod reduce;
 mod sampling;
 mod sequence;
@@ -14,11 +20,17 @@ mod shape;
 mod signal;
 mod text;
 
+pub use attention::*;
 pub use cast::*;
+pub use conv::*;
 pub use elementwise::*;
 pub use index::*;
+pub use linear::*;
 pub use ml::*;
+pub use norm::*;
+pub use pool::*;
 pub use random::*;
+pub use recurrent::*;
 pub use reduce::*;
 pub use sequence::*;
 pub use shape::*;

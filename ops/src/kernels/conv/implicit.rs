@@ -51,7 +51,7 @@ pub(super) fn run(cpu: Cpu<'_>, conv: &Conv<'_>, right: &dyn Right, y: &mut [f32
         let pixels = Matrix::new(conv.x, [shape.m, shape.k], [filter.groups * filter.inputs, 1]);
         run(&Matrices::new(pixels, &|group| group * filter.inputs));
     } else {
-        run(&Windows(conv));
+        run(&Windows { filter: &filter, images: &images, x: conv.x });
     }
 }
 
@@ -96,8 +96,12 @@ impl Right for TapMajor<'_> {
     }
 }
 
-/// The windows of the input, as a left operand.
-struct Windows<'a>(&'a Conv<'a>);
+/// The windows of the input: a matrix for each group, with a row for each output pixel.
+pub(super) struct Windows<'a> {
+    pub(super) filter: &'a Filter,
+    pub(super) images: &'a Images,
+    pub(super) x: &'a [f32],
+}
 
 impl Left for Windows<'_> {
     fn copies(&self) -> bool {
@@ -105,13 +109,21 @@ impl Left for Windows<'_> {
     }
 
     fn block<'s>(&'s self, backend: Backend, block: Block, spare: &'s mut [f32]) -> Matrix<'s> {
-        let Conv { filter, images, x, .. } = self.0;
+        let shape = [block.rows.len(), block.cols.len()];
+        self.copy(backend, block, Tile::new(spare, shape, shape[1]));
+        Matrix::row_major(spare, shape)
+    }
+}
+
+impl Windows<'_> {
+    /// Copies a block into a tile of its shape.
+    pub(super) fn copy(&self, backend: Backend, block: Block, mut all: Tile<'_>) {
+        let Self { filter, images, x } = *self;
         let [down, across] = Axis::both(&filter.window, images);
         let (inputs, channels, depth) = (filter.inputs, filter.groups * filter.inputs, &block.cols);
         // Where the taps of a row lie next to each other in the input, they are copied as one.
         let joined = if filter.groups == 1 && across.dilation == 1 { across.size } else { 1 };
-        let shape = [block.rows.len(), depth.len()];
-        let (mut all, mut done) = (Tile::new(spare, shape, depth.len()), 0);
+        let mut done = 0;
         for (image, row, cols) in pixel_rows(images.output, block.rows.clone()) {
             let row_taps = down.inside(row);
             for (cols, col_taps) in across.runs(cols) {
@@ -139,6 +151,5 @@ impl Left for Windows<'_> {
                 }
             }
         }
-        Matrix::row_major(spare, shape)
     }
 }

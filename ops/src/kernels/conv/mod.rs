@@ -1,6 +1,7 @@
 //! Convolution of channels-last images in `f32`: the choice of a method, and the weights it needs.
 
 mod depthwise;
+mod gradient;
 mod implicit;
 #[cfg(test)]
 mod tests;

@@ -1,0 +1,12 @@
+//! Attention, and the ops that go with it.
+
+mod kernel;
+mod linear;
+mod mask;
+mod plain;
+mod rotary;
+mod standard;
+
+pub use linear::{LinearAttention, UpdateRule};
+pub use rotary::RotaryEmbedding;
+pub use standard::Attention;

@@ -1,0 +1,183 @@
+//! `Attention`.
+
+use opweave::prelude::*;
+
+use super::kernel::ScaledDotProduct;
+use super::mask::{Band, additive};
+use super::plain::{HEADS_AND_LENGTH, join_heads, masked, repeat_heads, split_heads, weights};
+use crate::compose::layers::{narrow, transposed};
+use crate::compose::math::cast;
+use crate::compose::shape::{concat, transpose};
+use crate::linear::{product, scaled, scaled_product};
+use crate::{ONNX, Tanh};
+
+/// Scaled dot-product attention, over `[batch, heads, length, size]` or `[batch, length, heads * size]`.
+///
+/// It returns the result, the keys and the values with their past before them, and the scores at the stage
+/// that `qk_matmul_output_mode` chooses: 0 or 1 once capped, 2 once masked, 3 after the softmax. A query
+/// that is masked from every key gives zeros.
+#[op(domain = ONNX, since = [23, 24, 25], composite, samples = samples)]
+pub fn attention<T: Float, V: Float>(
+    g: &mut Graph,
+    q: Value<T>,
+    k: Value<T>,
+    v: Value<V>,
+    attn_mask: Option<Value>,
+    past_key: Option<Value<T>>,
+    past_value: Option<Value<V>>,
+    #[shape(_)] nonpad_kv_seqlen: Option<Value<i64>>,
+    #[attr(default = false)] is_causal: bool,
+    #[attr] kv_num_heads: Option<usize>,
+    #[attr(default = -1)] left_window_size: i64,
+    #[attr] q_num_heads: Option<usize>,
+    #[attr(default = 0)] qk_matmul_output_mode: u8,
+    #[attr(default = -1)] right_window_size: i64,
+    #[attr] scale: Option<f32>,
+    #[attr(default = 0.0)] softcap: f32,
+    #[attr] softmax_precision: Option<DataType>,
+    #[outputs] count: usize,
+) -> Result<(Value<T>, Option<Value<T>>, Option<Value<V>>, Option<Value<T>>)> {
+    ensure!(qk_matmul_output_mode <= 3, Attribute: "`qk_matmul_output_mode` is {qk_matmul_output_mode}, but must be from 0 to 3");
+    ensure!(left_window_size.min(right_window_size) >= -1, Attribute: "a window's size must be at least 0, or -1 for no limit");
+    let past = match (past_key, past_value) {
+        (Some(key), Some(value)) => Some([key.erase(), value.erase()]),
+        (None, None) => None,
+        _ => bail!("`past_key` and `past_value` must be given together"),
+    };
+    let heads = Heads::new(g, [q.erase(), k.erase(), v.erase()], [q_num_heads, kv_num_heads], past)?;
+    let limit = |size: i64| (size >= 0).then_some(size);
+    let options = Options {
+        mask: attn_mask,
+        lengths: nonpad_kv_seqlen,
+        left: limit(left_window_size),
+        right: if is_causal { Some(0) } else { limit(right_window_size) },
+        scale,
+        softcap,
+        in_f64: softmax_precision == Some(DataType::F64)
+            || [T::DATA_TYPE, V::DATA_TYPE].contains(&DataType::F64),
+        stage: (count > 3).then_some(qk_matmul_output_mode),
+    };
+    let (y, scores) = heads.attend(g, options)?;
+    let y = if g.info(q)?.rank() == 3 { join_heads(g, y)? } else { y };
+    let scores = scores.map(|scores| narrow(g, scores)).transpose()?;
+    Ok((narrow(g, y)?, Some(heads.k.typed(g)?), Some(heads.v.typed(g)?), scores))
+}
+
+/// Queries, keys and values as `[batch, heads, length, size]`.
+#[derive(Clone, Copy)]
+struct Heads {
+    q: Value,
+    k: Value,
+    v: Value,
+    /// How many of the keys came from the past, if there is one.
+    past: Option<usize>,
+}
+
+#[derive(Clone, Copy)]
+struct Options {
+    mask: Option<Value>,
+    lengths: Option<Value<i64>>,
+    left: Option<i64>,
+    right: Option<i64>,
+    scale: Option<f32>,
+    softcap: f32,
+    in_f64: bool,
+    /// Which scores are an output, if any are.
+    stage: Option<u8>,
+}
+
+impl Heads {
+    fn new(
+        g: &mut Graph,
+        [q, k, v]: [Value; 3],
+        counts: [Option<usize>; 2],
+        past: Option<[Value; 2]>,
+    ) -> Result<Self> {
+        let rank = g.info(q)?.rank();
+        let mut split = |name, x, heads: Option<usize>| match (&*g.shape(x)?, heads) {
+            ([_, _, _], Some(heads)) if rank == 3 => split_heads(g, name, x, heads),
+            ([_, _, _], None) => {
+                bail!(Attribute: "inputs of three axes need `q_num_heads` and `kv_num_heads`")
+            }
+            (&[_, own, _, _], _) if rank == 4 && heads.is_none_or(|heads| heads == own) => Ok(x),
+            (shape, _) => {
+                bail!(Shape: "`{name}` has the shape {shape:?}, but `q`, `k` and `v` must all have three axes or all four, and the stated heads")
+            }
+        };
+        let (q, k, v) = (split("q", q, counts[0])?, split("k", k, counts[1])?, split("v", v, counts[1])?);
+        let heads = match past {
+            Some([key, value]) => {
+                let (k, v) = (concat(g, &[key, k], 2)?, concat(g, &[value, v], 2)?);
+                Self { q, k, v, past: Some(g.shape(key)?[2]) }
+            }
+            None => Self { q, k, v, past: None },
+        };
+        let (q, k, v) = (g.shape(q)?, g.shape(heads.k)?, g.shape(heads.v)?);
+        ensure!(q[0] == k[0] && q[3] == k[3] && k[..3] == v[..3], Shape: "the queries {q}, keys {k} and values {v} do not fit together");
+        Ok(heads)
+    }
+
+    /// The result, and the scores if they are wanted.
+    fn attend(&self, g: &mut Graph, options: Options) -> Result<(Value, Option<Value>)> {
+        let (
+            Options { lengths, left, right, softcap, in_f64, stage, .. },
+            Self { mut q, mut k, mut v, past },
+        ) = (options, *self);
+        let (shape, keys) = (g.shape(q)?, g.shape(k)?[2]);
+        let (heads, queries) = (shape[1], shape[2]);
+        let scale = options.scale.unwrap_or((shape[3].max(1) as f32).sqrt().recip());
+        if let Some(lengths) = lengths {
+            ensure!(past.is_none(), "`nonpad_kv_seqlen` cannot be given with `past_key`");
+            ensure!(g.shape(lengths)?[0] == shape[0], Shape: "`nonpad_kv_seqlen` must have a length for each of the {} items", shape[0]);
+        }
+        let is_tiled = !in_f64 && softcap <= 0.0 && stage.is_none();
+        let mut mask =
+            options.mask.map(|mask| additive(g, mask, [shape[0], heads, queries, keys])).transpose()?;
+        let (offset, mut causal) = (lengths.is_none().then_some(past.unwrap_or(0) as i64), None);
+        match (offset, left, right) {
+            (Some(_), None, None) => {}
+            (Some(offset), None, Some(right)) if is_tiled => {
+                causal = Some(offset.saturating_add(right).min(keys as i64) as isize);
+            }
+            _ => mask = Some(Band { queries, keys, offset, left, right }.add_to(g, mask, lengths)?),
+        }
+        if in_f64 || g.dtype(q)? != g.dtype(v)? {
+            let mut convert = |x| cast(g, x, if in_f64 { DataType::F64 } else { DataType::F32 });
+            (q, k, v) = (convert(q)?, convert(k)?, convert(v)?);
+        }
+        if is_tiled {
+            let mask = mask.map(|mask| narrow::<f32>(g, mask)).transpose()?;
+            let y = ScaledDotProduct { scale, causal, zero_if_all_masked: true }.apply(g, q, k, v, mask)?;
+            return Ok((transpose(g, y.erase(), &HEADS_AND_LENGTH)?, None));
+        }
+
+        let (k, v) = (repeat_heads(g, k, heads)?, repeat_heads(g, v, heads)?);
+        let kt = transposed(g, k)?;
+        let mut scores = scaled_product(g, q, kt, scale)?;
+        if softcap > 0.0 {
+            let ratio = scaled(g, scores, softcap.recip())?;
+            let capped = Tanh.apply(g, ratio)?;
+            scores = scaled(g, capped, softcap)?;
+        }
+        let weights = weights(g, scores, mask, true)?;
+        let shown = match stage {
+            Some(2) => Some(masked(g, scores, mask)?),
+            Some(3) => Some(weights),
+            stage => stage.map(|_| scores),
+        };
+        Ok((product(g, weights, v)?, shown))
+    }
+}
+
+fn samples() -> Result<Vec<Sample>> {
+    let packed =
+        Attention { is_causal: true, q_num_heads: Some(2), kv_num_heads: Some(1), ..Default::default() };
+    let capped =
+        Attention { softcap: 2.0, left_window_size: 1, qk_matmul_output_mode: 3, ..Default::default() };
+    let (packed, capped) = (Sample::new(packed).random([1, 2, 4]), Sample::new(capped).random([1, 2, 3, 2]));
+    let packed = packed.random([1, 2, 2]).random([1, 2, 3]).input([true, false, true]);
+    Ok(vec![
+        packed.random([1, 1, 1, 2]).random([1, 1, 1, 3]).outputs(3),
+        capped.random([1, 1, 3, 2]).random([1, 1, 3, 2]).absent().absent().absent().input([2_i64]),
+    ])
+}

@@ -1,0 +1,127 @@
+//! The one op that every product of `f32`, `f16` and `bf16` matrices comes to.
+
+use opweave::ir::Split;
+use opweave::prelude::*;
+use opweave::tensor::broadcast_shapes;
+
+use super::matmul::scaled_product;
+use super::{Operand, with_epilogue};
+use crate::OPWEAVE;
+use crate::compose::layers::{multiply_adds, transposed};
+use crate::compose::math::cast_like;
+use crate::compose::shape::reshape;
+use crate::kernels::{Cpu, Gemm, GemmShape, Matrices, PackedB, Rhs};
+
+/// `alpha * a * b + bias`, for batches of matrices that broadcast together. Sums are in `f32`.
+#[op(
+    domain = OPWEAVE, private, types(A = [f32, f16, bf16], B = [f32, f16, bf16]),
+    infer = infer, grad = gradient, split = split, samples = samples,
+)]
+pub(crate) fn linear<A: Float, B: Float>(
+    #[shape(..left, _, k)] a: Strided<A>,
+    #[shape(..right, k, n)] b: Strided<B>,
+    #[shape(n)] bias: Option<In<f32>>,
+    #[attr(default = 1.0)] alpha: f32,
+    #[prepare(pack, from = b)] packed: Option<&PackedB>,
+    #[per_thread] mut scratch: Scratch<f32>,
+    mut y: Out<f32>,
+    epilogue: Epilogue<f32>,
+    pool: &Pool,
+) -> Result<()> {
+    if y.is_empty() {
+        return Ok(());
+    }
+    let (batch, n) = (&y.shape()[..y.shape().len() - 2], y.shape()[y.shape().len() - 1]);
+    let (a, b) = (Operand::new(a)?, if packed.is_none() { Some(Operand::new(b)?) } else { None });
+    let left_offset = |index| a.batch_offset(batch, index);
+    let right_offset = |index| b.as_ref().map_or(0, |b| b.batch_offset(batch, index));
+    let right = match (packed, &b) {
+        (Some(packed), _) => Rhs::Packed(packed),
+        (None, Some(b)) => Matrices::new(b.matrix(), &right_offset).into(),
+        (None, None) => bail!(Internal: "the right operand is neither packed nor plain"),
+    };
+    // One tall product packs and reads a shared `b` less often than a batch of short ones.
+    let gemm = match a.stacked().filter(|_| b.as_ref().is_none_or(Operand::is_one_matrix)) {
+        Some(rows) => Gemm::new(rows, right),
+        None => Gemm {
+            batch: batch.iter().product(),
+            ..Gemm::new(Matrices::new(a.matrix(), &left_offset), right)
+        },
+    };
+    with_epilogue(epilogue, |epilogue| {
+        Gemm { alpha, bias: bias.as_deref(), epilogue, ..gemm }.run(Cpu::new(pool), &mut y, n, &mut scratch);
+    });
+    Ok(())
+}
+
+impl Prepared for PackedB {
+    fn bytes(&self) -> usize {
+        self.size_in_bytes()
+    }
+}
+
+fn pack<B: Float>(_: &Linear, b: Strided<B>) -> Result<Option<PackedB>> {
+    let b = Operand::new(b)?;
+    b.is_one_matrix().then(|| PackedB::new(Cpu::new(&Pool::serial()), b.matrix())).transpose()
+}
+
+/// Sets the shape of `y` and the cost, from the inputs `a` and `b`. All rows count as those of one matrix.
+pub(super) fn infer_product(infer: &mut Infer) -> Result<GemmShape> {
+    let ([left @ .., m, k], [right @ .., _, n]) = (infer.shape("a")?, infer.shape("b")?) else {
+        bail!(Shape: "both operands must have at least two axes");
+    };
+    let mut shape = broadcast_shapes(left, right)?;
+    shape.push(*m);
+    let rows = shape.iter().fold(1usize, |rows, &dim| rows.saturating_mul(dim));
+    shape.push(*n);
+    infer.set_flops(multiply_adds(&[rows, *n, *k]));
+    infer.set_shape("y", shape)?;
+    Ok(GemmShape { batch: 1, m: rows, n: *n, k: *k })
+}
+
+fn infer(_: &Linear, infer: &mut Infer) -> Result<()> {
+    let shape = infer_product(infer)?;
+    infer.set_shape("scratch", [shape.scratch_len(1)])
+}
+
+fn split(_: &Linear, infer: &Infer) -> Result<Option<Split>> {
+    let (left, right) = (infer.shape("a")?.len(), infer.shape("b")?.len());
+    Ok(Some(Split::Along { output_axis: left.max(right) - 1, inputs: vec![("b", right - 1), ("bias", 0)] }))
+}
+
+fn gradient(op: &Linear, g: &mut Graph, backward: &mut Backward) -> Result<()> {
+    if backward.wants("bias") {
+        backward.set("bias", backward.gradient("y")?)?;
+    }
+    product_gradient(g, backward, op.alpha)
+}
+
+/// The gradients of `a` and `b`, where `y` is `alpha * a * b`.
+pub(super) fn product_gradient(g: &mut Graph, backward: &mut Backward, alpha: f32) -> Result<()> {
+    let (mut a, b, mut dy) = (backward.input("a")?, backward.input("b")?, backward.gradient("y")?);
+    if backward.wants("a") {
+        let bt = transposed(g, b)?;
+        let da = scaled_product(g, dy, bt, alpha)?;
+        backward.set("a", cast_like(g, da, a)?)?;
+    }
+    if backward.wants("b") {
+        // With the rows of the whole batch as one matrix, the product itself sums over the batch.
+        if let (&[k, n], [leading @ .., _]) = (&*g.shape(b)?, &*g.shape(a)?) {
+            let rows = leading.iter().product();
+            (a, dy) = (reshape(g, a, &[rows, k])?, reshape(g, dy, &[rows, n])?);
+        }
+        let at = transposed(g, a)?;
+        let db = scaled_product(g, at, dy, alpha)?;
+        backward.set("b", cast_like(g, db, b)?)?;
+    }
+    Ok(())
+}
+
+fn samples() -> Result<Vec<Sample>> {
+    let sample = || Sample::new(Linear { alpha: 0.5 });
+    Ok(vec![
+        sample().random([2, 3, 4]).random([4, 5]).random([5]),
+        sample().random([2, 1, 1, 3]).random([3, 3, 2]).absent(),
+        sample().random([2, 0]).random([0, 3]).random([3]),
+    ])
+}

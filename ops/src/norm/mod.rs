@@ -1,0 +1,11 @@
+//! Normalisation. Statistics are always computed in at least `f32`.
+
+mod batch;
+mod layer;
+mod local;
+mod moments;
+mod rows;
+
+pub use batch::BatchNormalization;
+pub use layer::{GroupNormalization, InstanceNormalization, LayerNormalization, RmsNormalization};
+pub use local::{LpNormalization, Lrn, MeanVarianceNormalization};
