@@ -1,10 +1,12 @@
 //! The standard ops of opweave.
 
+mod algebra;
 mod attention;
 mod cast;
 mod compose;
 mod conv;
 mod elementwise;
+mod image;
 mod index;
 mod kernels;
 mod linear;
@@ -20,10 +22,12 @@ mod shape;
 mod signal;
 mod text;
 
+pub use algebra::*;
 pub use attention::*;
 pub use cast::*;
 pub use conv::*;
 pub use elementwise::*;
+pub use image::*;
 pub use index::*;
 pub use linear::*;
 pub use ml::*;

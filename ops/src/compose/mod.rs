@@ -3,5 +3,6 @@
 pub(crate) mod arguments;
 pub(crate) mod layers;
 pub(crate) mod math;
+pub(crate) mod precision;
 pub(crate) mod shape;
 pub(crate) mod table;

@@ -2,3 +2,4 @@
 
 mod maths;
 mod rows;
+mod shapes;
