@@ -183,7 +183,7 @@ pub(crate) fn guard<T>(code: impl FnOnce() -> Result<T>) -> Result<T> {
         .unwrap_or_else(|payload| Err(error!(Panic: "the op's code panicked: {}", panic_message(&*payload))))
 }
 
-fn panic_message(payload: &dyn Any) -> &str {
+pub(crate) fn panic_message(payload: &dyn Any) -> &str {
     let owned = payload.downcast_ref::<String>().map(String::as_str);
     owned.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }

@@ -3,20 +3,28 @@
 // The macros name this crate by absolute path, and the system ops use them from inside it.
 extern crate self as opweave;
 
+#[cfg(feature = "cli")]
+pub mod cli;
+mod device;
 mod error;
 pub mod format;
 pub mod ir;
 pub mod kernel;
+mod plan;
 mod session;
+pub mod system;
 pub mod tensor;
+mod transform;
 
+pub use device::MemoryUsage;
 pub use error::{Context, Error, ErrorKind, Result};
 pub use inventory;
 #[doc(hidden)]
 pub use ir::support as __private;
+pub use ir::{Graph, Ir, Value};
 pub use ndarray;
 pub use opweave_macros::{Attr, op};
-pub use session::{eval, eval_all};
+pub use session::{Opt, Options, Outputs, Parameter, Plan, Session, Step, SyncState, eval, eval_all};
 
 /// All that the author of an op needs.
 pub mod prelude {

@@ -143,7 +143,7 @@ impl Graph {
         {
             let error =
                 error!(Graph: "`{own}` is fed or read by that name, so it cannot be renamed `{name}`");
-            return Err(error.with_help("output it with `add_output`, or pass it through `Copy` first"));
+            return Err(error.with_help("output it with `add_output`, or pass it through `Duplicate` first"));
         }
         self.set_name(value, name)?;
         self.add_output(value)

@@ -117,6 +117,10 @@ impl OpDefinition {
         self.form == Form::Elementwise || matches!(self.input_kind(index), Strided | Meta | InOut | Overwrite)
     }
 
+    pub(crate) fn has_subgraphs(&self) -> bool {
+        self.attributes.iter().any(|attribute| matches!(attribute.kind, AttrKind::Graph | AttrKind::Graphs))
+    }
+
     /// Whether it has host values or outputs of data-dependent shape, and so runs between plans.
     pub(crate) fn runs_on_host(&self) -> bool {
         use PortKind::{DynOut, Host, HostOut};

@@ -4,7 +4,7 @@
 //! the order of their creation, unless their rows are different constants or constraints order them otherwise.
 
 use super::hazard::{Footprint, Hazards};
-use super::{AttrKind, AttrValue, Form, Graph, NodeId, Operator};
+use super::{AttrValue, Form, Graph, NodeId, Operator};
 
 /// The effects of a node, including those of the graphs that it calls.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,11 +25,7 @@ impl Effects {
             random: definition.random,
             unknown: definition.form == Form::Composite,
         };
-        if !definition
-            .attributes
-            .iter()
-            .any(|attribute| matches!(attribute.kind, AttrKind::Graph | AttrKind::Graphs))
-        {
+        if !definition.has_subgraphs() {
             return own;
         }
         op.attributes().subgraphs().map(|body| body.effects()).fold(own, Self::union)

@@ -13,6 +13,7 @@ mod evaluate;
 mod graph;
 mod hazard;
 mod infer;
+mod model;
 mod mutation;
 mod node;
 mod op;
@@ -28,11 +29,12 @@ mod topo_cons;
 mod typed;
 mod value;
 mod verify;
-mod view;
+pub(crate) mod view;
 
 pub use attribute::{Attr, AttrKind, AttrValue, Attributes, TypeOf};
 pub use backward::Backward;
 pub use build::Values;
+pub(crate) use contract::written;
 pub use contract::{Dim, Expr};
 pub use definition::{
     Arity, AttrDefinition, Form, Gradient, Inplace, OpDefinition, Port, PortKind, PortType, RemoteUse,
@@ -43,6 +45,7 @@ pub(crate) use evaluate::{Machine, evaluate, evaluate_inferred, scratch_infos};
 pub use graph::Graph;
 pub use infer::Infer;
 pub(crate) use infer::{Inferred, OutputFacts, Signature, infer, infer_declared};
+pub use model::{Ir, RemoteBuffer, Return};
 pub(crate) use mutation::Mutations;
 pub(crate) use node::{Inputs, Label, Node, Outputs};
 pub use node::{NodeId, Origin};

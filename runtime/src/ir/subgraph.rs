@@ -8,6 +8,9 @@ use cranelift_entity::EntitySet;
 use super::{Effects, Facts, Graph, Mutations, NodeId, Value};
 use crate::{Context, Result, ensure};
 
+/// Passes recurse on nesting, so it is kept within what any stack holds.
+const MAX_NESTING: u32 = 64;
+
 /// A graph that is checked and frozen, for `Call`, `Loop` or `If` to run. Clones share it.
 ///
 /// Its inputs are those that the graph declared, followed by the values that it captured.
@@ -21,6 +24,8 @@ struct Frozen {
     mutations: Mutations,
     effects: Effects,
     captures: Vec<Value>,
+    /// The longest chain of graphs that it calls.
+    nesting: u32,
 }
 
 impl Subgraph {
@@ -29,6 +34,8 @@ impl Subgraph {
         let (captures, streams): (Vec<_>, Vec<_>) = std::mem::take(&mut graph.captures).into_iter().unzip();
         graph.inputs.extend(streams);
         graph.check_sources()?;
+        let nesting = nesting(&graph);
+        ensure!(nesting <= MAX_NESTING, Limit: "subgraphs are nested more than {MAX_NESTING} deep");
         let mut order = graph.order()?;
         let effects = Effects::of_graph(&graph);
         if effects.writes_remote && !order.is_sorted() {
@@ -38,7 +45,7 @@ impl Subgraph {
         let mutations = Mutations::of(&graph, &order)?;
         mutations.check_unambiguous(&graph, &order)?;
         let order = needed(&graph, order);
-        Ok(Self(Arc::new(Frozen { graph, order, mutations, effects, captures })))
+        Ok(Self(Arc::new(Frozen { graph, order, mutations, effects, captures, nesting })))
     }
 
     /// The graph.
@@ -89,6 +96,13 @@ impl Subgraph {
         }
         Ok(())
     }
+}
+
+fn nesting(graph: &Graph) -> u32 {
+    let callers = graph.iter_nodes().filter(|(_, node)| node.definition().has_subgraphs());
+    let deepest =
+        |(_, node): (_, &super::Node)| node.op.attributes().subgraphs().map(|body| body.0.nesting + 1).max();
+    callers.filter_map(deepest).max().unwrap_or(0)
 }
 
 /// Drops from an order the nodes that no output and no side effect depends on.

@@ -64,7 +64,8 @@ impl Graph {
             let has_source = match value.kind {
                 ValueKind::Activation => value.producer.is_some(),
                 ValueKind::Stream => fed.contains(id),
-                ValueKind::Constant | ValueKind::Variable => value.data.is_some(),
+                ValueKind::Constant => value.data.is_some(),
+                ValueKind::Variable => value.data.is_some() || fed.contains(id),
             };
             if !has_source || value.erased {
                 let user = value

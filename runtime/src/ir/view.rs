@@ -9,7 +9,7 @@ use crate::tensor::Layout;
 use crate::{Result, ensure};
 
 /// The layouts of a view's outputs, over the same storage as `input`.
-pub(super) fn layouts(
+pub(crate) fn layouts(
     op: &Operator,
     signature: &Signature,
     inputs: &[Option<Facts<'_>>],

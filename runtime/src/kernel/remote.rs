@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::raw::with_bytes_mut;
-use crate::tensor::{Element, Shape, Tensor, TensorInfo};
+use crate::tensor::{Element, Tensor, TensorInfo};
 use crate::{Context, Result, ensure, error};
 
 /// Where the rows of one remote buffer are kept. Rows are in range, and slices are one row long.
@@ -88,9 +88,8 @@ impl Remote {
     }
 
     /// Puts a tensor on a stream to the host.
-    pub fn send<T: Element>(&mut self, stream: &str, shape: impl Into<Shape>, from: &[T]) -> Result<()> {
-        self.to_host.entry(stream.to_owned()).or_default().push(Tensor::new(shape.into(), from)?);
-        Ok(())
+    pub fn send(&mut self, stream: &str, tensor: Tensor) {
+        self.to_host.entry(stream.to_owned()).or_default().push(tensor);
     }
 
     pub(crate) fn register(&mut self, id: i64, row_info: TensorInfo, row_count: usize, rows: Box<dyn Rows>) {

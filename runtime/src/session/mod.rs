@@ -1,5 +1,255 @@
 //! Compiles a graph for the inputs that it meets, and runs it.
 
+mod compile;
+mod cuts;
+mod data_flow;
 mod eval;
+mod options;
+mod program;
+mod run;
+mod signature;
+mod state;
+mod summary;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 pub use eval::{eval, eval_all};
+pub use options::{Opt, Options};
+pub use signature::{Outputs, Parameter};
+pub use state::SyncState;
+pub(crate) use summary::human;
+pub use summary::{Plan, Step};
+
+use self::compile::Compiler;
+use self::data_flow::DataFlow;
+use self::program::Program;
+use self::run::{Runner, Workspace};
+use self::state::State;
+use crate::ir::{Ir, Subgraph};
+use crate::tensor::{Tensor, TensorInfo};
+use crate::transform::{Environment, Held, Knowledge};
+use crate::{Context, Result, ensure, error};
+
+/// A graph that is ready to run.
+///
+/// It makes a plan for each set of input shapes that it meets. Several threads can run it at once and share
+/// its weights; runs that change variables or use remote buffers take turns.
+pub struct Session {
+    compiler: Compiler,
+    program: Program,
+    data_flow: DataFlow,
+    inputs: Vec<Parameter>,
+    input_indices: FxHashMap<String, usize>,
+    outputs: Arc<[Parameter]>,
+    has_variables: bool,
+    state: Mutex<State>,
+    /// Those of the runs that are not under way.
+    workspaces: Mutex<Vec<Workspace>>,
+    seed: AtomicU64,
+    runs: AtomicU64,
+}
+
+/// A tensor for each input, unless it takes its default.
+type Feeds<'a> = SmallVec<[Option<&'a Tensor>; 8]>;
+
+impl Session {
+    /// A session with the default options. It takes a [`Graph`](crate::ir::Graph) or an [`Ir`].
+    pub fn new(ir: impl Into<Ir>) -> Result<Self> {
+        Self::with_options(ir, Options::default())
+    }
+
+    /// A session with these options.
+    pub fn with_options(ir: impl Into<Ir>, options: Options) -> Result<Self> {
+        let mut ir = ir.into();
+        let (data_flow, state) = (DataFlow::new(&mut ir)?, State::new(&ir));
+        let main = Subgraph::new(ir.graph)?;
+        ensure!(main.captures().is_empty(), Graph: "the graph captures values of another, so it can run only as a subgraph");
+        let inputs = Parameter::list(main.graph(), &main.graph().inputs, "input", true);
+        Ok(Self {
+            input_indices: inputs
+                .iter()
+                .enumerate()
+                .map(|(index, input)| (input.name.clone(), index))
+                .collect(),
+            inputs,
+            outputs: Parameter::list(main.graph(), main.graph().output_ids(), "output", false).into(),
+            program: Program::new(main),
+            data_flow,
+            has_variables: !state.variables.is_empty(),
+            state: Mutex::new(state),
+            workspaces: Mutex::default(),
+            seed: AtomicU64::new(options.seed),
+            runs: AtomicU64::new(0),
+            compiler: Compiler::new(options)?,
+        })
+    }
+
+    /// The inputs.
+    pub fn inputs(&self) -> &[Parameter] {
+        &self.inputs
+    }
+
+    /// The outputs, then the anchors.
+    pub fn outputs(&self) -> &[Parameter] {
+        &self.outputs
+    }
+
+    /// Runs the graph on named inputs.
+    pub fn run<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Outputs> {
+        let mut outputs = Outputs::default();
+        self.run_into(inputs, &mut outputs)?;
+        Ok(outputs)
+    }
+
+    /// As [`run`](Self::run), writing over those tensors of `outputs` that fit and that nothing else shares.
+    pub fn run_into<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
+        outputs: &mut Outputs,
+    ) -> Result<()> {
+        let feeds = self.feeds(inputs)?;
+        outputs.tensors = self.with_runner(|runner| {
+            runner.workspace.spare.append(&mut outputs.tensors);
+            self.step(runner, &feeds)
+        })?;
+        outputs.parameters = Some(self.outputs.clone());
+        Ok(())
+    }
+
+    /// Compiles for these inputs, and runs nothing.
+    pub fn plan<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Plan> {
+        self.plan_ahead(&self.feeds(inputs)?, Knowledge::Runtime)
+    }
+
+    /// Compiles for inputs of these types and shapes. An input of fixed shape may be left out.
+    pub fn plan_shapes<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, TensorInfo)>) -> Result<Plan> {
+        let mut infos: Vec<_> = inputs.into_iter().collect();
+        let left_out =
+            |input: &&Parameter| input.default.is_none() && infos.iter().all(|(name, _)| *name != input.name);
+        let fixed: Vec<_> = self
+            .inputs
+            .iter()
+            .filter(left_out)
+            .filter_map(|input| Some((&*input.name, input.declared.info()?)))
+            .collect();
+        let stand_in = |(name, info): (&str, TensorInfo)| Ok((name.to_owned(), Tensor::zeros(info)?));
+        let stand_ins = infos
+            .drain(..)
+            .map(stand_in)
+            .chain(fixed.into_iter().map(stand_in))
+            .collect::<Result<Vec<_>>>()?;
+        self.plan_ahead(
+            &self.feeds(stand_ins.iter().map(|(name, tensor)| (&**name, tensor)))?,
+            Knowledge::Placeholder,
+        )
+    }
+
+    /// Runs the graph, and returns the whole plan that it followed, with the time of each step.
+    pub fn profile<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Plan> {
+        let feeds = self.feeds(inputs)?;
+        self.with_runner(|runner| {
+            runner.trace = Some(Vec::new());
+            self.step(runner, &feeds)?;
+            Ok(Plan::new(runner.trace.take().unwrap_or_default(), runner.state().remote.bytes(), None))
+        })
+    }
+
+    fn plan_ahead(&self, feeds: &Feeds<'_>, knowledge: Knowledge) -> Result<Plan> {
+        self.with_runner(|runner| {
+            (runner.trace, runner.dry) = (Some(Vec::new()), true);
+            let mut environment = self.environment(feeds, 0, knowledge)?;
+            let variables = runner.state().variables.iter();
+            environment.extend(variables.map(|variable| {
+                (variable.id, Held { tensor: variable.device.clone(), knowledge: Knowledge::Runtime })
+            }));
+            runner.release_state();
+            match runner.program(&self.program, &mut environment, 0) {
+                Err(error) if runner.stopped.is_none() => Err(error),
+                _ => Ok(Plan::new(
+                    runner.trace.take().unwrap_or_default(),
+                    runner.state().remote.bytes(),
+                    runner.stopped.take(),
+                )),
+            }
+        })
+    }
+
+    fn with_runner<R>(&self, work: impl FnOnce(&mut Runner<'_>) -> Result<R>) -> Result<R> {
+        let mut workspace = lock(&self.workspaces).pop().unwrap_or_default();
+        let result = work(&mut Runner::new(
+            &self.compiler,
+            &self.state,
+            &mut workspace,
+            self.seed.load(Ordering::Relaxed),
+        ));
+        workspace.spare.clear();
+        lock(&self.workspaces).push(workspace);
+        result
+    }
+
+    fn feeds<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Feeds<'a>> {
+        let mut feeds = Feeds::from_elem(None, self.inputs.len());
+        for (name, tensor) in inputs {
+            let Some(&index) = self.input_indices.get(name) else {
+                let names =
+                    || self.inputs.iter().filter(|input| input.default.is_none()).map(|input| &*input.name);
+                let help = format!("the inputs are {:?}", names().take(20).collect::<Vec<_>>());
+                return Err(error!("there is no input `{}`", name.escape_debug())
+                    .with_help(help)
+                    .suggest(name, names()));
+            };
+            ensure!(
+                feeds[index].replace(tensor).is_none(),
+                "the input `{}` was given twice",
+                name.escape_debug()
+            );
+        }
+        Ok(feeds)
+    }
+
+    fn environment(&self, feeds: &Feeds<'_>, execution: usize, knowledge: Knowledge) -> Result<Environment> {
+        let ids = &self.program.source.subgraph.graph().inputs;
+        let mut environment = Environment::with_capacity_and_hasher(ids.len(), Default::default());
+        for ((&id, input), feed) in ids.iter().zip(&self.inputs).zip(feeds) {
+            let held = match (feed, &input.default) {
+                (Some(tensor), _) => self.data_flow.part(tensor, execution).and_then(|tensor| {
+                    input.declared.check(tensor.info()).map(|()| Held { tensor, knowledge })
+                }),
+                (None, Some(default)) => Ok(Held { tensor: default.clone(), knowledge: Knowledge::Fixed }),
+                (None, None) => {
+                    Err(error!("it was not given")
+                        .with_help(format!("give it a tensor of {}", input.declared)))
+                }
+            };
+            environment.insert(id, held.at(|| format!("input `{}`", input.name.escape_debug()))?);
+        }
+        Ok(environment)
+    }
+
+    fn step(&self, runner: &mut Runner<'_>, feeds: &Feeds<'_>) -> Result<Vec<Tensor>> {
+        self.data_flow.step(|execution| {
+            let mut environment = self.environment(feeds, execution, Knowledge::Runtime)?;
+            let mutations = self.program.source.subgraph.mutations();
+            let lent =
+                self.has_variables && runner.state().lend(&mut environment, |id| mutations.is_volatile(id));
+            if !lent && self.data_flow.executions() == 1 {
+                runner.release_state();
+            }
+            let results =
+                runner.program(&self.program, &mut environment, self.runs.fetch_add(1, Ordering::Relaxed));
+            if lent {
+                runner.state().take_back(&mut environment, |id| mutations.is_volatile(id));
+            }
+            Ok(results?.into_iter().map(|held| held.tensor).collect())
+        })
+    }
+}
+
+/// Locks, whether or not a thread panicked while it held the lock: no lock here guards a broken invariant.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

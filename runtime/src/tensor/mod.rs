@@ -14,6 +14,7 @@ mod region;
 mod region_map;
 mod shape;
 mod shuffle;
+mod stack;
 mod storage;
 mod strided;
 #[cfg(test)]

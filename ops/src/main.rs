@@ -1,0 +1,7 @@
+//! The `opweave` program, with the standard ops.
+
+use opweave_ops as _;
+
+fn main() -> std::process::ExitCode {
+    opweave::cli::main()
+}

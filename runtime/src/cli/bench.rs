@@ -1,0 +1,121 @@
+//! `opweave bench`.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use serde_json::json;
+
+use super::inputs::Inputs;
+use super::model::Model;
+use super::print;
+use crate::{Outputs, Result, Session};
+
+#[derive(Args)]
+pub(super) struct Bench {
+    #[command(flatten)]
+    model: Model,
+    /// How many runs to time, after two that warm up
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// Also give each op's time, with the GFLOP/s and GB/s that it reached
+    #[arg(long)]
+    profile: bool,
+    /// Print the figures as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// All the steps of one op, in one run.
+#[derive(Default)]
+struct OpTotal {
+    steps: usize,
+    seconds: f64,
+    flops: f64,
+    bytes: f64,
+}
+
+impl Bench {
+    pub(super) fn execute(self) -> Result<()> {
+        let start = Instant::now();
+        let session = self.model.open()?;
+        let opened = start.elapsed();
+        let inputs = self.model.inputs.read(&session, self.model.seed)?;
+        let start = Instant::now();
+        self.model.within(session.plan(inputs.named()))?;
+        let load_ms = milliseconds(opened + start.elapsed());
+
+        let (mut outputs, mut times) = (Outputs::default(), Vec::new());
+        for _ in 0..self.runs.saturating_add(2) {
+            let start = Instant::now();
+            self.model.within(session.run_into(inputs.named(), &mut outputs))?;
+            times.push(start.elapsed());
+        }
+        let times = &mut times[2..];
+        let (median_ms, min_ms) = (milliseconds(median(times)), milliseconds(times[0]));
+        let ops = if self.profile { self.model.within(self.by_op(&session, &inputs))? } else { Vec::new() };
+
+        if self.json {
+            let mut figures =
+                json!({ "load_ms": load_ms, "median_ms": median_ms, "min_ms": min_ms, "runs": self.runs });
+            let row = |(op, total): &(String, OpTotal)| {
+                let (gflops, gbs) = total.rates();
+                json!({ "op": op, "steps": total.steps, "ms": total.seconds * 1e3, "gflop_per_s": gflops, "gb_per_s": gbs })
+            };
+            if self.profile {
+                figures["ops"] = ops.iter().map(row).collect();
+            }
+            return print(format_args!("{figures:#}\n"));
+        }
+        print(format_args!(
+            "load    {load_ms:9.3} ms\nmedian  {median_ms:9.3} ms\nfastest {min_ms:9.3} ms, of {} runs\n",
+            self.runs
+        ))?;
+        if self.profile {
+            print("\n       ms  share  steps  GFLOP/s     GB/s  op\n")?;
+        }
+        let all: f64 = ops.iter().map(|(_, total)| total.seconds).sum();
+        ops.iter().try_for_each(|(op, total)| {
+            let ((gflops, gbs), ms, share) =
+                (total.rates(), total.seconds * 1e3, 100.0 * total.seconds / all);
+            print(format_args!("{ms:9.3} {share:5.1}% {:6} {gflops:8.1} {gbs:8.1}  {op}\n", total.steps))
+        })
+    }
+
+    /// The median time of each step, summed by op, slowest first.
+    fn by_op(&self, session: &Session, inputs: &Inputs) -> Result<Vec<(String, OpTotal)>> {
+        let runs = (0..self.runs)
+            .map(|_| Ok(session.profile(inputs.named())?.steps()))
+            .collect::<Result<Vec<_>>>()?;
+        let mut totals = BTreeMap::<_, OpTotal>::new();
+        for (index, step) in runs[0].iter().enumerate() {
+            let mut times: Vec<_> = runs.iter().filter_map(|steps| steps.get(index)?.time).collect();
+            let total = totals.entry(step.op.clone()).or_default();
+            total.steps += 1;
+            total.seconds += median(&mut times).as_secs_f64();
+            total.flops += step.flops as f64;
+            total.bytes += step.bytes as f64;
+        }
+        let mut totals: Vec<_> = totals.into_iter().collect();
+        totals.sort_by(|(_, one), (_, other)| other.seconds.total_cmp(&one.seconds));
+        Ok(totals)
+    }
+}
+
+impl OpTotal {
+    /// GFLOP/s and GB/s.
+    fn rates(&self) -> (f64, f64) {
+        let nanoseconds = (self.seconds * 1e9).max(1.0);
+        (self.flops / nanoseconds, self.bytes / nanoseconds)
+    }
+}
+
+/// Leaves the times sorted.
+fn median(times: &mut [Duration]) -> Duration {
+    times.sort_unstable();
+    times.get(times.len() / 2).copied().unwrap_or_default()
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}

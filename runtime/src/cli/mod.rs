@@ -1,0 +1,72 @@
+//! The command line. Any op crate gets it, with its own ops in it, from [`main`].
+
+mod bench;
+mod inputs;
+mod model;
+mod ops;
+mod plan;
+mod run;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::Result;
+
+/// Compiles and runs tensor graphs on a simulated accelerator
+#[derive(Parser)]
+#[command(name = "opweave", version)]
+enum Verb {
+    /// Run a model, and print a summary of its outputs or write them
+    Run(run::Run),
+    /// Time a model
+    Bench(bench::Bench),
+    /// Compile a model, and print its schedule and memory
+    Plan(plan::Plan),
+    /// List the registered ops, or describe one
+    Ops(ops::Ops),
+}
+
+/// Runs the `opweave` program on the process's arguments.
+///
+/// The exit status is 0, 1 for a refused model, input or run, or 2 for wrong usage.
+pub fn main() -> ExitCode {
+    let verb = Verb::parse();
+    // A panic in an op is reported as an error that names the node, so the default message would say it twice.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if std::env::var_os("RUST_BACKTRACE").is_some_and(|level| level != "0") {
+            report(panic);
+        }
+    }));
+    let execute = || match verb {
+        Verb::Run(run) => run.execute(),
+        Verb::Bench(bench) => bench.execute(),
+        Verb::Plan(plan) => plan.execute(),
+        Verb::Ops(ops) => ops.execute(),
+    };
+    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(execute)) {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(error)) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+        Err(payload) => {
+            eprintln!(
+                "error: opweave panicked at a fault of its own: {}",
+                crate::error::panic_message(&*payload)
+            );
+            eprintln!("help: please report it, with the output of a run with RUST_BACKTRACE=1");
+            ExitCode::from(101)
+        }
+    }
+}
+
+/// Writes to standard output. A reader that has gone away, such as `head`, is no error.
+fn print(text: impl std::fmt::Display) -> Result<()> {
+    match std::io::stdout().lock().write_all(text.to_string().as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

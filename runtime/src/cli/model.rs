@@ -1,0 +1,53 @@
+//! The flags that every verb on a model shares.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::inputs::InputFlags;
+use crate::format::onnx;
+use crate::{Context, Opt, Options, Result, Session};
+
+#[derive(Args)]
+pub(super) struct Model {
+    /// The ONNX file
+    #[arg(value_name = "MODEL")]
+    path: PathBuf,
+    #[command(flatten)]
+    pub inputs: InputFlags,
+    /// The threads to use [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// How much to optimise
+    #[arg(long, value_enum, default_value_t)]
+    opt: Opt,
+    /// Stop with an error when a run has taken this long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    deadline: Option<Duration>,
+    /// The seed of random ops and of --random-inputs
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or_else(|| "expected a number of seconds, such as 2.5".to_owned())
+}
+
+impl Model {
+    pub(super) fn options(&self) -> Options {
+        let options = Options { deadline: self.deadline, ..Options::default() }.opt(self.opt).seed(self.seed);
+        self.threads.into_iter().fold(options, |options, threads| options.threads(threads.into()))
+    }
+
+    pub(super) fn open(&self) -> Result<Session> {
+        let graph = onnx::load(&self.path)?;
+        self.within(Session::with_options(graph, self.options()))
+    }
+
+    /// Names the model in an error.
+    pub(super) fn within<T>(&self, result: Result<T>) -> Result<T> {
+        result.at(|| format!("`{}`", self.path.display()))
+    }
+}

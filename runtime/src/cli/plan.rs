@@ -1,0 +1,66 @@
+//! `opweave plan`.
+
+use clap::Args;
+use serde_json::json;
+
+use super::model::Model;
+use super::print;
+use crate::Result;
+
+#[derive(Args)]
+pub(super) struct Plan {
+    #[command(flatten)]
+    model: Model,
+    /// Print the figures as JSON
+    #[arg(long, group = "form")]
+    json: bool,
+    /// Print the optimised graph in Graphviz's language
+    #[arg(long, group = "form")]
+    dot: bool,
+    /// Print the optimised graph as text
+    #[arg(long, group = "form")]
+    graph: bool,
+    /// Also say why each copy is made and each input is not overwritten
+    #[arg(long, conflicts_with_all = ["dot", "graph"])]
+    explain: bool,
+}
+
+impl Plan {
+    pub(super) fn execute(self) -> Result<()> {
+        let session = self.model.open()?;
+        let plan = self.model.within(self.model.inputs.plan(&session))?;
+        if self.dot {
+            return print(plan.dot());
+        }
+        if self.graph {
+            return print(plan.graph_text());
+        }
+        let refusals = if self.explain { plan.explain() } else { Vec::new() };
+        if !self.json {
+            print(&plan)?;
+            return print(
+                refusals
+                    .iter()
+                    .map(|refusal| format!("\n{refusal}"))
+                    .chain(self.explain.then(|| "\n".to_owned()))
+                    .collect::<String>(),
+            );
+        }
+        let memory = plan.memory();
+        let mut figures = json!({
+            "steps": plan.steps().len(),
+            "weight_bytes": memory.weight_bytes,
+            "prepared_bytes": memory.prepared_bytes,
+            "activation_bytes": memory.activation_bytes,
+            "activation_floor_bytes": memory.activation_floor_bytes,
+            "stream_bytes": memory.stream_bytes,
+            "peak_bytes": memory.peak_bytes(),
+            "remote_bytes": memory.remote_bytes,
+            "cut_at": plan.cut_at(),
+        });
+        if self.explain {
+            figures["refusals"] = json!(refusals);
+        }
+        print(format_args!("{figures:#}\n"))
+    }
+}

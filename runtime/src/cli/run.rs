@@ -1,0 +1,75 @@
+//! `opweave run`.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::model::Model;
+use super::print;
+use crate::format::{write_npz, write_pb};
+use crate::tensor::Tensor;
+use crate::{Context, Outputs, Result};
+
+#[derive(Args)]
+pub(super) struct Run {
+    #[command(flatten)]
+    model: Model,
+    /// Write the outputs: to an .npz file by name, or else to a folder as output_N.pb
+    #[arg(long, value_name = "OUT")]
+    output: Option<PathBuf>,
+}
+
+impl Run {
+    pub(super) fn execute(self) -> Result<()> {
+        let session = self.model.open()?;
+        let inputs = self.model.inputs.read(&session, self.model.seed)?;
+        let outputs = self.model.within(session.run(inputs.named()))?;
+        drop(session);
+        match &self.output {
+            Some(path) => write(path, &outputs),
+            None => outputs.named().try_for_each(|(name, tensor)| {
+                print(format_args!("{}: {}\n", name.escape_debug(), summary(tensor)))
+            }),
+        }
+    }
+}
+
+fn write(path: &Path, outputs: &Outputs) -> Result<()> {
+    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz")) {
+        let mut seen = rustc_hash::FxHashSet::default();
+        return write_npz(path, &outputs.named().filter(|(name, _)| seen.insert(*name)).collect::<Vec<_>>());
+    }
+    std::fs::create_dir_all(path).at(|| format!("creating the folder `{}`", path.display()))?;
+    outputs.named().enumerate().try_for_each(|(index, (name, tensor))| {
+        write_pb(path.join(format!("output_{index}.pb")), name, tensor)
+    })
+}
+
+/// A small tensor whole; of a large one, its first values and its range. It reads a piece at a time, so that
+/// summing up an output needs little more memory than the output.
+fn summary(tensor: &Tensor) -> String {
+    const SHOWN: usize = 8;
+    const PIECE: usize = 1 << 16;
+    let piece = |start: usize, len: usize| {
+        let whole = crate::tensor::Layout::contiguous(&[tensor.len()]);
+        tensor.view(&whole.slice(0, start, len.min(tensor.len() - start), 1)?)?.to_f64s()
+    };
+    let Some(first) = piece(0, SHOWN).ok().filter(|_| tensor.len() > SHOWN) else {
+        return format!("{tensor:?}");
+    };
+    let (mut least, mut most, mut sum) = (f64::INFINITY, f64::NEG_INFINITY, 0.0);
+    for value in (0..tensor.len()).step_by(PIECE).flat_map(|start| piece(start, PIECE).unwrap_or_default()) {
+        (least, most, sum) = (least.min(value), most.max(value), sum + value);
+    }
+    let show = |value: f64| {
+        if tensor.dtype().is_float() { format!("{:?}", value as f32) } else { value.to_string() }
+    };
+    let first = first.into_iter().map(show).collect::<Vec<_>>().join(", ");
+    format!(
+        "{:?} [{first}, …]  min {}  max {}  mean {:?}",
+        tensor.info(),
+        show(least),
+        show(most),
+        (sum / tensor.len() as f64) as f32
+    )
+}

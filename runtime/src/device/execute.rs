@@ -1,0 +1,136 @@
+//! Runs the launches of an executable.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+
+use super::lower::{Code, Executable, KernelCall, Launch};
+use super::memory::{Arena, Memory, Read};
+use crate::error::guard;
+use crate::ir::blockwise::BoundTail;
+use crate::ir::mix;
+use crate::kernel::{Frame, Pool, Remote, Sink, Source};
+use crate::tensor::{Tensor, copy_strided, scatter_strided};
+use crate::{Context, Result, error};
+
+/// The tensors of one run of an executable.
+pub(crate) struct Tensors<'a> {
+    /// One for each input of the graph. Those that are states are not read from here.
+    pub inputs: &'a [Tensor],
+    /// One for each of the executable's `states`, then one for each of the plan's `fresh_outputs`.
+    pub written: &'a mut [Tensor],
+}
+
+/// What launches run on.
+pub(crate) struct Launcher<'a> {
+    pub pool: &'a Pool,
+    pub remote: Option<&'a mut Remote>,
+    /// The seed, and the stream from which each node's own is derived.
+    pub random: (u64, u64),
+    pub deadline: Option<Instant>,
+    /// If set, it gets the time of each launch.
+    pub times: Option<&'a mut Vec<Duration>>,
+}
+
+impl Launcher<'_> {
+    pub(crate) fn run(
+        &mut self,
+        executable: &Executable,
+        arena: &mut Arena,
+        tensors: Tensors<'_>,
+    ) -> Result<()> {
+        let mut writable = SmallVec::<[_; 8]>::new();
+        writable.push(arena.reserve(executable.plan.arena_bytes).at(|| "the arena")?);
+        for tensor in tensors.written {
+            writable.push(tensor.bytes_mut()?);
+        }
+        let mut memory = Memory::new(writable.into_iter(), tensors.inputs, &executable.constants);
+        let current = Cell::new(0);
+        let is_watched = self.deadline.is_some() || self.times.is_some();
+        let ran = guard(|| {
+            for (index, launch) in executable.launches.iter().enumerate() {
+                current.set(index);
+                let start = if is_watched { Some(check_deadline(self.deadline)?) } else { None };
+                self.launch(launch, &mut memory)?;
+                if let Some((times, start)) = self.times.as_mut().zip(start) {
+                    times.push(start.elapsed());
+                }
+            }
+            Ok(())
+        });
+        ran.at(|| executable.plan.describe_step(current.get()))
+    }
+
+    #[inline]
+    fn launch(&mut self, launch: &Launch, memory: &mut Memory<'_>) -> Result<()> {
+        let (mut reads, mut writes) = memory.open(&launch.operands);
+        match &launch.code {
+            Code::Blocks(program) => {
+                let (mut inputs, mut outputs) = (SmallVec::<[_; 16]>::new(), SmallVec::<[_; 4]>::new());
+                reads.for_each(|read| inputs.push(aligned(read)));
+                writes.for_each(|write| outputs.push(write));
+                program.run(&inputs, &mut outputs, self.pool);
+            }
+            Code::Kernel(call) => self.call(call, reads, writes)?,
+            Code::Gather(layout, size) | Code::Scatter(layout, size) => {
+                let (from, to) = (reads.next().unwrap_or_default().0, writes.next().unwrap_or_default());
+                match launch.code {
+                    Code::Gather(..) => copy_strided(to, from, layout, *size),
+                    _ => scatter_strided(to, layout, from, *size),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn call<'m>(
+        &mut self,
+        call: &KernelCall,
+        mut reads: impl Iterator<Item = Read<'m>>,
+        mut writes: impl Iterator<Item = &'m mut [u8]>,
+    ) -> Result<()> {
+        let (tail_inputs, tail): (SmallVec<[_; 16]>, _);
+        let mut frame = Frame::new(&call.signature.types, &call.signature.dims, call.output_count, self.pool);
+        for (input, (bytes, owner)) in call.inputs.iter().zip(&mut reads) {
+            frame.inputs.push(input.as_ref().map(|(dtype, layout)| Source {
+                dtype: *dtype,
+                layout,
+                bytes,
+                owner,
+            }));
+        }
+        for sink in &call.sinks {
+            frame.sinks.push(sink.as_ref().map(|(dtype, layout)| {
+                Sink::planned(*dtype, layout.shape(), writes.next().unwrap_or_default())
+            }));
+        }
+        if let Some(program) = &call.epilogue {
+            tail_inputs = reads.map(aligned).collect();
+            tail = BoundTail { program, inputs: &tail_inputs };
+            frame.tail = Some(&tail);
+        }
+        let definition = call.op.definition();
+        if definition.random {
+            frame.random = (self.random.0, mix(self.random.1, call.stream));
+        }
+        frame.remote = self.remote.as_deref_mut().filter(|_| definition.remote.is_some());
+        frame.prepared = call.prepared.as_ref().and_then(|state| state.value.as_deref());
+        call.op.run(&mut frame)
+    }
+}
+
+#[inline]
+fn aligned<'a>((bytes, owner): Read<'a>) -> &'a [u8] {
+    owner.map_or(bytes, |(tensor, start)| &tensor.aligned_bytes()[start..start + bytes.len()])
+}
+
+/// Returns the time now.
+pub(crate) fn check_deadline(deadline: Option<Instant>) -> Result<Instant> {
+    let now = Instant::now();
+    if deadline.is_some_and(|deadline| now >= deadline) {
+        return Err(error!(Deadline: "the deadline has passed")
+            .with_help("allow more time, or look for a loop that never ends"));
+    }
+    Ok(now)
+}

@@ -1,0 +1,158 @@
+//! Lends a launch its operands: several parts of the arena and of other tensors at once, some of them mutably.
+//!
+//! Safety does not rest on the planner. [`Operands::new`] refuses a write that overlaps anything else of its
+//! launch, and every span is checked against its tensor when it is lent.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+
+use smallvec::SmallVec;
+
+use crate::tensor::{DataType, Tensor, TensorInfo};
+use crate::{Result, ensure};
+
+/// The memory for activations. It grows to the largest plan that has run in it, and is reused.
+#[derive(Default)]
+pub(crate) struct Arena(Option<Tensor>);
+
+impl Arena {
+    pub(super) fn reserve(&mut self, bytes: usize) -> Result<&mut [u8]> {
+        let tensor = match self.0.take().filter(|tensor| tensor.len() >= bytes) {
+            Some(tensor) => tensor,
+            None => Tensor::zeros(TensorInfo::new(DataType::U8, [bytes]))?,
+        };
+        self.0.insert(tensor).bytes_mut()
+    }
+}
+
+/// A block of memory that a run has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Block {
+    /// By index among those that can be written: the arena, the states, then the outputs.
+    Writable(u32),
+    Input(u32),
+    Constant(u32),
+}
+
+/// A range of bytes in a block.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Span {
+    pub block: Block,
+    pub start: usize,
+    pub len: usize,
+}
+
+impl Span {
+    pub(super) const EMPTY: Self = Self { block: Block::Writable(0), start: 0, len: 0 };
+}
+
+/// The spans of one launch. No write overlaps a read or another write.
+#[derive(Debug)]
+pub(super) struct Operands {
+    /// The reads, then the writes.
+    spans: SmallVec<[Span; 3]>,
+    reads: usize,
+}
+
+impl Operands {
+    pub(super) fn new(
+        reads: impl IntoIterator<Item = Span>,
+        writes: impl IntoIterator<Item = Span>,
+    ) -> Result<Self> {
+        let mut spans: SmallVec<[Span; 3]> = reads.into_iter().collect();
+        let reads = spans.len();
+        spans.extend(writes);
+        let mut sorted: SmallVec<[_; 8]> = spans
+            .iter()
+            .enumerate()
+            .filter(|(_, span)| span.len > 0)
+            .map(|(index, span)| (span, index >= reads))
+            .collect();
+        sorted.sort_unstable_by_key(|(span, _)| (span.block, span.start));
+        // How far the spans so far reach, and how far the writes among them do.
+        let (mut any, mut written) = (None, None);
+        for (span, is_write) in sorted {
+            let (start, end) =
+                (Some((span.block, span.start)), Some((span.block, span.start.saturating_add(span.len))));
+            ensure!(start >= if is_write { any } else { written }, Internal: "a step would write over one of its own operands");
+            (any, written) = (any.max(end), if is_write { end } else { written });
+        }
+        Ok(Self { spans, reads })
+    }
+}
+
+/// The blocks of one run.
+pub(super) struct Memory<'a> {
+    writable: SmallVec<[NonNull<[u8]>; 8]>,
+    inputs: &'a [Tensor],
+    constants: &'a [Tensor],
+    borrow: PhantomData<&'a mut [u8]>,
+}
+
+/// Bytes that a launch reads and, if they may be misaligned, their tensor and their place in it.
+pub(super) type Read<'a> = (&'a [u8], Option<(&'a Tensor, usize)>);
+
+impl<'a> Memory<'a> {
+    pub(super) fn new(
+        writable: impl Iterator<Item = &'a mut [u8]>,
+        inputs: &'a [Tensor],
+        constants: &'a [Tensor],
+    ) -> Self {
+        Self { writable: writable.map(NonNull::from).collect(), inputs, constants, borrow: PhantomData }
+    }
+
+    /// Lends each operand once.
+    #[inline]
+    pub(super) fn open<'s>(
+        &'s mut self,
+        operands: &'s Operands,
+    ) -> (impl Iterator<Item = Read<'s>>, impl Iterator<Item = &'s mut [u8]>) {
+        let this = &*self;
+        let (reads, writes) = operands.spans.split_at(operands.reads);
+        let reads = reads.iter().map(move |span| {
+            let tensor = match span.block {
+                // SAFETY: `part` is within a block that `self` borrows. While `self` is lent, the only mutable
+                // references to it are the writes below, which `Operands::new` found not to overlap this span.
+                Block::Writable(_) => return (unsafe { this.part(span).as_ref() }, None),
+                Block::Input(index) => &this.inputs[index as usize],
+                Block::Constant(index) => &this.constants[index as usize],
+            };
+            (&tensor.bytes()[span.start..][..span.len], Some((tensor, span.start)))
+        });
+        // SAFETY: `part` is within a block that `self` borrows mutably, and distinct blocks are distinct
+        // borrows. `Operands::new` found that this span overlaps no other, and the iterator yields it once.
+        (reads, writes.iter().map(move |span| unsafe { this.part(span).as_mut() }))
+    }
+
+    #[inline]
+    fn part(&self, span: &Span) -> NonNull<[u8]> {
+        let Block::Writable(index) = span.block else {
+            unreachable!("a plan writes to an input or a constant")
+        };
+        let block = self.writable[index as usize];
+        assert!(
+            span.start <= block.len() && span.len <= block.len() - span.start,
+            "a span lies outside its block"
+        );
+        // SAFETY: the offset is within the block, as just checked.
+        NonNull::slice_from_raw_parts(unsafe { block.cast::<u8>().add(span.start) }, span.len)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_may_overlap_nothing() {
+        let span = |block, start, len| Span { block: Block::Writable(block), start, len };
+        let allowed = |reads: &[Span], writes: &[Span]| {
+            Operands::new(reads.iter().copied(), writes.iter().copied()).is_ok()
+        };
+        assert!(allowed(&[span(0, 0, 8), span(0, 4, 8)], &[span(0, 12, 4), span(1, 0, 16), span(0, 2, 0)]));
+        assert!(!allowed(&[span(0, 0, 64), span(0, 4, 4)], &[span(0, 32, 4)]));
+        assert!(!allowed(&[span(0, 32, 4)], &[span(0, 0, 64)]));
+        assert!(!allowed(&[], &[span(0, 0, 8), span(0, 7, 8)]));
+    }
+}

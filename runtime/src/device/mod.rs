@@ -1,0 +1,11 @@
+//! The device: it lowers a plan to a flat list of launches, and runs that with no look-up and no allocation.
+
+mod execute;
+mod lower;
+mod memory;
+mod usage;
+
+pub(crate) use execute::{Launcher, Tensors, check_deadline};
+pub(crate) use lower::{Executable, Preparations, lower};
+pub(crate) use memory::Arena;
+pub use usage::MemoryUsage;

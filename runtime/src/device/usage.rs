@@ -1,0 +1,78 @@
+//! Counts the memory that an executable needs.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::lower::{Code, Executable};
+use crate::ir::ValueKind;
+use crate::plan::Home;
+
+/// The memory that a plan needs, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryUsage {
+    /// Constants and variables on the device. Memory that several share counts once.
+    pub weight_bytes: usize,
+    /// What ops have prepared from the weights, such as packed copies.
+    pub prepared_bytes: usize,
+    /// The arena, which holds activations and scratch tensors.
+    pub activation_bytes: usize,
+    /// The most of the arena that is live at one step. No layout can need less.
+    pub activation_floor_bytes: usize,
+    /// Inputs and outputs, which lie outside the arena.
+    pub stream_bytes: usize,
+    /// Remote buffers, which are not on the device.
+    pub remote_bytes: usize,
+}
+
+impl MemoryUsage {
+    /// All that is on the device at once.
+    pub fn peak_bytes(&self) -> usize {
+        [self.weight_bytes, self.prepared_bytes, self.activation_bytes, self.stream_bytes]
+            .into_iter()
+            .fold(0, usize::saturating_add)
+    }
+
+    /// The memory of executables that run one after another: weights add up, and the rest is reused.
+    pub(crate) fn of<'a>(executables: impl IntoIterator<Item = &'a Executable>) -> Self {
+        let (mut usage, mut weights, mut prepared, mut variables) =
+            (Self::default(), Vec::new(), FxHashSet::default(), FxHashSet::default());
+        for Executable { plan, launches, .. } in executables {
+            let mut stream_bytes = 0_usize;
+            for buffer in plan.buffers.values() {
+                let variable = buffer
+                    .owner
+                    .map(|owner| &plan.graph[owner])
+                    .filter(|owner| owner.kind == ValueKind::Variable);
+                match (&buffer.home, variable) {
+                    (Home::Arena(_), _) => {}
+                    (Home::Constant(tensor), _) => weights.extend(buffer.life.map(|_| tensor.identity())),
+                    (_, Some(variable)) => {
+                        usage.weight_bytes +=
+                            if variables.insert(variable.name.clone()) { buffer.bytes } else { 0 }
+                    }
+                    _ => stream_bytes = stream_bytes.saturating_add(buffer.bytes),
+                }
+            }
+            for launch in launches {
+                if let Code::Kernel(call) = &launch.code
+                    && let Some(state) =
+                        call.prepared.as_ref().filter(|&state| prepared.insert(Arc::as_ptr(state)))
+                {
+                    usage.prepared_bytes += state.value.as_ref().map_or(0, |state| state.bytes());
+                }
+            }
+            usage.stream_bytes = usage.stream_bytes.max(stream_bytes);
+            usage.activation_bytes = usage.activation_bytes.max(plan.arena_bytes);
+            usage.activation_floor_bytes = usage.activation_floor_bytes.max(plan.floor_bytes);
+        }
+        weights.sort_unstable();
+        let mut counted_to = 0;
+        for (address, bytes) in weights {
+            usage.weight_bytes += (address + bytes).saturating_sub(counted_to.max(address));
+            counted_to = counted_to.max(address + bytes);
+        }
+        usage
+    }
+}

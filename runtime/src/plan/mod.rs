@@ -1,0 +1,126 @@
+//! Decides where every tensor of a specialised graph lives, and in what order its nodes run.
+//!
+//! The stages are: open views, let ops overwrite their inputs, schedule, list the steps, lay out one arena.
+//! Each may be as clever as it likes, since the checker replays the result knowing none of their reasons.
+
+mod aliases;
+mod arena;
+mod inplace;
+mod schedule;
+mod steps;
+mod table;
+
+use cranelift_entity::{PrimaryMap, entity_impl};
+use smallvec::SmallVec;
+
+pub(crate) use inplace::Refusal;
+pub(crate) use table::{Placement, TensorTable};
+
+use crate::Result;
+use crate::ir::{Graph, Mutations, NodeId, ValueId};
+use crate::tensor::Tensor;
+
+/// Every buffer of the arena starts at a multiple of this, a cache line, and takes a whole number of them.
+pub(crate) const ALIGNMENT: usize = 64;
+
+/// How to plan.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PlanOptions {
+    /// Whether views may alias, and ops overwrite, their inputs.
+    pub inplace: bool,
+    pub threads: usize,
+}
+
+/// A block of memory that one or more values lie in.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct BufferId(u32);
+entity_impl!(BufferId, "b");
+
+#[derive(Clone, Debug)]
+pub(crate) struct Buffer {
+    pub home: Home,
+    pub bytes: usize,
+    /// The value that it was made for; none for scratch and staging.
+    pub owner: Option<ValueId>,
+    /// The first and the last step that touch it.
+    pub life: Option<(usize, usize)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Home {
+    /// At this offset in the arena.
+    Arena(usize),
+    /// In the tensor given for the graph's input at this index, which is only read.
+    Input(usize),
+    /// The same, but the plan writes to it.
+    State(usize),
+    /// In the tensor that is returned, at this index in [`Plan::fresh_outputs`].
+    Output(usize),
+    Constant(Tensor),
+}
+
+/// One launch.
+#[derive(Clone, Debug)]
+pub(crate) struct Step {
+    /// The node that it runs or serves; none for the copy of an output at the end.
+    pub node: Option<NodeId>,
+    pub work: Work,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Work {
+    /// At least one side is contiguous, and the two do not overlap.
+    Copy { from: Placement, to: Placement },
+    /// Runs the node. Outputs are contiguous. An input that an output is written over has that output's very
+    /// placement; no other input overlaps an output. Operands that are absent or `Meta` are `None`.
+    Run {
+        inputs: SmallVec<[Option<Placement>; 2]>,
+        outputs: SmallVec<[Option<Placement>; 1]>,
+        scratch: Vec<Placement>,
+    },
+}
+
+impl Work {
+    pub(crate) fn placements(&self) -> impl Iterator<Item = &Placement> {
+        let (pair, run) = match self {
+            Self::Copy { from, to } => (Some([from, to]), None),
+            Self::Run { inputs, outputs, scratch } => {
+                (None, Some(inputs.iter().chain(outputs).flatten().chain(scratch)))
+            }
+        };
+        pair.into_iter().flatten().chain(run.into_iter().flatten())
+    }
+}
+
+pub(crate) struct Plan {
+    /// With the constraints that inplacing added.
+    pub graph: Graph,
+    pub buffers: PrimaryMap<BufferId, Buffer>,
+    pub table: TensorTable,
+    pub steps: Vec<Step>,
+    /// The value that each `Home::Output` returns.
+    pub fresh_outputs: Vec<ValueId>,
+    /// For each output of the graph, the buffer that is that tensor, whole. It is never in the arena.
+    pub results: Vec<BufferId>,
+    pub arena_bytes: usize,
+    /// The most arena bytes that are live at one step: no layout can need less.
+    pub floor_bytes: usize,
+    /// The views that copy, and the inplace candidates that were turned down.
+    pub refusals: Vec<Refusal>,
+}
+
+pub(crate) fn plan(mut graph: Graph, options: PlanOptions) -> Result<Plan> {
+    let order = graph.order()?;
+    let mutations = Mutations::of(&graph, &order)?;
+    let mut refusals = Vec::new();
+    let mut aliases =
+        aliases::Aliases::with_views(&graph, &order, &mutations, options.inplace, &mut refusals)?;
+    if options.inplace {
+        inplace::overwrite_inputs(&mut graph, order, &mutations, &mut aliases, &mut refusals);
+    }
+    let order = schedule::schedule(&graph, &aliases)?;
+    let mut plan = steps::list(graph, &order, &aliases, &mutations, options.threads)?;
+    plan.refusals = refusals;
+    arena::lay_out(&mut plan)?;
+    Ok(plan)
+}

@@ -1,0 +1,195 @@
+//! Runs the node at which a plan was cut: on the host, as a nested program, or as a loop.
+
+use smallvec::SmallVec;
+
+use super::program::{Program, Stage};
+use super::run::Runner;
+use crate::ir::{Facts, Machine, Node, ValueId, evaluate, mix};
+use crate::system::Loop;
+use crate::tensor::{DataType, Shape, Tensor, TensorInfo};
+use crate::transform::{Cut, Environment, Held, Knowledge, Source};
+use crate::{Context, Result, ensure, error};
+
+/// A node's inputs. What it writes to them for its caller is left here.
+type Arguments = [Option<Held>];
+
+impl Runner<'_> {
+    /// Returns the aliases that the node wrote to.
+    pub(super) fn cut(
+        &mut self,
+        source: &Source,
+        stage: &Stage,
+        environment: &mut Environment,
+        stream: u64,
+    ) -> Result<SmallVec<[ValueId; 2]>> {
+        let graph = source.subgraph.graph();
+        let Some((node, cut)) = stage.cut.as_ref().map(|(id, cut)| (&graph[*id], cut)) else {
+            return Ok(SmallVec::new());
+        };
+        let constant = |value: ValueId| {
+            Some(Held { tensor: graph[value].constant()?.clone(), knowledge: Knowledge::Fixed })
+        };
+        let held = |input: &Option<ValueId>| {
+            environment.get(input.as_ref()?).cloned().or_else(|| constant((*input)?))
+        };
+        let mut arguments: SmallVec<[_; 4]> = node.inputs.iter().map(held).collect();
+        let stream = mix(stream, node.label.stream);
+        let results = match (cut, &stage.body) {
+            (Cut::Nested(_, inputs), Some(body)) => self.nested(body, &mut arguments[inputs.clone()], stream),
+            (Cut::Loop(_), Some(body)) => self.repeat(node, body, &mut arguments, stream),
+            _ => self.on_host(node, &arguments, stream),
+        };
+        let mut results = results.at(|| node.describe())?.into_iter();
+
+        // A subgraph gives every output; anything else, those that are wanted.
+        let is_subgraph = node.definition().form == crate::ir::Form::Intrinsic;
+        for (index, output) in
+            node.outputs.iter().enumerate().filter(|(_, output)| output.is_some() || is_subgraph)
+        {
+            let (result, under) =
+                (results.next(), node.definition().inplace.iter().find(|pair| pair.output == index));
+            if let Some(pair) = under.filter(|_| node.op.is_inplace()) {
+                arguments[pair.input].clone_from(&result);
+            }
+            environment.extend(output.zip(result));
+        }
+        let mut aliases = SmallVec::new();
+        for input in node.mutated_inputs() {
+            let Some((value, held)) = node.input(input).zip(arguments[input].take()) else { continue };
+            environment.insert(value, held);
+            aliases.extend(source.is_alias(value).then_some(value));
+        }
+        Ok(aliases)
+    }
+
+    fn on_host(&mut self, node: &Node, arguments: &Arguments, stream: u64) -> Result<Vec<Held>> {
+        if self.dry
+            && (!node.effects.is_pure()
+                || arguments.iter().flatten().any(|held| held.knowledge == Knowledge::Placeholder))
+        {
+            return Err(self.stop(node.describe()));
+        }
+        let facts: SmallVec<[_; 4]> =
+            arguments.iter().map(|held| held.as_ref().map(|held| Facts::of(&held.tensor))).collect();
+        let mut machine = Machine::new(&self.compiler.pool);
+        machine.random = (self.seed, stream);
+        machine.remote = node.effects.reads_remote.then(|| &mut self.state().remote);
+        Ok(evaluate(&node.op, &facts, &node.wanted_outputs(), &mut machine)?
+            .into_iter()
+            .flatten()
+            .map(computed)
+            .collect())
+    }
+
+    /// Runs a body. The arguments are left as it leaves its inputs.
+    fn nested(&mut self, body: &Program, arguments: &mut Arguments, stream: u64) -> Result<Vec<Held>> {
+        let subgraph = &body.source.subgraph;
+        subgraph.check_arguments(
+            &arguments.iter().flatten().map(|held| Facts::of(&held.tensor)).collect::<SmallVec<[_; 8]>>(),
+        )?;
+        let mut environment = Environment::default();
+        let mut written = SmallVec::<[_; 2]>::new();
+        for (&input, argument) in
+            subgraph.graph().inputs.iter().zip(arguments.iter_mut().filter(|held| held.is_some()))
+        {
+            if subgraph.mutations().is_volatile(input) {
+                environment.extend(
+                    argument
+                        .take()
+                        .map(|held| (input, Held { knowledge: held.knowledge.changeable(), ..held })),
+                );
+                written.push((input, argument));
+            } else {
+                environment.extend(argument.clone().map(|held| (input, held)));
+            }
+        }
+        let results = self.program(body, &mut environment, stream)?;
+        written.into_iter().for_each(|(input, argument)| *argument = environment.remove(&input));
+        Ok(results)
+    }
+
+    /// The arguments are the limit, the condition, the carried values and the captured ones, and the body's
+    /// inputs are in the same places.
+    fn repeat(
+        &mut self,
+        node: &Node,
+        body: &Program,
+        arguments: &mut Arguments,
+        stream: u64,
+    ) -> Result<Vec<Held>> {
+        let op = node.op.downcast::<Loop>().ok_or_else(|| error!(Internal: "the node is not a loop"))?;
+        let [limit, condition, ..] = &*arguments else {
+            return Err(error!(Internal: "a loop lacks its first inputs"));
+        };
+        let limit = limit.as_ref().map_or(Ok(i64::MAX), |limit| only::<i64>(limit, "the trip limit"))?;
+        let mut goes_on =
+            condition.as_ref().map_or(Ok(true), |condition| only::<bool>(condition, "the condition"))?;
+        let carried = 2..2 + op.carried();
+        let mut stacks = vec![Vec::new(); node.outputs.len() - carried.len()];
+        // A plan that took a carried value for a constant would serve one iteration.
+        arguments[carried.clone()]
+            .iter_mut()
+            .flatten()
+            .for_each(|held| held.knowledge = held.knowledge.changeable());
+
+        for iteration in 0..if self.dry { 1 } else { limit } {
+            if !goes_on && !self.dry {
+                break;
+            }
+            arguments[0] = Some(computed(Tensor::scalar(iteration)));
+            arguments[1] = Some(computed(Tensor::scalar(true)));
+            let mut results = self
+                .nested(body, arguments, mix(stream, iteration as u64))
+                .at(|| format!("iteration {iteration}"))?
+                .into_iter();
+            goes_on = results
+                .next()
+                .map_or(Ok(false), |condition| only::<bool>(&condition, "the body's condition"))?;
+            for (slot, next) in arguments[carried.clone()].iter_mut().zip(&mut results) {
+                let is_steady = slot.as_ref().is_some_and(|held| held.tensor.info() == next.tensor.info());
+                if self.dry && !(is_steady && stacks.is_empty()) {
+                    return Err(self.stop(node.describe()));
+                }
+                let knowledge = if self.dry { Knowledge::Placeholder } else { Knowledge::Runtime };
+                slot.replace(Held { knowledge, ..next })
+                    .into_iter()
+                    .for_each(|old| self.workspace.recycle(old.tensor));
+            }
+            stacks.iter_mut().zip(results).for_each(|(stack, row)| stack.push(row.tensor));
+        }
+        if self.dry && !stacks.is_empty() {
+            return Err(self.stop(node.describe()));
+        }
+
+        let mut outputs: Vec<_> = arguments[carried.clone()].iter().flatten().cloned().collect();
+        for (index, rows) in stacks.iter().enumerate() {
+            let stacked = if rows.is_empty() {
+                no_rows(op, arguments, 1 + carried.len() + index)
+            } else {
+                Tensor::stack(&[rows.len()], rows)
+            };
+            outputs.push(computed(stacked.at(|| format!("scan output {index}"))?));
+        }
+        Ok(outputs)
+    }
+}
+
+fn computed(tensor: Tensor) -> Held {
+    Held { tensor, knowledge: Knowledge::Runtime }
+}
+
+fn only<T: crate::tensor::Element>(held: &Held, what: &str) -> Result<T> {
+    let values = held.tensor.data::<T>().at(|| what)?;
+    ensure!(values.len() == 1, Shape: "{what} must have one element, but is {:?}", held.tensor.info());
+    Ok(values[0])
+}
+
+/// The scan output of a loop that never ran. A row has the shape that inference gives, or none.
+fn no_rows(op: &Loop, arguments: &Arguments, output: usize) -> Result<Tensor> {
+    let facts: Vec<_> = arguments[2..].iter().flatten().map(|held| Facts::of(&held.tensor)).collect();
+    let row =
+        op.infer_body(&facts).ok().and_then(|outputs| outputs.into_iter().nth(output)).unwrap_or_default();
+    let shape: Shape =
+        std::iter::once(0).chain(row.info.iter().flat_map(|info| info.shape()).copied()).collect();
+    Tensor::zeros(TensorInfo::new(row.dtype.unwrap_or(DataType::F32), shape))
+}

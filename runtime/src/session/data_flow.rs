@@ -1,0 +1,99 @@
+//! A step of several batches: splits the inputs, and gathers the anchors.
+
+use crate::ir::{Ir, Return, ValueId};
+use crate::kernel::Number;
+use crate::tensor::{Shape, Tensor, bf16, f16};
+use crate::{Result, bail, ensure};
+
+pub(super) struct DataFlow {
+    batches: usize,
+    micro_batches: usize,
+    /// One for each output, anchors included.
+    returns: Vec<Return>,
+}
+
+impl DataFlow {
+    /// Makes every anchor an output of the graph.
+    pub(super) fn new(ir: &mut Ir) -> Result<Self> {
+        let anchors = ir.anchors.iter().map(|&(value, returned)| Ok((ir.graph.id_of(value)?, returned)));
+        let anchors = anchors.collect::<Result<Vec<(ValueId, _)>>>()?;
+        for &(id, _) in &anchors {
+            if ir.graph[id].output_uses == 0 {
+                ir.graph.push_output(id);
+            }
+        }
+        let returned = |output| {
+            anchors.iter().find(|(id, _)| id == output).map_or(Return::All, |&(_, returned)| returned)
+        };
+        Ok(Self {
+            batches: ir.batches_per_step,
+            micro_batches: ir.accumulation_factor,
+            returns: ir.graph.output_ids().iter().map(returned).collect(),
+        })
+    }
+
+    /// How many times one step runs the graph.
+    pub(super) fn executions(&self) -> usize {
+        self.batches * self.micro_batches
+    }
+
+    fn leading(&self, batches: usize) -> Shape {
+        [batches, self.micro_batches].into_iter().filter(|&size| size != 1).collect()
+    }
+
+    /// One execution's part of an input.
+    pub(super) fn part(&self, input: &Tensor, execution: usize) -> Result<Tensor> {
+        if self.executions() == 1 {
+            Ok(input.clone())
+        } else {
+            input.unstack(&self.leading(self.batches), execution)
+        }
+    }
+
+    /// Calls `execute` for each execution, and returns the step's outputs.
+    pub(super) fn step(&self, mut execute: impl FnMut(usize) -> Result<Vec<Tensor>>) -> Result<Vec<Tensor>> {
+        if self.executions() == 1 {
+            return execute(0);
+        }
+        let mut kept = vec![Vec::<Tensor>::new(); self.returns.len()];
+        for execution in 0..self.executions() {
+            for ((output, kept), returned) in
+                execute(execution)?.into_iter().zip(&mut kept).zip(&self.returns)
+            {
+                match (returned, kept.last_mut()) {
+                    (Return::EveryN(period), _)
+                        if !(execution / self.micro_batches + 1).is_multiple_of(*period) => {}
+                    (Return::Final, Some(last)) => *last = output,
+                    (Return::Sum, Some(sum)) => add(sum, &output)?,
+                    _ => kept.push(output),
+                }
+            }
+        }
+        let finish = |(mut kept, returned): (Vec<Tensor>, &Return)| match *returned {
+            Return::All => Tensor::stack(&self.leading(self.batches), &kept),
+            Return::EveryN(period) => Tensor::stack(&self.leading(self.batches / period), &kept),
+            Return::Final | Return::Sum => Ok(kept.swap_remove(0)),
+        };
+        kept.into_iter().zip(&self.returns).map(finish).collect()
+    }
+}
+
+fn add(sum: &mut Tensor, term: &Tensor) -> Result<()> {
+    fn typed<T: Number>(sum: &mut Tensor, term: &Tensor) -> Result<()> {
+        sum.data_mut::<T>()?
+            .iter_mut()
+            .zip(term.data::<T>()?)
+            .for_each(|(sum, &term)| *sum = sum.wrapping_add(term));
+        Ok(())
+    }
+    ensure!(sum.info() == term.info(), Shape: "an anchor of {:?} and then {:?} cannot be summed", sum.info(), term.info());
+    macro_rules! dispatch {
+        ($($ty:ty),*) => {$(
+            if term.dtype() == <$ty as crate::tensor::Element>::DATA_TYPE {
+                return typed::<$ty>(sum, term);
+            }
+        )*};
+    }
+    dispatch!(f32, f64, f16, bf16, i8, i16, i32, i64, u8, u16, u32, u64);
+    bail!(Type: "an anchor of {} cannot be summed", term.dtype())
+}

@@ -1,0 +1,72 @@
+//! How a session compiles and runs.
+
+use std::num::NonZero;
+use std::time::Duration;
+
+/// The options of a [`Session`](super::Session): `Options::default().threads(1)`.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub(crate) threads: usize,
+    pub(crate) opt: Opt,
+    pub(crate) inplace: bool,
+    pub(crate) seed: u64,
+    pub(crate) deadline: Option<Duration>,
+    pub(crate) cached_plans: usize,
+}
+
+/// How much a graph is optimised.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[non_exhaustive]
+pub enum Opt {
+    /// No folding beyond shapes, and no pattern, fusion or inplacing
+    None,
+    /// Every pass
+    #[default]
+    Full,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
+        Self { threads, opt: Opt::Full, inplace: true, seed: 0, deadline: None, cached_plans: 64 }
+    }
+}
+
+impl Options {
+    /// The threads that share the work of one run; by default, one for each core.
+    #[must_use]
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// How much to optimise.
+    #[must_use]
+    pub fn opt(self, opt: Opt) -> Self {
+        Self { opt, ..self }
+    }
+
+    /// Whether views may alias, and ops overwrite, their inputs. It changes memory and time, never a result.
+    #[must_use]
+    pub fn inplace(self, inplace: bool) -> Self {
+        Self { inplace, ..self }
+    }
+
+    /// The seed of random ops.
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// The time after which a run stops with an error. It is checked between steps.
+    #[must_use]
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { deadline: Some(deadline), ..self }
+    }
+
+    /// How many sets of input shapes keep their plans; 64 by default. The least recently used goes first.
+    #[must_use]
+    pub fn cached_plans(self, cached_plans: usize) -> Self {
+        Self { cached_plans, ..self }
+    }
+}

@@ -1,0 +1,55 @@
+//! A graph with the plans that have been made for it.
+
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
+
+use super::lock;
+use crate::device::Executable;
+use crate::ir::{NodeId, Subgraph, ValueId};
+use crate::tensor::Tensor;
+use crate::transform::{Cursor, Cut, Environment, Guard, Remembered, Source};
+
+/// A compiled segment. Its fields are those of [`Segment`](crate::transform::Segment).
+pub(super) struct Stage {
+    pub executable: Executable,
+    pub imports: Vec<ValueId>,
+    pub exports: Vec<ValueId>,
+    pub guards: Vec<Guard>,
+    pub end: usize,
+    pub cut: Option<(NodeId, Cut)>,
+    /// The program of the cut's subgraph.
+    pub body: Option<Arc<Program>>,
+    pub uses_remote: bool,
+    pub _folded: Vec<Arc<Remembered<Vec<Option<Tensor>>>>>,
+}
+
+pub(super) struct Program {
+    pub source: Source,
+    /// For each start, the stages from it, most recently used last.
+    stages: Mutex<FxHashMap<Cursor, Vec<Arc<Stage>>>>,
+}
+
+impl Program {
+    pub(super) fn new(subgraph: Subgraph) -> Self {
+        Self { source: Source::new(subgraph), stages: Mutex::default() }
+    }
+
+    /// A stage whose guards hold.
+    pub(super) fn find(&self, cursor: &Cursor, environment: &Environment) -> Option<Arc<Stage>> {
+        let mut all = lock(&self.stages);
+        let stages = all.get_mut(cursor)?;
+        let found =
+            stages.iter().rposition(|stage| stage.guards.iter().all(|guard| guard.holds(environment)))?;
+        stages[found..].rotate_left(1);
+        stages.last().cloned()
+    }
+
+    /// Keeps a stage. At least one always stays, since it holds what the next will share, such as packed weights.
+    pub(super) fn remember(&self, cursor: &Cursor, stage: Arc<Stage>, most: usize) {
+        let mut all = lock(&self.stages);
+        let stages = all.entry(cursor.clone()).or_default();
+        stages.push(stage);
+        stages.drain(..stages.len().saturating_sub(most.max(1)));
+    }
+}

@@ -1,0 +1,219 @@
+//! Runs a program: stage after stage, each compiled when it is first met.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+
+use super::compile::Compiler;
+use super::lock;
+use super::program::{Program, Stage};
+use super::state::State;
+use crate::device::{Arena, Launcher, Tensors, check_deadline};
+use crate::ir::AttrValue;
+use crate::kernel::Remote;
+use crate::plan::Home;
+use crate::tensor::{Tensor, TensorInfo};
+use crate::transform::{Cursor, Environment, Held, Knowledge};
+use crate::{Context, Error, Result, error};
+
+/// The memory of one run at a time, kept for the next.
+#[derive(Default)]
+pub(super) struct Workspace {
+    arena: Arena,
+    /// Tensors that nothing needs any more. Fresh memory costs more in page faults than most ops do.
+    pub spare: Vec<Tensor>,
+}
+
+impl Workspace {
+    /// Enough for the carried values of a loop.
+    const MAX_SPARE: usize = 16;
+
+    fn tensor(&mut self, info: &TensorInfo) -> Result<Tensor> {
+        match self.spare.iter().rposition(|spare| spare.info() == info && spare.is_unique()) {
+            Some(found) => Ok(self.spare.remove(found)),
+            None => Tensor::zeros(info.clone()),
+        }
+    }
+
+    pub(super) fn recycle(&mut self, tensor: Tensor) {
+        if tensor.dtype().size().is_some() && tensor.is_unique() {
+            if self.spare.len() >= Self::MAX_SPARE {
+                self.spare.remove(0);
+            }
+            self.spare.push(tensor);
+        }
+    }
+}
+
+/// The stages that a run went through, with the time of each launch if they were run.
+pub(super) type Trace = Vec<(Arc<Stage>, Vec<Duration>)>;
+
+pub(super) struct Runner<'a> {
+    pub compiler: &'a Compiler,
+    pub workspace: &'a mut Workspace,
+    pub seed: u64,
+    pub deadline: Option<Instant>,
+    pub trace: Option<Trace>,
+    /// Plan only: nothing is launched, and what would be computed is a placeholder.
+    pub dry: bool,
+    /// Why planning ahead could not go on.
+    pub stopped: Option<String>,
+    state: &'a Mutex<State>,
+    /// Taken at the first need and held to the end, so that runs which share state take turns and others do not.
+    guard: Option<MutexGuard<'a, State>>,
+}
+
+impl<'a> Runner<'a> {
+    pub(super) fn new(
+        compiler: &'a Compiler,
+        state: &'a Mutex<State>,
+        workspace: &'a mut Workspace,
+        seed: u64,
+    ) -> Self {
+        let deadline = compiler.options.deadline.and_then(|allowed| Instant::now().checked_add(allowed));
+        Self {
+            compiler,
+            workspace,
+            seed,
+            deadline,
+            trace: None,
+            dry: false,
+            stopped: None,
+            state,
+            guard: None,
+        }
+    }
+
+    pub(super) fn state(&mut self) -> &mut State {
+        self.guard.get_or_insert_with(|| lock(self.state))
+    }
+
+    pub(super) fn release_state(&mut self) {
+        self.guard = None;
+    }
+
+    /// Ends a dry run.
+    pub(super) fn stop(&mut self, node: String) -> Error {
+        self.stopped = Some(node);
+        error!(Unsupported: "the rest of the plan depends on the data")
+    }
+
+    /// Returns the outputs. The environment is left with what the inputs and variables hold at the end.
+    pub(super) fn program(
+        &mut self,
+        program: &Program,
+        environment: &mut Environment,
+        stream: u64,
+    ) -> Result<Vec<Held>> {
+        let (source, mut cursor) = (&program.source, Cursor::default());
+        loop {
+            if self.deadline.is_some() {
+                check_deadline(self.deadline)?;
+            }
+            let stage = self.stage(program, &cursor, environment)?;
+            let results = self.launch(&stage, environment, stream)?;
+            if stage.end == source.subgraph.order().len() {
+                return Ok(results);
+            }
+            environment.extend(stage.exports.iter().copied().zip(results));
+            cursor = Cursor { position: stage.end, written: SmallVec::new() };
+            if stage.cut.is_some() {
+                cursor.written = self.cut(source, &stage, environment, stream)?;
+                cursor.position += 1;
+            }
+            let dead = environment.extract_if(|&value, _| {
+                !source.is_needed(value, cursor.position) && !cursor.written.contains(&value)
+            });
+            dead.for_each(|(_, held)| self.workspace.recycle(held.tensor));
+        }
+    }
+
+    fn stage(&mut self, program: &Program, cursor: &Cursor, environment: &Environment) -> Result<Arc<Stage>> {
+        if let Some(stage) = program.find(cursor, environment) {
+            return Ok(stage);
+        }
+        let Some(stage) = self.compiler.compile(&program.source, cursor, environment)? else {
+            let subgraph = &program.source.subgraph;
+            return Err(self.stop(subgraph.graph()[subgraph.order()[cursor.position]].describe()));
+        };
+        if stage.uses_remote {
+            check_transfers(&stage, &mut self.state().remote)?;
+        }
+        let stage = Arc::new(stage);
+        program.remember(cursor, stage.clone(), self.compiler.options.cached_plans);
+        Ok(stage)
+    }
+
+    fn launch(
+        &mut self,
+        stage: &Arc<Stage>,
+        environment: &mut Environment,
+        stream: u64,
+    ) -> Result<Vec<Held>> {
+        let (executable, plan) = (&stage.executable, &stage.executable.plan);
+        let mut written = SmallVec::<[Tensor; 2]>::new();
+        for &output in &plan.fresh_outputs {
+            written
+                .push(self.workspace.tensor(plan.graph.info_of(output)).at(|| plan.graph.describe(output))?);
+        }
+        let mut inputs: SmallVec<[Tensor; 4]> =
+            stage.imports.iter().map(|import| environment[import].tensor.clone()).collect();
+        // A state leaves the environment, so that it is not shared and can be written without a copy.
+        for (slot, &input) in executable.states.iter().enumerate() {
+            environment.remove(&stage.imports[input]);
+            written.insert(slot, std::mem::replace(&mut inputs[input], Tensor::optional(None)));
+        }
+
+        let mut times = Vec::new();
+        let ran = if self.dry || plan.steps.is_empty() {
+            Ok(())
+        } else {
+            if stage.uses_remote {
+                self.state();
+            }
+            let mut launcher = Launcher {
+                pool: &self.compiler.pool,
+                remote: self.guard.as_mut().map(|state| &mut state.remote),
+                random: (self.seed, stream),
+                deadline: self.deadline,
+                times: self.trace.is_some().then_some(&mut times),
+            };
+            launcher.run(
+                executable,
+                &mut self.workspace.arena,
+                Tensors { inputs: &inputs, written: &mut written },
+            )
+        };
+        let computed = if self.dry { Knowledge::Placeholder } else { Knowledge::Runtime };
+        for (&input, tensor) in executable.states.iter().zip(written.drain(..executable.states.len())) {
+            environment.insert(stage.imports[input], Held { tensor, knowledge: computed });
+        }
+        ran?;
+        if let Some(trace) = &mut self.trace {
+            trace.push((stage.clone(), times));
+        }
+
+        let result = |&buffer| match &plan.buffers[buffer].home {
+            Home::Output(index) => Ok(Held { tensor: written[*index].clone(), knowledge: computed }),
+            Home::Input(index) => Ok(environment[&stage.imports[*index]].clone()),
+            Home::Constant(tensor) => Ok(Held { tensor: tensor.clone(), knowledge: Knowledge::Fixed }),
+            Home::Arena(_) | Home::State(_) => Err(error!(Internal: "a result was left on the device")),
+        };
+        plan.results.iter().map(result).collect()
+    }
+}
+
+/// Checks each transfer that declares its row against its buffer, before any step has run.
+fn check_transfers(stage: &Stage, remote: &mut Remote) -> Result<()> {
+    let graph = &stage.executable.plan.graph;
+    for (id, node) in graph.iter_nodes() {
+        let like = node.definition().remote.and_then(|declared| node.input(declared.like?));
+        if let Some((like, access)) = like.and_then(|like| Some((like, graph.remote_access(id)?)))
+            && let Some(AttrValue::Int(buffer)) = access.resource
+        {
+            remote.require(buffer, graph.info_of(like), access.row).at(|| node.describe())?;
+        }
+    }
+    Ok(())
+}

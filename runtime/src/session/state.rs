@@ -1,0 +1,180 @@
+//! What lasts from run to run, and the host's access to it: variables, remote buffers, streams and the seed.
+
+use std::sync::atomic::Ordering;
+
+use super::{Session, lock};
+use crate::ir::{Ir, ValueId, ValueKind};
+use crate::kernel::{RamRows, Remote};
+use crate::tensor::Tensor;
+use crate::transform::{Environment, Held, Knowledge};
+use crate::{Context, Result, ensure, error};
+
+/// Which copy of a variable was written last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SyncState {
+    /// The two are equal.
+    InSync,
+    /// The host's has not been uploaded. Runs use the device's.
+    HostNewer,
+    /// A run may have changed the device's.
+    DeviceNewer,
+}
+
+pub(super) struct Variable {
+    pub id: ValueId,
+    pub name: String,
+    /// Shares its memory with `device` until one is written.
+    pub host: Tensor,
+    pub device: Tensor,
+    pub sync: SyncState,
+}
+
+impl Variable {
+    fn upload(&mut self) {
+        if self.sync == SyncState::HostNewer {
+            (self.device, self.sync) = (self.host.clone(), SyncState::InSync);
+        }
+    }
+
+    fn fetch(&mut self) {
+        if self.sync == SyncState::DeviceNewer {
+            (self.host, self.sync) = (self.device.clone(), SyncState::InSync);
+        }
+    }
+}
+
+pub(super) struct State {
+    pub variables: Vec<Variable>,
+    pub remote: Remote,
+}
+
+impl State {
+    pub(super) fn new(ir: &Ir) -> Self {
+        let mut remote = Remote::default();
+        for (&id, buffer) in &ir.remote_buffers {
+            remote.register(id, buffer.row.clone(), buffer.rows, Box::<RamRows>::default());
+        }
+        let variables =
+            ir.graph.values.iter().filter(|(_, value)| value.kind == ValueKind::Variable && !value.erased);
+        let variables = variables.filter_map(|(id, value)| {
+            let (name, host) = (value.name.as_deref()?.to_owned(), value.data.clone()?);
+            Some(Variable { id, name, device: host.clone(), host, sync: SyncState::InSync })
+        });
+        Self { variables: variables.collect(), remote }
+    }
+
+    /// Puts the variables in a run's environment. Those that it may change are moved there, so that they are
+    /// written in place; returns whether there are any.
+    pub(super) fn lend(
+        &mut self,
+        environment: &mut Environment,
+        may_change: impl Fn(ValueId) -> bool,
+    ) -> bool {
+        for Variable { id, device, .. } in &mut self.variables {
+            let tensor = if may_change(*id) {
+                std::mem::replace(device, Tensor::optional(None))
+            } else {
+                device.clone()
+            };
+            environment.insert(*id, Held { tensor, knowledge: Knowledge::Runtime });
+        }
+        self.variables.iter().any(|variable| may_change(variable.id))
+    }
+
+    /// Undoes [`lend`](Self::lend), also after a run that failed. A host copy that awaits upload stays newer.
+    pub(super) fn take_back(&mut self, environment: &mut Environment, may_change: impl Fn(ValueId) -> bool) {
+        for variable in self.variables.iter_mut().filter(|variable| may_change(variable.id)) {
+            variable.device =
+                environment.remove(&variable.id).map_or_else(|| variable.host.clone(), |held| held.tensor);
+            if variable.sync == SyncState::InSync {
+                variable.sync = SyncState::DeviceNewer;
+            }
+        }
+    }
+
+    fn variable(&mut self, name: &str) -> Result<&mut Variable> {
+        match self.variables.iter().position(|variable| variable.name == name) {
+            Some(index) => Ok(&mut self.variables[index]),
+            None => Err(error!("there is no variable `{name}`")
+                .suggest(name, self.variables.iter().map(|variable| &*variable.name))),
+        }
+    }
+}
+
+impl Session {
+    /// The names of the variables, in the order in which they were added.
+    pub fn variables(&self) -> Vec<String> {
+        lock(&self.state).variables.iter().map(|variable| variable.name.clone()).collect()
+    }
+
+    /// A variable's newest contents, fetched from the device if need be.
+    pub fn read_variable(&self, name: &str) -> Result<Tensor> {
+        let mut state = lock(&self.state);
+        let variable = state.variable(name)?;
+        variable.fetch();
+        Ok(variable.host.clone())
+    }
+
+    /// Sets a variable, on the host and on the device. Other variables are left as they are.
+    pub fn write_variable(&self, name: &str, contents: impl Into<Tensor>) -> Result<()> {
+        self.set_host_copy(name, contents)?;
+        lock(&self.state).variable(name).map(Variable::upload)
+    }
+
+    /// The host's copy of a variable, which may be stale.
+    pub fn host_copy(&self, name: &str) -> Result<Tensor> {
+        Ok(lock(&self.state).variable(name)?.host.clone())
+    }
+
+    /// Sets the host's copy of a variable, and uploads nothing.
+    pub fn set_host_copy(&self, name: &str, contents: impl Into<Tensor>) -> Result<()> {
+        let (contents, mut state) = (contents.into(), lock(&self.state));
+        let variable = state.variable(name)?;
+        let (wanted, given) = (variable.host.info(), contents.info());
+        ensure!(wanted == given, Shape: "the variable `{name}` is {wanted:?}, but was given {given:?}");
+        (variable.host, variable.sync) = (contents, SyncState::HostNewer);
+        Ok(())
+    }
+
+    /// Which copy of a variable was written last.
+    pub fn sync_state(&self, name: &str) -> Result<SyncState> {
+        Ok(lock(&self.state).variable(name)?.sync)
+    }
+
+    /// Uploads every variable whose host copy is newer.
+    pub fn weights_from_host(&self) {
+        lock(&self.state).variables.iter_mut().for_each(Variable::upload);
+    }
+
+    /// Fetches every variable whose device copy is newer.
+    pub fn weights_to_host(&self) {
+        lock(&self.state).variables.iter_mut().for_each(Variable::fetch);
+    }
+
+    /// Reads a row of a remote buffer.
+    pub fn read_remote(&self, buffer: i64, row: i64) -> Result<Tensor> {
+        lock(&self.state).remote.read_row(buffer, row)
+    }
+
+    /// Writes a row of a remote buffer.
+    pub fn write_remote(&self, buffer: i64, row: i64, contents: &Tensor) -> Result<()> {
+        contents.info().bytes().at(|| format!("remote buffer {buffer}"))?;
+        lock(&self.state).remote.write_row(buffer, row, contents)
+    }
+
+    /// Queues a tensor for the next `HostLoad` of a stream.
+    pub fn push_stream(&self, stream: &str, tensor: impl Into<Tensor>) {
+        lock(&self.state).remote.from_host.entry(stream.to_owned()).or_default().push_back(tensor.into());
+    }
+
+    /// Takes what `HostStore` has put on a stream, oldest first.
+    pub fn take_stream(&self, stream: &str) -> Vec<Tensor> {
+        lock(&self.state).remote.to_host.remove(stream).unwrap_or_default()
+    }
+
+    /// Starts the random numbers again from a seed. Each run then draws different ones.
+    pub fn set_seed(&self, seed: u64) {
+        self.seed.store(seed, Ordering::Relaxed);
+        self.runs.store(0, Ordering::Relaxed);
+    }
+}

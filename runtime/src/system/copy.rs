@@ -1,0 +1,77 @@
+//! Ops that make, copy or overwrite a tensor.
+
+use super::OPWEAVE_DOMAIN;
+use crate::ir::GRAPHCORE_DOMAIN;
+use crate::prelude::*;
+use crate::tensor::copy_strided;
+
+/// A new tensor of zeros, usually to give a load its type and shape.
+#[op(domain = GRAPHCORE_DOMAIN, infer = init_info, grad = none, samples = init_samples)]
+pub fn init(
+    #[attr] shape: &[usize],
+    #[attr] data_type: DataType,
+    /// PopART's choice between no contents (0) and zeros (1). Zeros satisfy both.
+    #[attr]
+    init_type: Option<i64>,
+    /// PopART's kind of tensor; here it is always an activation.
+    #[attr]
+    tensor_type: Option<i64>,
+    /// The axis that counts samples, if one does.
+    #[attr]
+    batch_axis: Option<i64>,
+    mut output: Out<Any>,
+) {
+    let _ = (shape, data_type, init_type, tensor_type, batch_axis);
+    output.bytes_mut().fill(0);
+}
+
+impl Init {
+    /// The op that makes a tensor of this type and shape.
+    pub fn like(info: &TensorInfo) -> Self {
+        Self {
+            shape: info.shape().to_vec(),
+            data_type: info.dtype(),
+            init_type: None,
+            tensor_type: None,
+            batch_axis: None,
+        }
+    }
+}
+
+fn init_info(op: &Init, infer: &mut Infer) -> Result<()> {
+    let info = TensorInfo::new(op.data_type, &op.shape[..]);
+    info.bytes()?;
+    infer.set_info("output", info)
+}
+
+fn init_samples() -> Result<Vec<Sample>> {
+    Ok(vec![Sample::new(Init::like(&TensorInfo::new(DataType::F32, [2, 3])))])
+}
+
+/// A copy in memory of its own, which later changes to the original do not reach.
+#[op(domain = OPWEAVE_DOMAIN, infer = same_info, grad = duplicate_gradient)]
+pub fn duplicate(x: Strided<Any>, mut output: Out<Any>) {
+    let element_size = output.element_size();
+    copy_strided(output.bytes_mut(), x.bytes(), x.layout(), element_size);
+}
+
+fn same_info(_: &Duplicate, infer: &mut Infer) -> Result<()> {
+    infer.set_info("output", infer.info("x")?.clone())
+}
+
+fn duplicate_gradient(_: &Duplicate, _: &mut Graph, backward: &mut Backward) -> Result<()> {
+    backward.set("x", backward.gradient("output")?)
+}
+
+/// Replaces `target` by `source`. `AssignInplace` is how a variable, or a view of one, is set.
+#[op(domain = OPWEAVE_DOMAIN, infer = same_type)]
+pub fn assign(#[shape(..all)] mut target: Overwrite<Any>, #[shape(..all)] source: Strided<Any>) {
+    let element_size = target.element_size();
+    copy_strided(target.bytes_mut(), source.bytes(), source.layout(), element_size);
+}
+
+fn same_type(_: &Assign, infer: &mut Infer) -> Result<()> {
+    let (target, source) = (infer.info("target")?.dtype(), infer.info("source")?.dtype());
+    ensure!(target == source, Type: "`target` is {target}, but `source` is {source}");
+    Ok(())
+}

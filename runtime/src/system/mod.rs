@@ -1,0 +1,14 @@
+//! The ops that the runtime inserts or interprets. They are declared with `#[op]`, like any other.
+
+mod control;
+mod copy;
+mod exchange;
+mod fused;
+
+pub use control::{Call, If, Loop};
+pub use copy::{Assign, AssignInplace, Duplicate, Init};
+pub use exchange::{HostLoad, HostLoadInplace, HostStore, RemoteLoad, RemoteLoadInplace, RemoteStore};
+pub(crate) use fused::{Fused, Region};
+
+/// The domain of the ops that are opweave's own.
+pub const OPWEAVE_DOMAIN: &str = "ai.opweave";

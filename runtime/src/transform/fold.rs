@@ -1,0 +1,162 @@
+//! Computes at compile time what depends only on constants and shapes.
+
+use std::sync::Arc;
+
+use cranelift_entity::EntitySet;
+
+use super::memo::{Memo, Remembered, SMALL_BYTES};
+use crate::ir::{
+    Facts, Form, Graph, Inferred, Machine, Mutations, NodeId, Operator, PortKind, ValueId, ValueKind,
+    evaluate_inferred, infer_declared,
+};
+use crate::kernel::Pool;
+use crate::tensor::{Layout, Tensor};
+use crate::{Context, Result};
+
+type Results = Vec<Option<Tensor>>;
+
+/// The folded weights of one model.
+pub(crate) type Folds = Memo<Results>;
+
+/// How much to fold.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Folding {
+    /// Only shapes, and arithmetic on short lists of integers.
+    Shapes,
+    /// Everything whose result is at most this many bytes and is not much larger than its inputs.
+    UpTo(usize),
+}
+
+/// The most elements in what counts as a shape.
+const SHAPE_LEN: usize = 64;
+/// A result may be this large whatever its inputs, which allows for masks and position tables.
+const FREE_BYTES: usize = 1 << 20;
+/// Beyond that it may be this many times its inputs, which allows for widening 8-bit weights to `f32`.
+const GROWTH: usize = 4;
+/// A strided view of a constant up to this size is simply copied.
+const COPIED_VIEW_BYTES: usize = 16 << 10;
+
+/// Folds for one plan.
+pub(crate) struct Folder<'a> {
+    pub folding: Folding,
+    memo: &'a Folds,
+    pool: &'a Pool,
+    /// What the plan must hold, so that the next plan finds it.
+    pub remembered: Vec<Arc<Remembered<Results>>>,
+}
+
+impl<'a> Folder<'a> {
+    pub(crate) fn new(folding: Folding, memo: &'a Folds, pool: &'a Pool) -> Self {
+        Self { folding, memo, pool, remembered: Vec::new() }
+    }
+
+    /// The outputs of a node, if it can and should be folded. With `keep_views`, a large strided view is not.
+    pub(super) fn fold(
+        &mut self,
+        op: &Operator,
+        inputs: &[Option<Facts<'_>>],
+        inferred: &Inferred,
+        keep_views: bool,
+    ) -> Result<Option<Results>> {
+        let definition = op.definition();
+        let is_meta = |index| definition.input_kind(index) == PortKind::Meta;
+        let has_data = |(index, input): (usize, &Option<Facts<'_>>)| {
+            input.is_none_or(|facts| facts.data.is_some() || is_meta(index))
+        };
+        // A node with no inputs makes a fresh tensor for others to overwrite; as a constant it would be a weight.
+        let can_fold =
+            !inputs.is_empty() && inputs.iter().enumerate().all(has_data) && inferred.effects.is_pure();
+        if !can_fold || op.is_inplace() || matches!(definition.form, Form::Intrinsic | Form::Composite) {
+            return Ok(None);
+        }
+        let data = || {
+            inputs
+                .iter()
+                .enumerate()
+                .map(|(index, input)| input.and_then(|facts| facts.data).filter(|_| !is_meta(index)))
+        };
+        let outputs = || inferred.outputs.iter().flatten().filter_map(|output| output.info.as_ref());
+        let read: usize = data().flatten().map(|tensor| tensor.bytes().len()).sum();
+        let written = outputs().map(|info| info.bytes().unwrap_or(0)).fold(0, usize::saturating_add);
+        let is_worthwhile = match self.folding {
+            Folding::Shapes => outputs()
+                .all(|info| info.dtype().is_fixed_point() && info.rank() <= 1 && info.len() <= SHAPE_LEN),
+            Folding::UpTo(_) if definition.form == Form::View && shares_storage(op, inputs, inferred) => true,
+            Folding::UpTo(_) if definition.form == Form::View && keep_views => written <= COPIED_VIEW_BYTES,
+            Folding::UpTo(limit) => written <= limit.min(FREE_BYTES.max(read.saturating_mul(GROWTH))),
+        };
+        if !is_worthwhile {
+            return Ok(None);
+        }
+        let compute = || evaluate_inferred(op, inputs, inferred, &mut Machine::new(self.pool));
+        let all_wanted = inferred.outputs.iter().all(Option::is_some)
+            && inferred.outputs.len() == definition.outputs.len();
+        if read <= SMALL_BYTES || !all_wanted || (0..inputs.len()).any(is_meta) {
+            return compute().map(Some);
+        }
+        let remembered =
+            self.memo.get(op, data().map(|tensor| Some((tensor?.clone(), None))).collect(), compute)?;
+        let results = remembered.value.clone();
+        self.remembered.push(remembered);
+        Ok(Some(results))
+    }
+
+    /// The pass: folds what earlier passes left or made. A large view of a weight stays a view if the kernels
+    /// that read it can take its layout, so that a tied embedding's transpose is never copied.
+    pub(crate) fn run(&mut self, graph: &mut Graph) -> Result<()> {
+        let order = graph.order()?;
+        let mutations = Mutations::of(graph, &order)?;
+        let mut derived = EntitySet::<NodeId>::new();
+        for &id in &order {
+            let node = &graph[id];
+            let is_fixed = |(index, input): (usize, ValueId)| {
+                !node.touches(index)
+                    || graph[input].kind == ValueKind::Constant
+                    || graph.producer_of(input).is_some_and(|producer| derived.contains(producer))
+            };
+            if node.indexed_inputs().all(is_fixed)
+                && node.effects.is_pure()
+                && !mutations.involves(node)
+                && !graph.topo_cons.involves(id)
+            {
+                derived.insert(id);
+            }
+        }
+        for &id in order.iter().filter(|&&id| derived.contains(id)) {
+            let node = &graph[id];
+            let keep_views = node.output_values().flat_map(|output| &graph[output].uses).all(|slot| {
+                let user = graph[slot.node].definition();
+                !derived.contains(slot.node)
+                    && user.form == Form::Kernel
+                    && user.takes_strided(slot.index as usize)
+            });
+            let inputs = graph.facts_of(&node.inputs);
+            let inferred = infer_declared(&node.op, &inputs, &node.wanted_outputs());
+            let folded = inferred
+                .and_then(|inferred| self.fold(&node.op, &inputs, &inferred, keep_views))
+                .at(|| node.describe())?;
+            drop(inputs);
+            if let Some(results) = folded {
+                for (output, tensor) in graph.remove(id).output_values().zip(results.into_iter().flatten()) {
+                    (graph[output].kind, graph[output].data) = (ValueKind::Constant, Some(tensor));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether every output of a view is a contiguous part of its input.
+fn shares_storage(op: &Operator, inputs: &[Option<Facts<'_>>], inferred: &Inferred) -> bool {
+    let (Some(signature), Some(input)) = (&inferred.signature, inputs[0].and_then(|facts| facts.info)) else {
+        return false;
+    };
+    let layouts = crate::ir::view::layouts(
+        op,
+        signature,
+        inputs,
+        inferred.outputs.len(),
+        &Layout::contiguous(input.shape()),
+    );
+    layouts.is_ok_and(|layouts| layouts.iter().all(Layout::is_contiguous))
+}

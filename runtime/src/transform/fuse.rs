@@ -1,0 +1,172 @@
+//! Joins elementwise ops of one shape into regions, and makes a region the epilogue of the kernel before it.
+//!
+//! It reads only declarations, so an op from any crate fuses. A group runs where its last node did. Joining
+//! moves nodes later, which is legal whenever all that follows them runs later still; so no cycle can form.
+
+use cranelift_entity::SecondaryMap;
+use smallvec::{SmallVec, smallvec};
+
+use crate::Result;
+use crate::ir::{
+    Effects, Form, Graph, Inputs, Mutations, NodeId, Outputs, Signature, Subgraph, ValueData, ValueId,
+    ValueKind, positions,
+};
+use crate::system::Fused;
+use crate::tensor::DataType;
+
+/// The name under which a node's settings exclude it from fusion.
+const NAME: &str = "Fuse";
+/// The most ops in a region. Their inputs and intermediate values have to share the L1 cache.
+const MAX_OPS: usize = 32;
+
+struct Groups<'a> {
+    graph: &'a Graph,
+    positions: SecondaryMap<NodeId, u32>,
+    /// The last node of the group that a node is in.
+    leaders: SecondaryMap<NodeId, Option<NodeId>>,
+    members: SecondaryMap<NodeId, SmallVec<[NodeId; 4]>>,
+}
+
+pub(crate) fn fuse(graph: &mut Graph) -> Result<()> {
+    let order = graph.order()?;
+    let mutations = Mutations::of(graph, &order)?;
+    let may_fuse = |id: NodeId| {
+        !mutations.involves(&graph[id]) && graph[id].effects.is_pure() && !graph[id].settings().excludes(NAME)
+    };
+    let mut groups = Groups {
+        graph,
+        positions: positions(&order),
+        leaders: SecondaryMap::new(),
+        members: SecondaryMap::new(),
+    };
+    for &id in
+        order.iter().rev().filter(|&&id| graph[id].definition().form == Form::Elementwise && may_fuse(id))
+    {
+        groups.add(id);
+    }
+    let mut regions = Vec::new();
+    for &leader in order.iter().filter(|&&id| groups.leaders[id] == Some(id)) {
+        let mut members = groups.members[leader].clone();
+        members.extend(groups.head(leader).filter(|&head| may_fuse(head)));
+        members.sort_unstable_by_key(|&member| groups.positions[member]);
+        regions.extend((members.len() > 1).then_some(members));
+    }
+    regions.iter().try_for_each(|members| replace(graph, members))
+}
+
+impl Groups<'_> {
+    /// Makes a group of one node, and joins it to the groups that read it, earliest first.
+    fn add(&mut self, id: NodeId) {
+        (self.leaders[id], self.members[id]) = (Some(id), smallvec![id]);
+        let mut readers: SmallVec<[_; 4]> =
+            self.graph.successors(id).filter_map(|reader| self.leaders[reader]).collect();
+        readers.sort_unstable_by_key(|&leader| self.positions[leader]);
+        readers.dedup();
+        let mut own = id;
+        for reader in readers {
+            let fits = self.members[own].len() + self.members[reader].len() <= MAX_OPS;
+            if !(fits && self.are_alike(own, reader) && self.can_move(&self.members[own], reader)) {
+                break;
+            }
+            let moved = std::mem::take(&mut self.members[own]);
+            moved.iter().for_each(|&member| self.leaders[member] = Some(reader));
+            self.members[reader].extend(moved);
+            own = reader;
+        }
+    }
+
+    fn are_alike(&self, one: NodeId, other: NodeId) -> bool {
+        let shape = |id: NodeId| self.graph[id].output(0).map(|output| self.graph.info_of(output).shape());
+        shape(one) == shape(other) && self.graph[one].settings() == self.graph[other].settings()
+    }
+
+    /// Whether nodes can run where the group of `leader` does.
+    fn can_move(&self, nodes: &[NodeId], leader: NodeId) -> bool {
+        let is_later =
+            |after: NodeId| self.positions[self.leaders[after].unwrap_or(after)] >= self.positions[leader];
+        nodes
+            .iter()
+            .flat_map(|&node| self.graph.successors(node))
+            .all(|after| nodes.contains(&after) || is_later(after))
+    }
+
+    /// The kernel that can take a group as its epilogue. The group's one result replaces the kernel's output.
+    fn head(&self, leader: NodeId) -> Option<NodeId> {
+        let (graph, members) = (self.graph, &self.members[leader]);
+        let mut results = members
+            .iter()
+            .flat_map(|&member| graph[member].output_values())
+            .filter(|&value| escapes(graph, value, members));
+        let result =
+            results.next().filter(|_| results.next().is_none()).map(|result| graph.info_of(result))?;
+        let can_head = |&input: &ValueId| {
+            graph.producer_of(input).is_some_and(|id| {
+                let (node, definition) = (&graph[id], graph[id].definition());
+                let is_plain = definition.inplace.is_empty()
+                    && node.output_values().eq([input])
+                    && node.output(0).is_some();
+                // Constraints could lead back from another kernel that also moves.
+                let is_free = !graph.topo_cons.involves(id) && !escapes(graph, input, members);
+                definition.epilogue
+                    && is_plain
+                    && is_free
+                    && graph.info_of(input) == result
+                    && self.are_alike(id, leader)
+            })
+        };
+        let inputs = members
+            .iter()
+            .flat_map(|&member| graph[member].input_values())
+            .filter(|_| result.dtype() != DataType::Bool);
+        inputs
+            .filter(can_head)
+            .filter_map(|input| graph.producer_of(input))
+            .max_by_key(|&id| self.positions[id])
+    }
+}
+
+fn escapes(graph: &Graph, value: ValueId, members: &[NodeId]) -> bool {
+    graph[value].output_uses > 0 || graph[value].uses.iter().any(|slot| !members.contains(&slot.node))
+}
+
+/// Replaces nodes, which are in order, by one that runs them all.
+fn replace(graph: &mut Graph, members: &[NodeId]) -> Result<()> {
+    let produced = || members.iter().flat_map(|&member| graph[member].output_values());
+    let outputs: Outputs = produced().filter(|&value| escapes(graph, value, members)).map(Some).collect();
+    let mut body = Graph::new();
+    let (mut inputs, mut inner) = (Inputs::new(), SmallVec::<[ValueId; 16]>::new());
+    for input in members.iter().flat_map(|&member| graph[member].input_values()) {
+        if !inner.contains(&input)
+            && !graph.producer_of(input).is_some_and(|producer| members.contains(&producer))
+        {
+            let stream =
+                body.values.push(ValueData::with_info(ValueKind::Stream, graph.info_of(input).clone()));
+            body.inputs.push(stream);
+            inputs.push(Some(input));
+            inner.push(input);
+        }
+    }
+    for output in produced() {
+        body.values.push(ValueData::with_info(ValueKind::Activation, graph.info_of(output).clone()));
+        inner.push(output);
+    }
+    let inside = |value: &Option<ValueId>| {
+        Some(ValueId::from_u32(inner.iter().position(|held| Some(held) == value.as_ref())? as u32))
+    };
+
+    let label = graph[members[0]].label.clone();
+    let constrained: Vec<_> =
+        members.iter().filter(|&&member| graph.topo_cons.involves(member)).copied().collect();
+    let fused = NodeId::from_u32(graph.node_bound() as u32);
+    constrained.into_iter().for_each(|member| graph.topo_cons.transfer(member, &[fused]));
+    for &member in members {
+        let node = graph.remove(member);
+        let (inputs, outputs) =
+            (node.inputs.iter().map(inside).collect(), node.outputs.iter().map(inside).collect());
+        body.connect(node.op, inputs, outputs, node.signature, node.effects, node.label);
+    }
+    outputs.iter().filter_map(inside).for_each(|output| body.push_output(output));
+    let op = Fused { body: Subgraph::new(body)? };
+    graph.connect(op.into(), inputs, outputs, Some(Signature::default()), Effects::default(), label);
+    Ok(())
+}

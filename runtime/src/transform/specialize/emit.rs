@@ -1,0 +1,336 @@
+//! Specialises one node: folds it, inlines it, or adds it with its shapes.
+
+use std::ops::Range;
+
+use cranelift_entity::{EntitySet, SecondaryMap};
+use rustc_hash::FxHashMap;
+
+use super::{Cut, Environment, Guard, Knowledge};
+use crate::ir::{
+    Form, Graph, Inputs, Label, NodeId, Outputs, PortKind, Subgraph, ValueData, ValueId, ValueKind,
+    composite, infer_declared, mix,
+};
+use crate::system::{Call, Duplicate, If, Loop};
+use crate::tensor::Tensor;
+use crate::transform::Folder;
+use crate::{Context, Result, ensure, error};
+
+/// Inlining can multiply a small file into more nodes than memory holds.
+const MAX_NODES: usize = 4_000_000;
+
+pub(super) enum Outcome {
+    Done,
+    /// It needs the contents of a value that this segment computes or changes.
+    Waits,
+    Cut(Cut),
+}
+
+/// One instance of a source graph: the outermost, or a body being inlined.
+pub(super) struct Scope<'a> {
+    source: &'a Subgraph,
+    pub values: SecondaryMap<ValueId, Option<ValueId>>,
+    /// The new nodes of each source node that has constraints.
+    spans: FxHashMap<NodeId, Range<usize>>,
+    /// In a composite, the label that its nodes take.
+    label: Option<Label>,
+    stream: u64,
+    depth: u32,
+}
+
+impl<'a> Scope<'a> {
+    pub(super) fn new(source: &'a Subgraph) -> Self {
+        Self {
+            source,
+            values: SecondaryMap::new(),
+            spans: FxHashMap::default(),
+            label: None,
+            stream: 0,
+            depth: 0,
+        }
+    }
+
+    /// Gives each constraint of the source to all the nodes that its two ends became.
+    pub(super) fn copy_constraints(&self, graph: &mut Graph) {
+        let new_nodes =
+            |id| self.spans.get(&id).cloned().unwrap_or_default().map(|index| NodeId::from_u32(index as u32));
+        for (before, after, tied) in self.source.graph().topo_cons.iter() {
+            new_nodes(before).for_each(|before| {
+                new_nodes(after).for_each(|after| graph.topo_cons.insert(before, after, tied))
+            });
+        }
+    }
+}
+
+pub(super) struct Emitter<'a, 'f> {
+    pub graph: Graph,
+    pub imports: Vec<ValueId>,
+    pub guards: Vec<Guard>,
+    environment: &'a Environment,
+    folder: &'a mut Folder<'f>,
+    /// The guard of each input of the new graph, and the constant that replaces it where it must be known.
+    inputs: FxHashMap<ValueId, (usize, Option<ValueId>)>,
+    /// The new values whose memory a node changes, in this segment or another.
+    volatile: EntitySet<ValueId>,
+}
+
+impl<'a, 'f> Emitter<'a, 'f> {
+    pub(super) fn new(environment: &'a Environment, folder: &'a mut Folder<'f>) -> Self {
+        let (imports, guards, inputs) = Default::default();
+        Self { graph: Graph::new(), imports, guards, environment, folder, inputs, volatile: EntitySet::new() }
+    }
+
+    /// The new value for a source value that is already made, or is a constant.
+    pub(super) fn local(&mut self, scope: &mut Scope<'_>, value: ValueId) -> Option<ValueId> {
+        if scope.values[value].is_none() {
+            let source = &scope.source.graph()[value];
+            let constant = self.graph.push_constant(source.constant()?.clone());
+            self.graph[constant].name = source.name.clone();
+            scope.values[value] = Some(constant);
+        }
+        scope.values[value]
+    }
+
+    /// Brings in a value that the environment holds.
+    pub(super) fn import(&mut self, source: &Graph, value: ValueId, volatile: bool) -> Result<ValueId> {
+        let held = self
+            .environment
+            .get(&value)
+            .ok_or_else(|| error!(Internal: "{} was not computed", source.describe(value)))?;
+        let data = (held.knowledge == Knowledge::Fixed && !volatile).then(|| held.tensor.clone());
+        let kind =
+            if source[value].kind == ValueKind::Variable { ValueKind::Variable } else { ValueKind::Stream };
+        let new = match data.clone() {
+            Some(tensor) => self.graph.push_constant(tensor),
+            None => {
+                let input = self.graph.values.push(ValueData::with_info(kind, held.tensor.info().clone()));
+                self.graph.inputs.push(input);
+                self.imports.push(value);
+                self.inputs.insert(input, (self.guards.len(), None));
+                input
+            }
+        };
+        self.guards.push(Guard { value, info: held.tensor.info().clone(), knowledge: held.knowledge, data });
+        self.adopt(new, &source[value], volatile);
+        Ok(new)
+    }
+
+    fn adopt(&mut self, new: ValueId, source: &ValueData, volatile: bool) {
+        let value = &mut self.graph[new];
+        value.name = source.name.clone().or(value.name.take());
+        value.settings = source.settings.clone().or(value.settings.take());
+        if volatile {
+            self.volatile.insert(new);
+        }
+    }
+
+    /// A constant with the contents of a value, if those are at hand. The segment then relies on them.
+    fn known(&mut self, value: ValueId) -> Option<ValueId> {
+        if self.graph[value].kind == ValueKind::Constant {
+            return Some(value);
+        }
+        let (guard, constant) = self.inputs.get_mut(&value).filter(|_| !self.volatile.contains(value))?;
+        let guard = &mut self.guards[*guard];
+        let held =
+            self.environment.get(&guard.value).filter(|held| held.knowledge != Knowledge::Placeholder)?;
+        // A copy, since the memory may be the caller's, who can change it after the run.
+        let tensor = Tensor::from_bytes(held.tensor.info().clone(), held.tensor.bytes())
+            .unwrap_or_else(|_| held.tensor.clone());
+        guard.data = Some(tensor.clone());
+        Some(*constant.get_or_insert_with(|| self.graph.push_constant(tensor)))
+    }
+
+    /// Adds again a view that an earlier segment made.
+    pub(super) fn replay(&mut self, scope: &mut Scope<'_>, id: NodeId, inputs: Inputs) -> Result<()> {
+        let outcome = self.node(scope, id, inputs)?;
+        scope.spans.remove(&id);
+        let node = &scope.source.graph()[id];
+        ensure!(matches!(outcome, Outcome::Done), Unsupported: "{}: the bounds of a view that is written through must not change", node.describe());
+        Ok(())
+    }
+
+    /// `inputs` are values of the new graph. Unless the outcome is `Done`, no node is added.
+    pub(super) fn node(&mut self, scope: &mut Scope<'_>, id: NodeId, inputs: Inputs) -> Result<Outcome> {
+        let (source, first) = (scope.source.graph(), self.graph.node_bound());
+        ensure!(first < MAX_NODES, Limit: "the graph has more than {MAX_NODES} nodes once its calls are inlined");
+        let node = &source[id];
+        let label = Label {
+            stream: mix(scope.stream, node.label.stream),
+            ..scope.label.as_ref().unwrap_or(&node.label).clone()
+        };
+        let outputs = match self.outputs(scope, id, inputs, &label)? {
+            Ok(outputs) => outputs,
+            Err(outcome) => {
+                let added =
+                    (first..self.graph.node_bound()).rev().map(|index| NodeId::from_u32(index as u32));
+                added.for_each(|added| _ = self.graph.contains_node(added).then(|| self.graph.remove(added)));
+                return Ok(outcome);
+            }
+        };
+        for (output, new) in node.output_values().zip(outputs.into_iter().flatten()) {
+            self.adopt(new, &source[output], scope.source.mutations().is_volatile(output));
+            scope.values[output] = Some(new);
+        }
+        if source.topo_cons.involves(id) {
+            scope.spans.insert(id, first..self.graph.node_bound());
+        }
+        Ok(Outcome::Done)
+    }
+
+    /// The new values of a node's wanted outputs, or why there are none.
+    fn outputs(
+        &mut self,
+        scope: &Scope<'_>,
+        id: NodeId,
+        mut inputs: Inputs,
+        label: &Label,
+    ) -> Result<Result<Outputs, Outcome>> {
+        let (source, mutations) = (scope.source.graph(), scope.source.mutations());
+        let (node, place) = (&source[id], || label.describe(&source[id].op));
+        let (definition, wanted) = (node.definition(), node.wanted_outputs());
+        let branch = (definition.form == Form::Intrinsic).then(|| node.op.downcast::<If>()).flatten();
+        for (index, input) in inputs.iter_mut().enumerate() {
+            if let Some(input) = input.as_mut().filter(|_| {
+                definition.input_kind(index) == PortKind::Known || (branch.is_some() && index == 0)
+            }) {
+                let Some(constant) = self.known(*input) else { return Ok(Err(Outcome::Waits)) };
+                *input = constant;
+            }
+        }
+        let facts = self.graph.facts_of(&inputs);
+        let is_volatile = mutations.involves(node);
+        // A certain view of memory that nothing changes is no different from a plain one.
+        let op =
+            if node.op.is_inplace() && !is_volatile { node.op.with_inplace(false) } else { node.op.clone() };
+        let inferred = infer_declared(&op, &facts, &wanted).at(place)?;
+        let signature =
+            inferred.signature.as_ref().ok_or_else(|| error!(Internal: "a shape is unknown").at(place()))?;
+
+        let (body, arguments) = match definition.form {
+            Form::Composite => {
+                (composite::expand(&op, signature, &facts, &wanted, scope.depth).at(place)?, 0..inputs.len())
+            }
+            Form::Intrinsic => match (branch, op.downcast::<Call>(), op.downcast::<Loop>()) {
+                (Some(branch), ..) => {
+                    let condition =
+                        facts[0].and_then(|facts| facts.data).is_some_and(|data| data.bytes() != [0]);
+                    let (body, arguments) = branch.branch(condition);
+                    (body.clone(), arguments)
+                }
+                (_, Some(call), _) => (call.callee.clone(), 0..inputs.len()),
+                (.., Some(repeated)) => return Ok(Err(Outcome::Cut(Cut::Loop(repeated.body.clone())))),
+                _ => {
+                    return Err(
+                        error!(Unsupported: "the session has no interpreter for this intrinsic").at(place())
+                    );
+                }
+            },
+            _ => {
+                let may_fold = !(is_volatile
+                    && node.output_values().any(|output| mutations.is_volatile(output)))
+                    && !source.topo_cons.involves(id);
+                let folded =
+                    if may_fold { self.folder.fold(&op, &facts, &inferred, true).at(place)? } else { None };
+                let mut dtypes = facts
+                    .iter()
+                    .flatten()
+                    .map(|facts| facts.dtype)
+                    .chain(inferred.outputs.iter().flatten().map(|output| output.dtype));
+                let on_host = definition.runs_on_host()
+                    || dtypes.any(|dtype| dtype.is_none_or(|dtype| dtype.size().is_none()));
+                drop(facts);
+                return Ok(match folded {
+                    Some(results) => Ok(results
+                        .into_iter()
+                        .flatten()
+                        .map(|tensor| Some(self.graph.push_constant(tensor)))
+                        .collect()),
+                    None if on_host => Err(Outcome::Cut(Cut::Evaluate)),
+                    None => {
+                        let added = self.graph.insert_inferred(op, inputs, inferred, label.clone());
+                        Ok(self.graph[added].outputs.clone())
+                    }
+                });
+            }
+        };
+        drop(facts);
+        let inlined = self.inline(scope, id, &body, &inputs[arguments.clone()], label)?;
+        Ok(inlined.ok_or(Outcome::Cut(Cut::Nested(body, arguments))))
+    }
+
+    /// Adds a body in place of the node that calls it, unless it has a cut.
+    fn inline(
+        &mut self,
+        caller: &Scope<'_>,
+        id: NodeId,
+        body: &Subgraph,
+        arguments: &[Option<ValueId>],
+        label: &Label,
+    ) -> Result<Option<Outputs>> {
+        let (node, graph) = (&caller.source.graph()[id], body.graph());
+        let place = || label.describe(&node.op);
+        let is_composite = node.definition().form == Form::Composite;
+        body.check_arguments(
+            &arguments.iter().flatten().map(|&argument| self.graph[argument].facts()).collect::<Vec<_>>(),
+        )
+        .at(place)?;
+        let mut scope =
+            Scope { stream: label.stream, depth: caller.depth + u32::from(is_composite), ..Scope::new(body) };
+        scope.label = if is_composite {
+            Some(Label { within: label.within.or(Some(node.definition().name)), ..label.clone() })
+        } else {
+            None
+        };
+
+        let modified = node.mutated_inputs();
+        for (index, (&input, &argument)) in graph.inputs.iter().zip(arguments.iter().flatten()).enumerate() {
+            // By value: the body's writes must not reach the caller, nor those through another argument this one.
+            let is_exposed = body.mutations().is_volatile(input)
+                || (!modified.is_empty() && self.volatile.contains(argument));
+            let value = if is_exposed && !modified.contains(&index) {
+                self.duplicate(argument, label)?
+            } else {
+                argument
+            };
+            if body.mutations().is_volatile(input) {
+                self.volatile.insert(value);
+            }
+            scope.values[input] = Some(value);
+        }
+        let missing = |value| {
+            error!(Unsupported: "{} is a variable of a subgraph", graph.describe(value))
+                .at(place())
+                .with_help("add it to the main graph, and capture it")
+        };
+        for &inner in body.order() {
+            let input = |input: &Option<ValueId>| {
+                input.map(|value| self.local(&mut scope, value).ok_or_else(|| missing(value))).transpose()
+            };
+            let inputs = graph[inner].inputs.iter().map(input).collect::<Result<_>>()?;
+            let outcome = self.node(&mut scope, inner, inputs);
+            if !matches!(if is_composite { outcome } else { outcome.at(place) }?, Outcome::Done) {
+                return Ok(None);
+            }
+        }
+        scope.copy_constraints(&mut self.graph);
+
+        let mut outputs = Outputs::new();
+        let wanted = node.outputs.iter().filter(|output| output.is_some() || !is_composite);
+        for (&result, output) in graph.output_ids().iter().zip(wanted) {
+            let Some(output) = *output else { continue };
+            let value = self.local(&mut scope, result).ok_or_else(|| missing(result))?;
+            let is_exposed = self.volatile.contains(value) || caller.source.mutations().is_volatile(output);
+            outputs.push(Some(if is_exposed { self.duplicate(value, label)? } else { value }));
+        }
+        Ok(Some(outputs))
+    }
+
+    fn duplicate(&mut self, value: ValueId, label: &Label) -> Result<ValueId> {
+        let copy = self.graph.insert(
+            Duplicate.into(),
+            [Some(value)].into_iter().collect(),
+            &[true],
+            label.clone(),
+        )?;
+        self.graph[copy].output(0).ok_or_else(|| error!(Internal: "a copy has no output"))
+    }
+}

@@ -1,0 +1,41 @@
+//! A graph about to be specialised, with the one analysis that all its segments share.
+
+use cranelift_entity::SecondaryMap;
+
+use crate::ir::{Subgraph, ValueId, ValueKind};
+
+pub(crate) struct Source {
+    pub subgraph: Subgraph,
+    /// One more than the position of the last node that needs each value.
+    needed_until: SecondaryMap<ValueId, usize>,
+}
+
+impl Source {
+    pub(crate) fn new(subgraph: Subgraph) -> Self {
+        let (graph, mutations) = (subgraph.graph(), subgraph.mutations());
+        let mut needed_until = SecondaryMap::with_capacity(graph.values.len());
+        for (position, node) in subgraph.order().iter().map(|&id| &graph[id]).enumerate() {
+            // A later segment rebuilds an alias from its root, by replaying the views that led to it.
+            let until =
+                if node.is_certain_view() && mutations.involves(node) { usize::MAX } else { position + 1 };
+            node.input_values().for_each(|input| needed_until[input] = until.max(needed_until[input]));
+        }
+        for (id, value) in &graph.values {
+            let is_root = mutations.alias(id).is_some_and(|alias| alias.root == id);
+            if value.output_uses > 0 || value.kind == ValueKind::Variable || is_root {
+                needed_until[id] = usize::MAX;
+            }
+        }
+        Self { subgraph, needed_until }
+    }
+
+    /// Whether a value is still needed once the nodes before `position` have run.
+    pub(crate) fn is_needed(&self, value: ValueId, position: usize) -> bool {
+        self.needed_until[value] > position
+    }
+
+    /// Whether a value lies in the memory of another, which a node changes.
+    pub(crate) fn is_alias(&self, value: ValueId) -> bool {
+        self.subgraph.mutations().alias(value).is_some_and(|alias| alias.root != value)
+    }
+}
