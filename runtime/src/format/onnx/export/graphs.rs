@@ -14,6 +14,7 @@ use crate::ir::{
     Declared, Graph, Node, NodeId, ONNX_DOMAIN, Subgraph, ValueId, ValueKind, ValueSettings,
     canonical_domain, mix, positions,
 };
+use crate::system::If;
 use crate::tensor::DataType;
 use crate::{Context, Result, ensure, error};
 
@@ -125,7 +126,7 @@ impl Writer {
         let inputs: Vec<_> = node.inputs.iter().map(name_of).collect();
 
         // A subgraph reads outer values by name. ONNX's branches have no other way to get one.
-        let is_branch = (domain, definition.name) == (ONNX_DOMAIN, "If");
+        let is_branch = node.op.downcast::<If>().is_some();
         let by_name = |body: &Subgraph| if is_branch { body.input_count() } else { body.captures().len() };
         let own = inputs.len().checked_sub(attributes.subgraphs().map(by_name).sum());
         let own =
