@@ -11,6 +11,7 @@ pub mod format;
 pub mod ir;
 pub mod kernel;
 mod plan;
+pub mod profile;
 mod session;
 pub mod system;
 pub mod tensor;
@@ -24,6 +25,7 @@ pub use ir::support as __private;
 pub use ir::{Graph, Ir, Value};
 pub use ndarray;
 pub use opweave_macros::{Attr, op};
+pub use profile::Profile;
 pub use session::{Opt, Options, Outputs, Parameter, Plan, Session, Step, SyncState, eval, eval_all};
 
 /// All that the author of an op needs.

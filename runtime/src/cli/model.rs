@@ -7,7 +7,8 @@ use clap::Args;
 
 use super::inputs::InputFlags;
 use crate::format::onnx;
-use crate::{Context, Opt, Options, Result, Session};
+use crate::profile::parse_size;
+use crate::{Context, Opt, Options, Profile, Result, Session};
 
 #[derive(Args)]
 pub(super) struct Model {
@@ -22,6 +23,15 @@ pub(super) struct Model {
     /// How much to optimise
     #[arg(long, value_enum, default_value_t)]
     opt: Opt,
+    /// The device to simulate: host, ipu-mk2, or a profile's TOML file
+    #[arg(long, value_name = "NAME|FILE", default_value = "host")]
+    device: PathBuf,
+    /// The device's memory, such as 64MiB [default: what its profile says]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory: Option<usize>,
+    /// Fail when the model does not fit, and stream nothing
+    #[arg(long)]
+    no_offload: bool,
     /// Stop with an error when a run has taken this long
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     deadline: Option<Duration>,
@@ -36,14 +46,17 @@ fn seconds(text: &str) -> Result<Duration, String> {
 }
 
 impl Model {
-    pub(super) fn options(&self) -> Options {
-        let options = Options { deadline: self.deadline, ..Options::default() }.opt(self.opt).seed(self.seed);
-        self.threads.into_iter().fold(options, |options, threads| options.threads(threads.into()))
+    pub(super) fn options(&self) -> Result<Options> {
+        let mut options = Options::default().opt(self.opt).seed(self.seed);
+        options = options.device(Profile::load(&self.device)?).offload(!self.no_offload);
+        options = self.deadline.into_iter().fold(options, Options::deadline);
+        options = self.memory.into_iter().fold(options, Options::memory);
+        Ok(self.threads.into_iter().fold(options, |options, threads| options.threads(threads.into())))
     }
 
     pub(super) fn open(&self) -> Result<Session> {
-        let graph = onnx::load(&self.path)?;
-        self.within(Session::with_options(graph, self.options()))
+        let options = self.options()?;
+        self.within(Session::with_options(onnx::load(&self.path)?, options))
     }
 
     /// Names the model in an error.

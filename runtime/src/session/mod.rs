@@ -21,7 +21,6 @@ pub use eval::{eval, eval_all};
 pub use options::{Opt, Options};
 pub use signature::{Outputs, Parameter};
 pub use state::SyncState;
-pub(crate) use summary::human;
 pub use summary::{Plan, Step};
 
 use self::compile::Compiler;

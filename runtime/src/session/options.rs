@@ -3,6 +3,8 @@
 use std::num::NonZero;
 use std::time::Duration;
 
+use crate::profile::Profile;
+
 /// The options of a [`Session`](super::Session): `Options::default().threads(1)`.
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -12,6 +14,9 @@ pub struct Options {
     pub(crate) seed: u64,
     pub(crate) deadline: Option<Duration>,
     pub(crate) cached_plans: usize,
+    device: Profile,
+    memory: Option<usize>,
+    pub(crate) offload: bool,
 }
 
 /// How much a graph is optimised.
@@ -29,7 +34,17 @@ pub enum Opt {
 impl Default for Options {
     fn default() -> Self {
         let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
-        Self { threads, opt: Opt::Full, inplace: true, seed: 0, deadline: None, cached_plans: 64 }
+        Self {
+            threads,
+            opt: Opt::Full,
+            inplace: true,
+            seed: 0,
+            deadline: None,
+            cached_plans: 64,
+            device: Profile::default(),
+            memory: None,
+            offload: true,
+        }
     }
 }
 
@@ -68,5 +83,28 @@ impl Options {
     #[must_use]
     pub fn cached_plans(self, cached_plans: usize) -> Self {
         Self { cached_plans, ..self }
+    }
+
+    /// The device to simulate; by default, [`Profile::host`].
+    #[must_use]
+    pub fn device(self, device: Profile) -> Self {
+        Self { device, ..self }
+    }
+
+    /// The bytes of memory that each device has, whatever its profile says.
+    #[must_use]
+    pub fn memory(self, bytes: usize) -> Self {
+        Self { memory: Some(bytes), ..self }
+    }
+
+    /// Whether what does not fit is kept off the device and streamed, as it is by default, or is an error.
+    #[must_use]
+    pub fn offload(self, offload: bool) -> Self {
+        Self { offload, ..self }
+    }
+
+    /// The device, with the memory that [`memory`](Self::memory) gave it.
+    pub fn profile(&self) -> Profile {
+        Profile { memory: self.memory.or(self.device.memory), ..self.device.clone() }
     }
 }

@@ -10,6 +10,7 @@ use super::program::Stage;
 use super::run::Trace;
 use crate::device::MemoryUsage;
 use crate::plan::{self, Home, Placement, Work};
+use crate::profile::human;
 use crate::system::Region;
 
 /// What a session does for one set of inputs. It displays as the schedule.
@@ -205,14 +206,6 @@ fn destination(plan: &plan::Plan, index: usize) -> String {
         format!("{}{:?} {place}", placement.dtype.rust_name(), placement.layout.shape())
     };
     written.into_iter().map(show).collect::<Vec<_>>().join(", ")
-}
-
-/// A size as people read it: `640 B`, `2.25 MiB`.
-pub(crate) fn human(bytes: usize) -> String {
-    match ["GiB", "MiB", "KiB"].into_iter().zip([30, 20, 10]).find(|&(_, shift)| bytes >> shift > 0) {
-        Some((unit, shift)) => format!("{:.2} {unit}", bytes as f64 / f64::from(1_u32 << shift)),
-        None => format!("{bytes} B"),
-    }
 }
 
 impl fmt::Display for Plan {
