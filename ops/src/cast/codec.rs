@@ -92,7 +92,11 @@ pub(super) fn codec(dtype: DataType) -> Result<(Reader, Writer)> {
         (narrow_int $type:ty) => {
             pair!($type, |x| Exact::Int(x.to_i64().into()), |value, _, _| match value {
                 Exact::Int(value) => <$type>::from_i64(value as i64),
-                Exact::Float(value) => <$type>::from_f64(value),
+                // The standard leaves a float out of range undefined; its reference gives zero.
+                Exact::Float(value) => {
+                    let range = <$type>::MIN.to_f64()..=<$type>::MAX.to_f64();
+                    <$type>::from_i64(if range.contains(&value.trunc()) { value as i64 } else { 0 })
+                }
             })
         };
         (narrow_float $type:ty) => {

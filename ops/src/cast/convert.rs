@@ -9,6 +9,7 @@ use crate::{ONNX, OPWEAVE};
 
 /// Converts to another type, rounding once. Integers wrap; a float becomes an integer by truncation.
 ///
+/// A float beyond an integer type's range gives the nearest limit, or zero in the 2-bit and 4-bit types.
 /// `saturate` keeps a value too large for an 8-bit float finite. `round_mode` applies only to `F8E8M0`.
 #[op(domain = ONNX, since = [24, 25, 28], composite, samples = cast_samples)]
 pub fn cast(

@@ -13,6 +13,7 @@ fn casts() {
         Cast 25 to=f16 | bool[2] 1 0 -> f16[2] 1 0
         Cast 25 to=f16 | f32[2] 1e6 0.1 -> f16[2] inf 0.0999755859375
         Cast 25 to=I4 | i32[2] 9 -3 -> I4[2] -7 -3
+        Cast 25 to=I4 | f32[5] -8.5 1.5 7.9 8 nan -> I4[5] -8 1 7 0 0
         Cast 25 to=F8E4M3Fn | f32[3] 1000 -inf 17 -> F8E4M3Fn[3] 448 -448 16
         Cast 25 to=F8E5M2 saturate=0 | f32[1] 1e6 -> F8E5M2[1] inf
         Cast 25 to=F8E4M3Fnuz | f32[2] inf 1000 -> F8E4M3Fnuz[2] 240 240
