@@ -1,5 +1,6 @@
 //! Attention, and the ops that go with it.
 
+mod flex;
 mod kernel;
 mod linear;
 mod mask;
@@ -7,6 +8,7 @@ mod plain;
 mod rotary;
 mod standard;
 
+pub use flex::FlexAttention;
 pub use linear::{LinearAttention, UpdateRule};
 pub use rotary::RotaryEmbedding;
 pub use standard::Attention;

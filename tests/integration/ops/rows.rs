@@ -44,7 +44,10 @@ pub(super) fn run(call: &str, outputs: usize) -> Result<Vec<Tensor>> {
 
 fn attribute(text: &str) -> AttrValue {
     if let Some(list) = text.strip_prefix('[') {
-        return AttrValue::Ints(integers(list.trim_end_matches(']')));
+        let items = || list.trim_end_matches(']').split_terminator(',');
+        let whole = items().map(str::parse).collect::<Result<_, _>>().map(AttrValue::Ints);
+        let numbers = whole.or(items().map(str::parse).collect::<Result<_, _>>().map(AttrValue::Floats));
+        return numbers.unwrap_or_else(|_| AttrValue::Strings(items().map(String::from).collect()));
     }
     let code = data_type(text).map(|dtype| dtype.onnx_code().into());
     let whole = code.or(text.parse().ok()).map(AttrValue::Int);

@@ -1,0 +1,10 @@
+//! Products, convolution, pooling, normalisation, attention and recurrent layers.
+
+mod attention;
+mod conv;
+mod linear;
+mod norm;
+mod pool;
+mod recurrent;
+
+use super::rows::{run, table};
