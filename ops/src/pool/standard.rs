@@ -39,6 +39,10 @@ pub fn max_pool<T: Number>(
 }
 
 /// The mean of each window of `[batch, channels, ..]`.
+///
+/// Under `ceil_mode`, the last window may reach beyond the padding. `count_include_pad` leaves those taps
+/// out, as PyTorch and onnxruntime do. It counts them in a dilated window, which PyTorch does not have,
+/// as ONNX's reference does.
 #[op(domain = ONNX, since = [1, 7, 10, 11, 19, 22], composite, samples = average_samples)]
 pub fn average_pool<T: Float>(
     g: &mut Graph,
@@ -52,7 +56,10 @@ pub fn average_pool<T: Float>(
     #[attr] strides: Option<&[usize]>,
 ) -> Result<Value<T>> {
     let attributes = WindowAttributes { auto_pad, kernel_shape: None, strides, dilations, pads };
-    let window = attributes.over(&g.shape(x)?, kernel_shape, ceil_mode)?;
+    let mut window = attributes.over(&g.shape(x)?, kernel_shape, ceil_mode)?;
+    if window.axes().iter().any(|axis| axis.dilation > 1) {
+        window = overhang_as_padding(&window)?;
+    }
     let x = widen(g, x)?;
     let y =
         pool(g, x, window, if count_include_pad { PoolMode::AverageWithPads } else { PoolMode::Average })?;
@@ -88,11 +95,14 @@ pub(super) fn pool(g: &mut Graph, x: Value, window: Window, mode: PoolMode) -> R
 
 /// The sum of each window of `[batch, channels, ..]`, which is of `f32` or `f64`.
 pub(crate) fn window_sums(g: &mut Graph, x: Value, window: &Window) -> Result<Value> {
-    // With the overhang as padding too, every mean is of all the taps.
-    let padded =
-        |axis: &Axis| Axis { pads: [axis.pads[0], axis.pads[1] + axis.overhang], overhang: 0, ..*axis };
-    let means = pool(g, x, Window::new(window.axes().iter().map(padded))?, PoolMode::AverageWithPads)?;
+    let means = pool(g, x, overhang_as_padding(window)?, PoolMode::AverageWithPads)?;
     scaled(g, means, window.taps() as f32)
+}
+
+/// The window with which every mean that counts the padding is of all the taps.
+fn overhang_as_padding(window: &Window) -> Result<Window> {
+    let padded = |axis: &Axis| Axis { pads: [axis.pads[0], axis.pads[1] + axis.overhang], overhang: 0, ..*axis };
+    Window::new(window.axes().iter().map(padded))
 }
 
 /// The `p`th root of what `sum` makes of the `p`th powers of the magnitudes.

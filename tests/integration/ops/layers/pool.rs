@@ -12,6 +12,7 @@ fn windows() {
         AveragePool 19 kernel_shape=[3] pads=[1,1] strides=[2] ceil_mode=1 | f32[1,1,4] 1 4 5 1 -> f32[1,1,3] 2.5 3.333333 1
         AveragePool 19 kernel_shape=[3] pads=[1,1] strides=[2] ceil_mode=1 count_include_pad=1 | f32[1,1,4] 2 1 2 2 -> f32[1,1,3] 1 1.666667 1
         AveragePool 22 kernel_shape=[2,1,2] auto_pad=SAME_UPPER | f32[1,1,2,1,2] 1 5 2 5 -> f32[1,1,2,1,2] 3.25 5 3.5 5
+        AveragePool 19 kernel_shape=[2] dilations=[2] strides=[2] ceil_mode=1 count_include_pad=1 | f32[1,1,4] 1 2 3 4 -> f32[1,1,2] 2 1.5
         LpPool 18 kernel_shape=[2] p=1 pads=[1,0] | f32[1,1,2] -3 4 -> f32[1,1,2] 3 7
         LpPool 2 kernel_shape=[2] | f32[1,1,3] 4 1 4 -> f32[1,1,2] 4.123106 4.123106
         LpPool 18 kernel_shape=[1] p=0 | f32[1,1,1] 1 -> ! positive
