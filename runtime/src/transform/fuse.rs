@@ -47,8 +47,9 @@ pub(crate) fn fuse(graph: &mut Graph) -> Result<()> {
     let mut regions = Vec::new();
     for &leader in order.iter().filter(|&&id| groups.leaders[id] == Some(id)) {
         let mut members = groups.members[leader].clone();
-        members.extend(groups.head(leader).filter(|&head| may_fuse(head)));
         members.sort_unstable_by_key(|&member| groups.positions[member]);
+        // The kernel comes first, even if some of its epilogue was to run before it.
+        members.insert_many(0, groups.head(leader).filter(|&head| may_fuse(head)));
         regions.extend((members.len() > 1).then_some(members));
     }
     regions.iter().try_for_each(|members| replace(graph, members))
