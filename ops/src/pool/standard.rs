@@ -101,7 +101,8 @@ pub(crate) fn window_sums(g: &mut Graph, x: Value, window: &Window) -> Result<Va
 
 /// The window with which every mean that counts the padding is of all the taps.
 fn overhang_as_padding(window: &Window) -> Result<Window> {
-    let padded = |axis: &Axis| Axis { pads: [axis.pads[0], axis.pads[1] + axis.overhang], overhang: 0, ..*axis };
+    let padded =
+        |axis: &Axis| Axis { pads: [axis.pads[0], axis.pads[1] + axis.overhang], overhang: 0, ..*axis };
     Window::new(window.axes().iter().map(padded))
 }
 

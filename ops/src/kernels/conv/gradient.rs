@@ -53,3 +53,37 @@ impl Right for Windows<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernels::Window;
+    use crate::kernels::testing::{assert_close, on_every_cpu, poisoned, random, sources};
+
+    #[test]
+    fn the_gradient_matches_its_definition() {
+        let window = Window { size: [3, 2], strides: [2, 1], dilations: [1, 2] };
+        let images = Images { count: 3, input: [17, 16], output: [9, 16], pads: [1, 1] };
+        for (groups, inputs, outputs) in [(1, 23, 9), (2, 3, 5), (4, 1, 1)] {
+            let filter = Filter { window, groups, inputs, outputs };
+            let x = random(1, images.input_pixels() * groups * inputs);
+            let dy = random(2, images.output_pixels() * groups * outputs);
+            let mut want = vec![0.0; groups * outputs * 6 * inputs];
+            for (pixel, dy) in dy.chunks(groups * outputs).enumerate() {
+                for (tap, from) in sources(&window, &images, pixel) {
+                    for (output, &dy) in dy.iter().enumerate() {
+                        let x = &x[(from * groups + output / outputs) * inputs..][..inputs];
+                        let sums = want[(output * 6 + tap) * inputs..].iter_mut();
+                        sums.zip(x).for_each(|(sum, &x)| *sum += f64::from(x * dy));
+                    }
+                }
+            }
+            on_every_cpu(|cpu| {
+                let mut dw = poisoned(want.len());
+                let mut scratch = poisoned(filter.gradient_shape(&images).scratch_len(cpu.pool.threads()));
+                filter.gradient(cpu, &images, [&x, &dy], &mut dw, &mut scratch);
+                assert_close(&dw, &want, 1e-4, (filter, cpu));
+            });
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! Products, convolution, pooling, normalisation, attention and recurrent layers.
 
 mod attention;
+mod compiled;
 mod conv;
 mod linear;
 mod norm;
