@@ -15,7 +15,7 @@ pub mod profile;
 mod session;
 pub mod system;
 pub mod tensor;
-mod transform;
+pub mod transform;
 
 pub use device::MemoryUsage;
 pub use error::{Context, Error, ErrorKind, Result};
@@ -26,7 +26,10 @@ pub use ir::{Graph, Ir, Value};
 pub use ndarray;
 pub use opweave_macros::{Attr, op};
 pub use profile::Profile;
-pub use session::{Opt, Options, Outputs, Parameter, Plan, Session, Step, SyncState, eval, eval_all};
+pub use session::{
+    Fault, FaultKind, Opt, Options, Outputs, Parameter, Plan, SelfTest, Session, Step, SyncState, Verdict,
+    check_ops, eval, eval_all,
+};
 
 /// All that the author of an op needs.
 pub mod prelude {

@@ -50,12 +50,13 @@ impl Inputs {
 impl InputFlags {
     /// The inputs of a run.
     pub(super) fn read(&self, session: &Session, seed: u64) -> Result<Inputs> {
+        self.read_or_invent(session, seed, self.random_inputs || !self.dim.is_empty())
+    }
+
+    /// The inputs that files give and, if `invent`, random ones for the rest.
+    pub(super) fn read_or_invent(&self, session: &Session, seed: u64, invent: bool) -> Result<Inputs> {
         let mut inputs = self.files(session)?;
-        for (index, (input, info)) in self
-            .missing(session, &inputs, self.random_inputs || !self.dim.is_empty())?
-            .into_iter()
-            .enumerate()
-        {
+        for (index, (input, info)) in self.missing(session, &inputs, invent)?.into_iter().enumerate() {
             let tensor = random(info, Rng::new(seed, index as u64))
                 .at(|| format!("input `{}`", input.name.escape_debug()))?;
             inputs.0.push((input.name.clone(), tensor));

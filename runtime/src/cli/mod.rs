@@ -1,6 +1,8 @@
 //! The command line. Any op crate gets it, with its own ops in it, from [`main`].
 
 mod bench;
+mod check;
+mod gradients;
 mod inputs;
 mod model;
 mod ops;
@@ -26,6 +28,8 @@ enum Verb {
     Plan(plan::Plan),
     /// List the registered ops, or describe one
     Ops(ops::Ops),
+    /// Run the self-test of every op, or of some
+    Check(check::Check),
 }
 
 /// Runs the `opweave` program on the process's arguments.
@@ -45,6 +49,7 @@ pub fn main() -> ExitCode {
         Verb::Bench(bench) => bench.execute(),
         Verb::Plan(plan) => plan.execute(),
         Verb::Ops(ops) => ops.execute(),
+        Verb::Check(check) => check.execute(),
     };
     match std::panic::catch_unwind(std::panic::AssertUnwindSafe(execute)) {
         Ok(Ok(())) => ExitCode::SUCCESS,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::Args;
 
+use super::gradients;
 use super::inputs::InputFlags;
 use crate::format::onnx;
 use crate::profile::parse_size;
@@ -38,6 +39,9 @@ pub(super) struct Model {
     /// The seed of random ops and of --random-inputs
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
+    /// Add the output Gradient___NAME: that of the first output's sum, for this input or initializer
+    #[arg(long, value_name = "NAME")]
+    grad: Vec<String>,
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {
@@ -56,7 +60,13 @@ impl Model {
 
     pub(super) fn open(&self) -> Result<Session> {
         let options = self.options()?;
-        self.within(Session::with_options(onnx::load(&self.path)?, options))
+        let mut graph = onnx::load(&self.path)?;
+        if !self.grad.is_empty() {
+            let forward = self.within(Session::with_options(graph.clone(), Options::default().threads(1)))?;
+            let inputs = self.inputs.read_or_invent(&forward, self.seed, true)?;
+            self.within(gradients::append(&mut graph, &self.grad, &forward, &inputs))?;
+        }
+        self.within(Session::with_options(graph, options))
     }
 
     /// Names the model in an error.

@@ -1,6 +1,8 @@
 //! Expands a composite op into a graph of its own.
 
-use super::{Expansion, Facts, Graph, Operator, PortType, Signature, Subgraph, ValueData, ValueKind};
+use super::{
+    Expansion, Facts, Graph, Operator, PortType, Signature, Subgraph, ValueData, ValueId, ValueKind,
+};
 use crate::error::guard;
 use crate::tensor::DataType;
 use crate::{Result, ensure, error};
@@ -18,6 +20,18 @@ pub(crate) fn expand(
     depth: u32,
 ) -> Result<Subgraph> {
     Subgraph::new(build(op, signature, inputs, wanted, depth)?)
+}
+
+/// The value that stands, in a body, for each input that is present.
+pub(crate) fn arguments<'a>(
+    body: &'a Subgraph,
+    inputs: &'a [Option<Facts<'_>>],
+) -> impl Iterator<Item = ValueId> + 'a {
+    // `build` adds a constant straight after the input that it replaces.
+    let stand_in = |(input, facts): (&ValueId, &Facts<'_>)| {
+        ValueId::from_u32(input.as_u32() + u32::from(facts.data.is_some()))
+    };
+    body.graph().inputs.iter().zip(inputs.iter().flatten()).map(stand_in)
 }
 
 pub(super) fn build(

@@ -36,6 +36,19 @@ pub enum Expr {
     Binary(&'static Expr, char, &'static Expr),
 }
 
+impl Expr {
+    /// The result of one operator; `None` if it overflows or divides by zero.
+    pub(crate) fn operate(left: i64, sign: char, right: i64) -> Option<i64> {
+        match sign {
+            '+' => left.checked_add(right),
+            '-' => left.checked_sub(right),
+            '*' => left.checked_mul(right),
+            '/' => left.checked_div(right),
+            _ => left.checked_rem(right),
+        }
+    }
+}
+
 impl Display for Expr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let operand = |side: &Expr| match side {
@@ -174,16 +187,7 @@ impl<'a> Bindings<'a> {
                 Some(&AttrValue::Int(value)) => Some(value),
                 _ => return Err(unbound(name)),
             },
-            Expr::Binary(left, sign, right) => {
-                let (left, right) = (self.value(left)?, self.value(right)?);
-                match sign {
-                    '+' => left.checked_add(right),
-                    '-' => left.checked_sub(right),
-                    '*' => left.checked_mul(right),
-                    '/' => left.checked_div(right),
-                    _ => left.checked_rem(right),
-                }
-            }
+            Expr::Binary(left, sign, right) => Expr::operate(self.value(left)?, sign, self.value(right)?),
         };
         value.ok_or_else(|| error!(Shape: "the size {size} overflows or divides by zero"))
     }

@@ -43,6 +43,7 @@ pub struct Graph {
     pub(crate) inherited: Option<Label>,
     /// How many composites' expansions it is nested in.
     pub(super) depth: u32,
+    pub(crate) recursively_autodiffed: bool,
 }
 
 impl Default for Graph {
@@ -74,6 +75,7 @@ impl Graph {
             node_settings: None,
             inherited: None,
             depth: 0,
+            recursively_autodiffed: true,
         }
     }
 
@@ -192,11 +194,15 @@ impl Graph {
         for (output, index) in outputs.iter().zip(0..) {
             output.iter().for_each(|&output| self[output].producer = Some(Slot { node, index }));
         }
+        let use_positions = self.attach_all(node, &inputs);
+        self.nodes.push(Some(Node { op, inputs, outputs, signature, effects, label, use_positions }))
+    }
+
+    fn attach_all(&mut self, node: NodeId, inputs: &Inputs) -> SmallVec<[u32; 4]> {
         let attach = |(input, index): (&Option<ValueId>, _)| {
             input.map_or(0, |id| self.attach(id, Slot { node, index }))
         };
-        let use_positions = inputs.iter().zip(0..).map(attach).collect();
-        self.nodes.push(Some(Node { op, inputs, outputs, signature, effects, label, use_positions }))
+        inputs.iter().zip(0..).map(attach).collect()
     }
 
     fn attach(&mut self, value: ValueId, slot: Slot) -> u32 {
@@ -220,6 +226,14 @@ impl Graph {
         let position = self.attach(value, slot);
         let node = &mut self[slot.node];
         (node.inputs[slot.index as usize], node.use_positions[slot.index as usize]) = (Some(value), position);
+    }
+
+    /// Gives a node another op and other inputs, unchecked. It keeps its id, outputs and constraints.
+    pub(crate) fn replace_node(&mut self, node: NodeId, op: Operator, inputs: Inputs) {
+        (0..self[node].inputs.len() as u32).for_each(|index| self.detach(Slot { node, index }));
+        let use_positions = self.attach_all(node, &inputs);
+        let data = &mut self[node];
+        (data.op, data.inputs, data.use_positions) = (op, inputs, use_positions);
     }
 
     /// Points every use of a value, and every graph output, at another of the same info.

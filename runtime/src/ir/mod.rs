@@ -54,6 +54,7 @@ pub(crate) use order::{cycle_error, positions};
 pub(crate) use registry::canonical as canonical_domain;
 pub use registry::{Entry, GRAPHCORE_DOMAIN, ONNX_DOMAIN, Registration, Registry};
 pub use sample::Sample;
+pub(crate) use sample::SampleInput;
 pub use settings::{ExecutionContext, NodeSettings, Recompute, Role, TileSet, ValueSettings};
 pub use subgraph::Subgraph;
 pub(crate) use topo_cons::TopoCons;

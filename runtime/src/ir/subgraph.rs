@@ -26,6 +26,8 @@ struct Frozen {
     captures: Vec<Value>,
     /// The longest chain of graphs that it calls.
     nesting: u32,
+    /// The subgraph that a transform made this one from.
+    original: Option<Subgraph>,
 }
 
 impl Subgraph {
@@ -33,6 +35,20 @@ impl Subgraph {
     pub fn new(mut graph: Graph) -> Result<Self> {
         let (captures, streams): (Vec<_>, Vec<_>) = std::mem::take(&mut graph.captures).into_iter().unzip();
         graph.inputs.extend(streams);
+        Self::freeze(graph, captures, None)
+    }
+
+    /// Freezes a changed clone of this one's graph, which has the same inputs.
+    pub(crate) fn revised(&self, graph: Graph) -> Result<Self> {
+        Self::freeze(graph, self.captures().to_vec(), Some(self.original().clone()))
+    }
+
+    /// The subgraph as it was before any revision.
+    pub(crate) fn original(&self) -> &Self {
+        self.0.original.as_ref().unwrap_or(self)
+    }
+
+    fn freeze(mut graph: Graph, captures: Vec<Value>, original: Option<Self>) -> Result<Self> {
         graph.check_sources()?;
         let nesting = nesting(&graph);
         ensure!(nesting <= MAX_NESTING, Limit: "subgraphs are nested more than {MAX_NESTING} deep");
@@ -45,7 +61,7 @@ impl Subgraph {
         let mutations = Mutations::of(&graph, &order)?;
         mutations.check_unambiguous(&graph, &order)?;
         let order = needed(&graph, order);
-        Ok(Self(Arc::new(Frozen { graph, order, mutations, effects, captures, nesting })))
+        Ok(Self(Arc::new(Frozen { graph, order, mutations, effects, captures, nesting, original })))
     }
 
     /// The graph.

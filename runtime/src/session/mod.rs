@@ -7,6 +7,7 @@ mod eval;
 mod options;
 mod program;
 mod run;
+mod self_test;
 mod signature;
 mod state;
 mod summary;
@@ -19,6 +20,7 @@ use smallvec::SmallVec;
 
 pub use eval::{eval, eval_all};
 pub use options::{Opt, Options};
+pub use self_test::{Fault, FaultKind, SelfTest, Verdict, check_ops};
 pub use signature::{Outputs, Parameter};
 pub use state::SyncState;
 pub use summary::{Plan, Step};

@@ -2,12 +2,13 @@
 
 use smallvec::SmallVec;
 
+use super::samples;
 use crate::ir::{Facts, GRAPHCORE_DOMAIN, ONNX_DOMAIN, Operator, OutputFacts};
 use crate::prelude::*;
 use crate::{Context, error};
 
 /// Runs a subgraph. The arguments are its inputs, followed by the values that it captured.
-#[op(domain = GRAPHCORE_DOMAIN, intrinsic, infer = call_outputs)]
+#[op(domain = GRAPHCORE_DOMAIN, intrinsic, infer = call_outputs, samples = samples::call)]
 pub fn call(
     arguments: &[In<Any>],
     #[attr] callee: &Subgraph,
@@ -36,7 +37,7 @@ fn check_output_count(body: &Subgraph, wanted: usize) -> Result<()> {
 }
 
 /// Runs one of two subgraphs. The arguments are the inputs of the first, followed by those of the second.
-#[op(domain = ONNX_DOMAIN, since = [1, 11, 13, 16, 19, 21, 23, 24, 25], intrinsic, infer = if_outputs)]
+#[op(domain = ONNX_DOMAIN, since = [1, 11, 13, 16, 19, 21, 23, 24, 25], intrinsic, infer = if_outputs, samples = samples::branch)]
 pub fn r#if(
     condition: In<bool>,
     arguments: &[In<Any>],
@@ -96,7 +97,7 @@ fn common(first: OutputFacts, second: &OutputFacts) -> OutputFacts {
 /// The arguments are the carried values, then the values that the body captured. The body takes the
 /// iteration number, the condition and the arguments. It gives the next condition, the next carried values,
 /// and any further outputs, which are stacked along a new first axis.
-#[op(domain = ONNX_DOMAIN, since = [1, 11, 13, 16, 19, 21, 23, 24, 25], intrinsic, infer = loop_outputs)]
+#[op(domain = ONNX_DOMAIN, since = [1, 11, 13, 16, 19, 21, 23, 24, 25], intrinsic, infer = loop_outputs, samples = samples::repeat)]
 pub fn r#loop(
     limit: Option<In<i64>>,
     condition: Option<In<bool>>,

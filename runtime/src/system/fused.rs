@@ -6,7 +6,7 @@ use crate::prelude::*;
 
 /// Elementwise ops of one shape that run block by block in one pass, or as the epilogue of the kernel that
 /// heads them.
-#[op(domain = OPWEAVE_DOMAIN, intrinsic, private, infer = fused_outputs)]
+#[op(domain = OPWEAVE_DOMAIN, intrinsic, private, infer = fused_outputs, samples = super::samples::fused)]
 pub(crate) fn fused(inputs: &[In<Any>], #[attr] body: &Subgraph, outputs: &mut [Out<Any>]) {}
 
 fn fused_outputs(op: &Fused, infer: &mut Infer) -> Result<()> {

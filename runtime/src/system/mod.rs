@@ -2,13 +2,18 @@
 
 mod control;
 mod copy;
+mod derivative;
 mod exchange;
 mod fused;
+mod gradient;
+mod samples;
 
 pub use control::{Call, If, Loop};
 pub use copy::{Assign, AssignInplace, Duplicate, Init};
+pub(crate) use derivative::Derivative;
 pub use exchange::{HostLoad, HostLoadInplace, HostStore, RemoteLoad, RemoteLoadInplace, RemoteStore};
 pub(crate) use fused::{Fused, Region};
+pub(crate) use gradient::{Accumulate, Chain, Fit, Same, SumAxes};
 
 /// The domain of the ops that are opweave's own.
 pub const OPWEAVE_DOMAIN: &str = "ai.opweave";

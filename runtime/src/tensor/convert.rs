@@ -5,7 +5,7 @@ use std::fmt::{self, Debug};
 use super::storage::try_with_capacity;
 use super::{
     Complex64, Complex128, DataType, Element, F4E2M1, F6E2M3, F6E3M2, F8E4M3Fn, F8E4M3Fnuz, F8E5M2,
-    F8E5M2Fnuz, F8E8M0, I2, I4, Layout, Tensor, U2, U4, bf16, f16,
+    F8E5M2Fnuz, F8E8M0, I2, I4, Layout, Tensor, TensorInfo, U2, U4, bf16, f16,
 };
 use crate::{Result, bail, error};
 
@@ -72,6 +72,31 @@ impl Tensor {
             }
             _ => bail!(Type: "expected a tensor of real numbers, but it is {:?}", self.info()),
         }
+    }
+
+    /// The nearest elements of any type of fixed size. Integers saturate.
+    pub(crate) fn from_f64s(info: TensorInfo, values: &[f64]) -> Result<Self> {
+        fn make<T: Element>(info: &TensorInfo, values: &[f64], convert: fn(f64) -> T) -> Result<Tensor> {
+            Tensor::new(info.shape(), values.iter().map(|&value| convert(value)).collect::<Vec<_>>())
+        }
+        macro_rules! by_type {
+            ($($plain:ident $primitive:ty),*; $($variant:ident $own:ty),*) => {
+                match info.dtype() {
+                    $(DataType::$plain => make(&info, values, |value| value as $primitive),)*
+                    $(DataType::$variant => make(&info, values, <$own>::from_f64),)*
+                    DataType::F64 => Self::new(info.shape(), values),
+                    DataType::Bool => make(&info, values, |value| value != 0.0),
+                    DataType::Complex64 => make(&info, values, |value| Complex64::from(value as f32)),
+                    DataType::Complex128 => make(&info, values, Complex128::from),
+                    other => bail!(Type: "{other} does not hold numbers"),
+                }
+            };
+        }
+        by_type!(
+            U8 u8, I8 i8, U16 u16, I16 i16, U32 u32, I32 i32, U64 u64, I64 i64, F32 f32;
+            F16 f16, BF16 bf16, F8E4M3Fnuz F8E4M3Fnuz, F8E5M2Fnuz F8E5M2Fnuz, F8E4M3Fn F8E4M3Fn, F8E5M2 F8E5M2,
+            F8E8M0 F8E8M0, F6E2M3 F6E2M3, F6E3M2 F6E3M2, F4E2M1 F4E2M1, I4 I4, U4 U4, I2 I2, U2 U2
+        )
     }
 
     fn converted<T: Element, U>(&self, convert: impl Fn(T) -> U) -> Result<Vec<U>> {

@@ -1,11 +1,16 @@
-//! Passes from graph to graph. All but `specialize` take a graph whose shapes are all known.
+//! Passes from graph to graph. Those that a session runs after `specialize` see every shape.
 
+mod autodiff;
 mod fold;
 mod fuse;
+mod inline;
 mod memo;
 mod prune;
+mod settle;
+mod sources;
 mod specialize;
 
+pub use autodiff::{Autodiff, BackwardGraph, Connection, GRADIENT_PREFIX, Stitching};
 pub(crate) use fold::{Folder, Folding, Folds};
 pub(crate) use fuse::fuse;
 pub(crate) use memo::{Memo, Remembered};

@@ -1,0 +1,39 @@
+//! `opweave check`.
+
+use clap::Args;
+
+use super::print;
+use crate::{Result, SelfTest, ensure};
+
+#[derive(Args)]
+pub(super) struct Check {
+    /// Ops, domains or Rust modules [default: every op]
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// Fail if an op accepts no sample, and so is untested
+    #[arg(long)]
+    strict: bool,
+    /// List the ops that pass too
+    #[arg(long, short)]
+    verbose: bool,
+}
+
+impl Check {
+    pub(super) fn execute(self) -> Result<()> {
+        let (mut passed, mut failed, mut untested) = (0, 0, 0);
+        for verdict in SelfTest::of(&self.names)? {
+            if !verdict.passed() || self.verbose || !self.names.is_empty() {
+                print(format_args!("{verdict}\n"))?;
+            }
+            match (verdict.passed(), verdict.faults.is_empty()) {
+                (true, _) => passed += 1,
+                (_, true) => untested += 1,
+                (_, false) => failed += 1,
+            }
+        }
+        print(format_args!("{passed} passed, {failed} failed, {untested} untested\n"))?;
+        ensure!(failed == 0, "the self-test failed");
+        ensure!(untested == 0 || !self.strict, "the self-test left ops untested");
+        Ok(())
+    }
+}

@@ -1,0 +1,176 @@
+//! Works out, in place, the shapes that were unknown when a graph's nodes were added.
+//!
+//! Unlike `specialize`, it keeps the graph's values, calls and branches, so that the caller's handles stay
+//! valid. It computes only the constants on which a shape depends.
+
+use rustc_hash::FxHashMap;
+
+use super::inline;
+use crate::ir::{Facts, Form, Graph, Machine, NodeId, PortKind, Slot, Subgraph, ValueId, evaluate, infer};
+use crate::kernel::Pool;
+use crate::system::{Call, If};
+use crate::tensor::{Tensor, TensorInfo};
+use crate::{Context, Result};
+
+/// The most elements in an argument whose contents may decide a shape in the callee.
+const SHAPE_LEN: usize = 64;
+
+/// The contents of values; `None` for those that only a run can compute.
+pub(crate) type Contents = FxHashMap<ValueId, Option<Tensor>>;
+
+type Arguments = Vec<(TensorInfo, Option<Tensor>)>;
+
+/// Remembers the callees that it has settled, so that each is done once for each list of arguments.
+#[derive(Default)]
+pub(super) struct Settler(FxHashMap<usize, Vec<Settled>>);
+
+struct Settled {
+    /// Holding it keeps its identity from being reused.
+    _callee: Subgraph,
+    arguments: Arguments,
+    result: Subgraph,
+}
+
+impl Settler {
+    /// `known` may start with the contents of some inputs, which the graph is then right only for.
+    pub(super) fn settle(&mut self, graph: &mut Graph, known: &mut Contents) -> Result<()> {
+        let mut pending: Vec<_> = graph.order()?.into_iter().rev().map(|id| (id, 0)).collect();
+        while let Some((id, depth)) = pending.pop() {
+            if is_settled(graph, id) || graph[id].input_values().any(|input| graph[input].info.is_none()) {
+                continue;
+            }
+            for (index, input) in graph[id].indexed_inputs().collect::<Vec<_>>() {
+                if graph[id].definition().input_kind(index) == PortKind::Known
+                    && graph[input].constant().is_none()
+                    && let Some(tensor) = contents(graph, input, known)?
+                {
+                    let constant = graph.push_constant(tensor);
+                    graph.set_input(Slot { node: id, index: index as u32 }, constant);
+                }
+            }
+            self.settle_bodies(graph, id, known).at(|| graph[id].describe())?;
+            let node = &graph[id];
+            let inferred = infer(&node.op, &graph.facts_of(&node.inputs), &node.wanted_outputs(), depth)
+                .at(|| node.describe())?;
+            for (output, facts) in
+                node.outputs.clone().into_iter().flatten().zip(inferred.outputs.into_iter().flatten())
+            {
+                (graph[output].dtype, graph[output].info) = (facts.dtype, facts.info);
+            }
+            (graph[id].signature, graph[id].effects) = (inferred.signature, inferred.effects);
+            // A composite may compute shapes of its own, which inference does not follow.
+            if graph[id].definition().form == Form::Composite
+                && graph[id].signature.is_some()
+                && !is_settled(graph, id)
+            {
+                let added = inline::expand(graph, id, depth, |_| false)?;
+                pending.extend(added.into_iter().rev().map(|id| (id, depth + 1)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Settles what a `Call` or an `If` runs. An `If` whose condition follows from shapes becomes a `Call`.
+    fn settle_bodies(&mut self, graph: &mut Graph, id: NodeId, known: &mut Contents) -> Result<()> {
+        let (op, inputs): (_, Vec<_>) = (graph[id].op.clone(), graph[id].input_values().collect());
+        if let Some(call) = op.downcast::<Call>() {
+            graph[id].op =
+                Call { callee: self.callee(graph, &call.callee, &inputs, known)?, ..call.clone() }.into();
+        } else if let Some(branches) = op.downcast::<If>() {
+            let condition = contents(graph, inputs[0], known)?.map(|condition| condition.bytes() != [0]);
+            let mut branch = |condition| {
+                let (body, arguments) = branches.branch(condition);
+                self.callee(graph, body, &inputs[arguments], known)
+            };
+            if let Some(condition) = condition {
+                let call = Call { callee: branch(condition)?, modified_inputs: Vec::new() };
+                let arguments = inputs[branches.branch(condition).1].iter().copied().map(Some).collect();
+                graph.replace_node(id, call.into(), arguments);
+            } else if let (Ok(then_branch), Ok(else_branch)) = (branch(true), branch(false)) {
+                // Otherwise a branch is wrong for these shapes, which is no fault unless it is taken.
+                graph[id].op = If { then_branch, else_branch }.into();
+            }
+        }
+        Ok(())
+    }
+
+    /// A callee for just these arguments, which are values of `graph`.
+    pub(super) fn callee(
+        &mut self,
+        graph: &Graph,
+        callee: &Subgraph,
+        arguments: &[ValueId],
+        known: &mut Contents,
+    ) -> Result<Subgraph> {
+        callee.check_arguments(
+            &arguments.iter().map(|&argument| graph[argument].facts()).collect::<Vec<_>>(),
+        )?;
+        let describe = |&argument: &ValueId| {
+            let info = graph.info(graph.handle::<()>(argument))?;
+            let may_be_shape =
+                info.len() <= SHAPE_LEN && (!info.dtype().is_float() || graph[argument].constant().is_some());
+            Ok((info.clone(), if may_be_shape { contents(graph, argument, known)? } else { None }))
+        };
+        let arguments = arguments.iter().map(describe).collect::<Result<Arguments>>()?;
+        let mut body = callee.graph().clone();
+        let is_fixed = body.inputs.iter().all(|&input| body[input].info.is_some());
+        if is_fixed && body.iter_nodes().all(|(id, _)| is_settled(&body, id)) {
+            return Ok(callee.clone());
+        }
+        if let Some(done) =
+            self.0.get(&callee.identity()).and_then(|all| all.iter().find(|done| done.arguments == arguments))
+        {
+            return Ok(done.result.clone());
+        }
+        let mut given = Contents::default();
+        for (&input, (info, contents)) in callee.graph().inputs.iter().zip(&arguments) {
+            body.fix_info(input, info.clone());
+            given.insert(input, contents.clone());
+        }
+        self.settle(&mut body, &mut given)?;
+        let result = callee.revised(body)?;
+        self.0.entry(callee.identity()).or_default().push(Settled {
+            _callee: callee.clone(),
+            arguments,
+            result: result.clone(),
+        });
+        Ok(result)
+    }
+}
+
+pub(super) fn is_settled(graph: &Graph, id: NodeId) -> bool {
+    graph[id].signature.is_some() && graph[id].output_values().all(|output| graph[output].info.is_some())
+}
+
+/// Computes a value, if it follows from constants and shapes.
+fn contents(graph: &Graph, wanted: ValueId, known: &mut Contents) -> Result<Option<Tensor>> {
+    let (mut stack, pool) = (vec![wanted], Pool::serial());
+    while let Some(value) = stack.pop() {
+        if known.contains_key(&value) {
+            continue;
+        }
+        let Some(node) = graph.producer_of(value).map(|id| &graph[id]) else {
+            known.insert(value, graph[value].constant().cloned());
+            continue;
+        };
+        let read = || node.indexed_inputs().filter(|&(index, _)| node.touches(index)).map(|(_, input)| input);
+        let is_plain =
+            node.signature.is_some() && node.effects.is_pure() && node.definition().form != Form::Intrinsic;
+        if !is_plain || read().any(|input| matches!(known.get(&input), Some(None))) {
+            known.insert(value, None);
+        } else if let Some(input) = read().find(|input| !known.contains_key(input)) {
+            stack.extend([value, input]);
+        } else {
+            let facts = |input: ValueId| {
+                known.get(&input).and_then(Option::as_ref).map_or(graph[input].facts(), Facts::of)
+            };
+            let inputs: Vec<_> = node.inputs.iter().map(|input| input.map(facts)).collect();
+            let results = evaluate(&node.op, &inputs, &node.wanted_outputs(), &mut Machine::new(&pool))
+                .at(|| node.describe())?;
+            known.extend(
+                node.outputs.iter().zip(results).filter_map(|(output, result)| Some(((*output)?, result))),
+            );
+        }
+    }
+    Ok(known.get(&wanted).cloned().flatten())
+}
