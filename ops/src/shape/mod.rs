@@ -17,7 +17,10 @@ pub use generate::{Constant, ConstantOfShape, Range};
 pub use measure::{Shape, Size};
 pub use pad::{CenterCropPad, Pad, PadMode};
 pub use rearrange::{BlockOrder, DepthToSpace, ReverseSequence, SpaceToDepth, Tile};
-pub use reshape::{Expand, Flatten, Identity, Reshape, Squeeze, Unsqueeze};
-pub use slice::{Slice, Split};
-pub use transpose::Transpose;
+pub use reshape::{
+    Expand, ExpandInplace, Flatten, FlattenInplace, Identity, IdentityInplace, Reshape, ReshapeInplace,
+    Squeeze, SqueezeInplace, Unsqueeze, UnsqueezeInplace,
+};
+pub use slice::{Slice, SliceInplace, Split, SplitInplace};
+pub use transpose::{Transpose, TransposeInplace};
 pub use triangle::{EyeLike, Trilu, TriluInplace};

@@ -8,6 +8,7 @@ mod check;
 pub(crate) mod composite;
 mod contract;
 mod definition;
+mod edit;
 mod effects;
 mod evaluate;
 mod graph;
@@ -18,7 +19,10 @@ mod mutation;
 mod node;
 mod op;
 mod order;
+mod query;
+mod regions;
 mod registry;
+mod roles;
 mod sample;
 mod settings;
 mod subgraph;
@@ -26,6 +30,7 @@ mod subgraph;
 pub mod support;
 mod text;
 mod topo_cons;
+mod traversal;
 mod typed;
 mod value;
 mod verify;
@@ -40,6 +45,7 @@ pub use definition::{
     Arity, AttrDefinition, Form, Gradient, Inplace, OpDefinition, Port, PortKind, PortType, RemoteUse,
     TypeParameter,
 };
+pub use edit::{Copied, Retain};
 pub(crate) use effects::Effects;
 pub(crate) use evaluate::{Machine, evaluate, evaluate_inferred, scratch_infos};
 pub use graph::Graph;
@@ -51,11 +57,15 @@ pub(crate) use node::{Inputs, Label, Node, Outputs};
 pub use node::{NodeId, Origin};
 pub use op::{Expansion, Layouts, Op, Operator, Split};
 pub(crate) use order::{cycle_error, positions};
+pub use query::{NodeRef, ValueRef};
 pub(crate) use registry::canonical as canonical_domain;
 pub use registry::{Entry, GRAPHCORE_DOMAIN, ONNX_DOMAIN, Registration, Registry};
 pub use sample::Sample;
 pub(crate) use sample::SampleInput;
-pub use settings::{ExecutionContext, NodeSettings, Recompute, Role, TileSet, ValueSettings};
+pub use settings::{
+    ExchangeStrategy, ExecutionContext, NodeSettings, Recompute, Role, StreamMode, TileSet, Update,
+    ValueSettings,
+};
 pub use subgraph::Subgraph;
 pub(crate) use topo_cons::TopoCons;
 pub use typed::{Maybe, Operand, OptionalOperand};

@@ -22,6 +22,8 @@ pub struct NodeSettings {
     pub pipeline_stage: Option<u32>,
     /// Whether a backward pass keeps its outputs or computes them again.
     pub recompute: Recompute,
+    /// Whether it comes after the loss: in a backward pass, or in an update.
+    pub after_loss: bool,
 }
 
 impl NodeSettings {
@@ -35,6 +37,7 @@ impl NodeSettings {
         execution_phase: None,
         pipeline_stage: None,
         recompute: Recompute::Checkpoint,
+        after_loss: false,
     };
 
     pub(crate) fn excludes(&self, pattern: &str) -> bool {
@@ -85,10 +88,63 @@ pub enum Recompute {
 pub struct ValueSettings {
     /// What the value is for.
     pub roles: Vec<Role>,
+    /// How training changes a variable.
+    pub update: Update,
+    /// How an input reaches the replicas.
+    pub stream_mode: StreamMode,
+    /// The tiles that receive an input.
+    pub tile_set: TileSet,
+    /// How far the transfer of an input may be moved to overlap with computing.
+    pub exchange: ExchangeStrategy,
 }
 
 impl ValueSettings {
-    pub(crate) const DEFAULT: &'static Self = &Self { roles: Vec::new() };
+    pub(crate) const DEFAULT: &'static Self = &Self {
+        roles: Vec::new(),
+        update: Update::Gradient,
+        stream_mode: StreamMode::Replicate,
+        tile_set: TileSet::Compute,
+        exchange: ExchangeStrategy::JustInTime,
+    };
+}
+
+/// How training changes a variable.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Update {
+    /// It is frozen.
+    None,
+    /// The optimizer updates it from its gradient.
+    #[default]
+    Gradient,
+    /// It is overwritten by this value, as a running mean is.
+    Copy(super::Value),
+}
+
+/// How an input reaches the replicas.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StreamMode {
+    /// Each has its own, so the host's tensor has an axis for them.
+    #[default]
+    Replicate,
+    /// All get the same.
+    Broadcast,
+}
+
+/// How far the transfer of an input may be moved to overlap with computing. It never changes a value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ExchangeStrategy {
+    /// Not at all.
+    #[default]
+    JustInTime,
+    /// Into the micro-batch before.
+    OverlapInnerLoop,
+    /// Into the batch before.
+    OverlapLoops,
+    /// Into the step before.
+    OverlapStep,
 }
 
 /// What a value is for. The transform that makes a value records this; names decide nothing.

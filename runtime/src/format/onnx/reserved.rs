@@ -20,6 +20,7 @@ const CONTEXT: &str = "__execution_context";
 const PHASE: &str = "__execution_phase";
 const STAGE: &str = "__pipeline_stage";
 const RECOMPUTE: &str = "__recompute_output_in_backward_pass";
+const AFTER_LOSS: &str = "__after_loss";
 const INPLACE: &str = "__inplace";
 const RUNS_AFTER: &str = "__runs_after";
 const RUNS_JUST_AFTER: &str = "__runs_just_after";
@@ -29,7 +30,7 @@ const EXACT: &str = "__exact_";
 /// PopART's builder puts this on every node. It points into a file that is not part of the model.
 const DEBUG_ID: &str = "__debug_info_id";
 
-const NAMES: [&str; 15] = [
+const NAMES: [&str; 16] = [
     SCHEDULE_PRIORITY,
     INPLACE_NAMES,
     INPLACE_PRIORITIES,
@@ -40,6 +41,7 @@ const NAMES: [&str; 15] = [
     PHASE,
     STAGE,
     RECOMPUTE,
+    AFTER_LOSS,
     INPLACE,
     RUNS_AFTER,
     RUNS_JUST_AFTER,
@@ -104,6 +106,7 @@ impl Reserved {
         settings.tile_set = choice(attributes, TILE_SET, &TILE_SETS, base.tile_set)?;
         settings.context = choice(attributes, CONTEXT, &CONTEXTS, base.context)?;
         settings.recompute = choice(attributes, RECOMPUTE, &RECOMPUTES, base.recompute)?;
+        settings.after_loss = attributes.read_or(AFTER_LOSS, || base.after_loss)?;
         Ok(Self {
             settings: (settings != *NodeSettings::DEFAULT).then(|| Arc::new(settings)),
             inplace: attributes.read_or(INPLACE, || false)?,
@@ -133,6 +136,7 @@ impl Reserved {
             execution_phase,
             pipeline_stage,
             recompute,
+            after_loss,
         } = self.settings.map(Arc::unwrap_or_clone).unwrap_or_default();
         let mut attributes = Attributes::new()
             .with(SCHEDULE_PRIORITY, &(schedule_priority != 0.0).then_some(schedule_priority))
@@ -145,6 +149,7 @@ impl Reserved {
             .with(PHASE, &execution_phase)
             .with(STAGE, &pipeline_stage)
             .with(RECOMPUTE, &code(&RECOMPUTES, recompute))
+            .with(AFTER_LOSS, &after_loss.then_some(true))
             .with(INPLACE, &self.inplace.then_some(true))
             .with(RUNS_AFTER, &filled(self.after))
             .with(RUNS_JUST_AFTER, &filled(self.just_after))
