@@ -18,8 +18,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnxruntime
+
+import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 ROUNDS = 5
@@ -111,7 +112,9 @@ def scaling(binary: str, folder: Path) -> None:
             constants = {f"c{n}": float(n) for n in range(count // 2)} if name == "wide" else {}
             model = save(folder / f"{name}.onnx", wide(count // 2) if constants else deep(count), 16, constants)
             times.append(statistics.median(ours(binary, model, "--runs", "1")["load_ms"] for _ in range(ROUNDS)))
-        print(f"{name}: {times[0]:.0f} ms for 10,000 nodes, {times[1]:.0f} for 100,000: {times[1] / times[0]:.1f} times")
+        print(
+            f"{name}: {times[0]:.0f} ms for 10,000 nodes, {times[1]:.0f} for 100,000: {times[1] / times[0]:.1f} times"
+        )
 
 
 BENCHMARKS = {"elementwise": elementwise, "dispatch": dispatch, "scaling": scaling}

@@ -17,7 +17,6 @@ import warnings
 from pathlib import Path
 
 import onnx
-
 from onnx_suite import judge
 
 

@@ -25,12 +25,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime  # type: ignore[import-untyped]
-from onnx import helper
 from onnx.defs import OpSchema
 
+import onnx
 import onnx_suite
+from onnx import helper
 
 OLDEST_OPSET = 6
 CASES_PER_VERSION = 8

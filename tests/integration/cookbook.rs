@@ -250,3 +250,8 @@ fn scatter_reduce_combines_rows_that_collide() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn every_recipe_passes_its_self_test() -> Result<()> {
+    opweave::check_ops(&[DOMAIN])
+}

@@ -55,3 +55,10 @@ fn a_broken_contract_shows_the_shapes() -> Result<()> {
     assert_eq!(message, include_str!("tutorial_error.txt").trim_end());
     Ok(())
 }
+
+// ANCHOR: check
+#[test]
+fn the_ops_pass_their_self_test() -> Result<()> {
+    opweave::check_ops(&["com.example.Softcap", "com.example.Centre"])
+}
+// ANCHOR_END: check

@@ -19,11 +19,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
 import onnx
 from onnx import helper
 
 ROOT = Path(__file__).resolve().parents[2]
-TARGET = ROOT / "target" / "outside"
+TARGET = ROOT / "target"
 MANIFEST = f"""
 [package]
 name = "custom-ops"
@@ -79,7 +80,9 @@ def run(binary: Path, case: Case, folder: Path) -> None:
     names = [info.name for info in inputs], [info.name for info in outputs]
     node = helper.make_node(case.op, *names, domain="com.example", **case.attributes)
     opsets = [helper.make_opsetid("", 18), helper.make_opsetid("com.example", 2)]
-    onnx.save(helper.make_model(helper.make_graph([node], "case", inputs, outputs), opset_imports=opsets), folder / "m.onnx")
+    onnx.save(
+        helper.make_model(helper.make_graph([node], "case", inputs, outputs), opset_imports=opsets), folder / "m.onnx"
+    )
     feeds: dict[str, Any] = dict(zip(names[0], case.inputs, strict=True))
     np.savez(folder / "in.npz", **feeds)
     subprocess.run([binary, "run", "m.onnx", "--inputs", "in.npz", "--output", "out.npz"], cwd=folder, check=True)
@@ -107,6 +110,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--time-rebuild", action="store_true")
     args = parser.parse_args()
+    if not args.time_rebuild:
+        # As the workspace builds, so that its dependencies are reused. A timed build keeps cargo's defaults.
+        os.environ["CARGO_PROFILE_DEV_DEBUG"] = "false"
     with tempfile.TemporaryDirectory() as scratch:
         crate = Path(scratch)
         (crate / "src").mkdir()
