@@ -4,6 +4,7 @@ mod attr;
 mod keys;
 mod mistakes;
 mod op;
+mod pattern;
 mod syntax;
 
 use proc_macro::TokenStream;
@@ -45,6 +46,40 @@ use proc_macro::TokenStream;
 #[proc_macro_attribute]
 pub fn op(arguments: TokenStream, item: TokenStream) -> TokenStream {
     op::op(arguments.into(), item.into()).into()
+}
+
+/// Declares a rewrite of graphs, and registers it.
+///
+/// The header is the subgraph to match, such as `Mul(x, Sigmoid(x))`. The function takes the graph and what the
+/// header names, and returns the value that replaces the subgraph's output, or `None` to decline.
+///
+/// | In the subgraph | Matches |
+/// |---|---|
+/// | `Softmax(x)` | The first output of an op, named by its struct. A `commutative` op matches either way round |
+/// | `elementwise(..)`, `view(x, ..)` | Any op of that form |
+/// | `x`, `x @ Relu(..)` | Any value, or this one; the same value wherever the name is repeated |
+/// | `2`, `0.5`, `{ SQRT_2 }` | A constant of one element that is this number, as its type rounds it |
+/// | `_`, `..`, `rest @ ..` | Any one input; all the inputs that are left |
+/// | `None`, `bias?` | An input that is left out; one that may be |
+/// | `Mul?(x, scale)` | The op, or else just its first input |
+/// | `Relu(x) \| Abs(x)` | Either |
+///
+/// | Parameter | Takes |
+/// |---|---|
+/// | `Value`, `Value<f32>`, `&[Value]` | The value, if it has that type; the values of `rest @ ..` |
+/// | `f64`, `i64`, `&Tensor` | The contents of a constant; any other value does not match |
+/// | `&Softmax`, `&Operator` | The op, with its attributes |
+/// | `Option<..>` | Something that the subgraph can match without |
+/// | `&mut Site` | The means to replace further values |
+///
+/// | Key | Meaning |
+/// |---|---|
+/// | `gate = Sigmoid(x)` | What a name that is used before it must match, to keep a long pattern readable |
+/// | `priority = 10` | Higher priorities are tried first, over the whole graph. The default is 0 |
+/// | `shared` | Matches even if an intermediate value is needed elsewhere, and so stays |
+#[proc_macro_attribute]
+pub fn pattern(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    pattern::pattern(arguments.into(), item.into()).into()
 }
 
 /// Lets an enum of unit variants be an attribute. It must be `Clone` and `Debug`.

@@ -24,20 +24,23 @@ pub use inventory;
 pub use ir::support as __private;
 pub use ir::{Graph, Ir, Value};
 pub use ndarray;
-pub use opweave_macros::{Attr, op};
+pub use opweave_macros::{Attr, op, pattern};
 pub use profile::Profile;
 pub use session::{
     Fault, FaultKind, Opt, Options, Outputs, Parameter, Plan, SelfTest, Session, Step, SyncState, Verdict,
     check_ops, eval, eval_all,
 };
+#[doc(hidden)]
+pub use transform::pattern::support as __pattern;
+pub use transform::pattern::{Applied, Site};
 
 /// All that the author of an op needs.
 pub mod prelude {
-    pub use crate::ir::{Attr, Backward, Graph, Infer, Maybe, Sample, Subgraph, TypeOf, Value};
+    pub use crate::ir::{Attr, Backward, Graph, Infer, Maybe, Operator, Sample, Subgraph, TypeOf, Value};
     pub use crate::kernel::{
         Any, Arith, DynOut, Epilogue, Float, Host, HostOut, In, InOut, Int, Known, Meta, Number, Out,
         Overwrite, Pool, Prepared, Real, Remote, Rng, Scratch, Strided, vectorize,
     };
     pub use crate::tensor::{DataType, Element, Layout, Shape, Tensor, TensorInfo, bf16, f16};
-    pub use crate::{Attr, Result, bail, ensure, op};
+    pub use crate::{Attr, Result, Site, bail, ensure, op, pattern};
 }

@@ -13,8 +13,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::{
-    Effects, Facts, Inferred, Inputs, Label, Node, NodeId, NodeSettings, Operator, Slot, TopoCons, Value,
-    ValueData, ValueId, ValueKind, infer,
+    Effects, Facts, Inferred, Inputs, Label, Lineage, Node, NodeId, NodeSettings, Operator, Slot, TopoCons,
+    Value, ValueData, ValueId, ValueKind, infer,
 };
 use crate::tensor::{Tensor, TensorInfo};
 use crate::{Context, Result, error};
@@ -41,6 +41,8 @@ pub struct Graph {
     pub(super) node_settings: Option<Arc<NodeSettings>>,
     /// The label of new nodes, while a pass has an author's code add them.
     pub(crate) inherited: Option<Label>,
+    /// The composites that a pattern may name, until patterns have run.
+    pub(crate) lineage: Lineage,
     /// How many composites' expansions it is nested in.
     pub(super) depth: u32,
     pub(crate) recursively_autodiffed: bool,
@@ -74,6 +76,7 @@ impl Graph {
             scope: String::new(),
             node_settings: None,
             inherited: None,
+            lineage: Lineage::default(),
             depth: 0,
             recursively_autodiffed: true,
         }
@@ -241,6 +244,7 @@ impl Graph {
         if old == new {
             return;
         }
+        self.lineage.forward(old, new);
         while let Some(&slot) = self[old].uses.last() {
             self.set_input(slot, new);
         }

@@ -66,6 +66,12 @@ impl TopoCons {
         partners(&self.forward, node).map(|(after, _)| after)
     }
 
+    /// Every `(before, after, tied)` that has a node at either end.
+    pub(crate) fn of(&self, node: NodeId) -> impl Iterator<Item = (NodeId, NodeId, bool)> + '_ {
+        let befores = partners(&self.backward, node).map(move |(before, tied)| (before, node, tied));
+        befores.chain(partners(&self.forward, node).map(move |(after, tied)| (node, after, tied)))
+    }
+
     pub(crate) fn involves(&self, node: NodeId) -> bool {
         !self.is_empty() && self.befores(node).chain(self.afters(node)).next().is_some()
     }

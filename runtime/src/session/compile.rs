@@ -11,15 +11,20 @@ use crate::ir::{Graph, Subgraph};
 use crate::kernel::Pool;
 use crate::plan::{PlanOptions, plan};
 use crate::transform::{
-    Cursor, Cut, Environment, Folder, Folding, Folds, Segment, Source, fuse, prune, specialize,
+    Cursor, Cut, Environment, Folder, Folding, Folds, Segment, Source, apply_patterns, fuse,
+    merge_duplicates, prune, specialize,
 };
 use crate::{Context, Result};
 
 type Pass = (&'static str, fn(&mut Graph, &mut Folder<'_>) -> Result<()>);
 
+const PATTERNS: &str = "patterns";
+
 const MINIMAL: &[Pass] = &[("prune", |graph, _| prune(graph))];
 
 const FULL: &[Pass] = &[
+    ("cse", |graph, _| merge_duplicates(graph)),
+    (PATTERNS, apply_patterns),
     ("prune", |graph, _| prune(graph)),
     ("fold", |graph, folder| folder.run(graph)),
     ("prune", |graph, _| prune(graph)),
@@ -55,10 +60,12 @@ impl Compiler {
             &self.folds,
             &self.pool,
         );
+        folder.memory_is_limited = self.options.profile().memory.is_some();
         let Some(segment) = specialize(source, cursor, environment, &mut folder)? else { return Ok(None) };
         let Segment { mut graph, imports, exports, guards, end, cut } = segment;
         verify(&graph, "specialize")?;
-        for (name, pass) in if optimise { FULL } else { MINIMAL } {
+        let passes = if optimise { FULL } else { MINIMAL };
+        for (name, pass) in passes.iter().filter(|(name, _)| self.options.patterns || *name != PATTERNS) {
             pass(&mut graph, &mut folder)?;
             verify(&graph, name)?;
         }

@@ -11,6 +11,7 @@ pub struct Options {
     pub(crate) threads: usize,
     pub(crate) opt: Opt,
     pub(crate) inplace: bool,
+    pub(crate) patterns: bool,
     pub(crate) seed: u64,
     pub(crate) deadline: Option<Duration>,
     pub(crate) cached_plans: usize,
@@ -38,6 +39,7 @@ impl Default for Options {
             threads,
             opt: Opt::Full,
             inplace: true,
+            patterns: true,
             seed: 0,
             deadline: None,
             cached_plans: 64,
@@ -65,6 +67,12 @@ impl Options {
     #[must_use]
     pub fn inplace(self, inplace: bool) -> Self {
         Self { inplace, ..self }
+    }
+
+    /// Whether patterns rewrite the graph. Turn them off to test one, or to rule them out as a cause.
+    #[must_use]
+    pub fn patterns(self, patterns: bool) -> Self {
+        Self { patterns, ..self }
     }
 
     /// The seed of random ops.

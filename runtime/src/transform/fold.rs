@@ -39,6 +39,8 @@ const COPIED_VIEW_BYTES: usize = 16 << 10;
 /// Folds for one plan.
 pub(crate) struct Folder<'a> {
     pub folding: Folding,
+    /// Whether the device has a budget, within which a copy of a weight is dear.
+    pub memory_is_limited: bool,
     memo: &'a Folds,
     pool: &'a Pool,
     /// What the plan must hold, so that the next plan finds it.
@@ -47,7 +49,7 @@ pub(crate) struct Folder<'a> {
 
 impl<'a> Folder<'a> {
     pub(crate) fn new(folding: Folding, memo: &'a Folds, pool: &'a Pool) -> Self {
-        Self { folding, memo, pool, remembered: Vec::new() }
+        Self { folding, memory_is_limited: false, memo, pool, remembered: Vec::new() }
     }
 
     /// The outputs of a node, if it can and should be folded. With `keep_views`, a large strided view is not.

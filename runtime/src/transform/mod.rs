@@ -1,18 +1,22 @@
 //! Passes from graph to graph. Those that a session runs after `specialize` see every shape.
 
 mod autodiff;
+mod cse;
 mod fold;
 mod fuse;
 mod inline;
 mod memo;
+pub(crate) mod pattern;
 mod prune;
 mod settle;
 mod sources;
 mod specialize;
 
 pub use autodiff::{Autodiff, BackwardGraph, Connection, GRADIENT_PREFIX, Stitching};
+pub(crate) use cse::merge_duplicates;
 pub(crate) use fold::{Folder, Folding, Folds};
 pub(crate) use fuse::fuse;
 pub(crate) use memo::{Memo, Remembered};
+pub(crate) use pattern::apply_patterns;
 pub(crate) use prune::prune;
 pub(crate) use specialize::{Cursor, Cut, Environment, Guard, Held, Knowledge, Segment, Source, specialize};

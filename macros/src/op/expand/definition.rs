@@ -26,6 +26,10 @@ pub(super) fn definition(op: &Op) -> TokenStream {
             definition
         };
         __rt::submit!(__rt::Registration::new(&__DEFINITION));
+        impl #name {
+            #[doc(hidden)]
+            pub const __DEFINITION: __rt::Option<&'static __rt::OpDefinition> = __rt::Some(&__DEFINITION);
+        }
     }
 }
 

@@ -13,6 +13,7 @@ use crate::ir::{
 use crate::system::{Call, Duplicate, If, Loop};
 use crate::tensor::Tensor;
 use crate::transform::Folder;
+use crate::transform::pattern::note_expansion;
 use crate::{Context, Result, ensure, error};
 
 /// Inlining can multiply a small file into more nodes than memory holds.
@@ -253,7 +254,13 @@ impl<'a, 'f> Emitter<'a, 'f> {
             }
         };
         drop(facts);
+        let first = self.graph.node_bound();
         let inlined = self.inline(scope, id, &body, &inputs[arguments.clone()], label)?;
+        if let Some(&[Some(output), ..]) =
+            inlined.as_deref().filter(|_| definition.form == Form::Composite && wanted.first() == Some(&true))
+        {
+            note_expansion(&mut self.graph, &op, &inputs, output, first);
+        }
         Ok(inlined.ok_or(Outcome::Cut(Cut::Nested(body, arguments))))
     }
 

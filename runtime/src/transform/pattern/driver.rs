@@ -1,0 +1,164 @@
+//! Applies patterns until none applies: by priority over the whole graph, and then from the inputs on.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use cranelift_entity::SecondaryMap;
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use smallvec::{SmallVec, smallvec};
+
+use super::declaration::{PATTERNS, Pattern};
+use super::ranks::Ranks;
+use super::rewrite::Rewriter;
+use crate::ir::{Graph, Lineage, Mutations, NodeId, OpDefinition, Operator, ValueId};
+use crate::transform::Folder;
+use crate::{Result, error};
+
+/// The rewrites allowed for each node of the graph, and for any graph. More than that is taken for a loop.
+const REWRITES_PER_NODE: usize = 32;
+const REWRITES: usize = 4096;
+/// The most nodes that one change puts back on the list at once. A value with more readers waits until the list
+/// is empty, so that many changes to it cost no more than one.
+const MOST_WOKEN: usize = 48;
+
+/// How far beyond its match a pattern is assumed to look: into a composite, or through `Graph::writer`.
+const SLACK: usize = 2;
+
+/// The nodes that have patterns left to try.
+struct Worklist {
+    patterns: &'static [&'static Pattern],
+    /// For each op met so far, the positions of the patterns that can start at it.
+    by_op: FxHashMap<*const OpDefinition, Vec<usize>>,
+    heap: BinaryHeap<(i32, Reverse<(u32, NodeId)>)>,
+    /// The priority at which each node is waiting. Any other entry for it in the heap is stale.
+    waiting: SecondaryMap<NodeId, Option<i32>>,
+    crowded: IndexSet<ValueId, FxBuildHasher>,
+    /// How far from a change a match can start.
+    reach: usize,
+}
+
+impl Worklist {
+    /// The patterns that can start at a node, in order.
+    fn candidates(&mut self, graph: &Graph, id: NodeId) -> SmallVec<[&'static Pattern; 16]> {
+        let (node, patterns) = (&graph[id], self.patterns);
+        let starting =
+            |op: &Operator| (0..patterns.len()).filter(|&index| patterns[index].term.can_start(op)).collect();
+        let mut indices = SmallVec::<[usize; 16]>::new();
+        let composites = node.output(0).into_iter().flat_map(|output| graph.composites_of(output));
+        for op in composites.map(|(composite, _)| &composite.op).chain([&node.op]) {
+            indices.extend_from_slice(self.by_op.entry(op.definition()).or_insert_with(|| starting(op)));
+        }
+        indices.sort_unstable();
+        indices.dedup();
+        indices.into_iter().map(|index| patterns[index]).collect()
+    }
+
+    fn wait(&mut self, ranks: &Ranks, id: NodeId, next: Option<&&Pattern>) {
+        let priority = next.map(|pattern| pattern.priority);
+        if std::mem::replace(&mut self.waiting[id], priority) != priority {
+            self.heap.extend(priority.map(|priority| (priority, Reverse((ranks.of(id), id)))));
+        }
+    }
+
+    fn push(&mut self, rewriter: &Rewriter<'_, '_>, id: NodeId) {
+        let candidates = self.candidates(rewriter.graph, id);
+        self.wait(&rewriter.ranks, id, candidates.first());
+    }
+
+    /// Puts back the nodes at which a pattern could see a value, nearest first.
+    fn wake(&mut self, rewriter: &Rewriter<'_, '_>, value: ValueId) {
+        let graph = &*rewriter.graph;
+        let (mut values, mut woken): (SmallVec<[_; 16]>, _) =
+            (smallvec![(value, 1)], SmallVec::<[NodeId; 16]>::new());
+        let mut next = 0;
+        while let Some(&(value, distance)) = values.get(next) {
+            next += 1;
+            if woken.len() + graph[value].uses.len() > MOST_WOKEN {
+                self.crowded.insert(value);
+                continue;
+            }
+            for reader in graph[value].uses.iter().map(|slot| slot.node) {
+                if !woken.contains(&reader) {
+                    woken.push(reader);
+                    let candidates = self.candidates(graph, reader);
+                    let first = candidates.iter().find(|pattern| distance <= pattern.depth + SLACK);
+                    if first.is_some_and(|first| Some(first.priority) > self.waiting[reader]) {
+                        self.wait(&rewriter.ranks, reader, first);
+                    }
+                    let outputs = graph[reader].output_values().filter(|_| distance < self.reach + SLACK);
+                    values.extend(outputs.map(|output| (output, distance + 1)));
+                }
+            }
+        }
+    }
+
+    fn pop(&mut self, rewriter: &Rewriter<'_, '_>) -> Option<(NodeId, i32)> {
+        loop {
+            match self.heap.pop() {
+                Some((priority, Reverse((_, id))))
+                    if self.waiting[id] == Some(priority) && rewriter.graph.contains_node(id) =>
+                {
+                    return Some((id, priority));
+                }
+                Some(_) => {}
+                None if self.crowded.is_empty() => return None,
+                None => {
+                    for value in std::mem::take(&mut self.crowded) {
+                        rewriter.graph[value].uses.iter().for_each(|slot| self.push(rewriter, slot.node));
+                    }
+                }
+            }
+        }
+    }
+}
+
+pub(crate) fn apply_patterns(graph: &mut Graph, folder: &mut Folder<'_>) -> Result<()> {
+    let order = graph.order()?;
+    let (mutations, ranks) = (Mutations::of(graph, &order)?, Ranks::new(&order));
+    let mut rewriter = Rewriter { graph, folder, mutations, ranks, disturbed: Vec::new() };
+    // A reader that is itself unused would make a value look shared.
+    rewriter.remove_unused(order.iter().copied().collect());
+    rewriter.disturbed.clear();
+
+    let reach = PATTERNS.iter().map(|pattern| pattern.depth).max().unwrap_or(0);
+    let (by_op, heap, waiting, crowded) = Default::default();
+    let mut list = Worklist { patterns: &PATTERNS, by_op, heap, waiting, crowded, reach };
+    order.iter().filter(|&&id| rewriter.graph.contains_node(id)).for_each(|&id| list.push(&rewriter, id));
+
+    let allowed = REWRITES + REWRITES_PER_NODE * order.len();
+    let mut applied = Vec::new();
+    while let Some((id, priority)) = list.pop(&rewriter) {
+        let (first, candidates) = (rewriter.graph.node_bound(), list.candidates(rewriter.graph, id));
+        list.wait(&rewriter.ranks, id, candidates.iter().find(|pattern| pattern.priority < priority));
+        for pattern in candidates.into_iter().filter(|pattern| pattern.priority == priority) {
+            if rewriter.attempt(pattern, id)? {
+                applied.push(pattern.name);
+                rewriter
+                    .graph
+                    .nodes_in(first..rewriter.graph.node_bound())
+                    .for_each(|new| list.push(&rewriter, new));
+                while let Some(value) = rewriter.disturbed.pop() {
+                    list.wake(&rewriter, value);
+                }
+                break;
+            }
+        }
+        if applied.len() > allowed {
+            return Err(endless(&applied));
+        }
+    }
+    (graph.inherited, graph.lineage) = (None, Lineage::default());
+    Ok(())
+}
+
+fn endless(applied: &[&str]) -> crate::Error {
+    let mut latest: Vec<_> =
+        applied.iter().rev().take(REWRITES / 4).map(|name| format!("`{name}`")).collect();
+    latest.sort_unstable();
+    latest.dedup();
+    error!(Limit: "patterns keep rewriting the graph; the latest to apply were {}", latest.join(", "))
+        .with_help(
+            "return `Ok(None)` where the replacement would match again, or undo what another pattern did",
+        )
+}

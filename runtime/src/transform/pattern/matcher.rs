@@ -1,0 +1,229 @@
+//! Lists the ways in which a pattern fits at a value, by backtracking. It recurses on the pattern only.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::bind::{Bound, Demand};
+use super::declaration::{Head, Pattern, Term};
+use crate::ir::{Form, Graph, NodeId, Operator, ValueId};
+use crate::tensor::{DataType, Tensor};
+
+/// Each commutative op can double the ways to match. Beyond this many, the rest are not offered.
+const MOST_MATCHES: usize = 64;
+
+pub(super) type Nodes = SmallVec<[NodeId; 12]>;
+
+/// One way in which a pattern fits.
+pub(super) struct Match {
+    pub bound: Vec<Bound>,
+    /// The nodes that it covers, once each.
+    pub nodes: Nodes,
+}
+
+/// A term that has yet to be matched.
+#[derive(Clone, Copy)]
+struct Goal {
+    term: &'static Term,
+    value: Option<ValueId>,
+    /// A constant of higher rank would add axes by broadcasting, and so is not a mere number.
+    rank: usize,
+    /// A bit for each name that wants the op found here.
+    naming: u128,
+}
+
+#[derive(Clone, Default)]
+struct Name<'g> {
+    /// `Some(None)` is an absent input.
+    value: Option<Option<ValueId>>,
+    op: Option<&'g Operator>,
+    list: Option<Vec<ValueId>>,
+}
+
+struct Matcher<'g> {
+    graph: &'g Graph,
+    pattern: &'static Pattern,
+    goals: SmallVec<[Goal; 8]>,
+    names: SmallVec<[Name<'g>; 8]>,
+    nodes: Nodes,
+    found: Vec<Match>,
+}
+
+pub(super) fn matches(graph: &Graph, pattern: &'static Pattern, value: ValueId) -> Vec<Match> {
+    let names = smallvec![Name::default(); pattern.demands.len()];
+    let mut matcher =
+        Matcher { graph, pattern, goals: SmallVec::new(), names, nodes: Nodes::new(), found: Vec::new() };
+    matcher.attempt(Goal { term: &pattern.term, value: Some(value), rank: 0, naming: 0 });
+    matcher.found
+}
+
+impl<'g> Matcher<'g> {
+    /// Matches the goals that are left. Like `attempt`, it leaves all but `found` as it was.
+    fn proceed(&mut self) {
+        let Some(goal) = self.goals.pop() else { return self.record() };
+        self.attempt(goal);
+        self.goals.push(goal);
+    }
+
+    fn attempt(&mut self, goal: Goal) {
+        let fits = match *goal.term {
+            _ if self.found.len() == MOST_MATCHES => false,
+            Term::Any | Term::Rest => true,
+            Term::Present => goal.value.is_some(),
+            Term::Absent => goal.value.is_none(),
+            Term::Number(wanted) => self.scalar(goal).is_some_and(|tensor| rounds_to(wanted, tensor)),
+            Term::Named(number, term) => return self.name(number, Goal { term, ..goal }),
+            Term::Either(options) => {
+                return options.iter().for_each(|term| self.attempt(Goal { term, ..goal }));
+            }
+            Term::Op { head, inputs, skippable } => {
+                self.ops(head, inputs, goal);
+                return if skippable {
+                    self.attempt(Goal { term: &inputs[0], naming: 0, ..goal })
+                };
+            }
+        };
+        if fits {
+            self.proceed();
+        }
+    }
+
+    fn scalar(&self, goal: Goal) -> Option<&'g Tensor> {
+        self.graph[goal.value?]
+            .constant()
+            .filter(|tensor| tensor.len() == 1 && tensor.shape().len() <= goal.rank)
+    }
+
+    fn name(&mut self, number: usize, mut goal: Goal) {
+        let (earlier, demand) = (self.names[number].value, self.pattern.demands[number]);
+        let suits = goal.value.is_none_or(|value| match demand {
+            Demand::Nothing | Demand::Op => true,
+            Demand::Type(dtype) => self.graph[value].dtype == Some(dtype),
+            Demand::Number => self.scalar(goal).and_then(real).is_some(),
+            Demand::Integer => self.scalar(goal).and_then(integer).is_some(),
+            Demand::Constant => self.graph[value].constant().is_some(),
+        });
+        if suits && earlier.is_none_or(|earlier| earlier == goal.value) {
+            if demand == Demand::Op {
+                goal.naming |= 1_u128.unbounded_shl(number as u32);
+            }
+            self.names[number].value = Some(goal.value);
+            self.attempt(goal);
+            self.names[number].value = earlier;
+        }
+    }
+
+    /// Tries the node that computes the value, and each composite that it is the last part of.
+    fn ops(&mut self, head: Head, terms: &'static [Term], goal: Goal) {
+        let (graph, covered) = (self.graph, self.nodes.len());
+        let Some((value, slot)) = goal.value.and_then(|value| Some((value, graph[value].producer?))) else {
+            return;
+        };
+        let node = &graph[slot.node];
+        if head.accepts(&node.op) && slot.index == 0 {
+            self.nodes.push(slot.node);
+            self.op(&node.op, &node.inputs, terms, goal.naming);
+            self.nodes.truncate(covered);
+        }
+        for (composite, inputs) in
+            graph.composites_of(value).filter(|(composite, _)| head.accepts(&composite.op))
+        {
+            self.nodes.extend(graph.nodes_in(composite.nodes.clone()));
+            self.op(&composite.op, &inputs, terms, goal.naming);
+            self.nodes.truncate(covered);
+        }
+    }
+
+    fn op(&mut self, op: &'g Operator, inputs: &[Option<ValueId>], terms: &'static [Term], naming: u128) {
+        let named = || {
+            (0..u128::BITS - naming.leading_zeros())
+                .filter(|bit| naming >> bit & 1 == 1)
+                .map(|bit| bit as usize)
+        };
+        let earlier: SmallVec<[_; 2]> = named().map(|number| self.names[number].op.replace(op)).collect();
+        let broadcasts = matches!(op.definition().form, Form::Elementwise | Form::Composite);
+        self.inputs(inputs, terms, broadcasts);
+        if let [first, second] = *inputs
+            && first != second
+            && op.definition().commutative
+        {
+            self.inputs(&[second, first], terms, broadcasts);
+        }
+        named().zip(earlier).for_each(|(number, op)| self.names[number].op = op);
+    }
+
+    fn inputs(&mut self, inputs: &[Option<ValueId>], terms: &'static [Term], broadcasts: bool) {
+        let (single, list) = match terms {
+            [single @ .., Term::Rest] => (single, None),
+            [single @ .., Term::Named(number, Term::Rest)] => (single, Some(*number)),
+            _ if inputs.iter().skip(terms.len()).any(Option::is_some) => return,
+            _ => (terms, None),
+        };
+        let earlier = list.and_then(|number| {
+            self.names[number].list.replace(inputs.iter().skip(single.len()).flatten().copied().collect())
+        });
+        if list.is_none_or(|number| earlier.is_none() || earlier == self.names[number].list) {
+            let pending = self.goals.len();
+            for (index, term) in single.iter().enumerate().rev() {
+                let value = inputs.get(index).copied().flatten();
+                let mut rank = usize::MAX;
+                if broadcasts && value.is_some_and(|value| self.graph[value].data.is_some()) {
+                    let others = inputs
+                        .iter()
+                        .enumerate()
+                        .filter_map(|(other, input)| input.filter(|_| other != index));
+                    rank = others.map(|other| self.graph.info_of(other).rank()).max().unwrap_or(rank);
+                }
+                self.goals.push(Goal { term, value, rank, naming: 0 });
+            }
+            self.proceed();
+            self.goals.truncate(pending);
+        }
+        if let Some(number) = list {
+            self.names[number].list = earlier;
+        }
+    }
+
+    fn record(&mut self) {
+        let graph = self.graph;
+        let bind = |name: &Name<'_>, demand: Demand| {
+            if let Some(list) = &name.list {
+                return Some(Bound::List(list.iter().map(|&id| graph.handle(id)).collect()));
+            }
+            let value = name.value??;
+            match demand {
+                Demand::Nothing | Demand::Type(_) => Some(Bound::Value(graph.handle(value))),
+                Demand::Number => real(graph[value].constant()?).map(Bound::Number),
+                Demand::Integer => integer(graph[value].constant()?).map(Bound::Integer),
+                Demand::Constant => graph[value].constant().cloned().map(Bound::Constant),
+                Demand::Op => name.op.cloned().map(Bound::Op),
+            }
+        };
+        let bound = self
+            .names
+            .iter()
+            .zip(self.pattern.demands)
+            .map(|(name, &demand)| bind(name, demand).unwrap_or_default());
+        let mut nodes = self.nodes.clone();
+        nodes.sort_unstable();
+        nodes.dedup();
+        self.found.push(Match { bound: bound.collect(), nodes });
+    }
+}
+
+fn real(scalar: &Tensor) -> Option<f64> {
+    scalar.to_f64s().ok()?.pop()
+}
+
+fn integer(scalar: &Tensor) -> Option<i64> {
+    scalar.to_i64s().ok()?.pop()
+}
+
+/// Whether a constant is `wanted`, as its type rounds that. An `f64` may have been an `f32` once.
+fn rounds_to(wanted: f64, scalar: &Tensor) -> bool {
+    let rounded = match scalar.dtype() {
+        DataType::F64 | DataType::F32 => f64::from(wanted as f32),
+        DataType::F16 => half::f16::from_f64(wanted).to_f64(),
+        DataType::BF16 => half::bf16::from_f64(wanted).to_f64(),
+        _ => wanted,
+    };
+    real(scalar).is_some_and(|held| held == wanted || (held == rounded && rounded.is_normal()))
+}

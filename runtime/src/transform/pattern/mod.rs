@@ -1,0 +1,27 @@
+//! Rewrites that `#[pattern]` declares.
+//!
+//! The driver offers each node to the patterns that can start at it. The matcher lists the ways in which one
+//! fits, and the author's function builds a replacement. That is joined to the graph only once it has passed
+//! every guard; until then nothing else has changed, so declining is just removing the new nodes.
+
+mod bind;
+mod declaration;
+mod driver;
+mod guards;
+mod matcher;
+mod query;
+mod ranks;
+mod rewrite;
+mod settle;
+
+pub(crate) use declaration::note_expansion;
+pub(crate) use driver::apply_patterns;
+pub use query::Applied;
+pub use rewrite::Site;
+
+/// All that the expansion of `#[pattern]` names. It is not part of the public API.
+pub mod support {
+    pub use super::bind::{Demand, demand, erased};
+    pub use super::declaration::{Head, Pattern, Registered, Term, Undeclared, has_room, head, is_enough};
+    pub use crate::ir::Form;
+}

@@ -1,0 +1,221 @@
+//! One rewrite: runs the author's function, checks what it built, and joins that to the graph.
+
+use smallvec::SmallVec;
+
+use super::declaration::Pattern;
+use super::guards::{may_touch, repeats_work};
+use super::matcher::{Match, Nodes, matches};
+use super::ranks::Ranks;
+use super::settle::settle;
+use crate::error::guard;
+use crate::ir::{Graph, Mutations, NodeId, Value, ValueId, ValueKind};
+use crate::transform::Folder;
+use crate::{Context, Result, ensure};
+
+/// Where a pattern matched. A pattern takes `&mut Site` to replace more than the one value.
+#[derive(Debug)]
+pub struct Site {
+    others: Vec<(Value, Value)>,
+    memory_is_limited: bool,
+}
+
+impl Site {
+    /// Also replaces `old`, which a node computes, by `new`, if the pattern goes on to return a value. The same
+    /// guards apply as to the match, and all the replacements are made or none.
+    pub fn replace<T, U>(&mut self, old: Value<T>, new: Value<U>) {
+        self.others.push((old.erase(), new.erase()));
+    }
+
+    /// Whether the plan has a memory budget, so that speed must not be bought with a copy of a weight or a
+    /// longer-lived activation.
+    pub fn memory_is_limited(&self) -> bool {
+        self.memory_is_limited
+    }
+}
+
+/// Each old value, and the one that takes its place.
+type Replacements = SmallVec<[(ValueId, ValueId); 2]>;
+
+pub(super) struct Rewriter<'a, 'f> {
+    pub graph: &'a mut Graph,
+    pub folder: &'a mut Folder<'f>,
+    pub mutations: Mutations,
+    pub ranks: Ranks,
+    /// The values whose readers may now match where they did not before.
+    pub disturbed: Vec<ValueId>,
+}
+
+impl Rewriter<'_, '_> {
+    /// Whether the pattern replaced the first output of `root`.
+    pub(super) fn attempt(&mut self, pattern: &'static Pattern, root: NodeId) -> Result<bool> {
+        let Some(value) = self.graph[root].output(0) else { return Ok(false) };
+        for found in matches(self.graph, pattern, value) {
+            let graph = &*self.graph;
+            let has_other_results =
+                || graph[root].output_values().skip(1).any(|output| graph[output].is_used());
+            let is_wasteful =
+                !pattern.shared && (has_other_results() || repeats_work(graph, root, &found.nodes));
+            if is_wasteful || !may_touch(graph, &self.mutations, pattern, root, &found.nodes) {
+                continue;
+            }
+            let first = graph.node_bound();
+            let built = self.build(pattern, root, value, &found);
+            let replacements =
+                built.at(|| format!("pattern `{}`", pattern.name)).at(|| self.graph[root].describe())?;
+            let mut nodes = found.nodes;
+            nodes.extend(replacements.iter().skip(1).filter_map(|&(old, _)| self.graph.producer_of(old)));
+            if !replacements.is_empty()
+                && may_touch(self.graph, &self.mutations, pattern, root, &nodes)
+                && self.is_legal(&replacements, &nodes, first)
+            {
+                self.commit(&replacements, &nodes, first);
+                return Ok(true);
+            }
+            for id in self.new_nodes(first) {
+                self.graph.remove(id);
+            }
+        }
+        Ok(false)
+    }
+
+    fn new_nodes(&self, first: usize) -> Nodes {
+        self.graph.nodes_in(first..self.graph.node_bound()).collect()
+    }
+
+    /// Runs the author's function. There are no replacements if it declines.
+    fn build(
+        &mut self,
+        pattern: &Pattern,
+        root: NodeId,
+        value: ValueId,
+        found: &Match,
+    ) -> Result<Replacements> {
+        let graph = &mut *self.graph;
+        let edges = |graph: &Graph| (graph.inputs.len(), graph.output_ids().len());
+        let (first, before) = (graph.node_bound(), edges(graph));
+        graph.inherited = Some(graph[root].label.clone());
+        let mut site = Site { others: Vec::new(), memory_is_limited: self.folder.memory_is_limited };
+        let result = guard(|| (pattern.rewrite)(graph, &mut site, &found.bound))?;
+        ensure!(edges(graph) == before, Graph: "it added an input or an output to the graph");
+        let Some(result) = result.filter(|&result| result != graph.handle::<()>(value)) else {
+            return Ok(Replacements::new());
+        };
+
+        let (mut olds, mut news) = (SmallVec::<[_; 2]>::from_elem(value, 1), vec![graph.id_of(result)?]);
+        for (old, new) in site.others {
+            let old = graph.id_of(old)?;
+            let is_computed =
+                graph.producer_of(old).is_some_and(|producer| (producer.as_u32() as usize) < first);
+            ensure!(is_computed, Graph: "it replaces {}, which no node of the graph computes", graph.describe(old));
+            ensure!(!olds.contains(&old), Graph: "it replaces {} twice", graph.describe(old));
+            olds.push(old);
+            news.push(graph.id_of(new)?);
+        }
+        settle(graph, self.folder, first, &mut news)?;
+        for (&old, &new) in olds.iter().zip(&news) {
+            let (wanted, given) = (graph.info_of(old), graph.info(graph.handle::<()>(new))?);
+            if (wanted.dtype(), wanted.shape()) != (given.dtype(), given.shape()) {
+                let error = crate::error!(Graph: "it replaces {} by {}", wanted.brief(), given.brief());
+                return Err(error.with_help(
+                    "keep the type and the shape, or return `Ok(None)` where an input is broadcast",
+                ));
+            }
+        }
+        Ok(olds.into_iter().zip(news).collect())
+    }
+
+    /// Whether the replacement reads only memory that nothing changes, and would make no cycle.
+    fn is_legal(&self, replacements: &Replacements, nodes: &[NodeId], first: usize) -> bool {
+        let (graph, cons) = (&*self.graph, &self.graph.topo_cons);
+        let mut earlier = self.new_nodes(first);
+        let is_volatile = replacements.iter().any(|&(_, new)| self.mutations.is_volatile(new));
+        if is_volatile || earlier.iter().any(|&id| self.mutations.involves(&graph[id])) {
+            return false;
+        }
+        let mut later: Nodes = replacements.iter().filter_map(|&(old, _)| graph.producer_of(old)).collect();
+        earlier.extend(replacements.iter().filter_map(|&(_, new)| graph.producer_of(new)));
+        for &id in nodes.iter().filter(|&&id| cons.involves(id)) {
+            earlier.extend(cons.befores(id).filter(|before| !nodes.contains(before)));
+            later.extend(cons.afters(id).filter(|after| !nodes.contains(after)));
+        }
+        !self.ranks.leads_to(graph, &later, earlier, first)
+    }
+
+    fn commit(&mut self, replacements: &Replacements, nodes: &[NodeId], first: usize) {
+        let added = self.new_nodes(first);
+        let mut dying: Nodes =
+            replacements.iter().filter_map(|&(old, _)| self.graph.producer_of(old)).collect();
+        let floor = dying.iter().map(|&id| self.ranks.of(id)).min().unwrap_or(0);
+        let mut sources = Nodes::new();
+        for (index, &(old, new)) in replacements.iter().enumerate() {
+            let is_alone =
+                replacements.iter().enumerate().all(|(other, pair)| other == index || pair.1 != new);
+            sources.extend(self.graph.producer_of(new).filter(|&source| self.ranks.of(source) > floor));
+            let kept = self.merge(old, new, is_alone);
+            self.disturbed.push(kept);
+        }
+        let is_constrained = nodes.iter().any(|&id| self.graph.topo_cons.involves(id));
+        if is_constrained {
+            self.inherit_constraints(nodes, &added);
+        }
+        self.ranks.insert(self.graph, &added, floor);
+        sources.extend(added.iter().copied().filter(|_| is_constrained));
+        self.ranks.spread(self.graph, sources);
+        dying.extend(added);
+        self.remove_unused(dying);
+    }
+
+    /// Makes two values one, and returns the id that it has. It moves whichever list of uses is shorter.
+    fn merge(&mut self, old: ValueId, new: ValueId, may_rename: bool) -> ValueId {
+        let graph = &mut *self.graph;
+        let weight = |id: ValueId| graph[id].uses.len() + graph[id].output_uses as usize;
+        let is_lighter = graph[new].kind == ValueKind::Activation
+            && graph[new].output_uses == 0
+            && weight(new) <= weight(old);
+        match (graph[old].producer, graph[new].producer) {
+            (Some(from), Some(to)) if may_rename && is_lighter && !graph.is_from_composite(new) => {
+                graph[from.node].outputs[from.index as usize] = Some(new);
+                graph[to.node].outputs[to.index as usize] = Some(old);
+                (graph[old].producer, graph[new].producer) = (Some(to), Some(from));
+                graph.replace_uses(new, old);
+                old
+            }
+            _ => {
+                graph.replace_uses(old, new);
+                new
+            }
+        }
+    }
+
+    /// Orders every new node as the matched ones were ordered against the rest of the graph.
+    fn inherit_constraints(&mut self, nodes: &[NodeId], added: &[NodeId]) {
+        let cons = &mut self.graph.topo_cons;
+        for &id in nodes {
+            let pairs: Vec<_> = cons
+                .of(id)
+                .filter(|(before, after, _)| !(nodes.contains(before) && nodes.contains(after)))
+                .collect();
+            for (before, after, tied) in pairs {
+                for &new in added {
+                    if before == id { cons.insert(new, after, tied) } else { cons.insert(before, new, tied) }
+                }
+            }
+        }
+    }
+
+    /// Removes those of `nodes` that nothing needs, and then what only they needed.
+    pub(super) fn remove_unused(&mut self, mut nodes: Nodes) {
+        let graph = &mut *self.graph;
+        while let Some(id) = nodes.pop() {
+            if graph.contains_node(id)
+                && !graph[id].has_side_effect()
+                && !graph[id].output_values().any(|output| graph[output].is_used())
+            {
+                for input in graph.remove_keeping_order(id).input_values() {
+                    nodes.extend(graph.producer_of(input));
+                    self.disturbed.extend(graph[input].producer.map(|_| input));
+                }
+            }
+        }
+    }
+}
