@@ -13,6 +13,7 @@ mod kernels;
 mod linear;
 mod ml;
 mod norm;
+mod patterns;
 mod pool;
 mod random;
 mod recurrent;

@@ -9,6 +9,7 @@ mod rotary;
 mod standard;
 
 pub use flex::FlexAttention;
+pub(crate) use kernel::ScaledDotProduct;
 pub use linear::{LinearAttention, UpdateRule};
 pub use rotary::RotaryEmbedding;
 pub use standard::Attention;

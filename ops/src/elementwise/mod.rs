@@ -35,5 +35,6 @@ pub use logic::{
     And, AndInplace, Equal, Greater, GreaterOrEqual, IsInf, IsNan, Less, LessOrEqual, Not, NotInplace, Or,
     OrInplace, Where, Xor, XorInplace,
 };
+pub(crate) use power::HalfPower;
 pub use power::Pow;
 pub use variadic::{Max, Mean, Min, Sum};

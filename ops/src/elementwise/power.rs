@@ -47,7 +47,7 @@ fn multiply(g: &mut Graph, x: Value, exponent: u32) -> Result<Value> {
 
 /// `x` to the power 1/2, which unlike the square root is positive at -0 and at minus infinity.
 #[op(domain = OPWEAVE, private, elementwise, grad = auto, types(T = [f32, f64]))]
-fn half_power<T: Real>(x: T) -> T {
+pub(crate) fn half_power<T: Real>(x: T) -> T {
     if x == T::NEG_INFINITY { T::INFINITY } else { x.sqrt() + T::ZERO }
 }
 

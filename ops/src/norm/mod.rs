@@ -9,3 +9,4 @@ mod rows;
 pub use batch::BatchNormalization;
 pub use layer::{GroupNormalization, InstanceNormalization, LayerNormalization, RmsNormalization};
 pub use local::{LpNormalization, Lrn, MeanVarianceNormalization};
+pub(crate) use rows::RowNorm;

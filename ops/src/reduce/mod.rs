@@ -10,7 +10,7 @@ mod softmax;
 mod standard;
 
 pub use cumulative::{CumProd, CumProdInplace, CumSum, CumSumInplace, LogCumSumExp, LogCumSumExpInplace};
-pub(crate) use kernel::{Fold, reduce};
+pub(crate) use kernel::{Fold, ReduceRun, reduce};
 pub(crate) use lanes::Lanes;
 pub use loss::{LossReduction, NegativeLogLikelihoodLoss, SoftmaxCrossEntropyLoss};
 pub use position::{ArgMax, ArgMin, Hardmax, HardmaxInplace};

@@ -13,6 +13,13 @@ pub fn transpose(x: &Layout, #[attr] perm: Option<&[i64]>) -> Result<Layout> {
     x.permute(&permutation(perm, x.rank())?)
 }
 
+impl Transpose {
+    /// The axis of an input of this rank that each axis of the result is.
+    pub(crate) fn order(&self, rank: usize) -> Result<Vec<usize>> {
+        permutation(self.perm.as_deref(), rank)
+    }
+}
+
 fn permutation(perm: Option<&[i64]>, rank: usize) -> Result<Vec<usize>> {
     if perm.is_some() { distinct_axes(perm, rank) } else { Ok((0..rank).rev().collect()) }
 }

@@ -1,0 +1,29 @@
+//! The standard rewrites. Each is small, and leaves a form that the others know.
+//!
+//! Their priorities are all below the default, so another crate's patterns see a graph as it was written.
+
+mod activation;
+mod affine;
+mod attention;
+mod identity;
+mod layout;
+mod merge;
+mod norm;
+mod reshape;
+mod transpose;
+mod view;
+
+/// Removes what does nothing, and would hide a larger form.
+const SIMPLIFY: i32 = -10;
+/// Finds activations and normalisations, before their parts are taken for something else.
+const RECOGNISE: i32 = -20;
+/// Moves scalar factors into products, so that attention has one form.
+const SCALE: i32 = -30;
+/// Finds attention, before its mask is taken for a bias.
+const ATTEND: i32 = -40;
+/// Moves views later, until they cancel.
+const SINK: i32 = -50;
+/// Moves what is constant for each channel into weights and biases.
+const ABSORB: i32 = -60;
+/// Joins products, once each has its bias.
+const MERGE: i32 = -70;
