@@ -1,11 +1,11 @@
-//! Older forms, from before broadcasting followed NumPy and before `Clip` took its limits as inputs.
+//! Older forms, most of them from before broadcasting followed NumPy.
 
 use opweave::prelude::*;
 use opweave::tensor::{broadcast_shapes, normalize_axis};
 
-use super::{Add, And, Clip, Div, Equal, Greater, Less, Mul, Or, PRelu, Pow, Sub, Xor};
+use super::{Add, And, Clip, Div, Equal, Erf, Greater, Less, Mul, Or, PRelu, Pow, Sub, Xor};
 use crate::ONNX;
-use crate::compose::math::{binary, scalar_like};
+use crate::compose::math::{binary, cast_like, scalar_like, to_real};
 use crate::compose::shape::reshape;
 
 /// Reshapes `b` so that its axes meet those of `a` from `axis` on, or else the last ones.
@@ -71,4 +71,12 @@ fn clip_v6<T: Float>(
     let x = x.erase();
     let (min, max) = (scalar_like(g, x, min.into())?, scalar_like(g, x, max.into())?);
     Clip.apply(g, x, min, max)?.typed(g)
+}
+
+/// The form that also takes integers.
+#[op(domain = ONNX, name = "Erf", since = 9, composite)]
+fn erf_v9<T: Number>(g: &mut Graph, x: Value<T>) -> Result<Value<T>> {
+    let real = to_real(g, x)?;
+    let y = Erf.apply(g, real)?;
+    cast_like(g, y, x)
 }

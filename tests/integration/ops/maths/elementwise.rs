@@ -93,6 +93,7 @@ fn older_forms() {
         Mul 6 broadcast=1 | f32[] 3 | f32[2] 1 2 -> ! does not broadcast
         Div 6 broadcast=1 axis=1 | f32[2,2] 1 2 3 4 | f32[2,2] 1 2 3 4 -> ! does not fit
         PRelu 6 | f32[1,2,2] -1 -1 -1 -1 | f32[2] 2 3 -> f32[1,2,2] -2 -2 -3 -3
+        Erf 9 | i32[3] -9 0 9 -> i32[3] -1 0 1
         Clip 6 max=1.0 | f32[2] -5 5 -> f32[2] -5 1",
     );
 }
