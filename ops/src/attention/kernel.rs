@@ -36,6 +36,9 @@ pub(crate) fn scaled_dot_product<T: Float>(
     #[shape(batch, queries, heads, value_depth)] mut y: Out<f32>,
     pool: &Pool,
 ) -> Result<()> {
+    if y.is_empty() {
+        return Ok(());
+    }
     let shape = shape_of(q.shape(), v.shape());
     let (q, k, v, mask) =
         (Operand::new(q)?, Operand::new(k)?, Operand::new(v)?, mask.map(Operand::new).transpose()?);
