@@ -14,8 +14,8 @@ use crate::{ONNX, Tanh};
 /// Scaled dot-product attention, over `[batch, heads, length, size]` or `[batch, length, heads * size]`.
 ///
 /// It returns the result, the keys and the values with their past before them, and the scores at the stage
-/// that `qk_matmul_output_mode` chooses: 0 or 1 once capped, 2 once masked, 3 after the softmax. A query
-/// that is masked from every key gives zeros.
+/// that `qk_matmul_output_mode` chooses: 0 at first, 1 once capped, 2 once masked, 3 after the softmax.
+/// A query that is masked from every key gives zeros.
 #[op(domain = ONNX, since = [23, 24, 25], composite, samples = samples)]
 pub fn attention<T: Float, V: Float>(
     g: &mut Graph,
@@ -153,7 +153,8 @@ impl Heads {
 
         let (k, v) = (repeat_heads(g, k, heads)?, repeat_heads(g, v, heads)?);
         let kt = transposed(g, k)?;
-        let mut scores = scaled_product(g, q, kt, scale)?;
+        let products = scaled_product(g, q, kt, scale)?;
+        let mut scores = products;
         if softcap > 0.0 {
             let ratio = scaled(g, scores, softcap.recip())?;
             let capped = Tanh.apply(g, ratio)?;
@@ -161,6 +162,7 @@ impl Heads {
         }
         let weights = weights(g, scores, mask, true)?;
         let shown = match stage {
+            Some(0) => Some(products),
             Some(2) => Some(masked(g, scores, mask)?),
             Some(3) => Some(weights),
             stage => stage.map(|_| scores),

@@ -23,7 +23,7 @@ mod window;
 pub(crate) use attention::{Attention, AttentionShape, Heads};
 pub(crate) use conv::{Conv, Filter, PackedFilter, Weights};
 pub(crate) use cpu::Cpu;
-pub(crate) use format::{Format, Stored};
+pub(crate) use format::Format;
 pub(crate) use gemm::blocked::GemmShape;
 pub(crate) use gemm::pack::PackedB;
 pub(crate) use gemm::{Gemm, Matrices, Rhs};

@@ -7,6 +7,7 @@ use opweave::tensor::broadcast_shapes;
 use super::matmul::scaled_product;
 use super::{Operand, with_epilogue};
 use crate::OPWEAVE;
+use crate::compose::arguments::product;
 use crate::compose::layers::{multiply_adds, transposed};
 use crate::compose::math::cast_like;
 use crate::compose::shape::reshape;
@@ -72,7 +73,7 @@ pub(super) fn infer_product(infer: &mut Infer) -> Result<GemmShape> {
     };
     let mut shape = broadcast_shapes(left, right)?;
     shape.push(*m);
-    let rows = shape.iter().fold(1usize, |rows, &dim| rows.saturating_mul(dim));
+    let rows = product(&shape);
     shape.push(*n);
     infer.set_flops(multiply_adds(&[rows, *n, *k]));
     infer.set_shape("y", shape)?;

@@ -27,15 +27,20 @@ pub fn max_pool<T: Number>(
     #[attr(default = false)]
     storage_order: bool,
     #[attr] strides: Option<&[usize]>,
+    #[outputs] count: usize,
 ) -> Result<(Value<T>, Option<Value<i64>>)> {
     let attributes = WindowAttributes { auto_pad, kernel_shape: None, strides, dilations, pads };
     let window = attributes.over(&g.shape(x)?, kernel_shape, ceil_mode)?;
     let x = if T::DATA_TYPE.is_int() { cast(g, x, DataType::F32)? } else { widen(g, x)? };
     let x = channels_last(g, x)?;
     let y = PoolChannelsLast { window: window.clone(), mode: PoolMode::Max }.apply(g, x)?;
-    let indices = MaxIndices { window, column_major: storage_order }.apply(g, x, y)?;
-    let (y, indices) = (channels_first(g, y)?, channels_first(g, indices.erase())?);
-    Ok((narrow(g, y)?, Some(indices.typed(g)?)))
+    let locate = || {
+        let indices = MaxIndices { window, column_major: storage_order }.apply(g, x, y)?;
+        channels_first(g, indices.erase())?.typed(g)
+    };
+    let indices = (count > 1).then(locate).transpose()?;
+    let y = channels_first(g, y)?;
+    Ok((narrow(g, y)?, indices))
 }
 
 /// The mean of each window of `[batch, channels, ..]`.

@@ -49,7 +49,7 @@ fn function(op: &Op) -> TokenStream {
             }
         }
     }
-    attributes.push(parse_quote!(#[allow(clippy::too_many_arguments, clippy::needless_pass_by_value)]));
+    attributes.push(parse_quote!(#[allow(clippy::too_many_arguments, clippy::type_complexity, clippy::needless_pass_by_value)]));
     if op.header.form == Form::Intrinsic {
         // Nothing calls it, but its parameters' types are still checked, and their imports used.
         signature.output = syn::ReturnType::Default;
