@@ -1,7 +1,7 @@
 use half::{bf16, f16};
 
 use super::*;
-use crate::kernels::Stored;
+use crate::kernels::format::Stored;
 use crate::kernels::testing::{assert_close, mark, mark_of, on_every_cpu, poisoned, random};
 
 #[derive(Clone, Copy, Debug)]
