@@ -1,16 +1,21 @@
 //! Runs the launches of an executable.
 
 use std::cell::Cell;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
 use super::lower::{Code, Executable, KernelCall, Launch};
 use super::memory::{Arena, Memory, Read};
+use super::narrow::check_range;
+use super::own_remote;
+use super::transfer::Lane;
 use crate::error::guard;
 use crate::ir::blockwise::BoundTail;
 use crate::ir::mix;
 use crate::kernel::{Frame, Pool, Remote, Sink, Source};
+use crate::plan::{Placement, Work};
 use crate::tensor::{Tensor, copy_strided, scatter_strided};
 use crate::{Context, Result, error};
 
@@ -26,6 +31,8 @@ pub(crate) struct Tensors<'a> {
 pub(crate) struct Launcher<'a> {
     pub pool: &'a Pool,
     pub remote: Option<&'a mut Remote>,
+    /// Where spilled activations go.
+    pub spill_folder: Option<&'a Path>,
     /// The seed, and the stream from which each node's own is derived.
     pub random: (u64, u64),
     pub deadline: Option<Instant>,
@@ -40,31 +47,68 @@ impl Launcher<'_> {
         arena: &mut Arena,
         tensors: Tensors<'_>,
     ) -> Result<()> {
+        let Executable { plan, provision, .. } = executable;
+        if provision.narrows {
+            let mut states = executable.states.iter().zip(&*tensors.written).peekable();
+            for (index, (&input, tensor)) in plan.graph.inputs.iter().zip(tensors.inputs).enumerate() {
+                let tensor = states.next_if(|&(&state, _)| state == index).map_or(tensor, |(_, state)| state);
+                check_range(tensor.dtype(), tensor.bytes()).at(|| plan.graph.describe(input))?;
+            }
+        }
+        let mut own = own_remote::open(&provision.buffers, self.spill_folder)?;
         let mut writable = SmallVec::<[_; 8]>::new();
         writable.push(arena.reserve(executable.plan.arena_bytes).at(|| "the arena")?);
         for tensor in tensors.written {
             writable.push(tensor.bytes_mut()?);
         }
-        let mut memory = Memory::new(writable.into_iter(), tensors.inputs, &executable.constants);
+        let memory = Memory::new(writable.into_iter(), tensors.inputs, &executable.constants);
         let current = Cell::new(0);
         let is_watched = self.deadline.is_some() || self.times.is_some();
+        let blame = |(launch, error)| {
+            current.set(launch);
+            error
+        };
         let ran = guard(|| {
-            for (index, launch) in executable.launches.iter().enumerate() {
-                current.set(index);
-                let start = if is_watched { Some(check_deadline(self.deadline)?) } else { None };
-                self.launch(launch, &mut memory)?;
-                if let Some((times, start)) = self.times.as_mut().zip(start) {
-                    times.push(start.elapsed());
+            Lane::with(memory, self.pool, executable.overlaps, |lane| {
+                for (index, launch) in executable.launches.iter().enumerate() {
+                    current.set(index);
+                    let here = |error| (index, error);
+                    let start =
+                        if is_watched { Some(check_deadline(self.deadline).map_err(here)?) } else { None };
+                    if let Code::Transfer(source) = &launch.code {
+                        lane.start(index, &launch.operands, source)?;
+                    } else {
+                        self.launch(launch, lane.open(&launch.operands)?, &mut own).map_err(here)?;
+                    }
+                    if provision.narrows
+                        && let Work::Run { outputs, .. } = &plan.steps[index].work
+                    {
+                        let wide = |output: &Placement| output.element_size() == 8 && output.dtype.is_int();
+                        if outputs.iter().flatten().any(wide) {
+                            let mut written = outputs.iter().flatten().zip(lane.open(&launch.operands)?.1);
+                            written
+                                .try_for_each(|(output, bytes)| check_range(output.dtype, bytes))
+                                .map_err(here)?;
+                        }
+                    }
+                    if let Some((times, start)) = self.times.as_mut().zip(start) {
+                        times.push(start.elapsed());
+                    }
                 }
-            }
-            Ok(())
+                Ok(())
+            })
+            .map_err(blame)
         });
-        ran.at(|| executable.plan.describe_step(current.get()))
+        ran.at(|| plan.describe_step(current.get()))
     }
 
     #[inline]
-    fn launch(&mut self, launch: &Launch, memory: &mut Memory<'_>) -> Result<()> {
-        let (mut reads, mut writes) = memory.open(&launch.operands);
+    fn launch<'m>(
+        &mut self,
+        launch: &Launch,
+        (mut reads, mut writes): (impl Iterator<Item = Read<'m>>, impl Iterator<Item = &'m mut [u8]>),
+        own: &mut Remote,
+    ) -> Result<()> {
         match &launch.code {
             Code::Blocks(program) => {
                 let (mut inputs, mut outputs) = (SmallVec::<[_; 16]>::new(), SmallVec::<[_; 4]>::new());
@@ -72,7 +116,8 @@ impl Launcher<'_> {
                 writes.for_each(|write| outputs.push(write));
                 program.run(&inputs, &mut outputs, self.pool);
             }
-            Code::Kernel(call) => self.call(call, reads, writes)?,
+            Code::Kernel(call) => self.call(call, reads, writes, own)?,
+            Code::Transfer(_) => return Err(error!(Internal: "a transfer was launched as a kernel")),
             Code::Gather(layout, size) | Code::Scatter(layout, size) => {
                 let (from, to) = (reads.next().unwrap_or_default().0, writes.next().unwrap_or_default());
                 match launch.code {
@@ -89,6 +134,7 @@ impl Launcher<'_> {
         call: &KernelCall,
         mut reads: impl Iterator<Item = Read<'m>>,
         mut writes: impl Iterator<Item = &'m mut [u8]>,
+        own: &mut Remote,
     ) -> Result<()> {
         let (tail_inputs, tail): (SmallVec<[_; 16]>, _);
         let mut frame = Frame::new(&call.signature.types, &call.signature.dims, call.output_count, self.pool);
@@ -114,7 +160,8 @@ impl Launcher<'_> {
         if definition.random {
             frame.random = (self.random.0, mix(self.random.1, call.stream));
         }
-        frame.remote = self.remote.as_deref_mut().filter(|_| definition.remote.is_some());
+        frame.remote = if call.is_own { Some(own) } else { self.remote.as_deref_mut() }
+            .filter(|_| definition.remote.is_some());
         frame.prepared = call.prepared.as_ref().and_then(|state| state.value.as_deref());
         call.op.run(&mut frame)
     }

@@ -1,5 +1,6 @@
 //! Resolves each step of a plan: its kernel, the addresses of its operands, and its prepared state.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use cranelift_entity::SecondaryMap;
@@ -8,11 +9,12 @@ use smallvec::SmallVec;
 use super::memory::{Block, Operands, Span};
 use crate::error::guard;
 use crate::ir::blockwise::{Blockwise, Builder, Operand};
-use crate::ir::{Node, NodeId, Operator, Signature, ValueId};
+use crate::ir::{AttrValue, Node, NodeId, Operator, Signature, ValueId};
 use crate::kernel::{Frame, Pool, Prepared, Source};
 use crate::plan::{BufferId, Home, Placement, Plan, Work};
-use crate::system::Region;
-use crate::tensor::{DataType, Layout, Tensor};
+use crate::system::{Region, RemoteLoad};
+use crate::tensor::{DataType, Excerpt, Layout, Tensor};
+use crate::transform::offload::{Kept, OwnBuffers};
 use crate::transform::{Memo, Remembered};
 use crate::{Context, Result, error};
 
@@ -21,6 +23,17 @@ type State = Option<Box<dyn Prepared>>;
 /// The prepared state of one model.
 pub(crate) type Preparations = Memo<State>;
 
+/// What the device gives a plan beside its arena.
+pub(crate) struct Provision {
+    pub buffers: OwnBuffers,
+    /// The room for prepared state.
+    pub prepared_bytes: usize,
+    /// Whether 64-bit integers must fit 32 bits.
+    pub narrows: bool,
+    /// Whether it has the device to itself, so that the weights of other stages are not there.
+    pub is_alone: bool,
+}
+
 /// A plan that is ready to run. Launch `i` is step `i`.
 pub(crate) struct Executable {
     pub plan: Plan,
@@ -28,6 +41,9 @@ pub(crate) struct Executable {
     pub(super) constants: Vec<Tensor>,
     /// The inputs that it writes to, in ascending order.
     pub states: Vec<usize>,
+    pub provision: Provision,
+    /// Whether some transfer can run while another launch does.
+    pub(super) overlaps: bool,
 }
 
 pub(super) struct Launch {
@@ -41,6 +57,8 @@ pub(super) enum Code {
     Scatter(Box<Layout>, usize),
     Blocks(Blockwise),
     Kernel(Box<KernelCall>),
+    /// The load of a streamed weight, which ends only when a later launch needs it.
+    Transfer(Box<Excerpt>),
 }
 
 /// The reads are the kernel's inputs, then the epilogue's. The writes are its outputs, then its scratch.
@@ -53,6 +71,8 @@ pub(super) struct KernelCall {
     pub prepared: Option<Arc<Remembered<State>>>,
     pub epilogue: Option<Blockwise>,
     pub stream: u64,
+    /// Whether its remote buffer is the run's own, not the session's.
+    pub is_own: bool,
 }
 
 struct Lowering<'a> {
@@ -60,11 +80,19 @@ struct Lowering<'a> {
     /// Where each buffer starts.
     blocks: SecondaryMap<BufferId, Option<(Block, usize)>>,
     preparations: Option<&'a Preparations>,
+    /// What is left for prepared state.
+    room: Cell<usize>,
+    own: &'a OwnBuffers,
     pool: &'a Pool,
 }
 
 /// Without `preparations`, no state is prepared.
-pub(crate) fn lower(plan: Plan, preparations: Option<&Preparations>, pool: &Pool) -> Result<Executable> {
+pub(crate) fn lower(
+    plan: Plan,
+    provision: Provision,
+    preparations: Option<&Preparations>,
+    pool: &Pool,
+) -> Result<Executable> {
     let states: Vec<_> = plan
         .buffers
         .values()
@@ -85,7 +113,8 @@ pub(crate) fn lower(plan: Plan, preparations: Option<&Preparations>, pool: &Pool
             }
         });
     }
-    let lowering = Lowering { plan: &plan, blocks, preparations, pool };
+    let room = Cell::new(provision.prepared_bytes);
+    let lowering = Lowering { plan: &plan, blocks, preparations, room, own: &provision.buffers, pool };
     let launches = plan.steps.iter().enumerate().map(|(index, step)| {
         let launch = match (&step.work, step.node) {
             (Work::Copy { from, to }, _) => lowering.copy(from, to),
@@ -94,7 +123,12 @@ pub(crate) fn lower(plan: Plan, preparations: Option<&Preparations>, pool: &Pool
         };
         launch.at(|| plan.describe_step(index))
     });
-    Ok(Executable { launches: launches.collect::<Result<_>>()?, plan, constants, states })
+    let launches = launches.collect::<Result<Vec<_>>>()?;
+    let is_transfer = |launch: &Launch| matches!(launch.code, Code::Transfer(_));
+    let overlaps = launches.windows(2).any(|pair| {
+        is_transfer(&pair[0]) && !is_transfer(&pair[1]) && !pair[0].operands.overlaps(&pair[1].operands)
+    });
+    Ok(Executable { launches, plan, constants, states, provision, overlaps })
 }
 
 impl Plan {
@@ -146,6 +180,16 @@ impl Lowering<'_> {
         };
 
         let definition = kernel.definition();
+        let own = definition.remote.and_then(|declared| match kernel.op.attributes().get(declared.id?) {
+            Some(&AttrValue::Int(id)) => self.own.get(id),
+            _ => None,
+        });
+        if let Some(Kept::Weight(source)) = own.filter(|_| kernel.op.downcast::<RemoteLoad>().is_some()) {
+            return Ok(Launch {
+                operands: Operands::new([], writes())?,
+                code: Code::Transfer(source.clone().into()),
+            });
+        }
         let signature =
             kernel.signature.clone().ok_or_else(|| error!(Internal: "a node was never inferred"))?;
         let mut call = KernelCall {
@@ -162,6 +206,7 @@ impl Lowering<'_> {
             prepared: None,
             epilogue: None,
             stream: kernel.label.stream,
+            is_own: own.is_some(),
         };
         for (port, input) in region.kernel_inputs().enumerate() {
             let is_output = definition.inplace.iter().any(|pair| pair.input == port);
@@ -201,6 +246,10 @@ impl Lowering<'_> {
         else {
             return Ok(None);
         };
+        // The size of the state is known only once it is made; that of the weight is the best guess.
+        if self.room.get() < placement.layout.len() * placement.element_size() {
+            return Ok(None);
+        }
         let compute = || {
             let (layout, span) = (rebased(placement), placement.span());
             let mut frame = Frame::new(&call.signature.types, &call.signature.dims, 0, self.pool);
@@ -217,13 +266,14 @@ impl Lowering<'_> {
         let types = Tensor::vector(
             call.signature.types.iter().map(|&dtype| dtype as u8).collect::<SmallVec<[u8; 8]>>(),
         );
-        preparations
-            .get(
-                &call.op,
-                vec![Some((tensor.clone(), Some(placement.layout.clone()))), Some((types, None))],
-                compute,
-            )
-            .map(Some)
+        let state = preparations.get(
+            &call.op,
+            vec![Some((tensor.clone(), Some(placement.layout.clone()))), Some((types, None))],
+            compute,
+        )?;
+        let left = self.room.get().checked_sub(state.value.as_ref().map_or(0, |state| state.bytes()));
+        self.room.set(left.unwrap_or(0));
+        Ok(left.map(|_| state))
     }
 
     /// The program of a node's elementwise ops. The span of each input that it takes is added to `reads`.

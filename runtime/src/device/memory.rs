@@ -17,6 +17,11 @@ use crate::{Result, ensure};
 pub(crate) struct Arena(Option<Tensor>);
 
 impl Arena {
+    /// Frees it if it has grown beyond this.
+    pub(crate) fn limit(&mut self, bytes: usize) {
+        self.0.take_if(|tensor| tensor.len() > bytes);
+    }
+
     pub(super) fn reserve(&mut self, bytes: usize) -> Result<&mut [u8]> {
         let tensor = match self.0.take().filter(|tensor| tensor.len() >= bytes) {
             Some(tensor) => tensor,
@@ -79,6 +84,12 @@ impl Operands {
             (any, written) = (any.max(end), if is_write { end } else { written });
         }
         Ok(Self { spans, reads })
+    }
+
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        let meet =
+            |a: &Span, b: &Span| a.block == b.block && a.start < b.start + b.len && b.start < a.start + a.len;
+        self.spans.iter().any(|a| other.spans.iter().any(|b| meet(a, b)))
     }
 }
 

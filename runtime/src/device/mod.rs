@@ -3,9 +3,13 @@
 mod execute;
 mod lower;
 mod memory;
+mod narrow;
+mod own_remote;
+mod transfer;
 mod usage;
 
 pub(crate) use execute::{Launcher, Tensors, check_deadline};
-pub(crate) use lower::{Executable, Preparations, lower};
+pub(crate) use lower::{Executable, Preparations, Provision, lower};
 pub(crate) use memory::Arena;
+pub(crate) use narrow::check_types;
 pub use usage::MemoryUsage;

@@ -18,11 +18,13 @@ pub struct MemoryUsage {
     pub prepared_bytes: usize,
     /// The arena, which holds activations and scratch tensors.
     pub activation_bytes: usize,
+    /// The part of the arena that is on the IO tiles.
+    pub io_bytes: usize,
     /// The most of the arena that is live at one step. No layout can need less.
     pub activation_floor_bytes: usize,
     /// Inputs and outputs, which lie outside the arena.
     pub stream_bytes: usize,
-    /// Remote buffers, which are not on the device.
+    /// Remote buffers, streamed weights among them, which are not on the device.
     pub remote_bytes: usize,
 }
 
@@ -34,8 +36,18 @@ impl MemoryUsage {
             .fold(0, usize::saturating_add)
     }
 
-    /// The memory of executables that run one after another: weights add up, and the rest is reused.
+    /// The memory of executables that run one after another. If they take turns on the device, it is that of the
+    /// largest; otherwise weights add up, and the rest is reused.
     pub(crate) fn of<'a>(executables: impl IntoIterator<Item = &'a Executable>) -> Self {
+        let all: Vec<_> = executables.into_iter().collect();
+        let remote_bytes = all.iter().map(|one| one.provision.buffers.bytes()).sum();
+        let each = all.iter().map(|&one| Self::together([one]));
+        let largest = all.iter().any(|one| one.provision.is_alone).then(|| each.max_by_key(Self::peak_bytes));
+        Self { remote_bytes, ..largest.flatten().unwrap_or_else(|| Self::together(all)) }
+    }
+
+    /// The memory of executables whose weights are all on the device.
+    pub(crate) fn together<'a>(executables: impl IntoIterator<Item = &'a Executable>) -> Self {
         let (mut usage, mut weights, mut prepared, mut variables) =
             (Self::default(), Vec::new(), FxHashSet::default(), FxHashSet::default());
         for Executable { plan, launches, .. } in executables {
@@ -65,6 +77,7 @@ impl MemoryUsage {
             }
             usage.stream_bytes = usage.stream_bytes.max(stream_bytes);
             usage.activation_bytes = usage.activation_bytes.max(plan.arena_bytes);
+            usage.io_bytes = usage.io_bytes.max(plan.io_bytes);
             usage.activation_floor_bytes = usage.activation_floor_bytes.max(plan.floor_bytes);
         }
         weights.sort_unstable();

@@ -132,6 +132,20 @@ impl Graph {
         self[id].producer.map(|slot| slot.node)
     }
 
+    /// Whether a node only lends a type and shape to ops that overwrite its result, and so need not run.
+    pub(crate) fn is_template(&self, id: NodeId) -> bool {
+        let node = &self[id];
+        let overwrites = |slot: &Slot| {
+            self[slot.node].definition().input_kind(slot.index as usize) == super::PortKind::Overwrite
+        };
+        let is_unread =
+            |output: ValueId| self[output].output_uses == 0 && self[output].uses.iter().all(overwrites);
+        let is_plain = |slot: &Slot| !self[slot.node].op.is_inplace();
+        node.inputs.is_empty()
+            && node.effects.is_pure()
+            && node.output_values().all(|output| is_unread(output) && self[output].uses.iter().all(is_plain))
+    }
+
     /// How an error names a value.
     pub(crate) fn describe(&self, id: ValueId) -> String {
         match (&self[id].name, self[id].producer) {

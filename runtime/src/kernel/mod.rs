@@ -14,6 +14,7 @@ mod pool;
 mod raw;
 mod remote;
 mod rng;
+mod rows;
 mod workers;
 
 pub use block::Block;
@@ -29,5 +30,5 @@ pub use isa::{Isa, vectorize};
 pub use outputs::{DynOut, HostOut, InOut, Out, Output, Overwrite, Scratch};
 pub use pool::Pool;
 pub use remote::Remote;
-pub(crate) use remote::{RamRows, Rows};
 pub use rng::Rng;
+pub(crate) use rows::{FileRows, RamRows, Rows};

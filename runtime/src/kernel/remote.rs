@@ -3,30 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::raw::with_bytes_mut;
+use super::{RamRows, Rows};
 use crate::tensor::{Element, Tensor, TensorInfo};
 use crate::{Context, Result, ensure, error};
-
-/// Where the rows of one remote buffer are kept. Rows are in range, and slices are one row long.
-pub(crate) trait Rows: Send + Sync {
-    /// Returns false if the row was never written.
-    fn read(&self, row: usize, into: &mut [u8]) -> Result<bool>;
-    fn write(&mut self, row: usize, from: &[u8]) -> Result<()>;
-}
-
-/// Rows in RAM, allocated when first written.
-#[derive(Default)]
-pub(crate) struct RamRows(BTreeMap<usize, Box<[u8]>>);
-
-impl Rows for RamRows {
-    fn read(&self, row: usize, into: &mut [u8]) -> Result<bool> {
-        Ok(self.0.get(&row).map(|stored| into.copy_from_slice(stored)).is_some())
-    }
-
-    fn write(&mut self, row: usize, from: &[u8]) -> Result<()> {
-        self.0.entry(row).and_modify(|stored| stored.copy_from_slice(from)).or_insert_with(|| from.into());
-        Ok(())
-    }
-}
 
 struct Buffer {
     row_info: TensorInfo,
@@ -63,13 +42,20 @@ impl Remote {
     /// Reads one row of a buffer.
     pub fn load<T: Element>(&self, buffer: i64, row: i64, into: &mut [T]) -> Result<()> {
         let found = self.buffers.get(&buffer).ok_or_else(|| unregistered(buffer))?;
-        let read = found.check_transfer::<T>(row, into.len()).and_then(|index| {
-            if with_bytes_mut(into, |bytes| found.rows.read(index, bytes))? {
-                return Ok(());
-            }
-            Err(error!("row {row} was never written").with_help("store to the row before loading it"))
+        found.check_transfer::<T>(row, into.len()).at(|| place(buffer))?;
+        with_bytes_mut(into, |bytes| self.load_bytes(buffer, row, bytes))
+    }
+
+    /// `into` is one row long.
+    pub(crate) fn load_bytes(&self, buffer: i64, row: i64, into: &mut [u8]) -> Result<()> {
+        let found = self.buffers.get(&buffer).ok_or_else(|| unregistered(buffer))?;
+        let read = found.check_row(row).and_then(|index| {
+            let unwritten =
+                || error!("row {row} was never written").with_help("store to the row before loading it");
+            found.rows.read(index, into)?.then_some(()).ok_or_else(unwritten)
         });
-        read.at(|| place(buffer))
+        // The buffers that a plan makes for itself mean nothing to the user.
+        if buffer < 0 { read } else { read.at(|| place(buffer)) }
     }
 
     /// Writes one row of a buffer.
@@ -112,8 +98,7 @@ impl Remote {
     pub(crate) fn read_row(&self, id: i64, row: i64) -> Result<Tensor> {
         let buffer = self.buffers.get(&id).ok_or_else(|| unregistered(id))?;
         let mut tensor = Tensor::zeros(buffer.row_info.clone())?;
-        let written = buffer.rows.read(buffer.check_row(row).at(|| place(id))?, tensor.bytes_mut()?)?;
-        ensure!(written, "{}: row {row} was never written", place(id));
+        self.load_bytes(id, row, tensor.bytes_mut()?)?;
         Ok(tensor)
     }
 

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{ALIGNMENT, Home, Plan};
+use crate::ir::TileSet;
 use crate::{Result, error};
 
 /// How many pairs of buffers the retries may look at in all.
@@ -22,11 +23,24 @@ struct Request {
 }
 
 pub(super) fn lay_out(plan: &mut Plan) -> Result<()> {
-    let (mut ids, mut requests, mut total) = (Vec::new(), Vec::new(), 0_usize);
+    plan.floor_bytes = plan.live_bytes().into_iter().max().unwrap_or(0);
+    plan.arena_bytes = lay_out_tiles(plan, TileSet::Compute, 0)?;
+    plan.io_bytes = lay_out_tiles(plan, TileSet::Io, plan.arena_bytes)?;
+    plan.arena_bytes += plan.io_bytes;
+    Ok(())
+}
+
+/// Lays out, from `base` on, the buffers that these tiles write first. Returns the bytes that they take.
+fn lay_out_tiles(plan: &mut Plan, tiles: TileSet, base: usize) -> Result<usize> {
+    let (mut ids, mut requests, mut total) = (Vec::new(), Vec::new(), base);
+    let tiles_of = |step: usize| plan.steps[step].node.map(|id| plan.graph[id].settings().tile_set);
     for (id, buffer) in
         plan.buffers.iter().filter(|(_, buffer)| matches!(buffer.home, Home::Arena(_)) && buffer.bytes > 0)
     {
-        let Some((first, last)) = buffer.life else { continue };
+        let Some((first, last)) = buffer.life.filter(|life| tiles_of(life.0).unwrap_or_default() == tiles)
+        else {
+            continue;
+        };
         let bytes = buffer.bytes.next_multiple_of(ALIGNMENT);
         total = total
             .checked_add(bytes)
@@ -34,11 +48,9 @@ pub(super) fn lay_out(plan: &mut Plan) -> Result<()> {
         ids.push(id);
         requests.push(Request { bytes, first, last });
     }
-    plan.floor_bytes = plan.live_bytes().into_iter().max().unwrap_or(0);
     let offsets = offsets(&requests, plan.floor_bytes);
-    plan.arena_bytes = height(&requests, &offsets);
-    ids.into_iter().zip(offsets).for_each(|(id, offset)| plan.buffers[id].home = Home::Arena(offset));
-    Ok(())
+    ids.into_iter().zip(&offsets).for_each(|(id, offset)| plan.buffers[id].home = Home::Arena(base + offset));
+    Ok(height(&requests, &offsets))
 }
 
 impl Plan {

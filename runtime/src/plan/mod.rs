@@ -103,6 +103,8 @@ pub(crate) struct Plan {
     /// For each output of the graph, the buffer that is that tensor, whole. It is never in the arena.
     pub results: Vec<BufferId>,
     pub arena_bytes: usize,
+    /// The end of the arena that is on the IO tiles.
+    pub io_bytes: usize,
     /// The most arena bytes that are live at one step: no layout can need less.
     pub floor_bytes: usize,
     /// The views that copy, and the inplace candidates that were turned down.

@@ -72,6 +72,7 @@ pub(super) fn list(
         fresh_outputs,
         results,
         arena_bytes: 0,
+        io_bytes: 0,
         floor_bytes: 0,
         refusals: Vec::new(),
     })
@@ -163,6 +164,9 @@ impl Lister<'_> {
             .iter()
             .map(|output| output.map(|output| self.place(output)).transpose())
             .collect::<Result<SmallVec<[_; 1]>>>()?;
+        if self.graph.is_template(id) {
+            return Ok(());
+        }
         // The input that each output lies over, or that a kernel expects to find in it.
         let mut under = SmallVec::<[Option<usize>; 4]>::from_elem(None, outputs.len());
         let mut write_backs = Vec::new();

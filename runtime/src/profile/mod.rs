@@ -130,6 +130,16 @@ impl Profile {
         Some(self.memory? - self.io_memory()?)
     }
 
+    /// The least memory whose compute tiles and IO tiles hold this many bytes.
+    pub(crate) fn memory_holding(&self, compute_bytes: usize, io_bytes: usize) -> Option<usize> {
+        let (tiles, io) = (u128::from(self.tiles), u128::from(self.io_tiles));
+        // The IO tiles' share is rounded down, and so the other is rounded up.
+        let for_compute =
+            compute_bytes.checked_sub(1).map_or(0, |less| less as u128 * tiles / (tiles - io) + 1);
+        let for_io = if io_bytes == 0 { 0 } else { (io_bytes as u128 * tiles + io - 1).checked_div(io)? };
+        for_compute.max(for_io).try_into().ok()
+    }
+
     /// Checks a profile whose fields were set in code, by the rules for one that is read from a file.
     pub fn validate(&self) -> Result<()> {
         self.to_string().parse::<Self>().map(drop).at(|| format!("device `{}`", self.name.escape_debug()))

@@ -1,17 +1,21 @@
 //! The pass list: from a segment of a graph to a stage that is ready to run.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use rustc_hash::FxHashMap;
 
+use super::budget::{Backend, Budget};
+use super::fit::Ledger;
 use super::program::{Program, Stage};
 use super::{Opt, Options, lock};
-use crate::device::{Preparations, lower};
+use crate::device::{Preparations, check_types, lower};
 use crate::ir::{Graph, Subgraph};
 use crate::kernel::Pool;
 use crate::plan::{PlanOptions, plan};
+use crate::transform::offload::OwnBuffers;
 use crate::transform::{
-    Cursor, Cut, Environment, Folder, Folding, Folds, Segment, Source, apply_patterns, fuse,
+    Cursor, Cut, Environment, Folder, Folding, Folds, Segment, Source, apply_patterns, cross_tile_sets, fuse,
     merge_duplicates, prune, specialize,
 };
 use crate::{Context, Result};
@@ -20,21 +24,27 @@ type Pass = (&'static str, fn(&mut Graph, &mut Folder<'_>) -> Result<()>);
 
 const PATTERNS: &str = "patterns";
 
-const MINIMAL: &[Pass] = &[("prune", |graph, _| prune(graph))];
+const MINIMAL: &[Pass] = &[("prune", |graph, _| prune(graph)), ("tiles", |graph, _| cross_tile_sets(graph))];
 
+/// Fusion comes after these, once offloading has split the ops that it must.
 const FULL: &[Pass] = &[
     ("cse", |graph, _| merge_duplicates(graph)),
     (PATTERNS, apply_patterns),
     ("prune", |graph, _| prune(graph)),
     ("fold", |graph, folder| folder.run(graph)),
     ("prune", |graph, _| prune(graph)),
-    ("fuse", |graph, _| fuse(graph)),
+    ("tiles", |graph, _| cross_tile_sets(graph)),
 ];
 
 /// What all the plans of a session share.
 pub(super) struct Compiler {
     pub options: Options,
     pub pool: Pool,
+    pub budget: Budget,
+    /// The identity of the main graph.
+    main: usize,
+    /// Whether a run has needed more than one stage.
+    is_staged: AtomicBool,
     folds: Folds,
     preparations: Preparations,
     /// By the identity of their subgraphs, so that every caller of a body shares its plans.
@@ -42,9 +52,24 @@ pub(super) struct Compiler {
 }
 
 impl Compiler {
-    pub(super) fn new(options: Options) -> Result<Self> {
-        let (folds, preparations, programs) = Default::default();
-        Ok(Self { pool: Pool::new(options.threads)?, options, folds, preparations, programs })
+    pub(super) fn new(options: Options, main: &Subgraph, variable_bytes: usize) -> Result<Self> {
+        let (folds, preparations, programs, is_staged) = Default::default();
+        let (budget, main) =
+            (Budget::new(options.profile(), options.offload, variable_bytes), main.identity());
+        Ok(Self {
+            pool: Pool::new(options.threads)?,
+            options,
+            budget,
+            main,
+            is_staged,
+            folds,
+            preparations,
+            programs,
+        })
+    }
+
+    pub(super) fn is_staged(&self) -> bool {
+        self.is_staged.load(Ordering::Relaxed)
     }
 
     /// Compiles from `cursor` to the next cut. Returns `None` if that needs the contents of a placeholder.
@@ -53,14 +78,15 @@ impl Compiler {
         source: &Source,
         cursor: &Cursor,
         environment: &Environment,
+        ledger: &Ledger,
     ) -> Result<Option<Stage>> {
         let optimise = self.options.opt == Opt::Full;
         let mut folder = Folder::new(
-            if optimise { Folding::UpTo(usize::MAX) } else { Folding::Shapes },
+            if optimise { self.budget.folding() } else { Folding::Shapes },
             &self.folds,
             &self.pool,
         );
-        folder.memory_is_limited = self.options.profile().memory.is_some();
+        folder.memory_is_limited = self.budget.device.memory.is_some();
         let Some(segment) = specialize(source, cursor, environment, &mut folder)? else { return Ok(None) };
         let Segment { mut graph, imports, exports, guards, end, cut } = segment;
         verify(&graph, "specialize")?;
@@ -69,16 +95,31 @@ impl Compiler {
             pass(&mut graph, &mut folder)?;
             verify(&graph, name)?;
         }
-        let plan = plan(
-            graph,
-            PlanOptions { inplace: optimise && self.options.inplace, threads: self.pool.threads() },
-        )?;
-        let executable = lower(plan, optimise.then_some(&self.preparations), &self.pool)?;
+        check_types(&graph, &self.budget.device)?;
+        let uses_remote = graph.iter_nodes().any(|(_, node)| node.effects.reads_remote);
+        let buffers = OwnBuffers::beside(&graph)?;
+
+        let is_whole = source.subgraph.identity() == self.main
+            && cursor.position == 0
+            && end == source.subgraph.order().len();
+        self.is_staged.fetch_or(!is_whole, Ordering::Relaxed);
+        let options = PlanOptions { inplace: optimise && self.options.inplace, threads: self.pool.threads() };
+        let backend = Backend {
+            finish: &|graph| if optimise { fuse(graph).and_then(|()| verify(graph, "fuse")) } else { Ok(()) },
+            plan: &|graph| verify(&graph, "offload").and_then(|()| plan(graph, options)),
+        };
+        let (was_frugal, ledger) = (self.budget.is_frugal(), (!is_whole).then_some(ledger));
+        let (plan, provision, standing) = self.budget.fit(graph, buffers, ledger, backend, &mut folder)?;
+        if was_frugal != self.budget.is_frugal() {
+            let programs: Vec<_> = lock(&self.programs).values().filter_map(Weak::upgrade).collect();
+            programs.iter().for_each(|program| program.forget_shared());
+        }
+        let prepares = optimise && standing.shortfall.is_none();
+        let executable = lower(plan, provision, prepares.then_some(&self.preparations), &self.pool)?;
         let body = cut.as_ref().and_then(|(_, cut)| match cut {
             Cut::Evaluate => None,
             Cut::Nested(body, _) | Cut::Loop(body) => Some(self.program(body)),
         });
-        let uses_remote = executable.plan.graph.iter_nodes().any(|(_, node)| node.effects.reads_remote);
         Ok(Some(Stage {
             executable,
             imports,
@@ -88,11 +129,12 @@ impl Compiler {
             cut,
             body,
             uses_remote,
+            standing,
             _folded: folder.remembered,
         }))
     }
 
-    fn program(&self, body: &Subgraph) -> Arc<Program> {
+    pub(super) fn program(&self, body: &Subgraph) -> Arc<Program> {
         let mut programs = lock(&self.programs);
         programs.get(&body.identity()).and_then(Weak::upgrade).unwrap_or_else(|| {
             if programs.len() == programs.capacity() {

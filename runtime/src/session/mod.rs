@@ -1,9 +1,11 @@
 //! Compiles a graph for the inputs that it meets, and runs it.
 
+mod budget;
 mod compile;
 mod cuts;
 mod data_flow;
 mod eval;
+mod fit;
 mod options;
 mod program;
 mod run;
@@ -33,7 +35,7 @@ use self::state::State;
 use crate::ir::{Ir, Subgraph};
 use crate::tensor::{Tensor, TensorInfo};
 use crate::transform::{Environment, Held, Knowledge};
-use crate::{Context, Result, ensure, error};
+use crate::{Context, Error, ErrorKind, Result, ensure, error};
 
 /// A graph that is ready to run.
 ///
@@ -41,7 +43,7 @@ use crate::{Context, Result, ensure, error};
 /// its weights; runs that change variables or use remote buffers take turns.
 pub struct Session {
     compiler: Compiler,
-    program: Program,
+    program: Arc<Program>,
     data_flow: DataFlow,
     inputs: Vec<Parameter>,
     input_indices: FxHashMap<String, usize>,
@@ -65,11 +67,13 @@ impl Session {
 
     /// A session with these options.
     pub fn with_options(ir: impl Into<Ir>, options: Options) -> Result<Self> {
+        options.validate()?;
         let mut ir = ir.into();
         let (data_flow, state) = (DataFlow::new(&mut ir)?, State::new(&ir));
         let main = Subgraph::new(ir.graph)?;
         ensure!(main.captures().is_empty(), Graph: "the graph captures values of another, so it can run only as a subgraph");
         let inputs = Parameter::list(main.graph(), &main.graph().inputs, "input", true);
+        let compiler = Compiler::new(options, &main, state.device_bytes())?;
         Ok(Self {
             input_indices: inputs
                 .iter()
@@ -78,14 +82,14 @@ impl Session {
                 .collect(),
             inputs,
             outputs: Parameter::list(main.graph(), main.graph().output_ids(), "output", false).into(),
-            program: Program::new(main),
+            program: compiler.program(&main),
             data_flow,
             has_variables: !state.variables.is_empty(),
             state: Mutex::new(state),
             workspaces: Mutex::default(),
-            seed: AtomicU64::new(options.seed),
+            seed: AtomicU64::new(compiler.options.seed),
             runs: AtomicU64::new(0),
-            compiler: Compiler::new(options)?,
+            compiler,
         })
     }
 
@@ -113,10 +117,12 @@ impl Session {
         outputs: &mut Outputs,
     ) -> Result<()> {
         let feeds = self.feeds(inputs)?;
-        outputs.tensors = self.with_runner(|runner| {
-            runner.workspace.spare.append(&mut outputs.tensors);
-            self.step(runner, &feeds)
-        })?;
+        outputs.tensors = self
+            .with_runner(|runner| {
+                runner.workspace.spare.append(&mut outputs.tensors);
+                self.step(runner, &feeds)
+            })
+            .map_err(|error| self.in_full(error, &feeds))?;
         outputs.parameters = Some(self.outputs.clone());
         Ok(())
     }
@@ -159,7 +165,22 @@ impl Session {
         })
     }
 
+    /// A run stops at the first stage that lacks memory. Planning ahead finds the one that lacks most.
+    fn in_full(&self, error: Error, feeds: &Feeds<'_>) -> Error {
+        let is_short = |error: &Error| error.kind() == ErrorKind::OutOfMemory;
+        let fuller = (is_short(&error) && self.compiler.is_staged())
+            .then(|| self.plan_ahead(feeds, Knowledge::Runtime));
+        fuller.and_then(Result::err).filter(is_short).unwrap_or(error)
+    }
+
     fn plan_ahead(&self, feeds: &Feeds<'_>, knowledge: Knowledge) -> Result<Plan> {
+        let was_frugal = self.compiler.budget.is_frugal();
+        let plan = self.plan_once(feeds, knowledge);
+        // The first stages were then planned as they will not be run.
+        if was_frugal == self.compiler.budget.is_frugal() { plan } else { self.plan_once(feeds, knowledge) }
+    }
+
+    fn plan_once(&self, feeds: &Feeds<'_>, knowledge: Knowledge) -> Result<Plan> {
         self.with_runner(|runner| {
             (runner.trace, runner.dry) = (Some(Vec::new()), true);
             let mut environment = self.environment(feeds, 0, knowledge)?;
@@ -168,7 +189,11 @@ impl Session {
                 (variable.id, Held { tensor: variable.device.clone(), knowledge: Knowledge::Runtime })
             }));
             runner.release_state();
-            match runner.program(&self.program, &mut environment, 0) {
+            let ended = runner.program(&self.program, &mut environment, 0);
+            if let Some(shortfall) = runner.shortfall.take() {
+                return Err(shortfall.error);
+            }
+            match ended {
                 Err(error) if runner.stopped.is_none() => Err(error),
                 _ => Ok(Plan::new(
                     runner.trace.take().unwrap_or_default(),

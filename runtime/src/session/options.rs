@@ -1,6 +1,7 @@
 //! How a session compiles and runs.
 
 use std::num::NonZero;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::profile::Profile;
@@ -18,6 +19,7 @@ pub struct Options {
     device: Profile,
     memory: Option<usize>,
     pub(crate) offload: bool,
+    pub(crate) remote_folder: Option<PathBuf>,
 }
 
 /// How much a graph is optimised.
@@ -46,6 +48,7 @@ impl Default for Options {
             device: Profile::default(),
             memory: None,
             offload: true,
+            remote_folder: None,
         }
     }
 }
@@ -109,6 +112,18 @@ impl Options {
     #[must_use]
     pub fn offload(self, offload: bool) -> Self {
         Self { offload, ..self }
+    }
+
+    /// Keeps remote buffers in temporary files in this folder, not in RAM. Spilled activations go there too, in
+    /// place of the system's temporary folder.
+    #[must_use]
+    pub fn remote_folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { remote_folder: Some(folder.into()), ..self }
+    }
+
+    /// Checks a profile that is not the default, since its fields may have been set in code.
+    pub(super) fn validate(&self) -> crate::Result<()> {
+        if self.device == Profile::default() { Ok(()) } else { self.device.validate() }
     }
 
     /// The device, with the memory that [`memory`](Self::memory) gave it.

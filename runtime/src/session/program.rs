@@ -4,8 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
+use super::budget::Standing;
 use super::lock;
-use crate::device::Executable;
+use crate::device::{Executable, MemoryUsage};
 use crate::ir::{NodeId, Subgraph, ValueId};
 use crate::tensor::Tensor;
 use crate::transform::{Cursor, Cut, Environment, Guard, Remembered, Source};
@@ -21,6 +22,7 @@ pub(super) struct Stage {
     /// The program of the cut's subgraph.
     pub body: Option<Arc<Program>>,
     pub uses_remote: bool,
+    pub standing: Standing,
     pub _folded: Vec<Arc<Remembered<Vec<Option<Tensor>>>>>,
 }
 
@@ -46,10 +48,23 @@ impl Program {
     }
 
     /// Keeps a stage. At least one always stays, since it holds what the next will share, such as packed weights.
-    pub(super) fn remember(&self, cursor: &Cursor, stage: Arc<Stage>, most: usize) {
+    /// The others stay only while the weights of all fit `memory`.
+    pub(super) fn remember(&self, cursor: &Cursor, stage: Arc<Stage>, most: usize, memory: Option<usize>) {
         let mut all = lock(&self.stages);
         let stages = all.entry(cursor.clone()).or_default();
         stages.push(stage);
         stages.drain(..stages.len().saturating_sub(most.max(1)));
+        let usage =
+            |stages: &[Arc<Stage>]| MemoryUsage::together(stages.iter().map(|stage| &stage.executable));
+        if memory.is_some_and(|memory| stages.len() > 1 && usage(stages).peak_bytes() > memory) {
+            stages.drain(..stages.len() - 1);
+        }
+    }
+
+    /// Forgets the stages that share the device with others, and so frees their weights.
+    pub(super) fn forget_shared(&self) {
+        lock(&self.stages)
+            .values_mut()
+            .for_each(|stages| stages.retain(|stage| stage.standing.shared.is_none()));
     }
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 
 use super::compile::Compiler;
+use super::fit::{Ledger, Shortfall};
 use super::lock;
 use super::program::{Program, Stage};
 use super::state::State;
@@ -59,6 +60,9 @@ pub(super) struct Runner<'a> {
     pub dry: bool,
     /// Why planning ahead could not go on.
     pub stopped: Option<String>,
+    /// In a dry run, the worst lack of memory so far.
+    pub shortfall: Option<Shortfall>,
+    ledger: Ledger,
     state: &'a Mutex<State>,
     /// Taken at the first need and held to the end, so that runs which share state take turns and others do not.
     guard: Option<MutexGuard<'a, State>>,
@@ -80,6 +84,8 @@ impl<'a> Runner<'a> {
             trace: None,
             dry: false,
             stopped: None,
+            shortfall: None,
+            ledger: Ledger::default(),
             state,
             guard: None,
         }
@@ -112,6 +118,7 @@ impl<'a> Runner<'a> {
                 check_deadline(self.deadline)?;
             }
             let stage = self.stage(program, &cursor, environment)?;
+            stage.standing.shared.iter().for_each(|shared| self.ledger.add(shared));
             let results = self.launch(&stage, environment, stream)?;
             if stage.end == source.subgraph.order().len() {
                 return Ok(results);
@@ -130,10 +137,13 @@ impl<'a> Runner<'a> {
     }
 
     fn stage(&mut self, program: &Program, cursor: &Cursor, environment: &Environment) -> Result<Arc<Stage>> {
-        if let Some(stage) = program.find(cursor, environment) {
+        let budget = &self.compiler.budget;
+        if let Some(stage) =
+            program.find(cursor, environment).filter(|stage| budget.admits(stage, &self.ledger))
+        {
             return Ok(stage);
         }
-        let Some(stage) = self.compiler.compile(&program.source, cursor, environment)? else {
+        let Some(stage) = self.compiler.compile(&program.source, cursor, environment, &self.ledger)? else {
             let subgraph = &program.source.subgraph;
             return Err(self.stop(subgraph.graph()[subgraph.order()[cursor.position]].describe()));
         };
@@ -141,7 +151,20 @@ impl<'a> Runner<'a> {
             check_transfers(&stage, &mut self.state().remote)?;
         }
         let stage = Arc::new(stage);
-        program.remember(cursor, stage.clone(), self.compiler.options.cached_plans);
+        match stage.standing.shortfall.clone() {
+            None => program.remember(
+                cursor,
+                stage.clone(),
+                self.compiler.options.cached_plans,
+                budget.device.memory,
+            ),
+            // A later stage may need more still.
+            Some(shortfall) if self.dry => {
+                self.shortfall =
+                    self.shortfall.take().into_iter().chain([shortfall]).max_by_key(|one| one.least)
+            }
+            Some(shortfall) => return Err(shortfall.error),
+        }
         Ok(stage)
     }
 
@@ -172,9 +195,11 @@ impl<'a> Runner<'a> {
             if stage.uses_remote {
                 self.state();
             }
+            stage.standing.most_arena.into_iter().for_each(|bytes| self.workspace.arena.limit(bytes));
             let mut launcher = Launcher {
                 pool: &self.compiler.pool,
                 remote: self.guard.as_mut().map(|state| &mut state.remote),
+                spill_folder: self.compiler.options.remote_folder.as_deref(),
                 random: (self.seed, stream),
                 deadline: self.deadline,
                 times: self.trace.is_some().then_some(&mut times),
@@ -211,6 +236,7 @@ fn check_transfers(stage: &Stage, remote: &mut Remote) -> Result<()> {
         let like = node.definition().remote.and_then(|declared| node.input(declared.like?));
         if let Some((like, access)) = like.and_then(|like| Some((like, graph.remote_access(id)?)))
             && let Some(AttrValue::Int(buffer)) = access.resource
+            && stage.executable.provision.buffers.get(buffer).is_none()
         {
             remote.require(buffer, graph.info_of(like), access.row).at(|| node.describe())?;
         }

@@ -63,6 +63,11 @@ impl State {
         Self { variables: variables.collect(), remote }
     }
 
+    /// The bytes that the variables take on the device.
+    pub(super) fn device_bytes(&self) -> usize {
+        self.variables.iter().map(|variable| variable.device.bytes().len()).sum()
+    }
+
     /// Puts the variables in a run's environment. Those that it may change are moved there, so that they are
     /// written in place; returns whether there are any.
     pub(super) fn lend(

@@ -62,10 +62,8 @@ impl Plan {
 
     /// The memory that it needs.
     pub fn memory(&self) -> MemoryUsage {
-        MemoryUsage {
-            remote_bytes: self.remote_bytes,
-            ..MemoryUsage::of(self.stages.iter().map(|(stage, _)| &stage.executable))
-        }
+        let usage = MemoryUsage::of(self.stages.iter().map(|(stage, _)| &stage.executable));
+        MemoryUsage { remote_bytes: usage.remote_bytes.saturating_add(self.remote_bytes), ..usage }
     }
 
     /// The launches, in order. Those of a loop's body appear once.

@@ -6,6 +6,7 @@ mod derivative;
 mod exchange;
 mod fused;
 mod gradient;
+mod parts;
 mod samples;
 
 pub use control::{Call, If, Loop};
@@ -14,6 +15,7 @@ pub(crate) use derivative::Derivative;
 pub use exchange::{HostLoad, HostLoadInplace, HostStore, RemoteLoad, RemoteLoadInplace, RemoteStore};
 pub(crate) use fused::{Fused, Region};
 pub(crate) use gradient::{Accumulate, Chain, Fit, Same, SumAxes};
+pub(crate) use parts::{Insert, Part, Permute, RemoteGather};
 
 /// The domain of the ops that are opweave's own.
 pub const OPWEAVE_DOMAIN: &str = "ai.opweave";

@@ -5,8 +5,11 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use memmap2::Mmap;
+
+use crate::{Result, ensure};
 
 /// A read-only map of a whole file.
 ///
@@ -17,6 +20,7 @@ pub(crate) struct MappedFile {
     /// Absent where there are too many files to keep each one open.
     file: Option<File>,
     path: PathBuf,
+    modified: Option<SystemTime>,
     map: Mmap,
 }
 
@@ -26,7 +30,7 @@ impl MappedFile {
         // SAFETY: the map is read-only and opweave never writes to an existing file. That no other program does
         // while a model is loaded is the documented condition of loading one from a path.
         let map = unsafe { Mmap::map(&file) }?;
-        Ok(Self { file: Some(file), path: path.to_owned(), map })
+        Ok(Self { modified: file.metadata()?.modified().ok(), file: Some(file), path: path.to_owned(), map })
     }
 
     /// Gives up the file descriptor. The map stays valid.
@@ -34,9 +38,21 @@ impl MappedFile {
         Self { file: None, ..self }
     }
 
-    /// The open file, for reads that should not bring pages into the map.
-    pub fn file(&self) -> Option<&File> {
-        self.file.as_ref()
+    /// Lends the file, for reads that should not bring pages into the map. One that was closed is opened again.
+    pub fn with_file<T>(&self, read: impl FnOnce(&File) -> Result<T>) -> Result<T> {
+        let Some(file) = &self.file else {
+            let file = File::open(&self.path)?;
+            ensure!(file.metadata()?.modified().ok() == self.modified, Io: "the file was changed after the model was loaded");
+            return read(&file);
+        };
+        read(file)
+    }
+
+    /// Takes the pages that were touched out of the process's resident memory. They come back when next read.
+    pub fn release_pages(&self) {
+        #[cfg(unix)]
+        // SAFETY: the map is shared and read-only, so its pages hold nothing that the file does not.
+        let _ = unsafe { self.map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
     }
 
     pub fn path(&self) -> &Path {

@@ -3,6 +3,7 @@
 mod convert;
 mod data_type;
 mod element;
+mod excerpt;
 mod host;
 mod info;
 mod layout;
@@ -10,6 +11,7 @@ mod mapped;
 mod minifloat;
 mod narrow;
 mod overlap;
+mod positioned;
 mod region;
 mod region_map;
 mod shape;
@@ -22,6 +24,7 @@ pub(crate) mod tests;
 
 pub use data_type::DataType;
 pub use element::{Complex64, Complex128, Element};
+pub(crate) use excerpt::Excerpt;
 pub use half::{bf16, f16};
 pub use host::Tensor;
 pub use info::TensorInfo;
@@ -31,6 +34,7 @@ pub use narrow::{
     F4E2M1, F6E2M3, F6E3M2, F8E4M3Fn, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F8E8M0, I2, I4, Rounding, U2, U4,
     check_log2_scale,
 };
+pub(crate) use positioned::{read_at, write_at};
 pub use region::{Access, Region};
 pub use shape::{Shape, broadcast_shapes, broadcastable, normalize_axis, reduction_axes};
 pub(crate) use storage::try_with_capacity;

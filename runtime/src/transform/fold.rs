@@ -10,7 +10,8 @@ use crate::ir::{
     evaluate_inferred, infer_declared,
 };
 use crate::kernel::Pool;
-use crate::tensor::{Layout, Tensor};
+use crate::system::Duplicate;
+use crate::tensor::{Excerpt, Layout, Tensor};
 use crate::{Context, Result};
 
 type Results = Vec<Option<Tensor>>;
@@ -23,7 +24,7 @@ pub(crate) type Folds = Memo<Results>;
 pub(crate) enum Folding {
     /// Only shapes, and arithmetic on short lists of integers.
     Shapes,
-    /// Everything whose result is at most this many bytes and is not much larger than its inputs.
+    /// Everything that reads and makes at most this many bytes, and makes not much more than it reads.
     UpTo(usize),
 }
 
@@ -35,6 +36,8 @@ const FREE_BYTES: usize = 1 << 20;
 const GROWTH: usize = 4;
 /// A strided view of a constant up to this size is simply copied.
 const COPIED_VIEW_BYTES: usize = 16 << 10;
+/// With a limit on each fold, those of weights may make this many times the limit in all.
+const LIMITED_FOLDS: usize = 16;
 
 /// Folds for one plan.
 pub(crate) struct Folder<'a> {
@@ -43,13 +46,15 @@ pub(crate) struct Folder<'a> {
     pub memory_is_limited: bool,
     memo: &'a Folds,
     pool: &'a Pool,
+    /// The bytes that folds of weights have made.
+    made: usize,
     /// What the plan must hold, so that the next plan finds it.
     pub remembered: Vec<Arc<Remembered<Results>>>,
 }
 
 impl<'a> Folder<'a> {
     pub(crate) fn new(folding: Folding, memo: &'a Folds, pool: &'a Pool) -> Self {
-        Self { folding, memory_is_limited: false, memo, pool, remembered: Vec::new() }
+        Self { folding, memory_is_limited: false, memo, pool, made: 0, remembered: Vec::new() }
     }
 
     /// The outputs of a node, if it can and should be folded. With `keep_views`, a large strided view is not.
@@ -90,6 +95,16 @@ impl<'a> Folder<'a> {
         if !is_worthwhile {
             return Ok(None);
         }
+        if let Folding::UpTo(limit) = self.folding
+            && read > SMALL_BYTES
+            && limit < usize::MAX
+            && !(definition.form == Form::View && shares_storage(op, inputs, inferred))
+        {
+            if read > limit || self.made + written > limit.saturating_mul(LIMITED_FOLDS) {
+                return Ok(None);
+            }
+            self.made += written;
+        }
         let compute = || evaluate_inferred(op, inputs, inferred, &mut Machine::new(self.pool));
         let all_wanted = inferred.outputs.iter().all(Option::is_some)
             && inferred.outputs.len() == definition.outputs.len();
@@ -101,6 +116,19 @@ impl<'a> Folder<'a> {
         let results = remembered.value.clone();
         self.remembered.push(remembered);
         Ok(Some(results))
+    }
+
+    /// Part of a weight in memory of its own, which the plans that need it share.
+    pub(crate) fn read(&mut self, part: &Excerpt) -> Result<Tensor> {
+        if !part.is_in_file() && part.layout.is_contiguous() {
+            return part.to_tensor();
+        }
+        let operand = (part.tensor.reshaped([part.tensor.len()])?, Some(part.layout.coalesced()));
+        let remembered =
+            self.memo.get(&Duplicate.into(), vec![Some(operand)], || Ok(vec![Some(part.to_tensor()?)]))?;
+        let tensor = remembered.value[0].as_ref().map(|tensor| tensor.reshaped(part.layout.shape()));
+        self.remembered.push(remembered);
+        tensor.unwrap_or_else(|| part.to_tensor())
     }
 
     /// The pass: folds what earlier passes left or made. A large view of a weight stays a view if the kernels

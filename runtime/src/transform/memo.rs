@@ -77,14 +77,15 @@ impl<V> Memo<V> {
 }
 
 fn is_small(tensor: &Tensor) -> bool {
-    tensor.bytes().len() <= SMALL_BYTES
+    // Reading one that is mapped would bring in its pages, and no composite makes such a tensor.
+    tensor.bytes().len() <= SMALL_BYTES && tensor.file_range().is_none()
 }
 
 fn same(one: &Operand, other: &Operand) -> bool {
     let (Some((one, one_layout)), Some((other, other_layout))) = (one, other) else {
         return one.is_none() && other.is_none();
     };
-    let same_data = if is_small(one) {
+    let same_data = if is_small(one) && is_small(other) {
         one == other
     } else {
         one.identity() == other.identity() && one.info() == other.info()

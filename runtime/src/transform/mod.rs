@@ -6,11 +6,13 @@ mod fold;
 mod fuse;
 mod inline;
 mod memo;
+pub(crate) mod offload;
 pub(crate) mod pattern;
 mod prune;
 mod settle;
 mod sources;
 mod specialize;
+mod tiles;
 
 pub use autodiff::{Autodiff, BackwardGraph, Connection, GRADIENT_PREFIX, Stitching};
 pub(crate) use cse::merge_duplicates;
@@ -20,3 +22,4 @@ pub(crate) use memo::{Memo, Remembered};
 pub(crate) use pattern::apply_patterns;
 pub(crate) use prune::prune;
 pub(crate) use specialize::{Cursor, Cut, Environment, Guard, Held, Knowledge, Segment, Source, specialize};
+pub(crate) use tiles::cross_tile_sets;

@@ -31,14 +31,16 @@ impl ModelFile {
     fn decode(Contents { bytes, mapped }: Contents, path: Option<&Path>) -> Result<Self> {
         let kind = FileKind::OnnxModel;
         // A file that ends between two fields decodes, but lacks the later ones.
-        let model = wire::decode(&bytes, kind).and_then(|model: ModelProto| match model.graph {
-            None if model.ir_version > 0 => Err(cut_short("the model has no graph")),
-            None => Err(kind.mistaken(&bytes).unwrap_or_else(|| kind.damaged("it has no graph"))),
-            Some(_) if model.ir_version >= 3 && model.opset_import.is_empty() => {
-                Err(error!(Format: "the model imports no operator set, or the file is cut short")
-                    .with_help("download it again, or add the missing `opset_import`"))
+        let model = wire::decode_mapped(&bytes, mapped.as_deref(), kind).and_then(|model: ModelProto| {
+            match model.graph {
+                None if model.ir_version > 0 => Err(cut_short("the model has no graph")),
+                None => Err(kind.mistaken(&bytes).unwrap_or_else(|| kind.damaged("it has no graph"))),
+                Some(_) if model.ir_version >= 3 && model.opset_import.is_empty() => {
+                    Err(error!(Format: "the model imports no operator set, or the file is cut short")
+                        .with_help("download it again, or add the missing `opset_import`"))
+                }
+                Some(_) => Ok(model),
             }
-            Some(_) => Ok(model),
         });
         let model = model.map_err(|error| match TensorProto::decode(bytes.clone()) {
             Ok(tensor) if tensor.data_type != 0 => kind.but_found(FileKind::OnnxValue),

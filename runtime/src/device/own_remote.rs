@@ -1,0 +1,48 @@
+//! The remote buffers that belong to one run of one plan.
+
+use std::path::Path;
+
+use crate::Result;
+use crate::kernel::{FileRows, Remote};
+use crate::transform::offload::{Kept, OwnBuffers};
+
+/// Spilled activations share one temporary file in `folder`: in RAM they would save none.
+pub(super) fn open(buffers: &OwnBuffers, folder: Option<&Path>) -> Result<Remote> {
+    let (mut remote, mut file, mut end) = (Remote::default(), None, 0);
+    for (id, kept) in buffers.iter() {
+        match kept {
+            Kept::Weight(_) => {}
+            Kept::Table(table) => {
+                let (rows, row) = table.layout.shape().split_first().unwrap_or((&1, &[]));
+                remote.register(id, table.tensor.info().with_shape(row), *rows, Box::new(table.clone()));
+            }
+            Kept::Activation(info) => {
+                let file = match &file {
+                    Some(file) => file,
+                    None => file.insert(FileRows::temporary(folder.unwrap_or(&std::env::temp_dir()))?),
+                };
+                remote.register(id, info.clone(), 1, Box::new(file.starting_at(end)));
+                end += info.bytes()? as u64;
+            }
+        }
+    }
+    Ok(remote)
+}
+
+impl OwnBuffers {
+    /// The bytes of them all.
+    pub(super) fn bytes(&self) -> usize {
+        // The pieces and the table of a tied weight are the same bytes.
+        let mut shares = rustc_hash::FxHashMap::<_, usize>::default();
+        let mut spilled = 0;
+        for (_, kept) in self.iter() {
+            match kept {
+                Kept::Weight(part) | Kept::Table(part) => {
+                    *shares.entry(part.tensor.identity()).or_default() += part.bytes()
+                }
+                Kept::Activation(info) => spilled += info.bytes().unwrap_or(0),
+            }
+        }
+        spilled + shares.into_iter().map(|((_, whole), parts)| whole.min(parts)).sum::<usize>()
+    }
+}

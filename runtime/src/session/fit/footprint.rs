@@ -1,0 +1,74 @@
+//! What plans take of the compute tiles' memory, variables and prepared state aside.
+
+use rustc_hash::FxHashSet;
+
+use crate::ir::{ValueId, ValueKind};
+use crate::plan::{Home, Plan};
+use crate::tensor::Excerpt;
+
+/// One plan's share.
+#[derive(Clone, Debug, Default)]
+pub(in crate::session) struct Footprint {
+    /// The address and size of each weight, by which stages know those that they share.
+    weights: Vec<(usize, usize)>,
+    pub weight_bytes: usize,
+    pub arena_bytes: usize,
+    pub stream_bytes: usize,
+}
+
+impl Footprint {
+    pub(super) fn of(plan: &Plan, unread: &[(ValueId, Excerpt)]) -> Self {
+        let stand_ins: FxHashSet<_> = unread.iter().map(|&(value, _)| value).collect();
+        let (mut weights, mut stream_bytes) = (Vec::new(), 0_usize);
+        for buffer in plan.buffers.values() {
+            let is = |test: &dyn Fn(ValueId) -> bool| buffer.owner.is_some_and(test);
+            match &buffer.home {
+                Home::Arena(_) => {}
+                Home::Constant(_) if is(&|owner| stand_ins.contains(&owner)) => {}
+                Home::Constant(tensor) => weights.extend(buffer.life.map(|_| tensor.identity())),
+                _ if is(&|owner| plan.graph[owner].kind == ValueKind::Variable) => {}
+                _ => stream_bytes = stream_bytes.saturating_add(buffer.bytes),
+            }
+        }
+        weights.sort_unstable();
+        weights.dedup();
+        let sizes =
+            weights.iter().map(|&(_, bytes)| bytes).chain(unread.iter().map(|(_, unit)| unit.bytes()));
+        Self {
+            weight_bytes: sizes.sum(),
+            weights,
+            arena_bytes: plan.arena_bytes - plan.io_bytes,
+            stream_bytes,
+        }
+    }
+
+    pub(in crate::session) fn bytes(&self) -> usize {
+        self.weight_bytes.saturating_add(self.arena_bytes).saturating_add(self.stream_bytes)
+    }
+}
+
+/// The stages of one run together: their weights add up, and the rest is reused.
+#[derive(Default)]
+pub(in crate::session) struct Ledger {
+    weights: FxHashSet<(usize, usize)>,
+    total: Footprint,
+}
+
+impl Ledger {
+    /// The total, were a stage added.
+    pub(in crate::session) fn with(&self, stage: &Footprint) -> Footprint {
+        let shared: usize =
+            stage.weights.iter().filter(|weight| self.weights.contains(weight)).map(|(_, bytes)| bytes).sum();
+        Footprint {
+            weights: Vec::new(),
+            weight_bytes: self.total.weight_bytes + stage.weight_bytes - shared,
+            arena_bytes: self.total.arena_bytes.max(stage.arena_bytes),
+            stream_bytes: self.total.stream_bytes.max(stage.stream_bytes),
+        }
+    }
+
+    pub(in crate::session) fn add(&mut self, stage: &Footprint) {
+        self.total = self.with(stage);
+        self.weights.extend(&stage.weights);
+    }
+}

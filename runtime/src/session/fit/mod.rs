@@ -1,0 +1,164 @@
+//! Makes a plan fit the device's memory: the offload-and-plan loop.
+//!
+//! It tries ever more frugal graphs: everything resident; weights streamed, with the ops that read large ones
+//! split ever finer; activations spilled. The last of these depend in no way on the budget and are always
+//! tried before it gives up, so the least memory that it reports does suffice.
+
+mod footprint;
+mod shortfall;
+mod spills;
+
+pub(super) use self::footprint::{Footprint, Ledger};
+pub(super) use self::shortfall::Shortfall;
+use super::budget::Backend;
+use crate::Result;
+use crate::ir::{Graph, ValueId};
+use crate::plan::{Home, Plan};
+use crate::tensor::Excerpt;
+use crate::transform::Folder;
+use crate::transform::offload::{OwnBuffers, Streaming, Units, spill, split};
+
+/// An op's weights are split if they exceed this share of the budget: two ops' may be live, with activations.
+const SPLIT_ABOVE: usize = 4;
+/// The finest pieces are this share of the activations, since finer ones save little...
+const PIECE_OF_ACTIVATIONS: usize = 16;
+/// ...or this share of the weights, which bounds the number of steps.
+const PIECE_OF_WEIGHTS: usize = 2048;
+/// How often a choice is corrected for the gaps in the arena.
+const CORRECTIONS: usize = 3;
+
+/// A plan that is under consideration.
+pub(super) struct Trial {
+    pub plan: Plan,
+    pub buffers: OwnBuffers,
+    pub footprint: Footprint,
+    /// The constants whose real contents are these.
+    unread: Vec<(ValueId, Excerpt)>,
+}
+
+impl Trial {
+    pub(super) fn new(plan: Plan, buffers: OwnBuffers, unread: Vec<(ValueId, Excerpt)>) -> Self {
+        Self { footprint: Footprint::of(&plan, &unread), plan, buffers, unread }
+    }
+
+    fn bytes(&self) -> usize {
+        self.footprint.bytes()
+    }
+
+    fn or_smaller(self, other: Self) -> Self {
+        if other.bytes() < self.bytes() { other } else { self }
+    }
+
+    /// Reads the resident weights into memory of their own. Mapped, they would take twice the room: the pages,
+    /// and a copy that is aligned.
+    pub(super) fn read_weights(&mut self, folder: &mut Folder<'_>) -> Result<()> {
+        let mut unread: rustc_hash::FxHashMap<_, _> = self.unread.drain(..).collect();
+        let Plan { buffers, graph, .. } = &mut self.plan;
+        for buffer in buffers.values_mut().filter(|buffer| buffer.life.is_some()) {
+            if let (Home::Constant(tensor), Some(owner)) = (&mut buffer.home, buffer.owner) {
+                *tensor = folder.read(&unread.remove(&owner).unwrap_or_else(|| Excerpt::whole(tensor)))?;
+                graph[owner].data = Some(tensor.clone());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The search for one stage.
+pub(super) struct Fitter<'a> {
+    pub budget: usize,
+    /// Whether the room that is left keeps weights on the device.
+    pub keeps_weights: bool,
+    pub backend: Backend<'a>,
+}
+
+impl Fitter<'_> {
+    /// A plan that fits, or else the one that needs least. `resident` is the graph's plan with no offloading.
+    pub(super) fn offload(&self, graph: &Graph, resident: Trial) -> Result<Trial> {
+        let Footprint { weight_bytes, arena_bytes, .. } = resident.footprint;
+        let finest = (arena_bytes / PIECE_OF_ACTIVATIONS).max(weight_bytes / PIECE_OF_WEIGHTS).max(1);
+        let mut piece = self.budget / SPLIT_ABOVE;
+        loop {
+            piece = piece.max(finest);
+            let (units, buffers) = self.units(graph.clone(), piece, resident.buffers.clone())?;
+            let none = vec![false; units.units.len()];
+            let stream = |early| self.trial(units.stream(&none, early, buffers.clone())?);
+            let early = stream(true)?;
+            if early.bytes() <= self.budget {
+                return self.keep(&units, true, &buffers, early);
+            }
+            let late = stream(false)?;
+            if late.bytes() <= self.budget {
+                return self.keep(&units, false, &buffers, late);
+            }
+            if piece == finest {
+                let spilled = self.spilled(&late)?;
+                return Ok(resident.or_smaller(late).or_smaller(spilled));
+            }
+            piece /= 4;
+        }
+    }
+
+    fn trial(&self, Streaming { graph, buffers, unread }: Streaming) -> Result<Trial> {
+        Ok(Trial::new((self.backend.plan)(graph)?, buffers, unread))
+    }
+
+    /// Splits, and fixes the order in which the nodes run.
+    fn units(&self, mut graph: Graph, piece: usize, mut buffers: OwnBuffers) -> Result<(Units, OwnBuffers)> {
+        split(&mut graph, piece, &mut buffers)?;
+        (self.backend.finish)(&mut graph)?;
+        let plan = (self.backend.plan)(graph)?;
+        let mut order: Vec<_> = plan.steps.iter().filter_map(|step| step.node).collect();
+        order.dedup();
+        Ok((Units::of(plan.graph, &order)?, buffers))
+    }
+
+    /// Spends the room that `streamed` leaves on weights: first those that are in RAM anyway, then the smallest,
+    /// which cost most to transfer for their size.
+    fn keep(&self, units: &Units, early: bool, buffers: &OwnBuffers, streamed: Trial) -> Result<Trial> {
+        let excerpt = |unit: usize| &units.units[unit].excerpt;
+        let mut by_worth: Vec<_> = (0..units.units.len()).collect();
+        by_worth.sort_by_key(|&unit| (excerpt(unit).is_in_file(), excerpt(unit).bytes()));
+        let mut room = if self.keeps_weights { self.budget - streamed.bytes() } else { 0 };
+        for _ in 0..CORRECTIONS {
+            let (mut resident, mut kept) = (vec![false; by_worth.len()], 0);
+            for &unit in &by_worth {
+                if kept + excerpt(unit).bytes() <= room {
+                    (resident[unit], kept) = (true, kept + excerpt(unit).bytes());
+                }
+            }
+            if kept == 0 {
+                break;
+            }
+            let trial = self.trial(units.stream(&resident, early, buffers.clone())?)?;
+            match trial.bytes().checked_sub(self.budget) {
+                None | Some(0) => return Ok(trial),
+                Some(excess) => room = kept.saturating_sub(excess),
+            }
+        }
+        Ok(streamed)
+    }
+
+    /// Spills as little as fits, or else all that lowers the peak.
+    fn spilled(&self, streamed: &Trial) -> Result<Trial> {
+        let down_to = |arena_bytes| {
+            let (mut graph, mut buffers) = (streamed.plan.graph.clone(), streamed.buffers.clone());
+            for chosen in spills::choose(&streamed.plan, arena_bytes)? {
+                spill(&mut graph, &chosen, &mut buffers)?;
+            }
+            self.trial(Streaming { graph, buffers, unread: Vec::new() })
+        };
+        let mut room = self.budget.saturating_sub(streamed.bytes() - streamed.footprint.arena_bytes);
+        for _ in 0..CORRECTIONS {
+            if room == 0 {
+                break;
+            }
+            let trial = down_to(room)?;
+            match trial.bytes().checked_sub(self.budget) {
+                None | Some(0) => return Ok(trial),
+                Some(excess) => room = room.saturating_sub(excess),
+            }
+        }
+        down_to(0)
+    }
+}
