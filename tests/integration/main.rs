@@ -1,9 +1,11 @@
 //! The integration tests: one binary, with a module for each subject.
 mod cookbook;
 mod dsl;
+mod gradients;
 mod ir;
 mod onnx;
 mod ops;
+mod self_test;
 mod session;
 mod tutorial;
 mod ui;

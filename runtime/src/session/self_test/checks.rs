@@ -28,8 +28,10 @@ pub(super) fn run(case: &Case, pool: &Pool, verdict: &mut Verdict) {
     }
     log.attempt(FaultKind::Threads, || compare(routes::evaluate(case, pool, 0)?, Likeness::Rounded));
 
-    let Ok(inferred) = infer(&case.op, &routes::facts_ahead(case), &case.wanted, 0) else { return };
-    let effects = inferred.effects;
+    let ahead = || infer(&case.op, &routes::facts_ahead(case), &case.wanted, 0);
+    let Some(effects) = log.attempt(FaultKind::Planned, ahead).map(|inferred| inferred.effects) else {
+        return;
+    };
     if effects.reads_remote {
         return;
     }
@@ -77,7 +79,7 @@ impl Log<'_> {
 /// Both what the definition declares and what a composite's body infers must hold.
 fn shapes(case: &Case, results: &[Tensor]) -> Result<()> {
     let facts = routes::facts_ahead(case);
-    // A composite may refuse what it cannot read before the run, and that is no fault of shape.
+    // A composite may refuse what it cannot read before the run, which the check in a session reports.
     for inferred in [infer_declared(&case.op, &facts, &case.wanted), infer(&case.op, &facts, &case.wanted, 0)]
         .into_iter()
         .flatten()

@@ -32,12 +32,8 @@ pub(super) fn check(case: &Case, is_random: bool) -> Result<usize> {
     let forward =
         |case: &Case| if is_random { Rig::plain(case)?.run(Opt::None) } else { routes::alone(case) };
     let results = forward(case)?;
-    let weigh = |(index, result): (usize, &Tensor)| {
-        is_trained(result.dtype())
-            .then(|| Values::Signed.tensor(result.dtype(), result.shape(), &mut Rng::new(7, index as u64)))
-            .transpose()
-    };
-    let weights = results.iter().enumerate().map(weigh).collect::<Result<Vec<_>>>()?;
+    let weights =
+        results.iter().zip(0..).map(|(result, index)| weights(result, index)).collect::<Result<Vec<_>>>()?;
     let is_precise = tensors()
         .chain(results.iter().map(Tensor::dtype))
         .all(|dtype| !matches!(dtype, DataType::F16 | DataType::BF16));
@@ -59,6 +55,20 @@ pub(super) fn check(case: &Case, is_random: bool) -> Result<usize> {
         }
     }
     Ok(confirmed)
+}
+
+/// A random gradient for a result. It is zero where the result is not finite, and so has no slope.
+fn weights(result: &Tensor, index: u64) -> Result<Option<Tensor>> {
+    if !is_trained(result.dtype()) {
+        return Ok(None);
+    }
+    let random = Values::Signed.tensor(result.dtype(), result.shape(), &mut Rng::new(7, index))?.to_f64s()?;
+    let weights: Vec<_> = random
+        .into_iter()
+        .zip(result.to_f64s()?)
+        .map(|(weight, value)| if value.is_finite() { weight } else { 0.0 })
+        .collect();
+    Tensor::from_f64s(result.info().clone(), &weights).map(Some)
 }
 
 /// The positions to probe: from the first to the last.

@@ -50,6 +50,12 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// A node's stream within the innermost call. A composite's parts draw as they would if they were written
+    /// in its place, which is where differentiating puts them.
+    fn own_stream(&self, label: &Label) -> u64 {
+        self.label.as_ref().map_or(label.stream, |composite| mix(composite.stream, label.stream))
+    }
+
     /// Gives each constraint of the source to all the nodes that its two ends became.
     pub(super) fn copy_constraints(&self, graph: &mut Graph) {
         let new_nodes =
@@ -155,7 +161,7 @@ impl<'a, 'f> Emitter<'a, 'f> {
         ensure!(first < MAX_NODES, Limit: "the graph has more than {MAX_NODES} nodes once its calls are inlined");
         let node = &source[id];
         let label = Label {
-            stream: mix(scope.stream, node.label.stream),
+            stream: mix(scope.stream, scope.own_stream(&node.label)),
             ..scope.label.as_ref().unwrap_or(&node.label).clone()
         };
         let outputs = match self.outputs(scope, id, inputs, &label)? {
@@ -280,13 +286,12 @@ impl<'a, 'f> Emitter<'a, 'f> {
             &arguments.iter().flatten().map(|&argument| self.graph[argument].facts()).collect::<Vec<_>>(),
         )
         .at(place)?;
-        let mut scope =
-            Scope { stream: label.stream, depth: caller.depth + u32::from(is_composite), ..Scope::new(body) };
-        scope.label = if is_composite {
-            Some(Label { within: label.within.or(Some(node.definition().name)), ..label.clone() })
-        } else {
-            None
-        };
+        let mut scope = Scope { stream: label.stream, depth: caller.depth, ..Scope::new(body) };
+        if is_composite {
+            let within = label.within.or(Some(node.definition().name));
+            scope.label = Some(Label { within, stream: caller.own_stream(&node.label), ..label.clone() });
+            (scope.stream, scope.depth) = (caller.stream, caller.depth + 1);
+        }
 
         let modified = node.mutated_inputs();
         for (index, (&input, &argument)) in graph.inputs.iter().zip(arguments.iter().flatten()).enumerate() {

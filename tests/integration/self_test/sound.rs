@@ -1,0 +1,130 @@
+//! Correct ops, most of them with something that could mislead a self-test.
+
+use opweave::prelude::*;
+use opweave_ops::{Mul, Sigmoid};
+
+const DOMAIN: &str = "test.sound";
+
+// ANCHOR: auto
+/// `x` where it is positive, `alpha * x` elsewhere.
+#[op(domain = DOMAIN, elementwise, grad = auto)]
+fn leaky<T: Real>(x: T, #[attr(default = 0.01)] alpha: f32) -> T {
+    if x < T::ZERO { x * T::of(alpha) } else { x }
+}
+// ANCHOR_END: auto
+
+// ANCHOR: hook
+/// `x` cubed.
+#[op(domain = DOMAIN, grad = cube_gradient)]
+fn cube<T: Float>(mut x: InOut<T>) {
+    x.iter_mut().for_each(|value| *value *= *value * *value);
+}
+
+fn cube_gradient(_: &Cube, g: &mut Graph, node: &mut Backward) -> Result<()> {
+    let slope = CubeSlope.apply(g, node.input("x")?)?;
+    node.set("x", Mul.apply(g, node.gradient("x")?, slope)?)
+}
+
+#[op(domain = DOMAIN, elementwise, private)]
+fn cube_slope<T: Real>(x: T) -> T {
+    T::of(3) * x * x
+}
+// ANCHOR_END: hook
+
+#[op(domain = DOMAIN, composite)]
+fn silu<T: Float>(g: &mut Graph, x: Value<T>) -> Result<Value<T>> {
+    let gate = Sigmoid.apply(g, x)?;
+    Mul.apply(g, x, gate)
+}
+
+/// Jumps and kinks lie closer together than a step of the finite differences.
+#[op(domain = DOMAIN, elementwise, grad = auto)]
+fn staircase<T: Real>(x: T) -> T {
+    (x * T::of(100)).floor() + (x * T::of(40)).sin().abs()
+}
+
+/// It is NaN on half of its domain, and steep near a pole.
+#[op(domain = DOMAIN, elementwise, grad = auto)]
+fn singular<T: Real>(x: T, y: T) -> T {
+    x.ln() / (y * y * y)
+}
+
+#[op(domain = DOMAIN, elementwise, grad = none)]
+fn detach<T: Real>(x: T) -> T {
+    x
+}
+
+/// Its gradient is meant to differ from finite differences.
+#[op(domain = DOMAIN, composite)]
+fn half_detached<T: Float>(g: &mut Graph, x: Value<T>) -> Result<Value<T>> {
+    let fixed = Detach.apply(g, x)?;
+    Mul.apply(g, x, fixed)
+}
+
+#[op(domain = DOMAIN)]
+fn jitter(mut x: InOut<f32>, rng: &mut Rng) {
+    x.iter_mut().for_each(|value| *value += rng.uniform() as f32);
+}
+
+/// Its contracts, its attribute and its optional input all have to be guessed together.
+#[op(domain = DOMAIN)]
+fn pair_sums<T: Float>(
+    #[shape(..rows, 2 * h)] x: In<T>,
+    #[shape(h)] bias: In<T>,
+    #[shape(k)] shifts: Option<In<T>>,
+    #[attr] k: usize,
+    #[shape(..rows, h)] mut y: Out<T>,
+) {
+    let offset =
+        |i: usize| bias[i % bias.len()] + shifts.filter(|_| k > 0).map_or(T::ZERO, |shifts| shifts[i % k]);
+    y.iter_mut().enumerate().for_each(|(i, slot)| *slot = x[2 * i] + x[2 * i + 1] + offset(i));
+}
+
+#[op(domain = DOMAIN)]
+fn blend<T: Float>(
+    #[shape(..all)] parts: &[In<T>],
+    #[attr] weights: &[f32],
+    #[shape(..all)] mut y: Out<T>,
+) -> Result<()> {
+    ensure!(weights.len() == parts.len(), "{} weights for {} inputs", weights.len(), parts.len());
+    y.fill(T::ZERO);
+    for (part, &weight) in parts.iter().zip(weights) {
+        y.iter_mut().zip(part.iter()).for_each(|(sum, &value)| *sum += value * T::of(weight));
+    }
+    Ok(())
+}
+
+#[op(domain = DOMAIN)]
+fn shout(words: Host<String>, mut loud: HostOut<String>) -> Result<()> {
+    loud.set(words.shape(), words.iter().map(|word| word.to_uppercase()).collect())
+}
+
+// ANCHOR: samples
+/// Multiplies `x` by a factor that is written in words.
+#[op(domain = DOMAIN, samples = scale_samples)]
+fn scale_by<T: Number>(mut x: InOut<T>, #[attr] factor: &str) -> Result<()> {
+    let factor = match factor {
+        "twice" => T::of(2),
+        "thrice" => T::of(3),
+        other => bail!("`{other}` is not a factor"),
+    };
+    x.iter_mut().for_each(|value| *value = value.wrapping_mul(factor));
+    Ok(())
+}
+
+fn scale_samples() -> Result<Vec<Sample>> {
+    let call = |factor: &str| Sample::new(ScaleBy { factor: factor.into() });
+    Ok(vec![call("twice").random([2, 3]), call("thrice").input([i32::MAX, -1])])
+}
+// ANCHOR_END: samples
+
+mod by_module {
+    use opweave::prelude::*;
+
+    #[op(domain = super::DOMAIN)]
+    fn positives<T: Number>(#[shape(n)] x: In<T>, #[shape(n)] mut y: DynOut<T>) -> Result<()> {
+        let kept = || x.iter().copied().filter(|&value| value > T::ZERO);
+        y.alloc(&[kept().count()])?.iter_mut().zip(kept()).for_each(|(slot, value)| *slot = value);
+        Ok(())
+    }
+}
