@@ -1,6 +1,7 @@
 //! Elementwise ops, casts, reductions and random ops.
 
 mod cast;
+mod compiled;
 mod elementwise;
 mod random;
 mod reduce;
