@@ -25,6 +25,7 @@ pub use ir::support as __private;
 pub use ir::{Graph, Ir, Value};
 pub use ndarray;
 pub use opweave_macros::{Attr, op, pattern};
+pub use plan::Scheduler;
 pub use profile::Profile;
 pub use session::{
     Fault, FaultKind, Opt, Options, Outputs, Parameter, Plan, SelfTest, Session, Step, SyncState, Verdict,

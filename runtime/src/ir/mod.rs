@@ -58,12 +58,13 @@ pub(crate) use mutation::Mutations;
 pub(crate) use node::{Inputs, Label, Node, Outputs};
 pub use node::{NodeId, Origin};
 pub use op::{Expansion, Layouts, Op, Operator, Split};
-pub(crate) use order::{cycle_error, positions};
+pub(crate) use order::{Precedence, cycle_error, positions};
 pub use query::{NodeRef, ValueRef};
 pub(crate) use registry::canonical as canonical_domain;
 pub use registry::{Entry, GRAPHCORE_DOMAIN, ONNX_DOMAIN, Registration, Registry};
 pub use sample::Sample;
 pub(crate) use sample::SampleInput;
+pub(crate) use settings::Levels;
 pub use settings::{
     ExchangeStrategy, ExecutionContext, NodeSettings, Recompute, Role, StreamMode, TileSet, Update,
     ValueSettings,

@@ -91,7 +91,14 @@ impl Mutations {
             }
             self.0.insert(output, Alias { root, layout });
         }
-        for value in node.mutated_inputs().into_iter().filter_map(|input| node.input(input)) {
+        let written: Vec<_> =
+            node.mutated_inputs().into_iter().filter_map(|input| node.input(input)).collect();
+        for (index, &value) in written.iter().enumerate() {
+            if let Some(&other) = written[..index].iter().find(|&&other| self.surely_overlap(value, other)) {
+                let (one, other) = (graph.describe(other), graph.describe(value));
+                let error = error!(Graph: "it would change both {one} and {other}, which share memory");
+                return Err(error.at(node.describe()).with_help("pass a `Duplicate` of one of them"));
+            }
             if self.alias(value).and_then(|alias| alias.layout.as_ref()).is_some_and(Layout::has_repeats) {
                 let error = error!(Graph: "it would write to {}, which holds some elements twice", graph.describe(value));
                 return Err(error
@@ -100,6 +107,11 @@ impl Mutations {
             }
         }
         Ok(())
+    }
+
+    fn surely_overlap(&self, one: ValueId, other: ValueId) -> bool {
+        let place = |value| self.alias(value).and_then(|alias| Some((alias.root, alias.layout.as_ref()?)));
+        place(one).zip(place(other)).is_some_and(|(one, other)| one.0 == other.0 && one.1.overlaps(other.1))
     }
 
     pub(crate) fn is_empty(&self) -> bool {

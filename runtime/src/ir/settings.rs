@@ -43,6 +43,34 @@ impl NodeSettings {
     pub(crate) fn excludes(&self, pattern: &str) -> bool {
         self.excluded_patterns.iter().any(|excluded| excluded == pattern)
     }
+
+    pub(crate) fn levels(&self) -> Levels {
+        let within = |level: Option<u32>| Some((self.context, level?));
+        Levels([within(Some(0)), within(self.execution_phase), within(self.pipeline_stage)])
+    }
+}
+
+/// Where a node stands on each scale that runs in ascending order: context, phase and pipeline stage. Phases and
+/// stages count within a context, and a node that has none is free on that scale.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Levels([Option<(ExecutionContext, u32)>; Self::SCALES]);
+
+impl Levels {
+    pub(super) const SCALES: usize = 3;
+
+    pub(super) fn on(self, scale: usize) -> Option<(ExecutionContext, u32)> {
+        self.0[scale]
+    }
+
+    /// Whether some scale puts these first.
+    pub(crate) fn precede(self, other: Self) -> bool {
+        self.0.iter().zip(&other.0).any(|(own, other)| own.is_some() && own < other)
+    }
+
+    /// The lower of the two on each scale.
+    pub(crate) fn lowest(self, other: Self) -> Self {
+        Self(std::array::from_fn(|scale| [self.0[scale], other.0[scale]].into_iter().flatten().min()))
+    }
 }
 
 /// A share of a device's tiles.

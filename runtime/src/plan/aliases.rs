@@ -12,6 +12,7 @@ use crate::system::Region;
 use crate::tensor::Layout;
 use crate::{Result, error};
 
+#[derive(Default)]
 pub(super) struct Aliases {
     /// For each value that is not an owner, its owner and its layout there.
     views: SecondaryMap<ValueId, Option<Box<(ValueId, Layout)>>>,
@@ -28,7 +29,7 @@ impl Aliases {
         open: bool,
         refusals: &mut Vec<Refusal>,
     ) -> Result<Self> {
-        let mut aliases = Self { views: SecondaryMap::new(), overwrites: SecondaryMap::new() };
+        let mut aliases = Self::default();
         for &id in order {
             let node = &graph[id];
             if node.op.is_inplace()

@@ -10,7 +10,9 @@ use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
 
 use super::aliases::Aliases;
-use crate::ir::{Graph, Inplace, Mutations, Node, NodeId, Recompute, Role, ValueId, ValueKind, positions};
+use crate::ir::{
+    Graph, Inplace, Levels, Mutations, Node, NodeId, Recompute, Role, ValueId, ValueKind, positions,
+};
 use crate::system::Region;
 
 /// The name under which a node's settings exclude it from this pass.
@@ -200,7 +202,9 @@ impl Pass<'_> {
         if earlier.iter().filter(|&&reader| reader == node).count() > 1 {
             return Err(Reason::AliasesInput);
         }
-        earlier.iter().try_for_each(|&reader| self.check_reader(reader, node))?;
+        if earlier.iter().any(|&reader| self.graph[reader].settings().recompute == Recompute::Recompute) {
+            return Err(Reason::Unmodifiable("a checkpoint"));
+        }
         earlier.retain(|reader| *reader != node);
         let is_output = |reader: &&NodeId| {
             self.graph[**reader].output_values().any(|output| self.graph[output].output_uses > 0)
@@ -241,23 +245,6 @@ impl Pass<'_> {
         })
     }
 
-    fn check_reader(&self, reader: NodeId, writer: NodeId) -> Result<(), Reason> {
-        let (first, second) = (self.graph[reader].settings(), self.graph[writer].settings());
-        let is_later = |first: Option<u32>, second: Option<u32>| {
-            first.zip(second).is_some_and(|(first, second)| first > second)
-        };
-        if first.recompute == Recompute::Recompute {
-            Err(Reason::Unmodifiable("a checkpoint"))
-        } else if first.context > second.context
-            || is_later(first.execution_phase, second.execution_phase)
-            || is_later(first.pipeline_stage, second.pipeline_stage)
-        {
-            Err(Reason::Cycle(reader))
-        } else {
-            Ok(())
-        }
-    }
-
     /// Moves a node, and all that must follow it, after some others; unless one of them must follow it.
     fn move_after(&mut self, node: NodeId, others: &[NodeId]) -> Result<(), Reason> {
         let first = self.positions[node] as usize;
@@ -273,8 +260,12 @@ impl Pass<'_> {
         let mut follows = vec![false; last - first + 1];
         follows[0] = true;
         let (mut staying, mut moving) = (Vec::new(), Vec::new());
+        let mut lowest = Levels::default();
         for (index, &id) in self.order[first..=last].iter().enumerate() {
+            let levels = self.graph[id].settings().levels();
+            follows[index] |= lowest.precede(levels);
             if follows[index] {
+                lowest = lowest.lowest(levels);
                 moving.push(id);
                 self.graph.successors(id).filter_map(offset).for_each(|after| follows[after] = true);
             } else {

@@ -5,6 +5,7 @@
 
 mod aliases;
 mod arena;
+mod checker;
 mod inplace;
 mod schedule;
 mod steps;
@@ -14,6 +15,7 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 use smallvec::SmallVec;
 
 pub(crate) use inplace::Refusal;
+pub use schedule::Scheduler;
 pub(crate) use table::{Placement, TensorTable};
 
 use crate::Result;
@@ -29,6 +31,7 @@ pub(crate) struct PlanOptions {
     /// Whether views may alias, and ops overwrite, their inputs.
     pub inplace: bool,
     pub threads: usize,
+    pub scheduler: Scheduler,
 }
 
 /// A block of memory that one or more values lie in.
@@ -65,6 +68,8 @@ pub(crate) struct Step {
     /// The node that it runs or serves; none for the copy of an output at the end.
     pub node: Option<NodeId>,
     pub work: Work,
+    /// The value that a copy moves.
+    pub copied: Option<ValueId>,
 }
 
 #[derive(Clone, Debug)]
@@ -120,9 +125,12 @@ pub(crate) fn plan(mut graph: Graph, options: PlanOptions) -> Result<Plan> {
     if options.inplace {
         inplace::overwrite_inputs(&mut graph, order, &mutations, &mut aliases, &mut refusals);
     }
-    let order = schedule::schedule(&graph, &aliases)?;
+    let order = schedule::schedule(&graph, &aliases, options.scheduler, options.threads)?;
     let mut plan = steps::list(graph, &order, &aliases, &mutations, options.threads)?;
     plan.refusals = refusals;
     arena::lay_out(&mut plan)?;
+    if cfg!(debug_assertions) {
+        checker::check(&plan, options.threads)?;
+    }
     Ok(plan)
 }

@@ -94,16 +94,16 @@ impl Lister<'_> {
         self.buffer(&TensorInfo::new(like.dtype, like.layout.shape()), Home::Arena(0), None)
     }
 
-    fn copy(&mut self, node: Option<NodeId>, from: Placement, to: Placement) {
+    fn copy(&mut self, node: Option<NodeId>, value: ValueId, from: Placement, to: Placement) {
         if !from.layout.is_empty() {
-            self.steps.push(Step { node, work: Work::Copy { from, to } });
+            self.steps.push(Step { node, work: Work::Copy { from, to }, copied: Some(value) });
         }
     }
 
     /// A contiguous copy that lasts for one node.
-    fn staged(&mut self, node: NodeId, from: Placement) -> Placement {
+    fn staged(&mut self, node: NodeId, value: ValueId, from: Placement) -> Placement {
         let to = self.temporary(&from);
-        self.copy(Some(node), from, to.clone());
+        self.copy(Some(node), value, from, to.clone());
         to
     }
 
@@ -135,7 +135,12 @@ impl Lister<'_> {
                     Some(source) => source,
                     empty => empty.insert(self.view_source(id)?),
                 };
-                self.copy(Some(id), Placement { layout: layouts[index].clone(), ..input.clone() }, to);
+                self.copy(
+                    Some(id),
+                    output,
+                    Placement { layout: layouts[index].clone(), ..input.clone() },
+                    to,
+                );
             }
         }
         Ok(())
@@ -143,12 +148,12 @@ impl Lister<'_> {
 
     /// What a view that copies reads from, and its outputs' layouts there.
     fn view_source(&mut self, id: NodeId) -> Result<(Placement, crate::ir::Layouts)> {
-        let input = self.graph[id].input(0).ok_or_else(|| error!(Internal: "a view has no input"))?;
-        let input = self.table.get(input)?.clone();
+        let value = self.graph[id].input(0).ok_or_else(|| error!(Internal: "a view has no input"))?;
+        let input = self.table.get(value)?.clone();
         if let Some(layouts) = self.graph.view_layouts(id, &input.layout) {
             return Ok((input, layouts));
         }
-        let input = self.staged(id, input);
+        let input = self.staged(id, value, input);
         let layouts = self.graph.view_layouts(id, &input.layout);
         Ok((
             input,
@@ -185,7 +190,7 @@ impl Lister<'_> {
             };
             if !placement.layout.is_contiguous() {
                 let temporary = self.temporary(placement);
-                write_backs.push((temporary.clone(), std::mem::replace(placement, temporary)));
+                write_backs.push((value, temporary.clone(), std::mem::replace(placement, temporary)));
             }
         }
         let reused: SmallVec<[_; 2]> =
@@ -211,13 +216,15 @@ impl Lister<'_> {
                 Some(output) => {
                     let is_there = (placement.buffer, placement.span()) == (output.buffer, output.span());
                     if !is_there && node.definition().input_kind(index) != PortKind::Overwrite {
-                        self.copy(Some(id), placement, output.clone());
+                        self.copy(Some(id), input, placement, output.clone());
                     }
                     output
                 }
-                None if reused.iter().any(|output| output.collides(&placement)) => self.staged(id, placement),
+                None if reused.iter().any(|output| output.collides(&placement)) => {
+                    self.staged(id, input, placement)
+                }
                 None if !placement.layout.is_contiguous() && !region.takes_strided(index) => {
-                    self.staged(id, placement)
+                    self.staged(id, input, placement)
                 }
                 None => placement,
             }));
@@ -232,8 +239,8 @@ impl Lister<'_> {
                 scratch.push(self.buffer(&info, Home::Arena(0), None));
             }
         }
-        self.steps.push(Step { node: Some(id), work: Work::Run { inputs, outputs, scratch } });
-        write_backs.into_iter().for_each(|(from, to)| self.copy(Some(id), from, to));
+        self.steps.push(Step { node: Some(id), work: Work::Run { inputs, outputs, scratch }, copied: None });
+        write_backs.into_iter().for_each(|(value, from, to)| self.copy(Some(id), value, from, to));
         Ok(())
     }
 
@@ -250,7 +257,7 @@ impl Lister<'_> {
             Home::Input(_) | Home::Constant(_) if buffer.owner == Some(output) => return Ok(placement.buffer),
             _ => {
                 let to = self.buffer(self.graph.info_of(output), home, None);
-                self.copy(None, placement, to.clone());
+                self.copy(None, output, placement, to.clone());
                 to.buffer
             }
         };

@@ -103,7 +103,11 @@ impl Compiler {
             && cursor.position == 0
             && end == source.subgraph.order().len();
         self.is_staged.fetch_or(!is_whole, Ordering::Relaxed);
-        let options = PlanOptions { inplace: optimise && self.options.inplace, threads: self.pool.threads() };
+        let options = PlanOptions {
+            inplace: optimise && self.options.inplace,
+            threads: self.pool.threads(),
+            scheduler: self.options.scheduler,
+        };
         let backend = Backend {
             finish: &|graph| if optimise { fuse(graph).and_then(|()| verify(graph, "fuse")) } else { Ok(()) },
             plan: &|graph| verify(&graph, "offload").and_then(|()| plan(graph, options)),

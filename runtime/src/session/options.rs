@@ -4,6 +4,8 @@ use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::plan::Scheduler;
+
 use crate::profile::Profile;
 
 /// The options of a [`Session`](super::Session): `Options::default().threads(1)`.
@@ -13,6 +15,7 @@ pub struct Options {
     pub(crate) opt: Opt,
     pub(crate) inplace: bool,
     pub(crate) patterns: bool,
+    pub(crate) scheduler: Scheduler,
     pub(crate) seed: u64,
     pub(crate) deadline: Option<Duration>,
     pub(crate) cached_plans: usize,
@@ -42,6 +45,7 @@ impl Default for Options {
             opt: Opt::Full,
             inplace: true,
             patterns: true,
+            scheduler: Scheduler::Optimal,
             seed: 0,
             deadline: None,
             cached_plans: 64,
@@ -76,6 +80,12 @@ impl Options {
     #[must_use]
     pub fn patterns(self, patterns: bool) -> Self {
         Self { patterns, ..self }
+    }
+
+    /// How nodes are put in order. It changes memory and time, never a result.
+    #[must_use]
+    pub fn scheduler(self, scheduler: Scheduler) -> Self {
+        Self { scheduler, ..self }
     }
 
     /// The seed of random ops.

@@ -2,7 +2,7 @@
 
 use super::emit::{Emitter, Outcome, Scope};
 use super::{Cursor, Cut, Environment, Segment, Source};
-use crate::ir::{Graph, Inputs, Mutations, Operator, ValueId};
+use crate::ir::{Graph, Inputs, Operator, ValueId};
 use crate::system::Assign;
 use crate::transform::Folder;
 use crate::{Result, error};
@@ -65,7 +65,7 @@ pub(crate) fn specialize(
     }
     let Emitter { graph: mut specialised, imports, guards, .. } = top.emitter;
     top.scope.copy_constraints(&mut specialised);
-    pin_effects(&mut specialised)?;
+    specialised.pin_conflicts(&specialised.iter_nodes().map(|(id, _)| id).collect::<Vec<_>>())?;
     Ok(Some(Segment { graph: specialised, imports, exports, guards, end, cut }))
 }
 
@@ -121,13 +121,4 @@ fn lone_node(graph: &Graph, id: crate::ir::NodeId) -> Result<crate::ir::Subgraph
         lone.add_labelled(node.op.with_inplace(false), &inputs, &node.wanted_outputs(), node.label.clone())?;
     lone[added].outputs.clone().into_iter().flatten().for_each(|output| lone.push_output(output));
     crate::ir::Subgraph::new(lone)
-}
-
-/// Turns the order of conflicting accesses into constraints, which every later pass keeps.
-fn pin_effects(graph: &mut Graph) -> Result<()> {
-    let order: Vec<_> = graph.iter_nodes().map(|(id, _)| id).collect();
-    let mut pairs = Mutations::of(graph, &order)?.conflicts(graph, &order);
-    pairs.extend(graph.remote_conflicts(&order));
-    pairs.into_iter().for_each(|(before, after)| graph.topo_cons.insert(before, after, false));
-    Ok(())
 }

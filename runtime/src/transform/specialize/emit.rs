@@ -1,17 +1,18 @@
 //! Specialises one node: folds it, inlines it, or adds it with its shapes.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 
 use super::{Cut, Environment, Guard, Knowledge};
 use crate::ir::{
-    Form, Graph, Inputs, Label, NodeId, Outputs, PortKind, Subgraph, ValueData, ValueId, ValueKind,
-    composite, infer_declared, mix,
+    Form, Graph, Inputs, Label, NodeId, NodeSettings, Operator, Outputs, PortKind, Subgraph, ValueData,
+    ValueId, ValueKind, composite, infer_declared, mix,
 };
-use crate::system::{Call, Duplicate, If, Loop};
-use crate::tensor::Tensor;
+use crate::system::{Assign, Call, Duplicate, If, Loop};
+use crate::tensor::{Layout, Tensor};
 use crate::transform::Folder;
 use crate::transform::pattern::note_expansion;
 use crate::{Context, Result, ensure, error};
@@ -34,6 +35,8 @@ pub(super) struct Scope<'a> {
     spans: FxHashMap<NodeId, Range<usize>>,
     /// In a composite, the label that its nodes take.
     label: Option<Label>,
+    /// In a call or a branch, the label of the node that it replaces.
+    caller: Option<&'a Label>,
     stream: u64,
     depth: u32,
 }
@@ -45,6 +48,7 @@ impl<'a> Scope<'a> {
             values: SecondaryMap::new(),
             spans: FxHashMap::default(),
             label: None,
+            caller: None,
             stream: 0,
             depth: 0,
         }
@@ -160,10 +164,10 @@ impl<'a, 'f> Emitter<'a, 'f> {
         let (source, first) = (scope.source.graph(), self.graph.node_bound());
         ensure!(first < MAX_NODES, Limit: "the graph has more than {MAX_NODES} nodes once its calls are inlined");
         let node = &source[id];
-        let label = Label {
-            stream: mix(scope.stream, scope.own_stream(&node.label)),
-            ..scope.label.as_ref().unwrap_or(&node.label).clone()
-        };
+        let own = scope.label.as_ref().unwrap_or(&node.label);
+        let settings = scope.caller.map_or_else(|| own.settings.clone(), |caller| inherited(own, caller));
+        let label =
+            Label { stream: mix(scope.stream, scope.own_stream(&node.label)), settings, ..own.clone() };
         let outputs = match self.outputs(scope, id, inputs, &label)? {
             Ok(outputs) => outputs,
             Err(outcome) => {
@@ -293,16 +297,24 @@ impl<'a, 'f> Emitter<'a, 'f> {
             (scope.stream, scope.depth) = (caller.stream, caller.depth + 1);
         }
 
-        let modified = node.mutated_inputs();
+        scope.caller = (!is_composite).then_some(label);
+
+        let mut copied_back = Vec::new();
+        let (modified, first) = (node.mutated_inputs(), self.graph.node_bound());
         for (index, (&input, &argument)) in graph.inputs.iter().zip(arguments.iter().flatten()).enumerate() {
             // By value: the body's writes must not reach the caller, nor those through another argument this one.
             let is_exposed = body.mutations().is_volatile(input)
                 || (!modified.is_empty() && self.volatile.contains(argument));
-            let value = if is_exposed && !modified.contains(&index) {
-                self.duplicate(argument, label)?
-            } else {
-                argument
-            };
+            // A body may view its inputs as contiguous, so it changes a copy of an alias that may not be.
+            let alias = node
+                .input(index)
+                .and_then(|outer| caller.source.mutations().alias(outer).filter(|alias| alias.root != outer));
+            let may_be_strided =
+                alias.is_some_and(|alias| !alias.layout.as_ref().is_some_and(Layout::is_contiguous));
+            let is_copied = if modified.contains(&index) { may_be_strided } else { is_exposed };
+            let value = if is_copied { self.duplicate(argument, label)? } else { argument };
+            copied_back
+                .extend((is_copied && modified.contains(&index)).then_some([Some(argument), Some(value)]));
             if body.mutations().is_volatile(input) {
                 self.volatile.insert(value);
             }
@@ -324,6 +336,14 @@ impl<'a, 'f> Emitter<'a, 'f> {
             }
         }
         scope.copy_constraints(&mut self.graph);
+        for operands in copied_back {
+            self.graph.insert(
+                Operator::inplace(Assign),
+                operands.into_iter().collect(),
+                &[true],
+                label.clone(),
+            )?;
+        }
 
         let mut outputs = Outputs::new();
         let wanted = node.outputs.iter().filter(|output| output.is_some() || !is_composite);
@@ -331,7 +351,10 @@ impl<'a, 'f> Emitter<'a, 'f> {
             let Some(output) = *output else { continue };
             let value = self.local(&mut scope, result).ok_or_else(|| missing(result))?;
             let is_exposed = self.volatile.contains(value) || caller.source.mutations().is_volatile(output);
-            outputs.push(Some(if is_exposed { self.duplicate(value, label)? } else { value }));
+            // The readers of a constrained node have to wait for some node that it became.
+            let bypasses = caller.source.graph().topo_cons.involves(id)
+                && self.graph.producer_of(value).is_none_or(|producer| (producer.as_u32() as usize) < first);
+            outputs.push(Some(if is_exposed || bypasses { self.duplicate(value, label)? } else { value }));
         }
         Ok(Some(outputs))
     }
@@ -345,4 +368,11 @@ impl<'a, 'f> Emitter<'a, 'f> {
         )?;
         self.graph[copy].output(0).ok_or_else(|| error!(Internal: "a copy has no output"))
     }
+}
+
+/// The settings of a node that is inlined: its own if it has any, but in its caller's context, phase and stage.
+fn inherited(own: &Label, caller: &Label) -> Option<Arc<NodeSettings>> {
+    let Some(settings) = &own.settings else { return caller.settings.clone() };
+    let &NodeSettings { context, execution_phase, pipeline_stage, .. } = caller.settings();
+    Some(Arc::new(NodeSettings { context, execution_phase, pipeline_stage, ..(**settings).clone() }))
 }

@@ -1,0 +1,369 @@
+//! Proves a finished plan right by replaying it, with none of the planner's reasoning.
+//!
+//! It reads the graph, the steps and the buffers' homes; never the alias model, the tensor table or a buffer's
+//! life. It notes where each value was put and every write since, and so shows that:
+//!
+//! - every node runs once, after its producers and after all that constraints put before it;
+//! - every read finds its value, in a layout that the kernel takes, aligned and in bounds;
+//! - no input or constant is written, and a hand-placed write reaches the memory that it names;
+//! - inputs and outputs are intact at the end.
+//!
+//! Contents are tracked by layout, not by element, so the cost follows the number of steps.
+
+mod memory;
+#[cfg(test)]
+mod tests;
+
+use cranelift_entity::{EntitySet, SecondaryMap};
+use rustc_hash::FxHashMap;
+
+use self::memory::{Memory, Sighting, same_elements};
+use super::{Home, Placement, Plan, Step, Work};
+use crate::ir::{Form, Graph, NodeId, PortKind, ValueId, scratch_infos};
+use crate::system::Region;
+use crate::tensor::TensorInfo;
+use crate::{Context, Result, bail, ensure, error};
+
+pub(super) fn check(plan: &Plan, threads: usize) -> Result<()> {
+    let replay = || {
+        let mut replay = Replay::new(plan, threads)?;
+        let mut steps = plan.steps.as_slice();
+        while let Some(id) = steps.first().and_then(|step| step.node) {
+            let (own, rest) = steps.split_at(steps.iter().take_while(|step| step.node == Some(id)).count());
+            replay.node(id, own).at(|| plan.graph[id].describe())?;
+            replay.release(id);
+            steps = rest;
+        }
+        replay.end(steps)
+    };
+    replay().at(|| "the plan is wrong")
+}
+
+struct Replay<'a> {
+    plan: &'a Plan,
+    graph: &'a Graph,
+    threads: usize,
+    memory: Memory<'a>,
+    /// Where each value was put.
+    places: SecondaryMap<ValueId, Option<Sighting>>,
+    /// Further copies, which serve only the node that made them.
+    staged: FxHashMap<ValueId, Vec<Sighting>>,
+    has_steps: EntitySet<NodeId>,
+    done: EntitySet<NodeId>,
+    /// How many of the edges into each node come from one that has yet to run.
+    waiting: SecondaryMap<NodeId, usize>,
+    /// For a value that shares another's memory for certain, the value that owns it.
+    roots: SecondaryMap<ValueId, Option<ValueId>>,
+    /// The roots that a node changed, and those of which a certain view was copied. None may be both.
+    changed: EntitySet<ValueId>,
+    detached: Vec<ValueId>,
+}
+
+impl<'a> Replay<'a> {
+    fn new(plan: &'a Plan, threads: usize) -> Result<Self> {
+        let graph = &plan.graph;
+        let (places, staged, has_steps, done, waiting, roots, changed, detached) = Default::default();
+        let memory = Memory::new(plan)?;
+        let mut this = Self {
+            plan,
+            graph,
+            threads,
+            memory,
+            places,
+            staged,
+            has_steps,
+            done,
+            waiting,
+            roots,
+            changed,
+            detached,
+        };
+        for (id, buffer) in &plan.buffers {
+            let value = match &buffer.home {
+                Home::Input(index) | Home::State(index) => graph.inputs.get(*index).copied(),
+                Home::Constant(tensor) => buffer.owner.filter(|&owner| {
+                    graph[owner].constant().is_some_and(|data| data.identity() == tensor.identity())
+                }),
+                Home::Arena(_) | Home::Output(_) => continue,
+            };
+            let value = value.filter(|&value| this.places[value].is_none());
+            let value = value.ok_or_else(|| error!(Internal: "{id} is no input or constant of its own"))?;
+            this.places[value] = Some(this.memory.given(Placement::whole(id, graph.info_of(value)))?);
+        }
+        for id in plan.steps.iter().filter_map(|step| step.node) {
+            ensure!(graph.contains_node(id), Internal: "a step runs {id}, which is not in the graph");
+            this.has_steps.insert(id);
+        }
+        graph.iter_nodes().for_each(|(id, _)| this.waiting[id] = graph.predecessors(id).count());
+        for (id, _) in graph.iter_nodes() {
+            if this.is_free(id) && !this.done.contains(id) {
+                this.alias(id);
+                this.release(id);
+            }
+        }
+        Ok(this)
+    }
+
+    /// Whether a node that has no step can take effect now, which it does as early as it can. It is a view, or
+    /// else is skipped: its outputs are then nowhere, and only an op that does not read them can take them.
+    fn is_free(&self, id: NodeId) -> bool {
+        let node = &self.graph[id];
+        let needs_no_step =
+            node.definition().form == Form::View || (node.inputs.is_empty() && node.effects.is_pure());
+        self.waiting[id] == 0 && !self.has_steps.contains(id) && needs_no_step
+    }
+
+    fn release(&mut self, id: NodeId) {
+        let mut finished = vec![id];
+        while let Some(id) = finished.pop() {
+            self.done.insert(id);
+            for next in self.graph.successors(id) {
+                self.waiting[next] -= 1;
+                if self.is_free(next) {
+                    self.alias(next);
+                    finished.push(next);
+                }
+            }
+        }
+    }
+
+    fn root(&self, value: ValueId) -> ValueId {
+        self.roots[value].unwrap_or(value)
+    }
+
+    /// Where a view's outputs are, if its input is at `input`.
+    fn viewed(&self, id: NodeId, input: &Sighting) -> Vec<(ValueId, Sighting)> {
+        let node = &self.graph[id];
+        let layouts = self.graph.view_layouts(id, &input.placement.layout).unwrap_or_default();
+        let input = if node.is_certain_view() { input.clone() } else { self.memory.snapshot(input) };
+        node.outputs
+            .iter()
+            .zip(layouts)
+            .filter_map(|(output, layout)| Some(((*output)?, input.through(layout))))
+            .collect()
+    }
+
+    /// Finds each output of a view within its input.
+    fn alias(&mut self, id: NodeId) {
+        let node = &self.graph[id];
+        let Some(input) = node.input(0) else { return };
+        let found = self.places[input].as_ref().map(|place| self.viewed(id, place)).unwrap_or_default();
+        found.into_iter().for_each(|(output, place)| self.places[output] = Some(place));
+        if node.is_certain_view() {
+            node.output_values().for_each(|output| self.roots[output] = Some(self.root(input)));
+        }
+    }
+
+    fn read(&self, value: ValueId, placement: &Placement) -> Result<()> {
+        let info = self.graph.info_of(value);
+        let fits = placement.dtype == info.dtype() && placement.layout.len() == info.len();
+        ensure!(fits, Internal: "{} is {info:?}, but is read as {placement:?}", self.graph.describe(value));
+        let staged = self.staged.get(&value).into_iter().flatten();
+        let mut sightings = self.places[value]
+            .iter()
+            .chain(staged)
+            .filter(|seen| same_elements(&seen.placement, placement))
+            .peekable();
+        match (info.is_empty(), sightings.peek().is_some()) {
+            (true, _) => Ok(()),
+            (_, false) => bail!(Internal: "{} was never put at {placement:?}", self.graph.describe(value)),
+            _ if sightings.any(|seen| self.memory.is_intact(seen)) => Ok(()),
+            _ => bail!(Internal: "{} is overwritten before it is read", self.graph.describe(value)),
+        }
+    }
+
+    /// Checks the source of a copy, and returns the value that it moves.
+    fn copied(&self, step: &Step, from: &Placement, to: &Placement) -> Result<ValueId> {
+        let value = step.copied.ok_or_else(|| error!(Internal: "a copy does not say what it moves"))?;
+        let alike = from.dtype == to.dtype && from.layout.len() == to.layout.len();
+        let is_possible = (from.layout.is_contiguous() || to.layout.is_contiguous()) && !from.collides(to);
+        ensure!(alike && is_possible, Internal: "{from:?} cannot be copied to {to:?}");
+        self.read(value, from).map(|()| value)
+    }
+
+    fn node(&mut self, id: NodeId, steps: &[Step]) -> Result<()> {
+        ensure!(!self.done.contains(id), Internal: "it runs twice");
+        if let Some(before) = self.graph.predecessors(id).find(|&before| !self.done.contains(before)) {
+            bail!(Internal: "it runs before {}", self.graph[before].describe());
+        }
+        let replayed = match self.graph[id].definition().form {
+            Form::View => self.view(id, steps),
+            _ => self.kernel(id, steps),
+        };
+        self.staged = FxHashMap::default();
+        replayed
+    }
+
+    fn view(&mut self, id: NodeId, steps: &[Step]) -> Result<()> {
+        self.alias(id);
+        for step in steps {
+            let Work::Copy { from, to } = &step.work else { bail!(Internal: "a view is run as a kernel") };
+            let value = self.copied(step, from, to)?;
+            let copy = self.memory.write(to, self.graph.info_of(value))?;
+            if self.graph.producer_of(value) == Some(id) {
+                self.places[value] = Some(copy);
+                self.detached.extend(self.roots[value]);
+            } else {
+                ensure!(self.graph[id].input(0) == Some(value), Internal: "it copies what it does not view");
+                for (output, place) in self.viewed(id, &copy) {
+                    self.staged.entry(output).or_default().push(place);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn kernel(&mut self, id: NodeId, steps: &[Step]) -> Result<()> {
+        // Once it has run: the results of hand-placed writes that have yet to reach their targets.
+        let mut owed: Option<Vec<(ValueId, ValueId)>> = None;
+        for step in steps {
+            match (&step.work, &mut owed) {
+                (Work::Run { .. }, Some(_)) => bail!(Internal: "it runs twice"),
+                (Work::Run { inputs, outputs, scratch }, None) => {
+                    owed = Some(self.run(id, inputs, outputs, scratch)?)
+                }
+                (Work::Copy { from, to }, None) => {
+                    let value = self.copied(step, from, to)?;
+                    let copy = self.memory.write(to, &TensorInfo::new(to.dtype, to.layout.shape()))?;
+                    self.staged.entry(value).or_default().push(copy);
+                }
+                (Work::Copy { from, to }, Some(owed)) => {
+                    let value = self.copied(step, from, to)?;
+                    let debt =
+                        owed.iter().position(|&(output, target)| output == value && self.is_at(target, to));
+                    let debt = debt
+                        .ok_or_else(|| error!(Internal: "it copies a result to where it does not belong"))?;
+                    self.mutate(value, owed.swap_remove(debt).1)?;
+                }
+            }
+        }
+        let owed = owed.ok_or_else(|| error!(Internal: "it never runs"))?;
+        match owed.into_iter().find(|&(output, _)| !self.graph.info_of(output).is_empty()) {
+            Some((_, target)) => bail!(Internal: "its write never reaches {}", self.graph.describe(target)),
+            None => Ok(()),
+        }
+    }
+
+    fn is_at(&self, value: ValueId, placement: &Placement) -> bool {
+        self.places[value].as_ref().is_some_and(|place| same_elements(&place.placement, placement))
+    }
+
+    /// Records a hand-placed write to `target`, whose memory is from then on `output` too.
+    fn mutate(&mut self, output: ValueId, target: ValueId) -> Result<()> {
+        let place =
+            self.places[target].clone().filter(|place| place.is_own() && self.memory.is_intact(place));
+        let place = place.ok_or_else(
+            || error!(Internal: "it changes {}, which has no memory of its own", self.graph.describe(target)),
+        )?;
+        self.memory.mutate(&place.placement)?;
+        self.places[output] = Some(place);
+        self.roots[output] = Some(self.root(target));
+        self.changed.insert(self.root(target));
+        Ok(())
+    }
+
+    /// Returns each `(output, target)` of a hand-placed write that went somewhere else for now.
+    fn run(
+        &mut self,
+        id: NodeId,
+        inputs: &[Option<Placement>],
+        outputs: &[Option<Placement>],
+        scratch: &[Placement],
+    ) -> Result<Vec<(ValueId, ValueId)>> {
+        let (graph, node) = (self.graph, &self.graph[id]);
+        let (region, definition) = (Region::of(node), node.definition());
+        let is_complete = inputs.len() == node.inputs.len()
+            && outputs.iter().map(Option::is_some).eq(node.wanted_outputs());
+        ensure!(is_complete, Internal: "its step has other operands than it has");
+
+        // An input under an output is read as the step starts. Any other has to outlast the step's writes.
+        let mut apart = Vec::new();
+        for (index, value) in node.indexed_inputs().filter(|&(index, _)| node.touches(index)) {
+            let input =
+                inputs[index].as_ref().ok_or_else(|| error!(Internal: "input {index} has no place"))?;
+            let pair = definition.inplace.iter().find(|pair| pair.input == index && !region.is_elementwise());
+            if let Some(output) = pair.and_then(|pair| outputs.get(pair.output)?.as_ref()) {
+                ensure!(output == input, Internal: "input {index} is not where its output is");
+                if definition.input_kind(index) != PortKind::Overwrite {
+                    self.read(value, input)?;
+                }
+            } else if region.is_elementwise() && !input.layout.is_empty() && outputs.contains(&inputs[index])
+            {
+                self.read(value, input)?;
+            } else {
+                let is_taken = input.layout.is_contiguous() || region.takes_strided(index);
+                let is_taken = is_taken
+                    && (input.layout.is_empty() || input.layout.shape() == graph.info_of(value).shape());
+                ensure!(is_taken, Internal: "it cannot take input {index} as {input:?}");
+                let collides = outputs.iter().flatten().any(|output| output.collides(input));
+                ensure!(!collides, Internal: "it writes over input {index} while it reads it");
+                apart.push((value, input));
+            }
+        }
+
+        let mut owed = Vec::new();
+        for (index, (value, output)) in node.outputs.iter().zip(outputs).enumerate() {
+            let (Some(value), Some(output)) = (*value, output) else { continue };
+            ensure!(output.layout.is_contiguous(), Internal: "output {index} is not contiguous");
+            let skipped = |&target: &ValueId| self.places[target].is_none() && graph[target].uses.len() == 1;
+            match node.certain_source(index).filter(|target| !skipped(target)) {
+                Some(target) if self.is_at(target, output) => self.mutate(value, target)?,
+                target => {
+                    self.places[value] = Some(self.memory.write(output, graph.info_of(value))?);
+                    owed.extend(target.map(|target| (value, target)));
+                }
+            }
+        }
+        let kernel = region.kernel().and_then(|kernel| Some((&kernel.op, kernel.signature.as_ref()?)));
+        let needed: Vec<_> = kernel
+            .into_iter()
+            .flat_map(|(op, signature)| scratch_infos(op, signature, self.threads))
+            .collect();
+        ensure!(needed.len() == scratch.len(), Internal: "it needs {} scratch tensors", needed.len());
+        let scratch = scratch.iter().zip(&needed).map(|(placement, info)| self.memory.write(placement, info));
+        let scratch = scratch.collect::<Result<Vec<_>>>()?;
+        ensure!(scratch.iter().all(|place| self.memory.is_intact(place)), Internal: "its scratch tensors overlap");
+        apart
+            .into_iter()
+            .chain(node.output_values().zip(outputs.iter().flatten()))
+            .try_for_each(|(value, placement)| self.read(value, placement))?;
+        Ok(owed)
+    }
+
+    /// `steps` are those after the last node's.
+    fn end(mut self, steps: &[Step]) -> Result<()> {
+        let (plan, graph) = (self.plan, self.graph);
+        if let Some((_, node)) = graph.iter_nodes().find(|&(id, _)| !self.done.contains(id)) {
+            bail!(Internal: "{} never runs", node.describe());
+        }
+        if let Some(&root) = self.detached.iter().find(|&&root| self.changed.contains(root)) {
+            bail!(Internal: "a view that must share the memory of {} is a copy", graph.describe(root));
+        }
+        for step in steps {
+            let (Work::Copy { from, to }, None) = (&step.work, step.node) else {
+                bail!(Internal: "a step runs after the outputs are copied")
+            };
+            let value = self.copied(step, from, to)?;
+            let copy = self.memory.write(to, graph.info_of(value))?;
+            self.staged.entry(value).or_default().push(copy);
+        }
+        for &input in &graph.inputs {
+            let is_intact = self.places[input].as_ref().is_some_and(|place| self.memory.is_intact(place));
+            ensure!(is_intact, Internal: "the input {} does not last", graph.describe(input));
+        }
+        ensure!(plan.results.len() == graph.output_ids().len(), Internal: "an output is not returned");
+        for (&output, &buffer) in graph.output_ids().iter().zip(&plan.results) {
+            // The tensor that is returned has the type and shape of this value.
+            let like = match plan.buffers[buffer].home {
+                Home::Output(index) => plan.fresh_outputs.get(index).copied(),
+                Home::Input(_) | Home::Constant(_) => plan.buffers[buffer].owner,
+                Home::Arena(_) | Home::State(_) => None,
+            };
+            let info = graph.info_of(output);
+            let is_returned = like.is_some_and(|like| graph.info_of(like) == info);
+            ensure!(is_returned, Internal: "{buffer} cannot be returned as {}", graph.describe(output));
+            self.read(output, &Placement::whole(buffer, info))?;
+        }
+        Ok(())
+    }
+}
