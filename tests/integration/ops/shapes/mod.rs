@@ -3,6 +3,7 @@
 mod algebra;
 mod image;
 mod index;
+mod planned;
 mod shape;
 mod signal;
 
