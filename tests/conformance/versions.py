@@ -41,12 +41,23 @@ TYPES = {
     "tensor(bool)": "bool",
     **{f"tensor({sign}int{bits})": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
-# Relative and absolute, by the type that is computed in.
-TOLERANCES = {"float16": (1e-2, 1e-2)}
-USUAL_TOLERANCE = (1e-3, 1e-4)
 
 # Ops that opweave does not have; the book says so.
 MISSING = {"ImageDecoder"}
+
+# Cases, by name, for which onnxruntime is no reference.
+NO_REFERENCE = re.compile(
+    r"""
+    averagepool_1d_dilations_same  # It leaves the dilation out of the padding, unlike the suite.
+    | mvn_zero_variance            # It gives NaN, unlike the suite.
+    | dropout.*mask.*_v(7|10)$     # These versions do not say what the mask is outside training.
+    | scatter.*_mean               # It takes this later reduction, at any version, for no reduction.
+    | resize.*(linear|cubic).*int  # It truncates, where ONNX's reference rounds.
+    | attention.*qk_matmul.*causal # It shows a masked score as the lowest float, where the suite has -inf.
+    | to_FLOAT8E4M3FN_             # It hands this type to Python as uint8.
+    """,
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -180,7 +191,8 @@ def answered(cases: Iterator[Case | None], count: int) -> Iterator[tuple[Case, o
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    for case in itertools.islice(filter(None, cases), 4 * count):
+    usable = (case for case in cases if case and not NO_REFERENCE.search(case.name))
+    for case in itertools.islice(usable, 4 * count):
         try:
             model = model_of(case)
             outputs = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, case.values)
@@ -208,6 +220,15 @@ def variants(
             yield from answered((in_type(case, dtype) for case in shuffled(newest_known)), CASES_PER_TYPE)
 
 
+def tolerance(case: Case, outputs: list[Any]) -> tuple[float, float]:
+    """Relative and absolute. Sums that cancel, as in a Fourier transform, err by a share of the largest result."""
+    if any(value.dtype == np.float16 for value in [*case.values.values(), *outputs]):
+        return 1e-2, 1e-2
+    floats = [np.abs(output[np.isfinite(output)]) for output in outputs if output.dtype.kind == "f"]
+    largest = max((float(output.max(initial=0)) for output in floats), default=0)
+    return 1e-3, min(1e-5 + 1e-6 * largest, 1e-2)
+
+
 def compare(args: argparse.Namespace, schemas: dict[str, list[OpSchema]], scratch: Path) -> collections.Counter[str]:
     suite = args.suite or scratch / "suite"
     if args.suite is None:
@@ -217,10 +238,8 @@ def compare(args: argparse.Namespace, schemas: dict[str, list[OpSchema]], scratc
     for name, versions in schemas.items():
         rng = np.random.default_rng([args.seed, zlib.crc32(name.encode())])
         for case, model, outputs in variants(cases[name], versions, rng):
-            dtypes = {value.dtype.name for value in [*case.values.values(), *outputs]}
-            tolerance = max([USUAL_TOLERANCE, *(TOLERANCES.get(dtype, USUAL_TOLERANCE) for dtype in dtypes)])
             folder = (args.keep or scratch) / case.name
-            onnx_suite.write_case(folder, model, [(list(case.values.values()), outputs)], *tolerance)
+            onnx_suite.write_case(folder, model, [(list(case.values.values()), outputs)], *tolerance(case, outputs))
             verdict, why = onnx_suite.judge(folder, args.binary, [])
             tally[verdict] += 1
             if verdict != "passed":

@@ -26,7 +26,7 @@ pub(super) fn resize_v10(
 }
 
 /// Enlarges each axis by a factor. `Resize` has replaced it.
-#[op(domain = ONNX, since = [9, 10], composite, samples = samples::upsample)]
+#[op(domain = ONNX, since = 9, until = 9, composite, samples = samples::upsample)]
 pub fn upsample(
     g: &mut Graph,
     x: Value,

@@ -36,7 +36,7 @@ fn infer_elements(op: &ScatterElements, cx: &mut Infer) -> Result<()> {
 }
 
 /// The earlier name of `ScatterElements`.
-#[op(domain = ONNX, since = [9, 11], composite, types(I = [i64, i32]), samples = samples::scatter)]
+#[op(domain = ONNX, since = 9, until = 10, composite, types(I = [i64, i32]), samples = samples::scatter)]
 pub fn scatter<I: Int>(
     g: &mut Graph,
     data: Value,

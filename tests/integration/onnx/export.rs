@@ -3,7 +3,7 @@
 use opweave::format::onnx::proto::{Message, ModelProto};
 use opweave::format::onnx::{Export, load, save};
 use opweave::ir::{ExecutionContext, Recompute, TileSet};
-use opweave::system::{RemoteLoadInplace, RemoteStore};
+use opweave::system::{If, RemoteLoadInplace, RemoteStore};
 use opweave_ops::{Add, AddInplace, Neg, NonZero, RandomUniformLike, SequenceAt};
 
 use super::*;
@@ -98,6 +98,40 @@ fn calls_and_loops_survive() -> Result<()> {
     g.output("y", y)?;
     assert_eq!(run(&exported(&g), &[("x", vector(&[2.0]))])?, "[1] 10");
     Ok(())
+}
+
+#[test]
+fn a_branchs_own_inputs_become_outer_names() -> Result<()> {
+    let (mut g, mut branch) = (Graph::new(), Graph::new());
+    let passed = branch.input::<f32>("passed", [1])?;
+    branch.add_output(passed)?;
+    let branch = Subgraph::new(branch)?;
+    let (a, b) = (g.constant([1.0_f32]), g.constant([2.0_f32]));
+    let inputs = [g.input::<bool>("c", Shape::new())?.erase(), a, b].map(Some);
+    let y = g.apply(If { then_branch: branch.clone(), else_branch: branch }, &inputs, 1)?[0];
+    g.output("y", y)?;
+    assert_eq!(run(&exported(&g), &[("c", Tensor::scalar(false))])?, "[1] 2");
+    Ok(())
+}
+
+#[test]
+fn what_a_model_cannot_hold_is_refused() -> Result<()> {
+    let (mut g, mut body) = (Graph::new(), Graph::new());
+    let total = g.variable("total", [1.0_f32])?;
+    let (outer, one) = (body.capture(&g, total)?, body.constant([1.0_f32]));
+    AddInplace.apply(&mut body, outer, one)?;
+    let mut frozen = g.clone();
+    g.call_modifying(&Subgraph::new(body)?, &[], &[total])?;
+    refused(to_bytes(&g), "(Call): a model cannot say that its body modifies these inputs");
+    frozen.value_settings_mut(total)?.update = opweave::ir::Update::None;
+    refused(to_bytes(&frozen), "`total` has settings, which a model cannot hold");
+    Ok(())
+}
+
+#[test]
+fn a_withdrawn_op_keeps_an_opset_that_has_it() {
+    let main = graph("x s", [node("Upsample", "x s", "y"), node("Relu", "y", "z")], "z");
+    assert_eq!(imports(&proto(&Model::new(9, main).import().unwrap())), [("", 9)]);
 }
 
 #[test]
