@@ -46,9 +46,10 @@ pub(super) fn convolve(
 ) -> Result<Value> {
     let Channels { groups, outputs, inputs } = channels;
     if g.dtype(x)? == DataType::F32 && window.planar().is_some() && !g.info(w)?.is_empty() {
+        let variable = g.constant_of(w).is_err();
         let w = reshape(g, w, &[groups * outputs, inputs * window.taps()])?;
         let bias = bias.map(|bias| cast_like(g, bias, x)).transpose()?;
-        return Ok(ConvChannelsLast { window, groups }.apply(g, x, w, Maybe::from(bias))?.erase());
+        return Ok(ConvChannelsLast { window, groups, variable }.apply(g, x, w, Maybe::from(bias))?.erase());
     }
     let positions = spatial(&window.slide(&g.shape(x)?)?).into();
     let columns = Unfold { window, positions }.apply(g, x)?;

@@ -22,8 +22,12 @@ pub(crate) fn conv_channels_last<W: Float>(
     #[shape(outputs)] bias: Option<In<f32>>,
     #[attr] window: &Window,
     #[attr(default = 1)] groups: usize,
+    /// Whether `w` changes between runs, as in training, so that each run may set memory aside to transform it.
+    #[attr(default = false)]
+    variable: bool,
     #[prepare(pack, from = w)] packed: Option<&PackedFilter>,
     #[per_thread] mut scratch: Scratch<f32>,
+    mut transformed: Scratch<f32>,
     mut y: Out<f32>,
     epilogue: Epilogue<f32>,
     pool: &Pool,
@@ -39,7 +43,7 @@ pub(crate) fn conv_channels_last<W: Float>(
     };
     with_epilogue(epilogue, |epilogue| {
         let conv = Conv { filter, images, x: &x, weights, bias: bias.as_deref(), epilogue };
-        conv.run(Cpu::new(pool), &mut y, &mut scratch);
+        conv.run_transforming(Cpu::new(pool), &mut y, &mut scratch, &mut transformed);
     });
     Ok(())
 }
@@ -73,7 +77,9 @@ fn infer(op: &ConvChannelsLast, infer: &mut Infer) -> Result<()> {
     infer.set_flops(multiply_adds(y.iter().chain(w)));
     y.push(w[0]);
     TensorInfo::new(DataType::F32, &*y).bytes()?;
-    infer.set_shape("scratch", [filter.scratch_len(&op.window.images(x, &y), 1)])?;
+    let images = op.window.images(x, &y);
+    infer.set_shape("scratch", [filter.scratch_len(&images, 1)])?;
+    infer.set_shape("transformed", [if op.variable { filter.transformed_len(&images) } else { 0 }])?;
     infer.set_shape("y", y)
 }
 
@@ -83,7 +89,7 @@ fn split(op: &ConvChannelsLast, infer: &Infer) -> Result<Option<Split>> {
 }
 
 fn samples() -> Result<Vec<Sample>> {
-    let conv = |window, groups| Sample::new(ConvChannelsLast { window, groups });
+    let conv = |window, groups| Sample::new(ConvChannelsLast { window, groups, variable: true });
     Ok(vec![
         conv(Window::square(2, 3, 1, 1)?, 1).random([2, 3, 4, 2]).random([3, 18]).random([3]),
         conv(Window::square(2, 2, 2, 1)?, 2).random([1, 3, 4, 4]).random([6, 8]).absent(),

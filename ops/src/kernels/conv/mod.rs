@@ -44,6 +44,13 @@ impl Filter {
         implicit::product_shape(self, images).scratch_len(threads).max(winograd)
     }
 
+    /// The memory that [`Conv::run_transforming`] needs; none if the transform would not repay its cost.
+    pub(crate) fn transformed_len(&self, images: &Images) -> usize {
+        const LEAST_PIXELS: usize = 256;
+        let method = Winograd::suiting(self).filter(|_| images.output_pixels() >= LEAST_PIXELS);
+        method.map_or(0, |method| scratch_for(1, method.packed_len()))
+    }
+
     fn is_depthwise(&self) -> bool {
         self.inputs == 1 && self.outputs == 1
     }
@@ -115,6 +122,26 @@ pub(crate) struct Conv<'a> {
 }
 
 impl Conv<'_> {
+    /// As [`run`](Self::run), but plain weights are first transformed into `spare`, unless that is empty.
+    /// It is sized by [`Filter::transformed_len`].
+    pub(crate) fn run_transforming(
+        &self,
+        cpu: Cpu<'_>,
+        y: &mut [f32],
+        scratch: &mut [f32],
+        spare: &mut [f32],
+    ) {
+        match (self.weights, Winograd::suiting(&self.filter)) {
+            (Weights::Plain(weights), Some(method)) if !spare.is_empty() => {
+                self.filter.check(weights);
+                let transformed = shares(spare, method.packed_len()).next().unwrap_or_default();
+                method.pack_into(cpu, weights, transformed);
+                method.run(cpu, self, transformed, y, scratch);
+            }
+            _ => self.run(cpu, y, scratch),
+        }
+    }
+
     /// `scratch` is sized by [`Filter::scratch_len`].
     pub(crate) fn run(&self, cpu: Cpu<'_>, y: &mut [f32], scratch: &mut [f32]) {
         let Self { filter, images, .. } = self;

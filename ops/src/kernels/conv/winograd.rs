@@ -64,17 +64,27 @@ impl Winograd {
 
     /// Transforms the weights to `[band, point, panel, input, output]`.
     pub(super) fn pack(&self, cpu: Cpu<'_>, weights: Matrix<'_>) -> Result<Buffer> {
-        let band_len = self.points() * self.weights_stride();
-        let mut buffer = Buffer::zeroed(&[self.outputs.div_ceil(BAND), band_len, size_of::<f32>()])?;
-        let bands = steps(0..self.outputs, BAND).zip(buffer.as_mut_slice().chunks_mut(band_len));
+        let mut buffer = Buffer::zeroed(&[self.packed_len(), size_of::<f32>()])?;
+        self.pack_into(cpu, weights, buffer.as_mut_slice());
+        Ok(buffer)
+    }
+
+    pub(super) fn packed_len(&self) -> usize {
+        self.outputs.div_ceil(BAND) * self.points() * self.weights_stride()
+    }
+
+    pub(super) fn pack_into(&self, cpu: Cpu<'_>, weights: Matrix<'_>, to: &mut [f32]) {
+        let bands = steps(0..self.outputs, BAND).zip(to.chunks_mut(self.points() * self.weights_stride()));
         cpu.pool.for_each(bands, |(outputs, to)| {
+            if outputs.len() < BAND {
+                to.fill(0.0);
+            }
             let weights = weights.block(outputs, 0..weights.cols()).transposed();
             match self.side {
                 4 => self.pack_band::<FourPoints, 4>(cpu.backend, weights, to),
                 _ => self.pack_band::<SixPoints, 6>(cpu.backend, weights, to),
             }
         });
-        Ok(buffer)
     }
 
     pub(super) fn run(

@@ -41,12 +41,16 @@ fn compiled(op: impl Into<Operator>, inputs: &[Tensor]) -> Result<Vec<String>> {
 
     let session = Session::with_options(g, Options::default().threads(2))?;
     let feeds = [("x", &reversed), ("addend", &addend)];
-    let found = session.run(feeds)?.get("y")?.clone();
+    assert_close(session.run(feeds)?.get("y")?, &wanted)?;
+    Ok(session.plan(feeds)?.steps().into_iter().map(|step| step.op).collect())
+}
+
+fn assert_close(found: &Tensor, wanted: &Tensor) -> Result<()> {
     assert_eq!(found.info(), wanted.info());
     for (found, wanted) in found.to_f64s()?.into_iter().zip(wanted.to_f64s()?) {
         assert!((found - wanted).abs() < 1e-3, "{found} is not {wanted}");
     }
-    Ok(session.plan(feeds)?.steps().into_iter().map(|step| step.op).collect())
+    Ok(())
 }
 
 #[test]
@@ -84,5 +88,21 @@ fn attention_never_holds_its_scores() -> Result<()> {
     let steps = compiled(Attention { is_causal: true, ..Attention::default() }, &inputs)?;
     assert_eq!(steps[0], "ScaledDotProduct");
     assert!(steps.iter().all(|step| !step.contains("Linear")), "{steps:?}");
+    Ok(())
+}
+
+#[test]
+fn weights_that_change_are_transformed_on_each_run() -> Result<()> {
+    let (op, x) = (Conv { pads: Some(vec![1; 4]), ..Conv::default() }, tensor(F32, &[2, 16, 11, 12]));
+    let mut g = Graph::new();
+    let (images, filters) = (g.constant(x.clone()), g.input::<f32>("w", [16, 16, 3, 3])?);
+    let y = op.apply(&mut g, images, filters, None)?;
+    g.output("y", y)?;
+    let session = Session::with_options(g, Options::default().threads(2))?;
+    let first = tensor(F32, &[16, 16, 3, 3]);
+    for w in [opweave::eval(Neg, [first.clone()])?, first] {
+        let wanted = opweave::eval(op.clone(), [x.clone(), w.clone()])?;
+        assert_close(session.run([("w", &w)])?.get("y")?, &wanted)?;
+    }
     Ok(())
 }
