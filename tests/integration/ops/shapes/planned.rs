@@ -12,7 +12,7 @@ fn gather_and_concat_read_views_in_one_step_on_several_threads() -> Result<()> {
     let backwards = [-1, i64::MIN, 0, -1].map(|value| Tensor::from([value]));
     for (perm, axis) in [([0, 1, 2], 0), ([1, 0, 2], 1), ([2, 1, 0], 0), ([0, 2, 1], 1), ([1, 2, 0], 2)] {
         let transpose = Transpose { perm: Some(perm.to_vec()) };
-        let reversed = eval(Slice, [&[x.clone()], &backwards[..]].concat())?;
+        let reversed = eval(Slice, [std::slice::from_ref(&x), &backwards[..]].concat())?;
         let copy = eval(transpose.clone(), [reversed])?;
         for (op, other) in [(Operator::from(Gather { axis }), Some(&indices)), (Concat { axis }.into(), None)]
         {
