@@ -34,11 +34,13 @@ pub(crate) struct Label {
     pub settings: Option<Arc<NodeSettings>>,
     /// Selects its random numbers. It follows from the graph as written, so no pass changes a draw.
     pub stream: u64,
+    /// The version of an op that a model named. A pass may have put another op in its place.
+    pub imported: Option<super::Entry>,
 }
 
 impl Label {
     pub(crate) fn new(origin: Origin) -> Self {
-        Self { name: None, origin, within: None, settings: None, stream: 0 }
+        Self { name: None, origin, within: None, settings: None, stream: 0, imported: None }
     }
 
     pub(crate) fn settings(&self) -> &NodeSettings {

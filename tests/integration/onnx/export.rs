@@ -29,7 +29,7 @@ fn a_custom_op_keeps_its_domain_and_every_digit() -> Result<()> {
     let y = TimesInplace { factor: 0.1 }.apply(&mut g, x)?;
     g.output("y", y)?;
     let model = proto(&g);
-    assert_eq!(imports(&model), [("", 16), ("test.export", 3)]);
+    assert_eq!(imports(&model), [("", 7), ("test.export", 3)]);
     assert_eq!(model.graph.unwrap().node[0].op_type, "TimesInplace");
     let outputs = Session::new(exported(&g))?.run([("x", &Tensor::vector([1.0_f64]))])?;
     assert_eq!(outputs[0].data::<f64>()?, [0.1]);
@@ -129,6 +129,16 @@ fn what_a_model_cannot_hold_is_refused() -> Result<()> {
 }
 
 #[test]
+fn an_imported_op_keeps_its_version_and_a_new_one_gets_the_latest() -> Result<()> {
+    let mut g = Model::new(12, graph("x", [node("Neg", "x", "t"), node("Sign", "t", "y")], "y")).import()?;
+    assert_eq!(imports(&proto(&g)), [("", 9)]);
+    let y = g.resolve("y")?;
+    Neg.apply(&mut g, y)?;
+    assert_eq!(imports(&proto(&g)), [("", 13)]);
+    Ok(())
+}
+
+#[test]
 fn a_withdrawn_op_keeps_an_opset_that_has_it() {
     let main = graph("x s", [node("Upsample", "x s", "y"), node("Relu", "y", "z")], "z");
     assert_eq!(imports(&proto(&Model::new(9, main).import().unwrap())), [("", 9)]);
@@ -161,8 +171,8 @@ fn one_opset_must_serve_every_node() {
     let old = || node("Unsqueeze", "x", "y").with("axes", vec![0]);
     let reshaped = Model::new(9, graph("x s", [old(), node("Reshape", "y s", "z")], "z")).import().unwrap();
     let model = proto(&reshaped);
-    assert_eq!(imports(&model), [("", 12)]);
-    assert_eq!(model.graph.unwrap().node[1].attribute, [], "`allowzero` is not in opset 12");
+    assert_eq!(imports(&model), [("", 7)]);
+    assert_eq!(model.graph.unwrap().node[1].attribute, [], "`allowzero` is not in that opset");
 
     let mut function = function("f.F", "x", [old()], "y");
     function.opset_import.push(opset("", 11));
@@ -173,7 +183,7 @@ fn one_opset_must_serve_every_node() {
     let new = Model::new(22, graph("x", [node("HardSwish", "x", "y")], "y")).import().unwrap();
     let mut export = Export::default();
     export.max_opset = 15;
-    assert_eq!(imports(&ModelProto::decode(&*export.to_bytes(&new).unwrap()).unwrap()), [("", 15)]);
+    assert_eq!(imports(&ModelProto::decode(&*export.to_bytes(&new).unwrap()).unwrap()), [("", 14)]);
     export.max_opset = 13;
     refused(export.to_bytes(&new), "needs opset 14 of ai.onnx, but at most 13 is allowed");
 }

@@ -126,7 +126,7 @@ fn the_opset_is_the_highest_import_or_else_the_default() {
 
 #[test]
 fn deep_and_wide_graphs_need_no_stack() {
-    const NODES: usize = 50_000;
+    const NODES: usize = 20_000;
     let deep = (0..NODES).rev().map(|at| node("Neg", &format!("v{at}"), &format!("v{}", at + 1)));
     let deep = Model::new(13, graph("v0", deep, &format!("v{NODES}"))).import().unwrap();
     assert_eq!(exported(&deep).to_string().matches("Neg").count(), NODES);

@@ -51,6 +51,7 @@ impl Writer {
             let mut name = names[id].clone();
             // Other readers want each output of a subgraph to come from a node of its own.
             if graph[id].producer.is_none() || !listed.insert(id) {
+                self.opsets.has_identity = true;
                 let input = std::mem::replace(&mut name, self.values.unique(&names[id]));
                 let (input, output) = (vec![input], vec![name.clone()]);
                 proto.node.push(NodeProto {

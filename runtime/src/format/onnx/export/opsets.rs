@@ -7,50 +7,70 @@ use crate::format::onnx::proto::OperatorSetIdProto;
 use crate::ir::{Node, ONNX_DOMAIN, OpDefinition, Registry, canonical_domain};
 use crate::{Result, error};
 
-/// From here on the `Identity` nodes that export adds take sequences and optionals too.
-const USUAL_FLOOR: u32 = 16;
+/// The oldest opset that other runtimes read in full.
+const USUAL_FLOOR: u32 = 7;
+
+/// From here on, `Identity` takes sequences and optionals too.
+const IDENTITY_FLOOR: u32 = 16;
 
 /// An op, and the first node that has it.
 struct Use {
     definition: &'static OpDefinition,
     node: String,
+    /// The version that is sure to have its nodes' types and attributes: the one that they were imported
+    /// as, or else the latest.
+    wanted: u32,
 }
 
-/// The ops of each domain, by name and first version.
 #[derive(Default)]
-pub(super) struct Opsets(BTreeMap<&'static str, BTreeMap<(&'static str, &'static [u32]), Use>>);
+pub(super) struct Opsets {
+    /// The ops of each domain, by name and versions.
+    uses: BTreeMap<&'static str, BTreeMap<(&'static str, &'static [u32]), Use>>,
+    /// Whether export added an `Identity` of its own.
+    pub has_identity: bool,
+}
 
 impl Opsets {
     pub fn note(&mut self, node: &Node) {
         let definition = node.definition();
-        let uses = self.0.entry(canonical_domain(definition.domain)).or_default();
-        uses.entry((definition.name, definition.since))
-            .or_insert_with(|| Use { definition, node: node.describe() });
+        let uses = self.uses.entry(canonical_domain(definition.domain)).or_default();
+        let first = || Use { definition, node: node.describe(), wanted: 0 };
+        let op = uses.entry((definition.name, definition.since)).or_insert_with(first);
+        let imported = node.label.imported.filter(|entry| std::ptr::eq(entry.definition, definition));
+        op.wanted = op.wanted.max(imported.map_or(u32::MAX, |entry| entry.since));
     }
 
-    /// Later versions of an op take more types and attributes, so each op gets the latest that the others
-    /// allow. Of the opsets that do that, the oldest suits the most readers.
     pub fn choose(mut self, max_standard: u32) -> Result<Vec<OperatorSetIdProto>> {
-        let registry = Registry::global()?;
-        self.0.entry(ONNX_DOMAIN).or_default();
+        self.uses.entry(ONNX_DOMAIN).or_default();
+        let floor = if self.has_identity { IDENTITY_FLOOR } else { USUAL_FLOOR };
         let import = |(domain, uses): (&str, BTreeMap<_, Use>)| {
-            let (floor, ceiling) =
-                if domain == ONNX_DOMAIN { (USUAL_FLOOR, max_standard) } else { (1, u32::MAX) };
-            let versions =
-                uses.values().map(|op| Ok((op, op.versions(registry)?))).collect::<Result<Vec<_>>>()?;
-            let at = |opset, spans: &[RangeInclusive<u32>]| {
-                spans.iter().find(|span| span.contains(&opset)).cloned()
-            };
-            let ends = versions.iter().flat_map(|(_, spans)| spans).map(|span| ceiling.min(*span.end()));
-            let serves_all = |&opset: &u32| versions.iter().all(|(_, spans)| at(opset, spans).is_some());
-            let latest = ends.chain([ceiling]).filter(serves_all).max();
-            let latest = latest.ok_or_else(|| no_common_opset(domain, ceiling, &versions))?;
-            let starts = versions.iter().filter_map(|(_, spans)| Some(*at(latest, spans)?.start()));
-            let version = starts.fold(floor.min(latest), u32::max).into();
+            let bounds = if domain == ONNX_DOMAIN { (floor, max_standard) } else { (1, u32::MAX) };
+            let version = choose(domain, uses.values(), bounds)?.into();
             Ok(OperatorSetIdProto { domain: written_domain(domain).into(), version })
         };
-        self.0.into_iter().map(import).collect()
+        self.uses.into_iter().map(import).collect()
     }
+}
+
+/// Each op gets the version that it wants, as far as the others allow. Of the opsets that do that, the
+/// oldest suits the most readers.
+fn choose<'a>(
+    domain: &str,
+    uses: impl Iterator<Item = &'a Use>,
+    (floor, ceiling): (u32, u32),
+) -> Result<u32> {
+    let registry = Registry::global()?;
+    let versions = uses.map(|op| Ok((op, op.versions(registry)?))).collect::<Result<Vec<_>>>()?;
+    let start_at = |opset, spans: &[RangeInclusive<u32>]| {
+        spans.iter().find(|span| span.contains(&opset)).map(|span| *span.start())
+    };
+    let serves_all = |&opset: &u32| versions.iter().all(|(_, spans)| start_at(opset, spans).is_some());
+    let ends = versions.iter().flat_map(|(_, spans)| spans).map(|span| ceiling.min(*span.end()));
+    let latest = ends.chain([ceiling]).filter(serves_all).max();
+    let latest = latest.ok_or_else(|| no_common_opset(domain, ceiling, &versions))?;
+    let needs = versions.iter().filter_map(|(op, spans)| Some(start_at(latest, spans)?.min(op.wanted)));
+    let oldest = needs.fold(floor.min(latest), u32::max);
+    Ok(if serves_all(&oldest) { oldest } else { latest })
 }
 
 impl Use {

@@ -83,6 +83,7 @@ impl<'m> Importer<'m> {
         reserved.exact.iter().for_each(|(name, value)| attributes.set(name.clone(), value.clone()));
         let op = entry.create(&attributes).at(place)?;
         append_captures(entry.definition, &attributes, &mut inputs);
+        label.imported = Some(entry);
         let graph = self.current_graph();
         let id = graph.add_labelled(op, &inputs, &wanted_outputs(entry.definition, node), label)?;
         graph[id].label.stream = reserved.stream.unwrap_or(graph[id].label.stream);
