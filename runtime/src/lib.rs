@@ -12,12 +12,13 @@ pub mod ir;
 pub mod kernel;
 mod plan;
 pub mod profile;
+mod report;
 mod session;
 pub mod system;
 pub mod tensor;
 pub mod transform;
 
-pub use device::MemoryUsage;
+pub use device::{Estimate, Lane, MemoryUsage};
 pub use error::{Context, Error, ErrorKind, Result};
 pub use inventory;
 #[doc(hidden)]

@@ -1,5 +1,6 @@
 //! The integration tests: one binary, with a module for each subject.
 mod cookbook;
+mod devices;
 mod dsl;
 mod gradients;
 mod ir;

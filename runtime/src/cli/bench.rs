@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::inputs::Inputs;
 use super::model::Model;
-use super::print;
+use super::{print, progress};
 use crate::{Outputs, Result, Session};
 
 #[derive(Args)]
@@ -46,7 +46,8 @@ impl Bench {
         let load_ms = milliseconds(opened + start.elapsed());
 
         let (mut outputs, mut times) = (Outputs::default(), Vec::new());
-        for _ in 0..self.runs.saturating_add(2) {
+        let runs = self.runs as usize + 2;
+        for _ in progress::counting("timing", runs).wrap_iter(0..runs) {
             let start = Instant::now();
             self.model.within(session.run_into(inputs.named(), &mut outputs))?;
             times.push(start.elapsed());

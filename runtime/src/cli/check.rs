@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::print;
+use super::{print, progress};
 use crate::{Result, SelfTest, ensure};
 
 #[derive(Args)]
@@ -21,9 +21,11 @@ pub(super) struct Check {
 impl Check {
     pub(super) fn execute(self) -> Result<()> {
         let (mut passed, mut failed, mut untested) = (0, 0, 0);
-        for verdict in SelfTest::of(&self.names)? {
+        let tests = SelfTest::of(&self.names)?;
+        let bar = progress::counting("checking", tests.size_hint().0);
+        for verdict in bar.wrap_iter(tests) {
             if !verdict.passed() || self.verbose || !self.names.is_empty() {
-                print(format_args!("{verdict}\n"))?;
+                bar.suspend(|| print(format_args!("{verdict}\n")))?;
             }
             match (verdict.passed(), verdict.faults.is_empty()) {
                 (true, _) => passed += 1,

@@ -48,6 +48,11 @@ impl Inputs {
 }
 
 impl InputFlags {
+    /// Whether there are inputs to run on, and not just shapes.
+    pub(super) fn are_given(&self) -> bool {
+        self.inputs.is_some() || !self.input.is_empty() || self.random_inputs
+    }
+
     /// The inputs of a run.
     pub(super) fn read(&self, session: &Session, seed: u64) -> Result<Inputs> {
         self.read_or_invent(session, seed, self.random_inputs || !self.dim.is_empty())

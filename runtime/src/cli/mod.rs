@@ -7,6 +7,8 @@ mod inputs;
 mod model;
 mod ops;
 mod plan;
+mod progress;
+mod report;
 mod run;
 
 use std::io::Write;
@@ -26,6 +28,10 @@ enum Verb {
     Bench(bench::Bench),
     /// Compile a model, and print its schedule and memory
     Plan(plan::Plan),
+    /// Write a page that shows a model's memory and time
+    Report(report::Report),
+    /// Measure this computer, and write its device profile
+    Calibrate(report::Calibrate),
     /// List the registered ops, or describe one
     Ops(ops::Ops),
     /// Run the self-test of every op, or of some
@@ -48,6 +54,8 @@ pub fn main() -> ExitCode {
         Verb::Run(run) => run.execute(),
         Verb::Bench(bench) => bench.execute(),
         Verb::Plan(plan) => plan.execute(),
+        Verb::Report(report) => report.execute(),
+        Verb::Calibrate(calibrate) => calibrate.execute(),
         Verb::Ops(ops) => ops.execute(),
         Verb::Check(check) => check.execute(),
     };

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::gradients;
 use super::inputs::InputFlags;
+use super::{gradients, progress};
 use crate::format::onnx;
 use crate::profile::parse_size;
 use crate::{Context, Opt, Options, Profile, Result, Session};
@@ -27,7 +27,10 @@ pub(super) struct Model {
     /// The device to simulate: host, ipu-mk2, or a profile's TOML file
     #[arg(long, value_name = "NAME|FILE", default_value = "host")]
     device: PathBuf,
-    /// The device's memory, such as 64MiB [default: what its profile says]
+    /// How many such devices share the model [default: what the profile says]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    devices: Option<u32>,
+    /// Each device's memory, such as 64MiB [default: what its profile says]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<usize>,
     /// Fail when the model does not fit, and stream nothing
@@ -52,7 +55,9 @@ fn seconds(text: &str) -> Result<Duration, String> {
 impl Model {
     pub(super) fn options(&self) -> Result<Options> {
         let mut options = Options::default().opt(self.opt).seed(self.seed);
-        options = options.device(Profile::load(&self.device)?).offload(!self.no_offload);
+        let mut device = Profile::load(&self.device)?;
+        device.devices = self.devices.unwrap_or(device.devices);
+        options = options.device(device).offload(!self.no_offload);
         options = self.deadline.into_iter().fold(options, Options::deadline);
         options = self.memory.into_iter().fold(options, Options::memory);
         Ok(self.threads.into_iter().fold(options, |options, threads| options.threads(threads.into())))
@@ -60,13 +65,19 @@ impl Model {
 
     pub(super) fn open(&self) -> Result<Session> {
         let options = self.options()?;
-        let mut graph = onnx::load(&self.path)?;
+        let mut graph = progress::during("loading", || onnx::load(&self.path))?;
         if !self.grad.is_empty() {
             let forward = self.within(Session::with_options(graph.clone(), Options::default().threads(1)))?;
             let inputs = self.inputs.read_or_invent(&forward, self.seed, true)?;
             self.within(gradients::append(&mut graph, &self.grad, &forward, &inputs))?;
         }
         self.within(Session::with_options(graph, options))
+    }
+
+    /// The file's name with its folder's, since so many are called `model.onnx`.
+    pub(super) fn title(&self) -> String {
+        let skipped = self.path.components().count().saturating_sub(2);
+        self.path.components().skip(skipped).collect::<PathBuf>().display().to_string()
     }
 
     /// Names the model in an error.

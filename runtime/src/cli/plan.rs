@@ -4,7 +4,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::model::Model;
-use super::print;
+use super::{print, progress};
 use crate::Result;
 
 #[derive(Args)]
@@ -28,7 +28,7 @@ pub(super) struct Plan {
 impl Plan {
     pub(super) fn execute(self) -> Result<()> {
         let session = self.model.open()?;
-        let plan = self.model.within(self.model.inputs.plan(&session))?;
+        let plan = self.model.within(progress::during("planning", || self.model.inputs.plan(&session)))?;
         if self.dot {
             return print(plan.dot());
         }
@@ -56,6 +56,8 @@ impl Plan {
             "stream_bytes": memory.stream_bytes,
             "peak_bytes": memory.peak_bytes(),
             "remote_bytes": memory.remote_bytes,
+            "device_bytes": plan.bytes_by_device(),
+            "estimated_ms": plan.estimated_seconds() * 1e3,
             "cut_at": plan.cut_at(),
         });
         if self.explain {

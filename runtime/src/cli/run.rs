@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 
 use super::model::Model;
-use super::print;
+use super::{print, progress};
 use crate::format::{write_npz, write_pb};
 use crate::tensor::Tensor;
 use crate::{Context, Outputs, Result};
@@ -23,7 +23,7 @@ impl Run {
     pub(super) fn execute(self) -> Result<()> {
         let session = self.model.open()?;
         let inputs = self.model.inputs.read(&session, self.model.seed)?;
-        let outputs = self.model.within(session.run(inputs.named()))?;
+        let outputs = self.model.within(progress::during("running", || session.run(inputs.named())))?;
         drop(session);
         match &self.output {
             Some(path) => write(path, &outputs),

@@ -1,5 +1,6 @@
 //! The device: it lowers a plan to a flat list of launches, and runs that with no look-up and no allocation.
 
+mod clock;
 mod execute;
 mod lower;
 mod memory;
@@ -8,6 +9,8 @@ mod own_remote;
 mod transfer;
 mod usage;
 
+pub(crate) use clock::{Clock, Cost};
+pub use clock::{Estimate, Lane};
 pub(crate) use execute::{Launcher, Tensors, check_deadline};
 pub(crate) use lower::{Executable, Preparations, Provision, lower};
 pub(crate) use memory::Arena;

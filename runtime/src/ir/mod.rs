@@ -20,6 +20,7 @@ mod mutation;
 mod node;
 mod op;
 mod order;
+mod placement;
 mod query;
 mod regions;
 mod registry;

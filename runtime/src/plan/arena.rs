@@ -24,21 +24,29 @@ struct Request {
 
 pub(super) fn lay_out(plan: &mut Plan) -> Result<()> {
     plan.floor_bytes = plan.live_bytes().into_iter().max().unwrap_or(0);
-    plan.arena_bytes = lay_out_tiles(plan, TileSet::Compute, 0)?;
-    plan.io_bytes = lay_out_tiles(plan, TileSet::Io, plan.arena_bytes)?;
+    let last_device = plan.graph.iter_nodes().filter_map(|(_, node)| node.settings().virtual_graph).max();
+    for device in 0..=last_device.unwrap_or(0) {
+        let bytes = lay_out_tiles(plan, TileSet::Compute, Some(device), plan.arena_bytes)?;
+        plan.device_arenas.push(bytes);
+        plan.arena_bytes += bytes;
+    }
+    plan.io_bytes = lay_out_tiles(plan, TileSet::Io, None, plan.arena_bytes)?;
     plan.arena_bytes += plan.io_bytes;
     Ok(())
 }
 
-/// Lays out, from `base` on, the buffers that these tiles write first. Returns the bytes that they take.
-fn lay_out_tiles(plan: &mut Plan, tiles: TileSet, base: usize) -> Result<usize> {
+/// Lays out, from `base` on, the buffers that these tiles write first, on one device or on any. Returns the bytes
+/// that they take.
+fn lay_out_tiles(plan: &mut Plan, tiles: TileSet, device: Option<u32>, base: usize) -> Result<usize> {
     let (mut ids, mut requests, mut total) = (Vec::new(), Vec::new(), base);
     let tiles_of = |step: usize| plan.steps[step].node.map(|id| plan.graph[id].settings().tile_set);
     for (id, buffer) in
         plan.buffers.iter().filter(|(_, buffer)| matches!(buffer.home, Home::Arena(_)) && buffer.bytes > 0)
     {
-        let Some((first, last)) = buffer.life.filter(|life| tiles_of(life.0).unwrap_or_default() == tiles)
-        else {
+        let Some((first, last)) = buffer.life.filter(|life| {
+            tiles_of(life.0).unwrap_or_default() == tiles
+                && device.is_none_or(|device| plan.device_of(buffer) == device)
+        }) else {
             continue;
         };
         let bytes = buffer.bytes.next_multiple_of(ALIGNMENT);

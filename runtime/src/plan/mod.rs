@@ -85,7 +85,29 @@ pub(crate) enum Work {
     },
 }
 
+impl Plan {
+    /// The device that a buffer is on: that of the first step to touch it, unless that step copies it away.
+    pub(crate) fn device_of(&self, buffer: &Buffer) -> u32 {
+        let Some(node) = buffer.life.and_then(|(first, _)| self.steps[first].node).map(|id| &self.graph[id])
+        else {
+            return 0;
+        };
+        let is_source = matches!(buffer.home, Home::Input(_) | Home::State(_) | Home::Constant(_));
+        let copied_from =
+            node.op.downcast::<crate::system::DeviceCopy>().filter(|_| is_source).map(|copy| copy.from);
+        copied_from.or(node.settings().virtual_graph).unwrap_or(0)
+    }
+}
+
 impl Work {
+    pub(crate) fn written(&self) -> impl Iterator<Item = &Placement> {
+        let (copied, computed) = match self {
+            Self::Copy { to, .. } => (Some(to), &[][..]),
+            Self::Run { outputs, .. } => (None, &outputs[..]),
+        };
+        copied.into_iter().chain(computed.iter().flatten())
+    }
+
     pub(crate) fn placements(&self) -> impl Iterator<Item = &Placement> {
         let (pair, run) = match self {
             Self::Copy { from, to } => (Some([from, to]), None),
@@ -108,6 +130,8 @@ pub(crate) struct Plan {
     /// For each output of the graph, the buffer that is that tensor, whole. It is never in the arena.
     pub results: Vec<BufferId>,
     pub arena_bytes: usize,
+    /// The part of the arena that is on the compute tiles of each device.
+    pub device_arenas: Vec<usize>,
     /// The end of the arena that is on the IO tiles.
     pub io_bytes: usize,
     /// The most arena bytes that are live at one step: no layout can need less.

@@ -72,6 +72,7 @@ pub(super) fn list(
         fresh_outputs,
         results,
         arena_bytes: 0,
+        device_arenas: Vec::new(),
         io_bytes: 0,
         floor_bytes: 0,
         refusals: Vec::new(),

@@ -8,8 +8,8 @@ mod tests;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-pub(crate) use size::human;
 pub use size::parse_size;
+pub(crate) use size::{human, human_time};
 
 use crate::tensor::DataType;
 use crate::{Context, Result, error};

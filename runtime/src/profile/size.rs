@@ -38,3 +38,20 @@ pub(crate) fn human(bytes: usize) -> String {
         None => format!("{bytes} B"),
     }
 }
+
+/// A time as people read it: `850 ns`, `12.3 ms`.
+pub(crate) fn human_time(seconds: f64) -> String {
+    let units = [("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)];
+    let (unit, size) = units.into_iter().find(|&(_, size)| seconds >= size).unwrap_or(("ns", 1e-9));
+    let count = seconds / size;
+    format!(
+        "{count:.*} {unit}",
+        if count >= 100.0 || count == 0.0 {
+            0
+        } else if count >= 10.0 {
+            1
+        } else {
+            2
+        }
+    )
+}

@@ -111,7 +111,8 @@ impl Budget {
         // Packed copies are a luxury: the room serves better for weights, or for stages yet to come.
         let spare = room.saturating_sub(total.bytes());
         let prepared_bytes = if ledger.is_none() && !offloads { spare } else { 0 };
-        let most_arena = Some(total.arena_bytes + trial.plan.io_bytes + spare - prepared_bytes);
+        let elsewhere = trial.plan.arena_bytes - trial.footprint.arena_bytes;
+        let most_arena = Some(total.arena_bytes + elsewhere + spare - prepared_bytes);
         let provision = Provision { buffers: trial.buffers, prepared_bytes, narrows, is_alone: offloads };
         Ok((trial.plan, provision, Standing { shared, most_arena, shortfall }))
     }

@@ -16,7 +16,7 @@ use crate::plan::{PlanOptions, plan};
 use crate::transform::offload::OwnBuffers;
 use crate::transform::{
     Cursor, Cut, Environment, Folder, Folding, Folds, Segment, Source, apply_patterns, cross_tile_sets, fuse,
-    merge_duplicates, prune, specialize,
+    merge_duplicates, place, prune, specialize,
 };
 use crate::{Context, Result};
 
@@ -95,6 +95,7 @@ impl Compiler {
             pass(&mut graph, &mut folder)?;
             verify(&graph, name)?;
         }
+        place(&mut graph, &self.budget.device)?;
         check_types(&graph, &self.budget.device)?;
         let uses_remote = graph.iter_nodes().any(|(_, node)| node.effects.reads_remote);
         let buffers = OwnBuffers::beside(&graph)?;

@@ -1,6 +1,7 @@
 //! Compiles a graph for the inputs that it meets, and runs it.
 
 mod budget;
+mod calibrate;
 mod compile;
 mod cuts;
 mod data_flow;
@@ -161,7 +162,7 @@ impl Session {
         self.with_runner(|runner| {
             runner.trace = Some(Vec::new());
             self.step(runner, &feeds)?;
-            Ok(Plan::new(runner.trace.take().unwrap_or_default(), runner.state().remote.bytes(), None))
+            Ok(Plan::new(runner))
         })
     }
 
@@ -195,11 +196,7 @@ impl Session {
             }
             match ended {
                 Err(error) if runner.stopped.is_none() => Err(error),
-                _ => Ok(Plan::new(
-                    runner.trace.take().unwrap_or_default(),
-                    runner.state().remote.bytes(),
-                    runner.stopped.take(),
-                )),
+                _ => Ok(Plan::new(runner)),
             }
         })
     }

@@ -1,24 +1,40 @@
 //! A plan as a user reads it.
 
 use std::fmt::{self, Write};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::fit::Footprint;
 use super::program::Stage;
-use super::run::Trace;
-use crate::device::MemoryUsage;
+use super::run::Runner;
+use crate::device::{Clock, Cost, Estimate, MemoryUsage};
 use crate::plan::{self, Home, Placement, Work};
-use crate::profile::human;
+use crate::profile::{Profile, human, human_time};
 use crate::system::Region;
 
 /// What a session does for one set of inputs. It displays as the schedule.
 pub struct Plan {
-    /// Each stage once, with the total time of each of its launches.
-    stages: Trace,
+    stages: Vec<Visited>,
+    device: Profile,
     remote_bytes: usize,
     cut_at: Option<String>,
+}
+
+struct Visited {
+    stage: Arc<Stage>,
+    visits: usize,
+    /// The total time of each launch, if they were run.
+    times: Vec<Duration>,
+}
+
+/// A buffer of the arena.
+pub(crate) struct Tenant {
+    pub name: String,
+    pub bytes: Range<usize>,
+    pub steps: Range<usize>,
 }
 
 /// One kernel launch.
@@ -37,47 +53,109 @@ pub struct Step {
     pub bytes: usize,
     /// The bytes of the arena that are live while it runs.
     pub live_bytes: usize,
+    /// Its place on the simulated clock.
+    pub estimate: Estimate,
     /// The time that it took, in a plan from [`Session::profile`](super::Session::profile).
     pub time: Option<Duration>,
 }
 
 impl Plan {
-    pub(super) fn new(trace: Trace, remote_bytes: usize, cut_at: Option<String>) -> Self {
-        let (mut stages, mut seen) = (Trace::new(), FxHashMap::<*const Stage, usize>::default());
-        for (stage, times) in trace
-            .into_iter()
-            .filter(|(stage, _)| !stage.executable.plan.steps.is_empty() || stage.cut.is_none())
-        {
-            match *seen.entry(Arc::as_ptr(&stage)).or_insert(stages.len()) {
-                index if index == stages.len() => stages.push((stage, times)),
-                index => stages[index].1.iter_mut().zip(times).for_each(|(total, time)| *total += time),
+    /// Takes what a run, real or dry, has traced.
+    pub(super) fn new(runner: &mut Runner<'_>) -> Self {
+        let (mut stages, mut seen) = (Vec::<Visited>::new(), FxHashMap::<*const Stage, usize>::default());
+        let matters =
+            |(stage, _): &(Arc<Stage>, _)| !stage.executable.plan.steps.is_empty() || stage.cut.is_none();
+        for (stage, times) in runner.trace.take().into_iter().flatten().filter(matters) {
+            let index = *seen.entry(Arc::as_ptr(&stage)).or_insert(stages.len());
+            match stages.get_mut(index) {
+                Some(visited) => {
+                    visited.visits += 1;
+                    visited.times.iter_mut().zip(times).for_each(|(total, time)| *total += time);
+                }
+                None => stages.push(Visited { stage, visits: 1, times }),
             }
         }
-        Self { stages, remote_bytes, cut_at }
+        let (device, remote_bytes) = (runner.compiler.budget.device.clone(), runner.state().remote.bytes());
+        Self { stages, device, remote_bytes, cut_at: runner.stopped.take() }
     }
 
     pub(crate) fn parts(&self) -> impl Iterator<Item = &plan::Plan> {
-        self.stages.iter().map(|(stage, _)| &stage.executable.plan)
+        self.stages.iter().map(|visited| &visited.stage.executable.plan)
     }
 
     /// The memory that it needs.
     pub fn memory(&self) -> MemoryUsage {
-        let usage = MemoryUsage::of(self.stages.iter().map(|(stage, _)| &stage.executable));
+        let usage = MemoryUsage::of(self.stages.iter().map(|visited| &visited.stage.executable));
         MemoryUsage { remote_bytes: usage.remote_bytes.saturating_add(self.remote_bytes), ..usage }
     }
 
-    /// The launches, in order. Those of a loop's body appear once.
+    /// The device that it is for.
+    pub fn device(&self) -> &Profile {
+        &self.device
+    }
+
+    /// For each device that it uses, the bytes there of weights, arena, inputs and outputs. Variables and
+    /// prepared state are not among them.
+    pub fn bytes_by_device(&self) -> Vec<usize> {
+        let devices = self.parts().map(|plan| plan.device_arenas.len()).max().unwrap_or(0);
+        let on =
+            |device| self.parts().map(|plan| Footprint::on(device, plan, &[]).bytes()).max().unwrap_or(0);
+        (0..devices as u32).map(on).collect()
+    }
+
+    /// The launches, in order. Those of a loop's body appear once, with the time of all their runs.
     pub fn steps(&self) -> Vec<Step> {
-        let steps = self.stages.iter().flat_map(|(stage, times)| {
+        let (mut clock, mut steps) = (Clock::new(&self.device), Vec::new());
+        for Visited { stage, visits, times } in &self.stages {
             let plan = &stage.executable.plan;
-            let live = plan.live_bytes().into_iter().enumerate();
-            live.map(move |(index, live_bytes)| Step {
-                live_bytes,
-                time: times.get(index).copied(),
-                ..describe(plan, index)
-            })
-        });
-        steps.collect()
+            for (index, (live_bytes, estimate)) in
+                plan.live_bytes().into_iter().zip(clock.run(plan, *visits)).enumerate()
+            {
+                let Cost { flops, bytes, .. } = Cost::of(plan, &plan.steps[index]);
+                let ((op, inplace), name) =
+                    (op_of(plan, &plan.steps[index]), name_of(plan, &plan.steps[index]));
+                steps.push(Step {
+                    op,
+                    name,
+                    inplace,
+                    flops,
+                    bytes,
+                    live_bytes,
+                    estimate,
+                    time: times.get(index).copied(),
+                });
+            }
+        }
+        steps
+    }
+
+    /// An estimate of the seconds that one run takes on the device, from the simulated clock.
+    pub fn estimated_seconds(&self) -> f64 {
+        let mut clock = Clock::new(&self.device);
+        self.stages.iter().for_each(|visited| _ = clock.run(&visited.stage.executable.plan, visited.visits));
+        clock.now()
+    }
+
+    /// What lies in the arena.
+    pub(crate) fn tenants(&self) -> Vec<Tenant> {
+        let (mut tenants, mut base) = (Vec::new(), 0);
+        for plan in self.parts() {
+            for buffer in plan.buffers.values().filter(|buffer| buffer.bytes > 0) {
+                let (&Home::Arena(offset), Some((first, last))) = (&buffer.home, buffer.life) else {
+                    continue;
+                };
+                let name = buffer.owner.map_or("scratch".to_owned(), |owner| {
+                    format!("{} {}", plan.graph.describe(owner), plan.graph.info_of(owner).brief())
+                });
+                tenants.push(Tenant {
+                    name,
+                    bytes: offset..offset + buffer.bytes,
+                    steps: base + first..base + last + 1,
+                });
+            }
+            base += plan.steps.len();
+        }
+        tenants
     }
 
     /// The node from which the plan depends on data, and so is made only in a run.
@@ -151,50 +229,29 @@ impl Plan {
     }
 }
 
-fn describe(plan: &plan::Plan, index: usize) -> Step {
-    let (step, graph) = (&plan.steps[index], &plan.graph);
-    let node = step.node.map(|id| &graph[id]);
-    let output_name = || node?.output_values().find_map(|output| graph[output].name.clone());
-    let name = node
-        .and_then(|node| node.label.name.clone())
-        .or_else(output_name)
-        .as_deref()
-        .unwrap_or("")
-        .to_owned();
-    let moved =
-        |placement: &Placement| placement.span().len().min(placement.layout.len() * placement.element_size());
-    let (op, inplace, flops, bytes) = match (&step.work, node) {
+fn name_of(plan: &plan::Plan, step: &plan::Step) -> String {
+    let node = step.node.map(|id| &plan.graph[id]);
+    let output_name = || node?.output_values().find_map(|output| plan.graph[output].name.as_deref());
+    node.and_then(|node| node.label.name.as_deref()).or_else(output_name).unwrap_or("").to_owned()
+}
+
+/// The op's name, and whether it writes over an input.
+fn op_of(plan: &plan::Plan, step: &plan::Step) -> (String, bool) {
+    match (&step.work, step.node.map(|id| &plan.graph[id])) {
         (Work::Run { inputs, outputs, .. }, Some(node)) => {
             let is_reused = |(index, value): (usize, _)| {
-                plan.table.get(value).is_ok_and(|held| {
-                    inputs[index]
-                        .as_ref()
-                        .is_some_and(|input| outputs.contains(&inputs[index]) && held.collides(input))
-                })
+                let under_output = inputs[index].as_ref().filter(|_| outputs.contains(&inputs[index]));
+                under_output.is_some_and(|input| plan.table.get(value).is_ok_and(|held| held.collides(input)))
             };
-            let elements = outputs.iter().flatten().next().map_or(0, |output| output.layout.len());
-            let (region, bytes) = (Region::of(node), inputs.iter().chain(outputs).flatten().map(moved).sum());
-            (region.name(), node.indexed_inputs().any(is_reused), region.flops(elements), bytes)
+            (Region::of(node).name(), node.indexed_inputs().any(is_reused))
         }
-        (work, _) => {
-            let view = node.filter(|node| node.definition().form == crate::ir::Form::View);
-            (
-                view.map_or("Copy".to_owned(), |view| view.op.to_string()),
-                false,
-                0,
-                work.placements().map(moved).sum(),
-            )
-        }
-    };
-    Step { op, name, inplace, flops, bytes, live_bytes: 0, time: None }
+        (_, Some(view)) if view.definition().form == crate::ir::Form::View => (view.op.to_string(), false),
+        _ => ("Copy".to_owned(), false),
+    }
 }
 
 /// Where a step writes.
 fn destination(plan: &plan::Plan, index: usize) -> String {
-    let written: Vec<_> = match &plan.steps[index].work {
-        Work::Copy { to, .. } => vec![to],
-        Work::Run { outputs, .. } => outputs.iter().flatten().collect(),
-    };
     let show = |placement: &Placement| {
         let place = match plan.buffers[placement.buffer].home {
             Home::Arena(offset) => format!("@{}", offset + placement.span().start),
@@ -203,7 +260,7 @@ fn destination(plan: &plan::Plan, index: usize) -> String {
         };
         format!("{}{:?} {place}", placement.dtype.rust_name(), placement.layout.shape())
     };
-    written.into_iter().map(show).collect::<Vec<_>>().join(", ")
+    plan.steps[index].work.written().map(show).collect::<Vec<_>>().join(", ")
 }
 
 impl fmt::Display for Plan {
@@ -246,6 +303,16 @@ impl fmt::Display for Plan {
         )?;
         writeln!(f, "inputs and outputs  {:>10}", human(memory.stream_bytes))?;
         writeln!(f, "peak on the device  {:>10}", human(memory.peak_bytes()))?;
-        writeln!(f, "remote buffers      {:>10}", human(memory.remote_bytes))
+        let by_device = Some(self.bytes_by_device()).filter(|devices| devices.len() > 1);
+        for (device, bytes) in by_device.into_iter().flatten().enumerate() {
+            writeln!(f, "  on device {device:<7} {:>10}", human(bytes))?;
+        }
+        writeln!(f, "remote buffers      {:>10}", human(memory.remote_bytes))?;
+        writeln!(
+            f,
+            "estimated time      {:>10}  (on {})",
+            human_time(self.estimated_seconds()),
+            self.device.name.escape_debug()
+        )
     }
 }

@@ -55,7 +55,14 @@ pub fn duplicate(x: Strided<Any>, mut output: Out<Any>) {
     copy_strided(output.bytes_mut(), x.bytes(), x.layout(), element_size);
 }
 
-fn same_info(_: &Duplicate, infer: &mut Infer) -> Result<()> {
+/// A copy on the node's own device of a tensor that lives on another. Placement inserts these.
+#[op(domain = OPWEAVE_DOMAIN, private, infer = same_info)]
+pub(crate) fn device_copy(x: Strided<Any>, #[attr] from: u32, output: Out<Any>) {
+    let _ = from;
+    duplicate(x, output);
+}
+
+fn same_info<O>(_: &O, infer: &mut Infer) -> Result<()> {
     infer.set_info("output", infer.info("x")?.clone())
 }
 

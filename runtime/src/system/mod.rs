@@ -10,6 +10,7 @@ mod parts;
 mod samples;
 
 pub use control::{Call, If, Loop};
+pub(crate) use copy::DeviceCopy;
 pub use copy::{Assign, AssignInplace, Duplicate, Init};
 pub(crate) use derivative::Derivative;
 pub use exchange::{HostLoad, HostLoadInplace, HostStore, RemoteLoad, RemoteLoadInplace, RemoteStore};

@@ -17,10 +17,18 @@ pub(in crate::session) struct Footprint {
 }
 
 impl Footprint {
+    /// That of the fullest device.
     pub(super) fn of(plan: &Plan, unread: &[(ValueId, Excerpt)]) -> Self {
+        (0..plan.device_arenas.len() as u32)
+            .map(|device| Self::on(device, plan, unread))
+            .max_by_key(Self::bytes)
+            .unwrap_or_default()
+    }
+
+    pub(in crate::session) fn on(device: u32, plan: &Plan, unread: &[(ValueId, Excerpt)]) -> Self {
         let stand_ins: FxHashSet<_> = unread.iter().map(|&(value, _)| value).collect();
         let (mut weights, mut stream_bytes) = (Vec::new(), 0_usize);
-        for buffer in plan.buffers.values() {
+        for buffer in plan.buffers.values().filter(|buffer| plan.device_of(buffer) == device) {
             let is = |test: &dyn Fn(ValueId) -> bool| buffer.owner.is_some_and(test);
             match &buffer.home {
                 Home::Arena(_) => {}
@@ -32,12 +40,16 @@ impl Footprint {
         }
         weights.sort_unstable();
         weights.dedup();
-        let sizes =
-            weights.iter().map(|&(_, bytes)| bytes).chain(unread.iter().map(|(_, unit)| unit.bytes()));
+        let is_here =
+            |value| plan.table.get(value).map_or(0, |at| plan.device_of(&plan.buffers[at.buffer])) == device;
+        let sizes = weights
+            .iter()
+            .map(|&(_, bytes)| bytes)
+            .chain(unread.iter().filter(|(value, _)| is_here(*value)).map(|(_, unit)| unit.bytes()));
         Self {
             weight_bytes: sizes.sum(),
             weights,
-            arena_bytes: plan.arena_bytes - plan.io_bytes,
+            arena_bytes: plan.device_arenas.get(device as usize).copied().unwrap_or(0),
             stream_bytes,
         }
     }

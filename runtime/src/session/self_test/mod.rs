@@ -73,6 +73,10 @@ fn selects(name: &str, definition: &OpDefinition) -> bool {
 impl Iterator for SelfTest {
     type Item = Verdict;
 
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.definitions.size_hint()
+    }
+
     fn next(&mut self) -> Option<Verdict> {
         let definition = self.definitions.next()?;
         let mut verdict = Verdict { definition, samples: 0, gradients: 0, faults: Vec::new(), refusal: None };

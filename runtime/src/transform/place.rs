@@ -1,0 +1,167 @@
+//! Puts each node on a device, and copies each tensor that crosses between devices.
+
+use cranelift_entity::{EntitySet, SecondaryMap};
+use rustc_hash::FxHashMap;
+
+use super::offload::add;
+use crate::ir::{Graph, Mutations, NodeId, PortKind, Slot, ValueId, ValueKind, positions};
+use crate::profile::Profile;
+use crate::system::DeviceCopy;
+use crate::{Result, error};
+
+/// A constant up to this size is part of the code of every device that reads it.
+const INLINED_BYTES: usize = 1024;
+/// The fullest device may hold this share more than it must, if less then has to cross.
+const SLACK: usize = 32;
+
+/// If no node has a device, chooses them all; otherwise every node must have one.
+pub(crate) fn place(graph: &mut Graph, profile: &Profile) -> Result<()> {
+    let device = |graph: &Graph, id: NodeId| graph[id].settings().virtual_graph;
+    let placed = graph.iter_nodes().filter_map(|(id, _)| Some((device(graph, id)?, id))).max();
+    if let Some((highest, id)) = placed.filter(|&(highest, _)| highest >= profile.devices) {
+        let error = error!(Graph: "it is placed on device {highest}, but `{}` has {}", profile.name.escape_debug(), profile.devices);
+        return Err(error
+            .at(graph[id].describe())
+            .with_help("raise `devices` in the profile, or give --devices"));
+    }
+    if profile.devices == 1 {
+        return Ok(());
+    }
+    let order = graph.order()?;
+    match (placed, order.iter().find(|&&id| device(graph, id).is_none())) {
+        (None, _) => assign(graph, &order, profile.devices as usize),
+        (Some(_), Some(&id)) => {
+            let error = error!(Graph: "it has no device, though other nodes do").at(graph[id].describe());
+            return Err(error.with_help("give every node a `virtual_graph`, or none, to have them chosen"));
+        }
+        (Some(_), None) => {}
+    }
+    insert_copies(graph, &order)
+}
+
+/// Cuts the order into stretches whose weights are as even as they can be, where little is live.
+fn assign(graph: &mut Graph, order: &[NodeId], devices: usize) {
+    let (loads, crossing) = (loads(graph, order), crossing_bytes(graph, order));
+    // The end of the longest stretch from `start` that holds at most `most`.
+    let reach =
+        |start: usize, most: usize| loads.partition_point(|&load| load - loads[start].min(load) <= most) - 1;
+    let suffices = |start: usize, devices: usize, most: usize| {
+        (0..devices).fold(start, |at, _| reach(at, most)) == order.len()
+    };
+    let (mut low, mut high) = (0, loads[order.len()]);
+    while low < high {
+        let middle = low.midpoint(high);
+        if suffices(0, devices, middle) { high = middle } else { low = middle + 1 }
+    }
+    let (most, mut start) = (high + high / SLACK, 0);
+    for device in 0..devices {
+        let ends = (start..=reach(start, most)).filter(|&end| suffices(end, devices - device - 1, most));
+        let end = ends.min_by_key(|&end| (crossing[end], std::cmp::Reverse(end))).unwrap_or(order.len());
+        for &id in &order[start..end] {
+            std::sync::Arc::make_mut(graph[id].label.settings.get_or_insert_default()).virtual_graph =
+                Some(device as u32);
+        }
+        start = end;
+    }
+}
+
+/// For each position, the bytes of the weights that are first read before it. Each node adds one more, so that
+/// a graph without weights is divided too.
+fn loads(graph: &Graph, order: &[NodeId]) -> Vec<usize> {
+    let (mut loads, mut seen, mut total) = (vec![0], EntitySet::new(), 0_usize);
+    for &id in order {
+        for input in graph[id].input_values() {
+            if matches!(graph[input].kind, ValueKind::Constant | ValueKind::Variable) && !seen.contains(input)
+            {
+                seen.insert(input);
+                total = total.saturating_add(bytes(graph, input));
+            }
+        }
+        total = total.saturating_add(1);
+        loads.push(total);
+    }
+    loads
+}
+
+/// For each position, the bytes that nodes both before it and from it on touch. Memory that is changed in
+/// place cannot cross, so it counts as far more.
+fn crossing_bytes(graph: &Graph, order: &[NodeId]) -> Vec<u128> {
+    let (positions, mut changes) = (positions(order), vec![0_i128; order.len() + 2]);
+    let mutations = Mutations::of(graph, order).unwrap_or_default();
+    for (id, value) in
+        graph.values.iter().filter(|(id, value)| !value.uses.is_empty() && !is_inlined(graph, *id))
+    {
+        let touched = || value.uses.iter().chain(&value.producer).map(|slot| positions[slot.node] as usize);
+        let bytes = (bytes(graph, id) as i128) << if mutations.is_volatile(id) { 32 } else { 0 };
+        changes[touched().min().unwrap_or(0) + 1] += bytes;
+        changes[touched().max().unwrap_or(0) + 1] -= bytes;
+    }
+    (1..changes.len()).for_each(|position| changes[position] += changes[position - 1]);
+    changes.into_iter().map(i128::unsigned_abs).collect()
+}
+
+fn bytes(graph: &Graph, value: ValueId) -> usize {
+    graph.info_of(value).bytes().unwrap_or(0)
+}
+
+fn is_inlined(graph: &Graph, value: ValueId) -> bool {
+    graph[value].kind == ValueKind::Constant && bytes(graph, value) <= INLINED_BYTES
+}
+
+/// A value lives where it is produced or, if it is an input or a weight, on the lowest device that reads it.
+fn insert_copies(graph: &mut Graph, order: &[NodeId]) -> Result<()> {
+    let mutations = Mutations::of(graph, order)?;
+    let device = |graph: &Graph, id: NodeId| graph[id].settings().virtual_graph.unwrap_or(0);
+    let mut homes = SecondaryMap::<ValueId, u32>::new();
+    for (id, value) in &graph.values {
+        let lowest_reader = || value.uses.iter().map(|slot| device(graph, slot.node)).min();
+        homes[id] = value.producer.map(|slot| device(graph, slot.node)).or_else(lowest_reader).unwrap_or(0);
+    }
+    let mut copies = FxHashMap::default();
+    for &id in order {
+        let (node, to) = (graph[id].clone(), device(graph, id));
+        for (index, input) in node.indexed_inputs() {
+            let is_read = !matches!(node.definition().input_kind(index), PortKind::Meta | PortKind::Known);
+            if homes[input] == to || !is_read || is_inlined(graph, input) {
+                continue;
+            }
+            if node.mutated_inputs().contains(&index)
+                || (node.is_certain_view() && mutations.is_volatile(input))
+            {
+                let error = error!(Graph: "it is on device {to}, but changes or aliases {}, which is on device {}", graph.describe(input), homes[input]);
+                return Err(error
+                    .at(node.describe())
+                    .with_help("put every inplace op of a tensor on the lowest device that uses it"));
+            }
+            // What changes is copied for each reader, at that reader's place among the writes.
+            let key = (input, to, mutations.is_volatile(input).then_some(id));
+            let copy = match copies.get(&key) {
+                Some(&copy) => copy,
+                None => copy_for(graph, id, input, homes[input], key.2.is_some())?,
+            };
+            copies.insert(key, copy);
+            graph.set_input(Slot { node: id, index: index as u32 }, copy);
+        }
+    }
+    Ok(())
+}
+
+fn copy_for(
+    graph: &mut Graph,
+    reader: NodeId,
+    value: ValueId,
+    from: u32,
+    is_ordered: bool,
+) -> Result<ValueId> {
+    let mut label = graph[reader].label.clone();
+    let to = label.settings().virtual_graph.unwrap_or(0);
+    label.name = graph[value].name.as_ref().map(|name| format!("{name}_c{to}").into());
+    // The later a copy runs, the shorter it takes room on both devices.
+    std::sync::Arc::make_mut(label.settings.get_or_insert_default()).schedule_priority = f32::MIN;
+    let (node, copy) = add(graph, DeviceCopy { from }, &[value], &label)?;
+    graph[copy].name = label.name;
+    for before in graph.topo_cons.befores(reader).filter(|_| is_ordered).collect::<Vec<_>>() {
+        graph.topo_cons.insert(before, node, false);
+    }
+    Ok(copy)
+}
