@@ -1,5 +1,6 @@
 //! Differentiating whole graphs. The self-test checks the gradients of single ops.
 
+mod command_line;
 mod imported;
 mod subgraphs;
 

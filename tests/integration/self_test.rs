@@ -1,5 +1,6 @@
 //! The self-test finds each fault that it promises to, and accuses no correct op.
 
+mod command_line;
 mod faulty;
 mod sound;
 
@@ -31,6 +32,7 @@ fn each_fault_is_found_and_no_other() {
         ("IgnoresFirstRow", Threads, "of `y`"),
         ("HalfGradient", Gradient, "finite differences give"),
         ("NearlyRightGradient", Gradient, "finite differences give"),
+        ("WrongBySign", Gradient, "finite differences give"),
         ("MisshapenGradient", Gradient, "not a broadcast of the input"),
     ];
     let wrong = |&(name, kind, words): &(&str, FaultKind, &str)| {

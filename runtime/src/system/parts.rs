@@ -49,7 +49,7 @@ fn insert_samples() -> Result<Vec<Sample>> {
 }
 
 /// Reads the rows of a remote buffer that `indices` names. A negative index counts back from `rows`.
-#[op(domain = OPWEAVE_DOMAIN, private, types(I = [i64, i32, u32, u64, i16, u16, i8, u8]), infer = gathered_info)]
+#[op(domain = OPWEAVE_DOMAIN, private, types(I = [i64, i32, u32, u64, i16, u16, i8, u8]), infer = gathered_info, samples = gather_samples)]
 pub(crate) fn remote_gather<I: Int>(
     indices: In<I>,
     #[attr] bufferid: i64,
@@ -75,5 +75,13 @@ pub(crate) fn remote_gather<I: Int>(
 }
 
 fn gathered_info(op: &RemoteGather, infer: &mut Infer) -> Result<()> {
-    infer.set_info("output", TensorInfo::new(op.data_type, &op.shape[..]))
+    let (info, count) = (TensorInfo::new(op.data_type, &op.shape[..]), infer.info("indices")?.len());
+    ensure!(info.len().is_multiple_of(count), Shape: "{info:?} cannot be made of {count} rows");
+    infer.set_info("output", info)
+}
+
+fn gather_samples() -> Result<Vec<Sample>> {
+    // The self-test's buffer has rows like the first input.
+    let op = RemoteGather { bufferid: 0, rows: 3, shape: vec![2, 2], data_type: DataType::I64 };
+    Ok(vec![Sample::new(op).input([2_i64, -3])])
 }

@@ -1,7 +1,7 @@
 //! Ops with one deliberate fault each.
 
 use opweave::prelude::*;
-use opweave_ops::{Concat, Mul};
+use opweave_ops::{Concat, Mul, Sign};
 
 const DOMAIN: &str = "test.faulty";
 
@@ -104,7 +104,7 @@ fn ignores_strides(#[shape(..all)] x: Strided<f32>, #[shape(..all)] mut y: Out<f
 
 #[op(domain = DOMAIN, view)]
 fn view_ignores_strides(x: &Layout) -> Result<Layout> {
-    Ok(Layout::contiguous(x.shape()))
+    Ok(Layout::contiguous(&[x.len()]))
 }
 
 /// Only a tensor large enough to be shared out shows it.
@@ -126,6 +126,17 @@ fn nearly_right_gradient<T: Real>(x: T) -> T {
 
 fn times_x<O>(_: &O, g: &mut Graph, node: &mut Backward) -> Result<()> {
     node.set("x", Mul.apply(g, node.gradient("output")?, node.input("x")?)?)
+}
+
+/// A `grad = none` op in the backward pass is no excuse for a wrong gradient.
+#[op(domain = DOMAIN, elementwise, grad = times_sign)]
+fn wrong_by_sign<T: Real>(x: T) -> T {
+    x
+}
+
+fn times_sign(_: &WrongBySign, g: &mut Graph, node: &mut Backward) -> Result<()> {
+    let sign = Sign.apply(g, node.input("x")?)?;
+    node.set("x", Mul.apply(g, node.gradient("output")?, sign)?)
 }
 
 #[op(domain = DOMAIN, grad = passes_back)]

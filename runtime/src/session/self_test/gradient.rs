@@ -44,8 +44,8 @@ pub(super) fn check(case: &Case, is_random: bool) -> Result<usize> {
             continue;
         }
         let Some(rig) = backward(case, index, &weights)? else { continue };
-        let is_comparable = is_precise && !stops_a_gradient(&rig.graph);
-        let gradient = rig.run(Opt::Full)?.remove(0).to_f64s()?;
+        let is_comparable = is_precise && !stops_a_gradient(&rig.graph, &rig.outputs[..results.len()]);
+        let gradient = rig.run(Opt::Full)?[results.len()].to_f64s()?;
         let probe = Probe { case, index, input, weights: &weights, results: &results, forward: &forward };
         for at in (0..PROBES.min(input.len()))
             .map(|probe| spread(probe, input.len()))
@@ -80,7 +80,7 @@ fn is_trained(dtype: DataType) -> bool {
     matches!(dtype, DataType::F64 | DataType::F32 | DataType::F16 | DataType::BF16)
 }
 
-/// A rig whose output is the gradient of one input; none if the op says that it has no such gradient.
+/// A rig whose last output is the gradient of one input; none if the op says that it has no such gradient.
 fn backward(case: &Case, index: usize, weights: &[Option<Tensor>]) -> Result<Option<Rig>> {
     let mut rig = Rig::plain(case)?;
     let mut provided: Vec<(Value, Option<Value>)> = Vec::new();
@@ -95,18 +95,24 @@ fn backward(case: &Case, index: usize, weights: &[Option<Tensor>]) -> Result<Opt
     let Some(input) = rig.inputs[index].filter(|_| !provided.is_empty()) else { return Ok(None) };
     match Autodiff::new().gradients(&mut rig.graph, &provided, &[input]) {
         Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
-        gradients => Ok(Some(Rig { outputs: gradients?, ..rig })),
+        gradients => {
+            rig.outputs.extend(gradients?);
+            Ok(Some(rig))
+        }
     }
 }
 
 /// Whether a part of a composite is declared to contribute zero, which finite differences would contradict.
-fn stops_a_gradient(graph: &Graph) -> bool {
+fn stops_a_gradient(graph: &Graph, results: &[Value]) -> bool {
     let is_float = |id: ValueId| graph[id].dtype.is_some_and(DataType::is_float);
-    graph.iter_nodes().any(|(_, node)| {
+    let lasts = || results.iter().filter_map(|&result| graph.producer(result));
+    graph.iter_nodes().any(|(id, node)| {
         let reads_float = node.indexed_inputs().any(|(index, input)| {
             node.touches(index) && is_float(input) && graph[input].constant().is_none()
         });
-        node.definition().gradient == Gradient::Zero && reads_float && node.output_values().any(is_float)
+        let stops =
+            node.definition().gradient == Gradient::Zero && reads_float && node.output_values().any(is_float);
+        stops && lasts().any(|last| last == id || graph.reaches(id, last, |_| true))
     })
 }
 
