@@ -32,9 +32,9 @@ pub use session::{
     Fault, FaultKind, Opt, Options, Outputs, Parameter, Plan, SelfTest, Session, Step, SyncState, Verdict,
     check_ops, eval, eval_all,
 };
+pub use transform::pattern::Site;
 #[doc(hidden)]
 pub use transform::pattern::support as __pattern;
-pub use transform::pattern::{Applied, Site};
 
 /// All that the author of an op needs.
 pub mod prelude {

@@ -6,6 +6,7 @@ mod gradients;
 mod ir;
 mod onnx;
 mod ops;
+mod patterns;
 mod self_test;
 mod session;
 mod tutorial;

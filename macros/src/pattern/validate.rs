@@ -122,8 +122,7 @@ fn check_binding(binding: &Binding, term: &Term, mistakes: &mut Mistakes) {
                 format!("write `{ident} @ ..` for the rest of an op's inputs"),
             );
         }
-        (Takes::List, _) => {}
-        _ if places.iter().any(is_list) => {
+        (takes, _) if !matches!(takes, Takes::List) && places.iter().any(is_list) => {
             mistakes.add(ty, format!("`{ident}` is a list of inputs"), "take it as `&[Value]`")
         }
         (Takes::Operator | Takes::Struct(_), None) => {
@@ -140,14 +139,14 @@ fn check_binding(binding: &Binding, term: &Term, mistakes: &mut Mistakes) {
             };
             mistakes.add(ty, format!("`{ident}` names an op other than `{name}`"), help);
         }
+        _ if !binding.optional && !always_binds(term, binding) => {
+            mistakes.add(
+                ty,
+                format!("the pattern can match without `{ident}`"),
+                format!("take it as `Option<{}>`", pretty(ty)),
+            );
+        }
         _ => {}
-    }
-    if !binding.optional && !always_binds(term, binding) {
-        mistakes.add(
-            ty,
-            format!("the pattern can match without `{ident}`"),
-            format!("take it as `Option<{}>`", pretty(ty)),
-        );
     }
 }
 

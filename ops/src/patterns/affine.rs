@@ -102,7 +102,9 @@ fn scale_into_weights(
     {
         return Ok(None);
     }
-    let (factors, len) = (as_row(g, factors, y)?, g.shape(y)?.pop().unwrap_or(1));
+    // A single factor is not spread into a row: that would be a new tensor in each plan, and so would the weights.
+    let len = g.info(factors)?.len();
+    let factors = reshape(g, factors, &[len])?;
     let bias = bias.map(|bias| binary(g, scale.clone(), bias, factors)).transpose()?;
     let factors = if op.downcast::<Linear>().is_some() { factors } else { reshape(g, factors, &[len, 1])? };
     let w = binary(g, scale.clone(), w.erase(), factors)?;

@@ -11,9 +11,8 @@ const LONGEST_CHAIN: usize = 6;
 
 /// The input of the view that computes `x`, if one does.
 pub(super) fn viewed(g: &Graph, x: Value) -> Option<Value> {
-    let view = g
-        .writer(x)
-        .filter(|node| node.operator().definition().form == Form::View && !node.operator().is_inplace());
+    let view =
+        g.writer(x).filter(|node| node.op().definition().form == Form::View && !node.op().is_inplace());
     view?.input(0)
 }
 
@@ -75,7 +74,7 @@ pub(super) fn reapply(
     op: &Operator,
     change: impl Fn(&mut Graph, Value) -> Result<Value>,
 ) -> Result<Value> {
-    let mut inputs: SmallVec<[_; 4]> = g.writer(y).into_iter().flat_map(|node| node.inputs()).collect();
+    let mut inputs = g.writer(y).map(|node| node.inputs()).unwrap_or_default();
     for input in inputs.iter_mut().flatten() {
         *input = change(g, *input)?;
     }

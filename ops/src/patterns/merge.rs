@@ -23,7 +23,7 @@ struct Projection {
 /// be its epilogue, or need a copy of its part of the joint result.
 fn projection(g: &Graph, y: Value, x: Value, like: &Linear) -> Option<Projection> {
     let node = g.writer(y).filter(|node| {
-        node.op::<Linear>().is_some_and(|op| op.alpha == like.alpha) && node.input(0) == Some(x)
+        node.op().downcast::<Linear>().is_some_and(|op| op.alpha == like.alpha) && node.input(0) == Some(x)
     })?;
     let (w, bias) = (node.input(1)?, node.input(2));
     let info = g.info(w).ok().filter(|info| info.rank() == 2 && (1..=MOST_WEIGHTS).contains(&info.len()))?;

@@ -9,6 +9,9 @@ use crate::norm::RowNorm;
 use crate::reduce::{Fold, ReduceRun};
 use crate::{Add, Div, Mul, Reciprocal, Sqrt, Sub};
 
+/// The kernel needs a scale for each element of a row, and gives a whole row to one thread.
+const LONGEST_ROW: usize = 1 << 16;
+
 /// Whether an op is the mean of each row of `x`, kept so that it broadcasts back.
 fn is_row_mean(g: &Graph, op: &ReduceRun, x: Value<f32>) -> Result<bool> {
     let info = g.info(x)?;
@@ -30,7 +33,7 @@ fn rms_norm(
     mean: &ReduceRun,
     epsilon: Option<f64>,
 ) -> Result<Option<Value<f32>>> {
-    if !is_row_mean(g, mean, x)? {
+    if !is_row_mean(g, mean, x)? || g.info(x)?.dim(mean.start)? > LONGEST_ROW {
         return Ok(None);
     }
     let ones = g.vector(vec![1.0_f32; g.info(x)?.dim(mean.start)?]);

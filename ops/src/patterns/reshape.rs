@@ -21,7 +21,8 @@ fn reshape_after_elementwise(
     let len = g.info(y)?.len();
     let is_open = |x: Value| g.is_read_once(x) && ends_tail(g, x, len);
     let is_reshape = |x: Value, source| {
-        g.writer(x).is_some_and(|node| node.op::<Transpose>().is_none()) && keeps_order(g, &[x, source])
+        g.writer(x).is_some_and(|node| node.op().downcast::<Transpose>().is_none())
+            && keeps_order(g, &[x, source])
     };
     let source = operands
         .iter()
@@ -53,9 +54,11 @@ fn ends_tail(g: &Graph, x: Value, len: usize) -> bool {
         let Some(node) = g.writer(x).filter(|_| g.info(x).is_ok_and(|info| info.len() == len)) else {
             continue;
         };
-        match node.operator().definition() {
+        match node.op().definition() {
             definition if definition.epilogue => return true,
-            definition if definition.form == Form::Elementwise => pending.extend(node.inputs().flatten()),
+            definition if definition.form == Form::Elementwise => {
+                pending.extend(node.inputs().into_iter().flatten())
+            }
             _ => {}
         }
     }

@@ -8,10 +8,11 @@ use opweave::tensor::normalize_axis;
 
 use super::SINK;
 use super::layout::{layout_within, padded, reapply, view_chain, viewed};
-use crate::compose::shape::{concat, reshape, transpose};
+use crate::compose::math::cast_like;
+use crate::compose::shape::{concat, reshape, signed, transpose};
 use crate::conv::ConvChannelsLast;
 use crate::reduce::ReduceRun;
-use crate::{Concat, Gather, Transpose};
+use crate::{Concat, Gather, Slice, Split, Transpose};
 
 /// A transpose of a computed value, which may move.
 struct Moving {
@@ -30,15 +31,27 @@ enum Lie {
 }
 
 impl Moving {
-    /// A transpose of a view stays: views that cannot be joined would otherwise pile up, and each move again.
+    /// A transpose of a view stays, unless that only cuts. Otherwise the source could lie in any order, and two
+    /// operands could take turns at moving for ever.
     fn of(g: &Graph, x: Value) -> Option<Self> {
         let node = g.writer(x)?;
-        let (op, source) = (node.op::<Transpose>()?, node.input(0)?);
+        let (op, source) = (node.op().downcast::<Transpose>()?, node.input(0)?);
+        let is_cut = |&x: &Value| {
+            g.writer(x).is_some_and(|node| {
+                node.op().downcast::<Slice>().is_some() || node.op().downcast::<Split>().is_some()
+            })
+        };
+        let whole = view_chain(g, source).into_iter().find(|x| !is_cut(x))?;
         let order = op
             .order(g.info(x).ok()?.rank())
             .ok()
-            .filter(|_| viewed(g, source).is_none() && !g.is_fixed(source))?;
+            .filter(|_| viewed(g, whole).is_none() && !g.is_fixed(whole))?;
         Some(Self { source, inverse: ascending(&order), order })
+    }
+
+    /// The axis of the source that an axis of the transpose is.
+    fn axis(&self, axis: i64) -> Result<usize> {
+        Ok(self.order[normalize_axis(axis, self.order.len())?])
     }
 
     fn is_indifferent(&self, shape: &[usize]) -> bool {
@@ -82,7 +95,7 @@ fn ascending(numbers: &[usize]) -> Vec<usize> {
 }
 
 fn is_convolved(g: &Graph, x: Value) -> bool {
-    g.writer(x).is_some_and(|node| node.op::<ConvChannelsLast>().is_some())
+    g.writer(x).is_some_and(|node| node.op().downcast::<ConvChannelsLast>().is_some())
 }
 
 /// Where the operands lie differently, one has to be read across its grain either way; a convolution's output
@@ -123,7 +136,7 @@ fn transpose_after_concat(g: &mut Graph, op: &Concat, parts: &[Value]) -> Result
         return Ok(None);
     }
     let parts = parts.iter().map(|&part| moving.undo(g, part)).collect::<Result<Vec<_>>>()?;
-    let y = concat(g, &parts, moving.order[normalize_axis(op.axis, moving.order.len())?])?;
+    let y = concat(g, &parts, moving.axis(op.axis)?)?;
     transpose(g, y, &moving.order).map(Some)
 }
 
@@ -134,7 +147,7 @@ fn transpose_after_gather(g: &mut Graph, op: &Gather, x: Value, indices: Value) 
     if g.info(indices)?.rank() != 1 {
         return Ok(None);
     }
-    let axis = moving.order[normalize_axis(op.axis, moving.order.len())?] as i64;
+    let axis = moving.axis(op.axis)? as i64;
     let y = Gather { axis }.apply(g, moving.source, indices)?;
     transpose(g, y, &moving.order).map(Some)
 }
@@ -151,4 +164,43 @@ fn transpose_after_reduction(g: &mut Graph, op: &ReduceRun, x: Value) -> Result<
     let y = ReduceRun { start, end, ..*op }.apply(g, source)?;
     let kept: Vec<_> = order.iter().copied().filter(|axis| op.keepdims || !folded.contains(axis)).collect();
     transpose(g, y, &ascending(&ascending(&kept))).map(Some)
+}
+
+#[pattern(Slice(x @ Transpose(_), starts, ends, axes?, steps?), priority = SINK)]
+fn transpose_after_slice(
+    g: &mut Graph,
+    x: Value,
+    starts: Value,
+    ends: Value,
+    axes: Option<&Tensor>,
+    steps: Option<Value>,
+) -> Result<Option<Value>> {
+    let Some(moving) = Moving::of(g, x) else { return Ok(None) };
+    let count = g.info(starts)?.len() as i64;
+    let axes = axes.map_or_else(|| Ok((0..count).collect()), Tensor::to_i64s)?;
+    let axes =
+        g.vector(signed(&axes.into_iter().map(|axis| moving.axis(axis)).collect::<Result<Vec<_>>>()?)?);
+    let axes = cast_like(g, axes, starts)?;
+    let y = g.apply(Slice, &[Some(moving.source), Some(starts), Some(ends), Some(axes), steps], 1)?[0];
+    transpose(g, y, &moving.order).map(Some)
+}
+
+#[pattern(first @ op @ Split(x @ Transpose(_), sizes?), shared, priority = SINK)]
+fn transpose_after_split(
+    g: &mut Graph,
+    site: &mut Site,
+    first: Value,
+    op: &Split,
+    x: Value,
+    sizes: Option<Value>,
+) -> Result<Option<Value>> {
+    let Some((moving, olds)) = Moving::of(g, x).zip(g.writer(first).map(|node| node.outputs())) else {
+        return Ok(None);
+    };
+    let op = Split { axis: moving.axis(op.axis)? as i64, ..*op };
+    let news = g.apply(op, &[Some(moving.source), sizes], olds.len())?;
+    for (old, &new) in olds.into_iter().zip(&news).skip(1).filter_map(|(old, new)| old.zip(Some(new))) {
+        site.replace(old, transpose(g, new, &moving.order)?);
+    }
+    transpose(g, news[0], &moving.order).map(Some)
 }

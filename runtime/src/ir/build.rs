@@ -231,6 +231,7 @@ impl Graph {
     }
 
     fn constrain(&mut self, before: NodeId, after: NodeId, tied: bool) -> Result<()> {
+        self.check_editable(Some(before.min(after)))?;
         let (first, second) = (self.node_of(before)?, self.node_of(after)?);
         ensure!(before != after, Graph: "{} cannot run before itself", first.describe());
         let reversed = self.topo_cons.contains(after, before);

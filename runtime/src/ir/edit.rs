@@ -44,6 +44,7 @@ impl Copied {
 impl Graph {
     /// Moves an input to a position, shifting those between.
     pub fn move_input<T>(&mut self, input: Value<T>, index: usize) -> Result<()> {
+        self.check_editable(None)?;
         let value = self.value(input)?;
         let from = value.input_index().ok_or_else(|| error!(Graph: "{value} is not an input"))?;
         check_index(index, self.inputs.len(), "inputs")?;
@@ -69,6 +70,7 @@ impl Graph {
 
     /// Makes a value the output at a position, and returns the one that was.
     pub fn replace_output<T>(&mut self, index: usize, value: Value<T>) -> Result<Value> {
+        self.check_editable(None)?;
         check_index(index, self.outputs.len(), "outputs")?;
         self.insert_output(index, value)?;
         self.remove_output(index + 1)
@@ -85,6 +87,7 @@ impl Graph {
     /// Points every use of `old`, and every output, at `new`, which must have its type and shape. The uses that
     /// `new` is computed from stay, so this also inserts nodes after a value. An output keeps its name.
     pub fn replace_value<T, U>(&mut self, old: Value<T>, new: Value<U>) -> Result<()> {
+        self.check_editable(None)?;
         let (from, to) = (self.value(old)?, self.value(new)?);
         let agree = from.dtype().zip(to.dtype()).is_none_or(|(one, other)| one == other)
             && (from.info().is_none() || from.info() == to.info());
@@ -124,6 +127,7 @@ impl Graph {
 
     /// Erases a node and its constraints. Its outputs stay, and must have no use by the time the graph runs.
     pub fn erase_node(&mut self, node: NodeId) -> Result<()> {
+        self.check_editable(Some(node))?;
         self.node_of(node)?;
         self.remove(node);
         Ok(())
@@ -194,6 +198,7 @@ impl Graph {
 
     /// Moves every constraint of a node to each of the nodes that replace it; with none, drops them.
     pub fn transfer_constraints(&mut self, from: NodeId, to: &[NodeId]) -> Result<()> {
+        self.check_editable(Some(from))?;
         to.iter().chain([&from]).try_for_each(|&node| self.node_of(node).map(drop))?;
         self.topo_cons.transfer(from, to);
         Ok(())

@@ -43,6 +43,8 @@ pub struct Graph {
     pub(crate) inherited: Option<Label>,
     /// The composites that a pattern may name, until patterns have run.
     pub(crate) lineage: Lineage,
+    /// While a pattern runs, the number of nodes that were there before it, and that only the engine may edit.
+    pub(crate) protected: usize,
     /// How many composites' expansions it is nested in.
     pub(super) depth: u32,
     pub(crate) recursively_autodiffed: bool,
@@ -77,6 +79,7 @@ impl Graph {
             node_settings: None,
             inherited: None,
             lineage: Lineage::default(),
+            protected: 0,
             depth: 0,
             recursively_autodiffed: true,
         }
@@ -103,6 +106,15 @@ impl Graph {
     /// Checks an id that a user supplied.
     pub(crate) fn node_of(&self, id: NodeId) -> Result<&Node> {
         self.nodes.get(id).and_then(Option::as_ref).ok_or_else(|| error!(Graph: "the graph has no node {id}"))
+    }
+
+    /// Checks that a user may edit a node or, given none, anything.
+    pub(super) fn check_editable(&self, node: Option<NodeId>) -> Result<()> {
+        if node.map_or(0, |id| id.as_u32() as usize) < self.protected {
+            let error = error!(Graph: "a pattern may only add to the graph");
+            return Err(error.with_help("return the replacement, and give any others to `Site::replace`"));
+        }
+        Ok(())
     }
 
     pub(crate) fn contains_node(&self, id: NodeId) -> bool {

@@ -205,6 +205,16 @@ impl<'a> NodeRef<'a> {
         self.stored().settings()
     }
 
+    /// The input at an index, unless it is left out.
+    pub fn input(self, index: usize) -> Option<Value> {
+        self.stored().input(index).map(|id| self.graph.handle(id))
+    }
+
+    /// The output at an index, unless it is left out.
+    pub fn output(self, index: usize) -> Option<Value> {
+        self.stored().output(index).map(|id| self.graph.handle(id))
+    }
+
     /// The inputs; `None` for an optional one that is left out.
     pub fn inputs(self) -> Vec<Option<Value>> {
         self.stored().inputs.iter().map(|input| input.map(|id| self.graph.handle(id))).collect()

@@ -21,8 +21,7 @@ pub(crate) fn merge_duplicates(graph: &mut Graph) -> Result<()> {
     for id in order {
         let node = &graph[id];
         // A node with no inputs makes a fresh tensor for others to overwrite.
-        let may_repeat = node.input_values().next().is_some()
-            && node.input_values().all(|input| graph[input].uses.len() > 1);
+        let may_repeat = node.input_values().next().is_some();
         let is_free = node.effects.is_pure() && !mutations.involves(node) && !graph.topo_cons.involves(id);
         if !may_repeat || !is_free || node.settings().excludes(NAME) {
             continue;

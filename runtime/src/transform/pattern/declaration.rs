@@ -81,8 +81,19 @@ impl Head {
     }
 }
 
+/// What a pattern may name as an op.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an op that a pattern can match",
+    label = "not an op's struct",
+    note = "name the struct that `#[op]` makes from the function; an inplace variant is never matched"
+)]
+pub trait Matchable: Any {}
+
+#[diagnostic::do_not_recommend]
+impl<O: Op> Matchable for O {}
+
 /// The head for an op's struct.
-pub const fn head<O: Op>() -> Head {
+pub const fn head<O: Matchable>() -> Head {
     Head::Struct(TypeId::of::<O>())
 }
 

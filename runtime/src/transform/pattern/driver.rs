@@ -148,7 +148,7 @@ pub(crate) fn apply_patterns(graph: &mut Graph, folder: &mut Folder<'_>) -> Resu
             return Err(endless(&applied));
         }
     }
-    (graph.inherited, graph.lineage) = (None, Lineage::default());
+    (graph.inherited, graph.protected, graph.lineage) = (None, 0, Lineage::default());
     Ok(())
 }
 

@@ -16,7 +16,6 @@ mod settle;
 
 pub(crate) use declaration::note_expansion;
 pub(crate) use driver::apply_patterns;
-pub use query::Applied;
 pub use rewrite::Site;
 
 /// All that the expansion of `#[pattern]` names. It is not part of the public API.

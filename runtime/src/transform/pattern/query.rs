@@ -1,65 +1,23 @@
 //! What a pattern's function can ask about the graph beyond its match.
 
-use std::fmt;
-
 use smallvec::{SmallVec, smallvec};
 
-use crate::ir::{Form, Graph, NodeId, Op, Operator, Value, ValueKind};
+use crate::ir::{Form, Graph, NodeRef, Value, ValueKind};
 use crate::tensor::Layout;
 
 /// The most nodes that [`Graph::is_fixed`] looks at, which keeps it cheap for an activation.
 const FIXED_SEARCH: usize = 24;
 
-/// A node, as a pattern sees it: an op, applied to values.
-#[derive(Clone, Copy)]
-pub struct Applied<'g> {
-    graph: &'g Graph,
-    id: NodeId,
-}
-
-impl<'g> Applied<'g> {
-    /// The op.
-    pub fn operator(self) -> &'g Operator {
-        &self.graph[self.id].op
-    }
-
-    /// The op's struct, if it is an `O`.
-    pub fn op<O: Op>(self) -> Option<&'g O> {
-        self.operator().downcast()
-    }
-
-    /// The input at an index, unless it is absent.
-    pub fn input(self, index: usize) -> Option<Value> {
-        self.graph[self.id].input(index).map(|id| self.graph.handle(id))
-    }
-
-    /// Every input, as [`Graph::apply`] takes them.
-    pub fn inputs(self) -> impl ExactSizeIterator<Item = Option<Value>> + 'g {
-        (0..self.graph[self.id].inputs.len()).map(move |index| self.input(index))
-    }
-
-    /// The output at an index, unless it is absent.
-    pub fn output(self, index: usize) -> Option<Value> {
-        self.graph[self.id].output(index).map(|id| self.graph.handle(id))
-    }
-}
-
-impl fmt::Debug for Applied<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.graph[self.id].describe())
-    }
-}
-
 impl Graph {
     /// The node that computes a value, if one does.
-    pub fn writer<T>(&self, value: Value<T>) -> Option<Applied<'_>> {
-        self.producer(value).map(|id| Applied { graph: self, id })
+    pub fn writer<T>(&self, value: Value<T>) -> Option<NodeRef<'_>> {
+        self.producer(value).map(|id| NodeRef { graph: self, id })
     }
 
     /// The nodes that read a value, once for each input at which they do.
-    pub fn readers<T>(&self, value: Value<T>) -> impl ExactSizeIterator<Item = Applied<'_>> {
+    pub fn readers<T>(&self, value: Value<T>) -> impl ExactSizeIterator<Item = NodeRef<'_>> {
         let uses = self.data_of(value).map_or(&[][..], |data| &data.uses);
-        uses.iter().map(|slot| Applied { graph: self, id: slot.node })
+        uses.iter().map(|slot| NodeRef { graph: self, id: slot.node })
     }
 
     /// Whether one input of one node is all that needs a value.

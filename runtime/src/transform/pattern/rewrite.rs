@@ -93,7 +93,7 @@ impl Rewriter<'_, '_> {
         let graph = &mut *self.graph;
         let edges = |graph: &Graph| (graph.inputs.len(), graph.output_ids().len());
         let (first, before) = (graph.node_bound(), edges(graph));
-        graph.inherited = Some(graph[root].label.clone());
+        (graph.inherited, graph.protected) = (Some(graph[root].label.clone()), first);
         let mut site = Site { others: Vec::new(), memory_is_limited: self.folder.memory_is_limited };
         let result = guard(|| (pattern.rewrite)(graph, &mut site, &found.bound))?;
         ensure!(edges(graph) == before, Graph: "it added an input or an output to the graph");
