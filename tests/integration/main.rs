@@ -4,6 +4,7 @@ mod devices;
 mod dsl;
 mod gradients;
 mod ir;
+mod memory;
 mod onnx;
 mod ops;
 mod patterns;

@@ -271,9 +271,9 @@ fn variables_last_and_each_copy_knows_when_it_is_stale() -> Result<()> {
     // Uploading one variable must not roll the other back to its stale host copy.
     session.set_host_copy("total", [100.0_f32])?;
     assert_eq!(session.sync_state("total")?, SyncState::HostNewer);
-    session.weights_from_host();
+    session.weights_from_host()?;
     session.run([("x", &[1.0_f32].into())])?;
-    session.weights_to_host();
+    session.weights_to_host()?;
     assert_eq!(
         (session.host_copy("total")?, session.host_copy("count")?),
         ([101.0_f32].into(), [3_i32].into())

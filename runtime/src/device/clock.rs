@@ -59,18 +59,15 @@ impl Cost {
         let (read, written): (usize, usize) =
             (inputs.iter().flatten().map(moved).sum(), outputs.iter().flatten().map(moved).sum());
         let facts = plan.graph.facts_of(&node.inputs);
-        let bytes = match guard(|| node.op.split(&Infer::reading(node.definition(), &facts))) {
-            _ if node.effects.reads_remote || node.op.downcast::<DeviceCopy>().is_some() => {
-                if written > 0 {
-                    written
-                } else {
-                    read
+        let bytes =
+            match guard(|| node.op.split(&Infer::reading(node.definition(), &facts))) {
+                _ if node.effects.reads_remote || node.op.downcast::<DeviceCopy>().is_some() => {
+                    if written > 0 { written } else { read }
                 }
-            }
-            // Of a table it reads only the rows that it gives.
-            Ok(Some(Split::Rows { .. })) => written * 2,
-            _ => read + written,
-        };
+                // Of a table it reads only the rows that it gives.
+                Ok(Some(Split::Rows { .. })) => written * 2,
+                _ => read + written,
+            };
         let elements = outputs.iter().flatten().next().map_or(0, |output| output.layout.len());
         Self { flops: Region::of(node).flops(elements), bytes, dtype }
     }

@@ -1,9 +1,10 @@
 //! A whole program: the main graph, its remote buffers, and what each run returns.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
-use super::{Graph, Value};
-use crate::tensor::TensorInfo;
+use super::{Graph, TensorClass, TensorLocation, Value, ValueId};
+use crate::tensor::{Tensor, TensorInfo};
 use crate::{Result, ensure};
 
 /// What a [`Session`](crate::Session) runs. A [`Graph`] converts into one with nothing else set.
@@ -11,6 +12,9 @@ use crate::{Result, ensure};
 pub struct Ir {
     pub(crate) graph: Graph,
     pub(crate) remote_buffers: BTreeMap<i64, RemoteBuffer>,
+    /// The buffer and the row of each variable that is kept in one.
+    pub(crate) remote_variables: BTreeMap<ValueId, (i64, i64)>,
+    pub(crate) class_locations: BTreeMap<TensorClass, TensorLocation>,
     pub(crate) batches_per_step: usize,
     pub(crate) accumulation_factor: usize,
     pub(crate) anchors: Vec<(Value, Return)>,
@@ -24,6 +28,10 @@ pub struct RemoteBuffer {
     pub row: TensorInfo,
     /// How many rows there are.
     pub rows: usize,
+    /// The file that holds them, if it was given one.
+    pub file: Option<PathBuf>,
+    /// The constant that is its one row.
+    pub(crate) constant: Option<Tensor>,
 }
 
 /// Which of a step's values of an anchor go back to the host.
@@ -49,6 +57,8 @@ impl From<Graph> for Ir {
         Self {
             graph,
             remote_buffers: BTreeMap::new(),
+            remote_variables: BTreeMap::new(),
+            class_locations: BTreeMap::new(),
             batches_per_step: 1,
             accumulation_factor: 1,
             anchors: Vec::new(),
@@ -72,7 +82,7 @@ impl Ir {
         ensure!(id >= 0 && rows > 0, "remote buffer {id} needs an id of 0 or more and at least one row");
         ensure!(!self.remote_buffers.contains_key(&id), Graph: "remote buffer {id} is already registered");
         row.bytes()?;
-        self.remote_buffers.insert(id, RemoteBuffer { row, rows });
+        self.remote_buffers.insert(id, RemoteBuffer { row, rows, file: None, constant: None });
         Ok(())
     }
 

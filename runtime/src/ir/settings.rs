@@ -116,6 +116,8 @@ pub enum Recompute {
 pub struct ValueSettings {
     /// What the value is for.
     pub roles: Vec<Role>,
+    /// Where it is kept, if not as its class says.
+    pub location: Option<super::TensorLocation>,
     /// How training changes a variable.
     pub update: Update,
     /// How an input reaches the replicas.
@@ -129,6 +131,7 @@ pub struct ValueSettings {
 impl ValueSettings {
     pub(crate) const DEFAULT: &'static Self = &Self {
         roles: Vec::new(),
+        location: None,
         update: Update::Gradient,
         stream_mode: StreamMode::Replicate,
         tile_set: TileSet::Compute,

@@ -13,7 +13,7 @@ use crate::device::{Preparations, check_types, lower};
 use crate::ir::{Graph, Subgraph};
 use crate::kernel::Pool;
 use crate::plan::{PlanOptions, plan};
-use crate::transform::offload::OwnBuffers;
+use crate::transform::offload::{OwnBuffers, spill_located};
 use crate::transform::{
     Cursor, Cut, Environment, Folder, Folding, Folds, Segment, Source, apply_patterns, cross_tile_sets, fuse,
     merge_duplicates, place, prune, specialize,
@@ -24,7 +24,7 @@ type Pass = (&'static str, fn(&mut Graph, &mut Folder<'_>) -> Result<()>);
 
 const PATTERNS: &str = "patterns";
 
-const MINIMAL: &[Pass] = &[("prune", |graph, _| prune(graph)), ("tiles", |graph, _| cross_tile_sets(graph))];
+const MINIMAL: &[Pass] = &[("prune", |graph, _| prune(graph))];
 
 /// Fusion comes after these, once offloading has split the ops that it must.
 const FULL: &[Pass] = &[
@@ -33,7 +33,6 @@ const FULL: &[Pass] = &[
     ("prune", |graph, _| prune(graph)),
     ("fold", |graph, folder| folder.run(graph)),
     ("prune", |graph, _| prune(graph)),
-    ("tiles", |graph, _| cross_tile_sets(graph)),
 ];
 
 /// What all the plans of a session share.
@@ -98,7 +97,9 @@ impl Compiler {
         place(&mut graph, &self.budget.device)?;
         check_types(&graph, &self.budget.device)?;
         let uses_remote = graph.iter_nodes().any(|(_, node)| node.effects.reads_remote);
-        let buffers = OwnBuffers::beside(&graph)?;
+        let mut buffers = OwnBuffers::beside(&graph)?;
+        spill_located(&mut graph, &mut buffers)?;
+        cross_tile_sets(&mut graph)?;
 
         let is_whole = source.subgraph.identity() == self.main
             && cursor.position == 0

@@ -6,6 +6,7 @@ mod compile;
 mod cuts;
 mod data_flow;
 mod eval;
+mod exchanges;
 mod fit;
 mod options;
 mod program;
@@ -22,6 +23,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 pub use eval::{eval, eval_all};
+pub use exchanges::MultiExchange;
 pub use options::{Opt, Options};
 pub use self_test::{Fault, FaultKind, SelfTest, Verdict, check_ops};
 pub use signature::{Outputs, Parameter};
@@ -35,7 +37,7 @@ use self::run::{Runner, Workspace};
 use self::state::State;
 use crate::ir::{Ir, Subgraph};
 use crate::tensor::{Tensor, TensorInfo};
-use crate::transform::{Environment, Held, Knowledge};
+use crate::transform::{Environment, Held, Knowledge, settle_remote_buffers};
 use crate::{Context, Error, ErrorKind, Result, ensure, error};
 
 /// A graph that is ready to run.
@@ -70,7 +72,9 @@ impl Session {
     pub fn with_options(ir: impl Into<Ir>, options: Options) -> Result<Self> {
         options.validate()?;
         let mut ir = ir.into();
-        let (data_flow, state) = (DataFlow::new(&mut ir)?, State::new(&ir));
+        let data_flow = DataFlow::new(&mut ir)?;
+        settle_remote_buffers(&mut ir)?;
+        let state = State::new(&ir, options.remote_folder.as_deref())?;
         let main = Subgraph::new(ir.graph)?;
         ensure!(main.captures().is_empty(), Graph: "the graph captures values of another, so it can run only as a subgraph");
         let inputs = Parameter::list(main.graph(), &main.graph().inputs, "input", true);
@@ -257,6 +261,9 @@ impl Session {
         self.data_flow.step(|execution| {
             let mut environment = self.environment(feeds, execution, Knowledge::Runtime)?;
             let mutations = self.program.source.subgraph.mutations();
+            if self.has_variables && self.program.source.subgraph.effects().writes_remote {
+                runner.state().expose_rows();
+            }
             let lent =
                 self.has_variables && runner.state().lend(&mut environment, |id| mutations.is_volatile(id));
             if !lent && self.data_flow.executions() == 1 {

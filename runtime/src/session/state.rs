@@ -1,11 +1,12 @@
 //! What lasts from run to run, and the host's access to it: variables, remote buffers, streams and the seed.
 
+use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use super::{Session, lock};
 use crate::ir::{Ir, ValueId, ValueKind};
-use crate::kernel::{RamRows, Remote};
-use crate::tensor::Tensor;
+use crate::kernel::{FileRows, RamRows, Remote, Rows};
+use crate::tensor::{Excerpt, Tensor};
 use crate::transform::{Environment, Held, Knowledge};
 use crate::{Context, Result, ensure, error};
 
@@ -27,21 +28,35 @@ pub(super) struct Variable {
     pub host: Tensor,
     pub device: Tensor,
     pub sync: SyncState,
+    /// The buffer and the row that stand for `device`, which is then empty.
+    pub row: Option<(i64, i64)>,
 }
 
 impl Variable {
-    fn upload(&mut self) {
+    fn upload(&mut self, remote: &mut Remote) -> Result<()> {
         if self.sync == SyncState::HostNewer {
-            (self.device, self.sync) = (self.host.clone(), SyncState::InSync);
+            match self.row {
+                Some((buffer, row)) => remote.write_row(buffer, row, &self.host)?,
+                None => self.device = self.host.clone(),
+            }
+            self.sync = SyncState::InSync;
         }
+        Ok(())
     }
 
-    fn fetch(&mut self) {
+    fn fetch(&mut self, remote: &mut Remote) -> Result<()> {
         if self.sync == SyncState::DeviceNewer {
-            (self.host, self.sync) = (self.device.clone(), SyncState::InSync);
+            self.host = self
+                .row
+                .map_or_else(|| Ok(self.device.clone()), |(buffer, row)| remote.read_row(buffer, row))?;
+            self.sync = SyncState::InSync;
         }
+        Ok(())
     }
 }
+
+/// [`Variable::upload`] or [`Variable::fetch`].
+type Transfer = fn(&mut Variable, &mut Remote) -> Result<()>;
 
 pub(super) struct State {
     pub variables: Vec<Variable>,
@@ -49,18 +64,52 @@ pub(super) struct State {
 }
 
 impl State {
-    pub(super) fn new(ir: &Ir) -> Self {
+    /// Remote buffers that have no file of their own go in `folder`, or else in RAM.
+    pub(super) fn new(ir: &Ir, folder: Option<&Path>) -> Result<Self> {
         let mut remote = Remote::default();
+        // One file serves them all, since a model may have more buffers than a process may have open files.
+        let shared = folder.filter(|_| !ir.remote_buffers.is_empty()).map(FileRows::temporary).transpose()?;
+        let mut end = 0_u64;
         for (&id, buffer) in &ir.remote_buffers {
-            remote.register(id, buffer.row.clone(), buffer.rows, Box::<RamRows>::default());
+            let rows: Box<dyn Rows> = match (&buffer.constant, &buffer.file, &shared) {
+                (Some(constant), ..) => Box::new(Excerpt::whole(constant)),
+                (_, Some(file), _) => Box::new(FileRows::open(file).at(|| format!("remote buffer {id}"))?),
+                (.., Some(shared)) => {
+                    let next = end.saturating_add(buffer.row.bytes()?.saturating_mul(buffer.rows) as u64);
+                    Box::new(shared.starting_at(std::mem::replace(&mut end, next)))
+                }
+                _ => Box::<RamRows>::default(),
+            };
+            remote.register(id, buffer.row.clone(), buffer.rows, rows);
         }
         let variables =
             ir.graph.values.iter().filter(|(_, value)| value.kind == ValueKind::Variable && !value.erased);
         let variables = variables.filter_map(|(id, value)| {
             let (name, host) = (value.name.as_deref()?.to_owned(), value.data.clone()?);
-            Some(Variable { id, name, device: host.clone(), host, sync: SyncState::InSync })
+            let (row, sync) = (ir.remote_variables.get(&id).copied(), SyncState::HostNewer);
+            Some(Variable { id, name, device: Tensor::optional(None), host, sync, row })
         });
-        Self { variables: variables.collect(), remote }
+        let mut state = Self { variables: variables.collect(), remote };
+        state.transfer_all(Variable::upload)?;
+        Ok(state)
+    }
+
+    fn transfer_all(&mut self, transfer: Transfer) -> Result<()> {
+        self.variables.iter_mut().try_for_each(|variable| transfer(variable, &mut self.remote))
+    }
+
+    fn transfer(&mut self, name: &str, transfer: Transfer) -> Result<&Variable> {
+        let index = self.index_of(name)?;
+        transfer(&mut self.variables[index], &mut self.remote).map(|()| &self.variables[index])
+    }
+
+    /// Notes that the rows of remote variables may be written.
+    pub(super) fn expose_rows(&mut self) {
+        for variable in self.variables.iter_mut().filter(|variable| variable.row.is_some()) {
+            if variable.sync == SyncState::InSync {
+                variable.sync = SyncState::DeviceNewer;
+            }
+        }
     }
 
     /// The bytes that the variables take on the device.
@@ -98,8 +147,12 @@ impl State {
     }
 
     fn variable(&mut self, name: &str) -> Result<&mut Variable> {
+        self.index_of(name).map(|index| &mut self.variables[index])
+    }
+
+    fn index_of(&self, name: &str) -> Result<usize> {
         match self.variables.iter().position(|variable| variable.name == name) {
-            Some(index) => Ok(&mut self.variables[index]),
+            Some(index) => Ok(index),
             None => Err(error!("there is no variable `{name}`")
                 .suggest(name, self.variables.iter().map(|variable| &*variable.name))),
         }
@@ -114,16 +167,13 @@ impl Session {
 
     /// A variable's newest contents, fetched from the device if need be.
     pub fn read_variable(&self, name: &str) -> Result<Tensor> {
-        let mut state = lock(&self.state);
-        let variable = state.variable(name)?;
-        variable.fetch();
-        Ok(variable.host.clone())
+        Ok(lock(&self.state).transfer(name, Variable::fetch)?.host.clone())
     }
 
     /// Sets a variable, on the host and on the device. Other variables are left as they are.
     pub fn write_variable(&self, name: &str, contents: impl Into<Tensor>) -> Result<()> {
         self.set_host_copy(name, contents)?;
-        lock(&self.state).variable(name).map(Variable::upload)
+        lock(&self.state).transfer(name, Variable::upload).map(drop)
     }
 
     /// The host's copy of a variable, which may be stale.
@@ -147,13 +197,13 @@ impl Session {
     }
 
     /// Uploads every variable whose host copy is newer.
-    pub fn weights_from_host(&self) {
-        lock(&self.state).variables.iter_mut().for_each(Variable::upload);
+    pub fn weights_from_host(&self) -> Result<()> {
+        lock(&self.state).transfer_all(Variable::upload)
     }
 
     /// Fetches every variable whose device copy is newer.
-    pub fn weights_to_host(&self) {
-        lock(&self.state).variables.iter_mut().for_each(Variable::fetch);
+    pub fn weights_to_host(&self) -> Result<()> {
+        lock(&self.state).transfer_all(Variable::fetch)
     }
 
     /// Reads a row of a remote buffer.
@@ -164,7 +214,9 @@ impl Session {
     /// Writes a row of a remote buffer.
     pub fn write_remote(&self, buffer: i64, row: i64, contents: &Tensor) -> Result<()> {
         contents.info().bytes().at(|| format!("remote buffer {buffer}"))?;
-        lock(&self.state).remote.write_row(buffer, row, contents)
+        let mut state = lock(&self.state);
+        state.expose_rows();
+        state.remote.write_row(buffer, row, contents)
     }
 
     /// Queues a tensor for the next `HostLoad` of a stream.

@@ -3,6 +3,7 @@
 mod control;
 mod copy;
 mod derivative;
+mod descriptor;
 mod exchange;
 mod fused;
 mod gradient;
@@ -13,6 +14,7 @@ pub use control::{Call, If, Loop};
 pub(crate) use copy::DeviceCopy;
 pub use copy::{Assign, AssignInplace, Duplicate, Init};
 pub(crate) use derivative::Derivative;
+pub use descriptor::{Direction, ExchangeDescriptor, ExchangeTarget};
 pub use exchange::{HostLoad, HostLoadInplace, HostStore, RemoteLoad, RemoteLoadInplace, RemoteStore};
 pub(crate) use fused::{Fused, Region};
 pub(crate) use gradient::{Accumulate, Chain, Fit, Same, SumAxes};

@@ -117,6 +117,7 @@ impl Timeline<'_> {
         };
         let returns = readers.split_off(&1).into_values().map(served).collect::<Option<Vec<_>>>()?;
         let first = *gaps.first().filter(|_| !returns.is_empty())?;
-        Some(Spill { value, stored: (node_at(first - 1)?, node_at(first)), returns })
+        let tiles = self.plan.graph[node_at(birth - 1)?].settings().tile_set;
+        Some(Spill { value, tiles, stored: (node_at(first - 1)?, node_at(first)), returns })
     }
 }

@@ -8,11 +8,11 @@ mod split;
 mod stream;
 mod weights;
 
-pub(crate) use spill::{Spill, spill};
+pub(crate) use spill::{Spill, spill, spill_located};
 pub(crate) use split::split;
 pub(crate) use stream::{Streaming, Units};
 
-use crate::ir::{AttrValue, Graph, Label, NodeId, Operator, ValueId};
+use crate::ir::{AttrValue, Graph, Label, NodeId, Operator, TileSet, ValueId};
 use crate::system::{Init, RemoteLoad};
 use crate::tensor::{Excerpt, TensorInfo};
 use crate::{Result, error};
@@ -85,6 +85,13 @@ fn load(graph: &mut Graph, bufferid: i64, info: &TensorInfo, label: &Label) -> R
 fn serving(graph: &Graph, node: NodeId, value: ValueId) -> Label {
     let label = &graph[node].label;
     Label { name: graph[value].name.clone().or(label.name.clone()), ..label.clone() }
+}
+
+pub(super) fn on_tiles(mut label: Label, tiles: TileSet) -> Label {
+    if label.settings().tile_set != tiles {
+        std::sync::Arc::make_mut(label.settings.get_or_insert_default()).tile_set = tiles;
+    }
+    label
 }
 
 /// Makes nodes run in this order.
