@@ -4,7 +4,6 @@
 //! need. It keeps every weight until that fails, and from then on is *frugal*: each stage streams its weights,
 //! and has the device to itself.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::fit::{Fitter, Footprint, Ledger, Shortfall, Trial};
@@ -103,10 +102,6 @@ impl Budget {
         if shortfall.is_none() {
             trial.read_weights(folder)?;
         }
-        let mut files: Vec<_> =
-            graph.values.values().filter_map(|value| Some(value.data.as_ref()?.file_range()?.0)).collect();
-        files.dedup_by_key(|file| Arc::as_ptr(file));
-        files.into_iter().for_each(|file| file.release_pages());
 
         // Packed copies are a luxury: the room serves better for weights, or for stages yet to come.
         let spare = room.saturating_sub(total.bytes());

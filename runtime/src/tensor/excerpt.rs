@@ -6,9 +6,10 @@
 use std::fs::File;
 use std::io::ErrorKind;
 
+use super::mapped::cut_short;
 use super::positioned::read_at;
 use super::{Layout, Tensor, TensorInfo, copy_strided};
-use crate::{Context, Result, error};
+use crate::{Context, Result};
 
 /// Runs that lie closer together than this are read through a window, since a system call costs about as much
 /// as copying this many bytes.
@@ -84,14 +85,13 @@ impl Excerpt {
                 Ok(())
             })
         });
-        read.at(|| format!("reading `{}`", mapped.path().display()))
+        read.at(|| mapped.place())
     }
 }
 
 fn read_part(file: &File, at: usize, into: &mut [u8]) -> Result<()> {
     read_at(file, at as u64, into).map_err(|fault| match fault.kind() {
-        ErrorKind::UnexpectedEof => error!(Io: "the file was cut short after the model was loaded")
-            .with_help("restore it, and leave it unchanged while the model is in use"),
+        ErrorKind::UnexpectedEof => cut_short(),
         _ => fault.into(),
     })
 }

@@ -9,7 +9,12 @@ use std::time::SystemTime;
 
 use memmap2::Mmap;
 
-use crate::{Result, ensure};
+use crate::{Error, Result, ensure, error};
+
+pub(super) fn cut_short() -> Error {
+    error!(Io: "the file was cut short after the model was loaded")
+        .with_help("restore it, and leave it unchanged while the model is in use")
+}
 
 /// A read-only map of a whole file.
 ///
@@ -48,15 +53,28 @@ impl MappedFile {
         read(file)
     }
 
+    /// Checks that the map can still be read: a page beyond the end of the file would raise a signal.
+    pub fn check_whole(&self) -> Result<()> {
+        let len =
+            self.file.as_ref().map_or_else(|| self.path.metadata(), File::metadata).map(|found| found.len());
+        // A closed file that is gone is still whole behind its map.
+        if len.is_ok_and(|len| len < self.map.len() as u64) {
+            Err(cut_short().at(self.place()))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// How an error names the file.
+    pub fn place(&self) -> String {
+        format!("reading `{}`", self.path.display())
+    }
+
     /// Takes the pages that were touched out of the process's resident memory. They come back when next read.
     pub fn release_pages(&self) {
         #[cfg(unix)]
         // SAFETY: the map is shared and read-only, so its pages hold nothing that the file does not.
         let _ = unsafe { self.map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
     }
 
     pub fn bytes(&self) -> &[u8] {

@@ -97,13 +97,14 @@ fn one_session_streams_for_any_length_and_for_several_threads() -> Result<()> {
 #[test]
 fn a_file_that_is_cut_short_is_an_error() -> Result<()> {
     let ((file, model), tokens) = (language_model()?, Tensor::from([1_i64]));
-    let session = Session::with_options(model, Options::default().memory(256 * KIB))?;
+    let session = Session::with_options(model.clone(), Options::default().memory(256 * KIB))?;
     let (wanted, bytes) = (session.run([("tokens", &tokens)])?, std::fs::read(file.path())?);
     file.as_file().set_len(100_000)?;
     for tokens in [tokens.clone(), [4000_i64].into(), [1_i64, 2].into()] {
         let error = session.run([("tokens", &tokens)]).map(drop).unwrap_err();
         assert!(error.kind() == ErrorKind::Io && error.message().contains("cut short"), "{error}");
     }
+    assert!(refusal(Session::new(model)?.plan([("tokens", &tokens)])).contains("cut short"));
     std::fs::write(file.path(), bytes)?;
     assert!(*session.run([("tokens", &tokens)])? == *wanted);
     Ok(())

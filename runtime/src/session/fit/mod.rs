@@ -75,8 +75,10 @@ pub(super) struct Fitter<'a> {
 impl Fitter<'_> {
     /// A plan that fits, or else the one that needs least. `resident` is the graph's plan with no offloading.
     pub(super) fn offload(&self, graph: &Graph, resident: Trial) -> Result<Trial> {
-        let Footprint { weight_bytes, arena_bytes, .. } = resident.footprint;
-        let finest = (arena_bytes / PIECE_OF_ACTIVATIONS).max(weight_bytes / PIECE_OF_WEIGHTS).max(1);
+        let Footprint { weight_bytes, arena_bytes, stream_bytes, .. } = resident.footprint;
+        let finest = (arena_bytes.saturating_add(stream_bytes) / PIECE_OF_ACTIVATIONS)
+            .max(weight_bytes / PIECE_OF_WEIGHTS)
+            .max(1);
         let mut piece = self.budget / SPLIT_ABOVE;
         loop {
             piece = piece.max(finest);
@@ -87,6 +89,7 @@ impl Fitter<'_> {
             if early.bytes() <= self.budget {
                 return self.keep(&units, true, &buffers, early);
             }
+            drop(early);
             let late = stream(false)?;
             if late.bytes() <= self.budget {
                 return self.keep(&units, false, &buffers, late);

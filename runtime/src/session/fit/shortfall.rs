@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::Footprint;
+use crate::ir::ValueId;
 use crate::plan::{Buffer, Home, Plan};
 use crate::profile::{Profile, human};
 use crate::{Error, error};
@@ -83,8 +84,8 @@ fn at_the_peak(plan: &Plan) -> String {
             Home::Output(index) => ("output", plan.fresh_outputs.get(index).copied()),
             Home::Constant(_) => ("weight", buffer.owner),
         };
-        let what = value
-            .map(|value| format!("  {}  {}", plan.graph.info_of(value).brief(), plan.graph.describe(value)));
+        let what =
+            value.map(|value| format!("  {}  {}", plan.graph.info_of(value).brief(), name(plan, value)));
         format!("\n    {:>10}  {kind}{}", human(buffer.bytes), what.unwrap_or_default())
     };
     let lines: String = live.into_iter().take(LISTED).map(line).collect();
@@ -92,4 +93,12 @@ fn at_the_peak(plan: &Plan) -> String {
         "\n  the peak is at step {step}, {}, where the largest live tensors are:{lines}",
         plan.describe_step(step)
     )
+}
+
+/// A constant that a pass made has no name, but the node that reads it has.
+fn name(plan: &Plan, value: ValueId) -> String {
+    let data = &plan.graph[value];
+    let reader = data.uses.first().filter(|_| data.name.is_none() && data.producer.is_none());
+    let step = reader.and_then(|slot| plan.steps.iter().position(|step| step.node == Some(slot.node)));
+    step.map_or_else(|| plan.graph.describe(value), |step| format!("of {}", plan.describe_step(step)))
 }
