@@ -305,8 +305,7 @@ impl<'a> Replay<'a> {
         for (index, (value, output)) in node.outputs.iter().zip(outputs).enumerate() {
             let (Some(value), Some(output)) = (*value, output) else { continue };
             ensure!(output.layout.is_contiguous(), Internal: "output {index} is not contiguous");
-            let skipped = |&target: &ValueId| self.places[target].is_none() && graph[target].uses.len() == 1;
-            match node.certain_source(index).filter(|target| !skipped(target)) {
+            match node.certain_source(index) {
                 Some(target) if self.is_at(target, output) => self.mutate(value, target)?,
                 target => {
                     self.places[value] = Some(self.memory.write(output, graph.info_of(value))?);

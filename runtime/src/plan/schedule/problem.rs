@@ -27,7 +27,7 @@ pub(super) struct Task {
     pub pull: isize,
     /// Its own priority, then the highest among the tasks that wait for it; as integers of the same order.
     pub priority: (i32, i32),
-    /// False for a fence and for a view that aliases, which take neither time nor memory.
+    /// False for a fence, a template and a view that aliases, which take neither time nor memory.
     pub is_step: bool,
     /// The buffers that it reads or writes. Each is free after the last task that lists it.
     pub buffers: Set,
@@ -83,10 +83,13 @@ impl Problem {
     fn add_memory(&mut self, graph: &Graph, aliases: &Aliases, threads: usize) {
         let size = |value: ValueId| graph[value].info.as_ref().map_or(0, bytes);
         let mut storage = SecondaryMap::<ValueId, Storage>::with_capacity(graph.values.len());
-        for output in self.tasks.iter().filter_map(|task| task.node).flat_map(|id| graph[id].output_values())
-        {
-            let shared = aliases.view(output).map(|(owner, _)| owner).or(aliases.overwrites[output]);
-            storage[output].root = shared.map_or(Some(output), |shared| storage[shared].root);
+        let made = self.tasks.iter().filter_map(|task| task.node).filter(|&id| !graph.is_template(id));
+        for output in made.flat_map(|id| graph[id].output_values()) {
+            storage[output].root = match (aliases.view(output), aliases.overwrites[output]) {
+                (Some((owner, _)), _) => storage[owner].root,
+                // A template has no memory until something is written over it.
+                (_, overwritten) => overwritten.and_then(|input| storage[input].root).or(Some(output)),
+            };
         }
         // An output that is all of its buffer leaves the arena. A part keeps its buffer to the end.
         let mut kept = SecondaryMap::<ValueId, Option<Bytes>>::new();
@@ -97,7 +100,9 @@ impl Problem {
             kept[root] = Some(kept[root].map_or(held, |other| other.min(held)));
         }
         for task in &mut self.tasks {
-            let Some(node) = task.node.map(|id| &graph[id]) else { continue };
+            let Some(node) = task.node.filter(|&id| !graph.is_template(id)).map(|id| &graph[id]) else {
+                continue;
+            };
             task.is_step = node.definition().form != Form::View
                 || node.output_values().any(|output| aliases.view(output).is_none());
             if !task.is_step {

@@ -1,25 +1,29 @@
 //! Gives each buffer an offset in one arena, so that two which are live at once never overlap.
 //!
 //! The problem is NP-hard, and the floor (the most bytes live at one step) is not always reachable. A sweep in
-//! time order gives a first layout in O(n log n). If that misses the floor, buffers are placed largest first
-//! instead, and those that end up above the floor are moved to the front for another try.
+//! time order gives a first layout in O(n log n). If that misses the floor, a search looks for a lower one.
+
+mod search;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{ALIGNMENT, Home, Plan};
+use super::{ALIGNMENT, Buffer, Home, Plan};
 use crate::ir::TileSet;
 use crate::{Result, error};
-
-/// How many pairs of buffers the retries may look at in all.
-const SEARCH_BUDGET: usize = 2_000_000;
-const MAX_TRIES: usize = 48;
 
 #[derive(Clone, Copy, Debug)]
 struct Request {
     bytes: usize,
     first: usize,
     last: usize,
+}
+
+impl Request {
+    /// None for a buffer that no step touches.
+    fn of(buffer: &Buffer) -> Option<Self> {
+        buffer.life.map(|(first, last)| Self { bytes: buffer.bytes.next_multiple_of(ALIGNMENT), first, last })
+    }
 }
 
 pub(super) fn lay_out(plan: &mut Plan) -> Result<()> {
@@ -43,20 +47,18 @@ fn lay_out_tiles(plan: &mut Plan, tiles: TileSet, device: Option<u32>, base: usi
     for (id, buffer) in
         plan.buffers.iter().filter(|(_, buffer)| matches!(buffer.home, Home::Arena(_)) && buffer.bytes > 0)
     {
-        let Some((first, last)) = buffer.life.filter(|life| {
-            tiles_of(life.0).unwrap_or_default() == tiles
+        let is_here = |request: &Request| {
+            tiles_of(request.first).unwrap_or_default() == tiles
                 && device.is_none_or(|device| plan.device_of(buffer) == device)
-        }) else {
-            continue;
         };
-        let bytes = buffer.bytes.next_multiple_of(ALIGNMENT);
+        let Some(request) = Request::of(buffer).filter(is_here) else { continue };
         total = total
-            .checked_add(bytes)
+            .checked_add(request.bytes)
             .ok_or_else(|| error!(OutOfMemory: "the graph's tensors exceed the address space"))?;
         ids.push(id);
-        requests.push(Request { bytes, first, last });
+        requests.push(request);
     }
-    let offsets = offsets(&requests, plan.floor_bytes);
+    let offsets = offsets(&requests, plan.steps.len());
     ids.into_iter().zip(&offsets).for_each(|(id, offset)| plan.buffers[id].home = Home::Arena(base + offset));
     Ok(height(&requests, &offsets))
 }
@@ -64,47 +66,31 @@ fn lay_out_tiles(plan: &mut Plan, tiles: TileSet, device: Option<u32>, base: usi
 impl Plan {
     /// The arena bytes that are live at each step.
     pub(crate) fn live_bytes(&self) -> Vec<usize> {
-        let mut changes = vec![0_usize; self.steps.len() + 1];
-        for buffer in self.buffers.values().filter(|buffer| matches!(buffer.home, Home::Arena(_))) {
-            if let Some((first, last)) = buffer.life {
-                let bytes = buffer.bytes.next_multiple_of(ALIGNMENT);
-                changes[first] = changes[first].wrapping_add(bytes);
-                changes[last + 1] = changes[last + 1].wrapping_sub(bytes);
-            }
-        }
-        changes.pop();
-        (1..changes.len()).for_each(|step| changes[step] = changes[step].wrapping_add(changes[step - 1]));
-        changes
+        let in_arena = self.buffers.values().filter(|buffer| matches!(buffer.home, Home::Arena(_)));
+        live_bytes(in_arena.filter_map(Request::of), self.steps.len())
     }
+}
+
+fn live_bytes(requests: impl Iterator<Item = Request>, steps: usize) -> Vec<usize> {
+    let mut changes = vec![0_usize; steps + 1];
+    for Request { bytes, first, last } in requests {
+        changes[first] = changes[first].wrapping_add(bytes);
+        changes[last + 1] = changes[last + 1].wrapping_sub(bytes);
+    }
+    changes.pop();
+    (1..steps).for_each(|step| changes[step] = changes[step].wrapping_add(changes[step - 1]));
+    changes
 }
 
 fn height(requests: &[Request], offsets: &[usize]) -> usize {
     requests.iter().zip(offsets).map(|(request, offset)| offset + request.bytes).max().unwrap_or(0)
 }
 
-fn offsets(requests: &[Request], floor: usize) -> Vec<usize> {
+fn offsets(requests: &[Request], steps: usize) -> Vec<usize> {
     let mut by_time: Vec<_> = (0..requests.len()).collect();
     by_time.sort_by_key(|&index| (requests[index].first, Reverse(requests[index].bytes)));
-    let mut best = sweep(requests, &by_time);
-    let is_close = |offsets: &[usize]| height(requests, offsets) <= floor + floor / 100;
-    let Some(conflicts) = (!is_close(&best)).then(|| conflicts(requests, &by_time)).flatten() else {
-        return best;
-    };
-
-    let pairs: usize = conflicts.iter().map(Vec::len).sum();
-    let mut order = by_time;
-    order.sort_by_key(|&index| Reverse(requests[index].bytes));
-    for _ in 0..(SEARCH_BUDGET / (pairs + requests.len())).clamp(1, MAX_TRIES) {
-        let tried = lowest_fit(requests, &order, &conflicts);
-        order.sort_by_key(|&index| tried[index] + requests[index].bytes <= floor);
-        if height(requests, &tried) < height(requests, &best) {
-            best = tried;
-        }
-        if is_close(&best) {
-            break;
-        }
-    }
-    best
+    let floor = live_bytes(requests.iter().copied(), steps).into_iter().max().unwrap_or(0);
+    search::improve(requests, &by_time, floor, sweep(requests, &by_time))
 }
 
 /// Allocates and frees in time order, each buffer into the smallest gap that holds it.
@@ -165,38 +151,4 @@ impl Gaps {
             .inspect(|&bytes| _ = self.by_size.remove(&(bytes, offset)))
             .unwrap_or(0)
     }
-}
-
-/// For each buffer, those that are live with it; `None` if there are too many pairs to search.
-fn conflicts(requests: &[Request], by_time: &[usize]) -> Option<Vec<Vec<usize>>> {
-    let (mut conflicts, mut live, mut budget) =
-        (vec![Vec::new(); requests.len()], Vec::<usize>::new(), SEARCH_BUDGET);
-    for &index in by_time {
-        live.retain(|&other| requests[other].last >= requests[index].first);
-        budget = budget.checked_sub(live.len())?;
-        live.iter().for_each(|&other| conflicts[other].push(index));
-        conflicts[index].clone_from(&live);
-        live.push(index);
-    }
-    Some(conflicts)
-}
-
-/// Puts each buffer in turn at the lowest offset that is free for all its life.
-fn lowest_fit(requests: &[Request], order: &[usize], conflicts: &[Vec<usize>]) -> Vec<usize> {
-    let (mut offsets, mut taken) = (vec![usize::MAX; requests.len()], Vec::new());
-    for &index in order {
-        taken.clear();
-        let placed = conflicts[index].iter().filter(|&&other| offsets[other] != usize::MAX);
-        taken.extend(placed.map(|&other| (offsets[other], offsets[other] + requests[other].bytes)));
-        taken.sort_unstable();
-        let mut offset = 0;
-        for &(start, end) in &taken {
-            if offset + requests[index].bytes <= start {
-                break;
-            }
-            offset = offset.max(end);
-        }
-        offsets[index] = offset;
-    }
-    offsets
 }
