@@ -1,13 +1,19 @@
 //! The integration tests: one binary, with a module for each subject.
+mod arena;
+mod control;
 mod cookbook;
 mod devices;
 mod dsl;
 mod gradients;
+mod inplace;
 mod ir;
 mod memory;
 mod onnx;
 mod ops;
 mod patterns;
+mod plans;
+mod random_graphs;
+mod schedule;
 mod self_test;
 mod session;
 mod tutorial;

@@ -236,9 +236,8 @@ impl<'a, 'f> Emitter<'a, 'f> {
                 }
             },
             _ => {
-                let may_fold = !(is_volatile
-                    && node.output_values().any(|output| mutations.is_volatile(output)))
-                    && !source.topo_cons.involves(id);
+                let is_changed = node.output_values().any(|output| mutations.is_volatile(output));
+                let may_fold = !(is_changed || source.topo_cons.involves(id));
                 let folded =
                     if may_fold { self.folder.fold(&op, &facts, &inferred, true).at(place)? } else { None };
                 let mut dtypes = facts
