@@ -196,6 +196,32 @@ fn constraints_survive_fusion_composites_and_calls() -> Result<()> {
 }
 
 #[test]
+fn two_ordered_calls_need_no_constraint_for_each_pair_of_nodes() -> Result<()> {
+    let mut body = Graph::new();
+    let input = body.input::<f32>("input", [4])?;
+    for count in 1..=30 {
+        let inner = Lines { count, spare: 0 }.apply(&mut body, &[input])?;
+        Flip.apply(&mut body, inner).and_then(|output| body.add_output(output))?;
+    }
+    let (body, mut g) = (Subgraph::new(body)?, Graph::new());
+    let (x, y) = (g.input::<f32>("x", [4])?, g.input::<f32>("y", [4])?);
+    let (late, early) = (g.call(&body, &[x.erase()])?, g.call(&body, &[y.erase()])?);
+    g.run_before(node(&g, early[0]), node(&g, late[0]))?;
+    for (name, outputs) in [("l", late), ("e", early)] {
+        outputs
+            .into_iter()
+            .zip(0..)
+            .try_for_each(|(output, index)| g.output(&format!("{name}{index}"), output))?;
+    }
+    for scheduler in SCHEDULERS {
+        let plan = planned_with(&g, Options::default().scheduler(scheduler))?;
+        assert!(plan.steps()[..60].iter().all(|step| !step.name.starts_with('l')), "{plan}");
+        assert!(plan.graph_text().matches("after @").count() < 60);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_called_graph_runs_in_its_callers_context() -> Result<()> {
     let (mut g, values) =
         independent(&[|settings| settings.context = ExecutionContext::AccumulateOuter, |_| {}])?;

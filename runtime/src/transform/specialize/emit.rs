@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 
+use super::ends::Ends;
 use super::{Cut, Environment, Guard, Knowledge};
 use crate::ir::{
     Form, Graph, Inputs, Label, NodeId, NodeSettings, Operator, Outputs, PortKind, Subgraph, ValueData,
@@ -60,14 +61,14 @@ impl<'a> Scope<'a> {
         self.label.as_ref().map_or(label.stream, |composite| mix(composite.stream, label.stream))
     }
 
-    /// Gives each constraint of the source to all the nodes that its two ends became.
+    /// Makes each constraint of the source hold between all the nodes that its two ends became.
     pub(super) fn copy_constraints(&self, graph: &mut Graph) {
-        let new_nodes =
-            |id| self.spans.get(&id).cloned().unwrap_or_default().map(|index| NodeId::from_u32(index as u32));
+        let ends: FxHashMap<_, _> =
+            self.spans.iter().map(|(&id, span)| (id, Ends::of(graph, span))).collect();
         for (before, after, tied) in self.source.graph().topo_cons.iter() {
-            new_nodes(before).for_each(|before| {
-                new_nodes(after).for_each(|after| graph.topo_cons.insert(before, after, tied))
-            });
+            if let Some((before, after)) = ends.get(&before).zip(ends.get(&after)) {
+                before.put_before(after, tied, graph);
+            }
         }
     }
 }

@@ -7,6 +7,7 @@
 
 mod boundary;
 mod emit;
+mod ends;
 mod source;
 
 use rustc_hash::FxHashMap;
