@@ -228,6 +228,17 @@ fn views_cost_no_copy() -> Result<()> {
 // ANCHOR_END: views
 
 #[test]
+fn the_transpose_of_one_element_settles() -> Result<()> {
+    let mut g = Graph::new();
+    let x = g.input::<f32>("x", [1, 1])?;
+    let turned = Transpose::default().apply(&mut g, x.erase())?.typed(&g)?;
+    let sum = Add.apply(&mut g, turned, x)?;
+    finish(&mut g, &[sum])?;
+    assert_eq!(results(&Session::new(g)?, [[2.0_f32]])?, [[4.0]]);
+    Ok(())
+}
+
+#[test]
 fn a_view_is_copied_once_for_readers_that_need_it_contiguous() -> Result<()> {
     let (mut g, x, _) = start()?;
     let evens = slice(&mut g, x, [0, 4, 2])?;

@@ -113,7 +113,9 @@ fn transpose_after_elementwise(
         let decides = is_convolved(g, moving.source) && !operands.iter().any(|&x| is_convolved(g, x));
         // The op would have made the copy that an output needs.
         let may_cancel = g.readers(y).len() > 0 && !lies.contains(&Lie::Unlike);
-        if g.info(operand)?.shape() == g.info(y)?.shape() && (decides || may_cancel) {
+        // A single element is left as it lies, and so would match again.
+        let is_undone = g.info(operand)?.len() != 1;
+        if is_undone && g.info(operand)?.shape() == g.info(y)?.shape() && (decides || may_cancel) {
             let y = reapply(g, y, op, |g, x| if g.info(x)?.len() == 1 { Ok(x) } else { moving.undo(g, x) })?;
             return transpose(g, y, &moving.order).map(Some);
         }
