@@ -130,7 +130,8 @@ fn weights_stay_in_the_file() {
     let first = |file: ModelFile| file.tensor(&file.model().graph.as_ref().unwrap().initializer[0]).unwrap();
     let mapped = first(ModelFile::open(folder.file("m.onnx", &bytes)).unwrap());
     let (file, range) = mapped.file_range().unwrap();
-    assert_eq!((file.path(), &bytes[range]), (&*folder.path("m.onnx"), weight.bytes()));
+    assert!(file.place().contains(&*folder.path("m.onnx").to_string_lossy()));
+    assert_eq!(&bytes[range], weight.bytes());
     assert_eq!(mapped.data::<f32>().unwrap(), [1.5; 1000]);
 
     let buffer = bytes.as_ptr_range();
