@@ -18,6 +18,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+
 from race import TOLERANCE, distance
 
 MIB = 1 << 20
