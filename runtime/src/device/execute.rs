@@ -110,12 +110,7 @@ impl Launcher<'_> {
         own: &mut Remote,
     ) -> Result<()> {
         match &launch.code {
-            Code::Blocks(program) => {
-                let (mut inputs, mut outputs) = (SmallVec::<[_; 16]>::new(), SmallVec::<[_; 4]>::new());
-                reads.for_each(|read| inputs.push(aligned(read)));
-                writes.for_each(|write| outputs.push(write));
-                program.run(&inputs, &mut outputs, self.pool);
-            }
+            Code::Blocks(program) => program.run(reads.map(aligned), writes, self.pool),
             Code::Kernel(call) => self.call(call, reads, writes, own)?,
             Code::Transfer(_) => return Err(error!(Internal: "a transfer was launched as a kernel")),
             Code::Gather(layout, size) | Code::Scatter(layout, size) => {

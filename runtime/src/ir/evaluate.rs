@@ -140,14 +140,14 @@ fn run_elementwise(
 ) -> Result<Results> {
     let info = inferred.outputs.iter().flatten().find_map(|output| output.info.as_ref());
     let info = stored(info.ok_or_else(|| error!(Internal: "an elementwise op has no output"))?);
-    let (mut builder, mut bytes) = (Builder::new(info.shape()), SmallVec::<[_; 4]>::new());
+    let mut builder = Builder::new(info.shape());
     let mut load = |tensor: &Tensor| builder.input(tensor.dtype(), &Layout::contiguous(tensor.shape()));
     let operands = inputs.iter().map(|input| input.map(|facts| load(data(Some(facts))?)).transpose());
     let operands = operands.collect::<Result<SmallVec<[_; 4]>>>()?;
-    bytes.extend(inputs.iter().filter_map(|input| input.as_ref()?.data).map(Tensor::aligned_bytes));
+    let bytes = inputs.iter().filter_map(|input| input.as_ref()?.data).map(Tensor::aligned_bytes);
     let result = builder.apply(op, &signature.types, &operands, info.dtype());
     let mut output = machine.allocate(&info)?;
-    builder.finish(&[result]).run(&bytes, &mut [output.bytes_mut()?], machine.pool);
+    builder.finish(&[result]).run(bytes, std::iter::once(output.bytes_mut()?), machine.pool);
     Ok(vec![Some(output)])
 }
 

@@ -85,6 +85,16 @@ impl Graph {
         }
     }
 
+    /// Makes room for nodes and values, which are large enough that moving them as the graph grows is slow.
+    pub(crate) fn reserve(&mut self, nodes: usize, values: usize) {
+        self.nodes.reserve(nodes);
+        self.values.reserve(values);
+    }
+
+    pub(crate) fn reserve_names(&mut self, names: usize) {
+        self.names.reserve(names);
+    }
+
     pub(crate) fn handle<T>(&self, id: ValueId) -> Value<T> {
         Value::new(id, self.tag)
     }

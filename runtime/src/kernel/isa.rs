@@ -74,6 +74,18 @@ impl Display for Isa {
     }
 }
 
+/// Asks for the cache line at an address, which need not be valid. Where there is no such hint, it does nothing.
+#[inline(always)]
+pub(crate) fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch neither reads its address nor faults on it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
 /// Runs `f` compiled for [`Isa::current`], so that its loops use the widest vectors there are.
 ///
 /// Only code that is inlined gains: mark the closure, and what it calls, `#[inline(always)]`.

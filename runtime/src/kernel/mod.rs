@@ -26,6 +26,7 @@ pub use epilogue::Epilogue;
 pub(crate) use epilogue::Tail;
 pub use frame::{Frame, Prepared, Variadic};
 pub use inputs::{Host, In, Input, Known, Meta, Optional, Sequence, Strided};
+pub(crate) use isa::prefetch;
 pub use isa::{Isa, vectorize};
 pub use outputs::{DynOut, HostOut, InOut, Out, Output, Overwrite, Scratch};
 pub use pool::Pool;

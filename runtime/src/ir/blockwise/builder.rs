@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Access, Action, BLOCK, Blockwise, Input, Place, Register, Step};
+use super::{Access, Action, BLOCK, Blockwise, Input, MOST_DIRECT, Place, Register, Step};
 use crate::Result;
 use crate::ir::{Operator, PortType};
 use crate::tensor::{DataType, Layout, Shape};
@@ -34,6 +34,13 @@ pub(crate) struct Builder {
 
 fn is_half(dtype: DataType) -> bool {
     matches!(dtype, DataType::F16 | DataType::BF16)
+}
+
+fn is_direct(step: &Step, inputs: &[Input]) -> bool {
+    let in_order = step.operands.iter().flatten().copied().eq((0..inputs.len()).map(Place::Input));
+    in_order
+        && step.operands.len() <= MOST_DIRECT
+        && inputs.iter().all(|input| matches!(input.access, Access::Contiguous))
 }
 
 impl Builder {
@@ -183,8 +190,7 @@ impl Builder {
         Blockwise {
             len: self.len(),
             period: self.inputs.iter().filter_map(row_len).filter(|&len| len >= BLOCK / 4).min(),
-            direct: steps.len() == 1
-                && self.inputs.iter().all(|input| matches!(input.access, Access::Contiguous)),
+            direct: matches!(&steps[..], [only] if is_direct(only, &self.inputs)),
             output_sizes: results
                 .iter()
                 .map(|result| self.variables[result.0].dtype.size().unwrap_or(0))

@@ -19,6 +19,9 @@ use crate::tensor::{DataType, Layout};
 /// The most elements in a block. With 4-byte elements, half a dozen blocks fit in L1.
 const BLOCK: usize = 1024;
 
+/// The most operands of a direct program.
+const MOST_DIRECT: usize = 4;
+
 /// A program over tensors that all broadcast to one shape.
 #[derive(Debug)]
 pub(crate) struct Blockwise {
@@ -33,7 +36,7 @@ pub(crate) struct Blockwise {
     register_bytes: usize,
     /// Blocks do not cross multiples of this, so that a broadcast row can be read where it lies.
     period: Option<usize>,
-    /// One op that reads and writes whole tensors where they lie, and so needs no blocks.
+    /// One op on the inputs, in order. It reads and writes whole tensors where they lie, and so needs no blocks.
     direct: bool,
 }
 

@@ -8,12 +8,15 @@ use half::slice::HalfFloatSliceExt;
 use smallvec::SmallVec;
 
 use super::gather::{gather, locate, splat};
-use super::{Access, Action, BLOCK, Blockwise, Place, Register, Step};
-use crate::kernel::{Block, Pool, Tail};
+use super::{Access, Action, BLOCK, Blockwise, MOST_DIRECT, Place, Register, Step};
+use crate::kernel::{Block, Pool, Tail, prefetch};
 use crate::tensor::{DataType, bf16, f16};
 
 /// Below this many element-steps, waking a thread costs more than it saves.
 const PARALLEL_WORK: usize = 32 * 1024;
+
+/// From this many elements on, tensors are unlikely to be in a near cache, and blocks are fetched ahead.
+const FAR_LEN: usize = 256 * 1024;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -43,7 +46,24 @@ type Slices<'a> = SmallVec<[&'a mut [u8]; 4]>;
 impl Blockwise {
     /// Each input is aligned for its type.
     #[inline]
-    pub(crate) fn run(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]], pool: &Pool) {
+    pub(crate) fn run<'a>(
+        &self,
+        mut inputs: impl Iterator<Item = &'a [u8]>,
+        mut outputs: impl Iterator<Item = &'a mut [u8]>,
+        pool: &Pool,
+    ) {
+        // On small tensors, the cost of a node is that of getting to its loop.
+        if let ([step], true, 1..PARALLEL_WORK) = (&self.steps[..], self.direct, self.len) {
+            let mut operands = [None; MOST_DIRECT];
+            for (slot, operand) in operands.iter_mut().zip(&step.operands) {
+                *slot = operand.and_then(|_| inputs.next());
+            }
+            return step.action.run(&operands[..step.operands.len()], outputs.next().unwrap_or_default());
+        }
+        self.run_divided(&inputs.collect::<SmallVec<[_; 16]>>(), &mut outputs.collect::<Slices<'_>>(), pool);
+    }
+
+    fn run_divided(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]], pool: &Pool) {
         if self.len * self.steps.len() < PARALLEL_WORK || pool.threads() == 1 {
             return self.run_range(0..self.len, inputs, outputs);
         }
@@ -137,7 +157,12 @@ impl Blockwise {
                 &mut registers[input.register.range(len)],
             ));
         }
-        for Step { action, operands, result } in &self.steps {
+        for (index, Step { action, operands, result }) in self.steps.iter().enumerate() {
+            // Only the first step reads memory and only the last writes it, so it would idle during the rest.
+            if self.len >= FAR_LEN && runs.len() == 1 {
+                let blocks = in_place.iter().flatten().copied().chain(outputs.iter().map(|output| &**output));
+                blocks.for_each(|block| fetch_next(block, index, self.steps.len()));
+            }
             // Carve the result out of the registers or the outputs, so that the rest can be read.
             let hole = if let Place::Register(register) = result { register.range(len) } else { 0..0 };
             let (below, rest) = registers.split_at_mut(hole.start);
@@ -169,6 +194,14 @@ impl Blockwise {
             }
         }
     }
+}
+
+/// Prefetches one of `shares` parts of the block that follows this one in memory.
+#[inline]
+fn fetch_next(block: &[u8], share: usize, shares: usize) {
+    let lines = block.len().div_ceil(64 * shares);
+    (share * lines..(share + 1) * lines)
+        .for_each(|line| prefetch(block.as_ptr_range().end.wrapping_add(line * 64)));
 }
 
 /// Returns an input's block if it can be read where it lies; otherwise it is, or is put, in its register.

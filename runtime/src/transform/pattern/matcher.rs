@@ -10,6 +10,9 @@ use crate::tensor::{DataType, Tensor};
 /// Each commutative op can double the ways to match. Beyond this many, the rest are not offered.
 const MOST_MATCHES: usize = 64;
 
+/// How many levels of a pattern are looked at before matching starts.
+const GLANCE: usize = 2;
+
 pub(super) type Nodes = SmallVec<[NodeId; 12]>;
 
 /// One way in which a pattern fits.
@@ -48,11 +51,40 @@ struct Matcher<'g> {
 }
 
 pub(super) fn matches(graph: &Graph, pattern: &'static Pattern, value: ValueId) -> Vec<Match> {
+    if !could_match(graph, &pattern.term, Some(value), GLANCE) {
+        return Vec::new();
+    }
     let names = smallvec![Name::default(); pattern.demands.len()];
     let mut matcher =
         Matcher { graph, pattern, goals: SmallVec::new(), names, nodes: Nodes::new(), found: Vec::new() };
     matcher.attempt(Goal { term: &pattern.term, value: Some(value), rank: 0, naming: 0 });
     matcher.found
+}
+
+/// A quick test of the ops alone, to `depth` levels. Nearly every attempt fails it, and a match never does.
+fn could_match(graph: &Graph, term: &Term, value: Option<ValueId>, depth: usize) -> bool {
+    match *term {
+        Term::Any | Term::Rest | Term::Present | Term::Absent => true,
+        Term::Number(_) => value.is_some_and(|value| graph[value].data.is_some()),
+        Term::Named(_, term) => could_match(graph, term, value, depth),
+        Term::Either(options) => options.iter().any(|option| could_match(graph, option, value, depth)),
+        Term::Op { inputs, skippable: true, .. } if could_match(graph, &inputs[0], value, depth) => true,
+        Term::Op { head, inputs: terms, .. } => {
+            let Some((value, node)) =
+                value.and_then(|value| Some((value, &graph[graph.producer_of(value)?])))
+            else {
+                return false;
+            };
+            let fits = |inputs: &[Option<ValueId>]| {
+                terms.iter().enumerate().all(|(index, term)| {
+                    could_match(graph, term, inputs.get(index).copied().flatten(), depth - 1)
+                })
+            };
+            let swapped = || matches!(node.inputs[..], [first, second] if node.definition().commutative && fits(&[second, first]));
+            (head.accepts(&node.op) && (depth == 0 || fits(&node.inputs) || swapped()))
+                || graph.composites_of(value).any(|(composite, _)| head.accepts(&composite.op))
+        }
+    }
 }
 
 impl<'g> Matcher<'g> {

@@ -18,6 +18,10 @@ pub(crate) fn specialize(
     let (graph, order) = (source.subgraph.graph(), source.subgraph.order());
     let mut top =
         Top { source, emitter: Emitter::new(environment, folder), scope: Scope::new(&source.subgraph) };
+    if cursor.position == 0 {
+        // With a share more for what the passes add.
+        top.emitter.graph.reserve(order.len() * 5 / 4, graph.values.len() * 5 / 4);
+    }
     for &alias in &cursor.written {
         let (target, written) = (top.resolve(alias)?, top.emitter.import(graph, alias, false)?);
         let label = graph[order[cursor.position - 1]].label.clone();

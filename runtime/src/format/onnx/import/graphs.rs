@@ -22,6 +22,9 @@ impl<'m> Importer<'m> {
     pub(super) fn graph(&mut self, proto: &'m GraphProto, parent: Option<usize>) -> Result<Graph> {
         self.graphs.push(Graph::named(&proto.name));
         self.enter(parent, parent.and_then(|parent| self.scopes[parent].call.clone()))?;
+        let values = proto.node.len() + proto.input.len() + proto.initializer.len();
+        self.current_graph().reserve(proto.node.len(), values);
+        self.current_graph().reserve_names(values);
         let mut initializers = self.initializers(proto)?;
         for input in &proto.input {
             // Old models list every initializer as an input, but only the model's own can be fed.
