@@ -34,7 +34,7 @@ fn reshape_after_elementwise(
     let is_suffix = |shape: &[usize]| from.ends_with(trimmed(shape)) && to.ends_with(trimmed(shape));
     for &x in operands {
         let info = g.info(x)?;
-        if !is_suffix(info.shape()) && !(info.len() == len && keeps_order(g, &view_chain(g, x))) {
+        if !(is_suffix(info.shape()) || (info.len() == len && keeps_order(g, &view_chain(g, x)))) {
             return Ok(None);
         }
     }
