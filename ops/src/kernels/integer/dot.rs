@@ -1,7 +1,7 @@
 //! The innermost product of bytes, for each instruction set.
 //!
-//! A 32-bit lane sums a group of neighbouring products at each step. No instruction used here
-//! saturates, so the sums are exact until they wrap.
+//! A 32-bit lane sums a group of neighbouring products at each step. The sums are exact until they
+//! wrap, except with [`Dot::saturating`], whose weights must be prepared for it.
 
 #![allow(unsafe_code)]
 
@@ -41,9 +41,20 @@ impl Dot {
         }
     }
 
+    /// A quicker way, if there is one, that holds the sum of each pair of products in 16 bits.
+    pub(super) fn saturating(backend: Backend) -> Option<Self> {
+        match backend {
+            #[cfg(target_arch = "x86_64")]
+            Backend::Avx2(_) | Backend::Avx512(_) if Self::new(backend).group == 2 => {
+                Some(Self { group: 4, width: 16, tile: x86::avx2_saturating })
+            }
+            _ => None,
+        }
+    }
+
     /// Multiplies `rows` rows of words by a panel that is `[step, column, group]`.
     pub(super) fn multiply(&self, rows: usize, a: &[u32], panel: &[u8], sums: &mut Sums) {
-        // SAFETY: `new` chose a function whose instructions the backend or its own test proves.
+        // SAFETY: each constructor chose a function whose instructions the backend or its own test proves.
         unsafe { (self.tile)(rows, a, panel, sums) }
     }
 }
@@ -131,6 +142,15 @@ mod x86 {
         let add =
             |sum, a: u32, b| _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_set1_epi32(a.cast_signed()), b));
         store(tile((rows, a, panel), _mm256_setzero_si256(), load, add), sums);
+    }
+
+    #[target_feature(enable = "avx2")]
+    pub(super) fn avx2_saturating(rows: usize, a: &[u32], panel: &[u8], sums: &mut Sums) {
+        let add = |sum, a: u32, b| {
+            let pairs = _mm256_maddubs_epi16(_mm256_set1_epi32(a.cast_signed()), b);
+            _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
+        };
+        store(tile((rows, a, panel), _mm256_setzero_si256(), |b: &[u8; 32]| bytemuck::cast(*b), add), sums);
     }
 
     #[target_feature(enable = "avx2,avxvnni")]

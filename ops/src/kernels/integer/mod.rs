@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod dot;
+mod outliers;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,7 @@ use std::ops::{BitOrAssign, Range, Shl};
 use bytemuck::{cast_slice, cast_slice_mut};
 use dot::Dot;
 use opweave::Result;
+use outliers::Outlier;
 
 use super::buffer::Buffer;
 use super::cpu::{Cpu, LINE_BYTES, Split, scratch_for, shares, steps};
@@ -28,6 +30,8 @@ const LEFT_BLOCK: usize = 32 * 1024;
 const MOST_ROWS: usize = 22 * TILE_ROWS;
 const MOST_COLS: usize = 2 * WIDEST_PANEL;
 const SIGN: u8 = 0x80;
+/// Columns that are corrected together. It divides the width of every panel.
+const RUN: usize = 8;
 
 /// A strided matrix of `u8` or `i8`.
 #[derive(Clone, Copy)]
@@ -43,23 +47,44 @@ pub(crate) struct PackedBytes {
     buffer: Buffer,
     signed: bool,
     shape: [usize; 2],
-    panel_len: usize,
+    dot: Dot,
+    /// Those of each panel, if `dot` saturates.
+    outliers: Vec<Box<[Outlier]>>,
 }
 
 impl PackedBytes {
     pub(crate) fn new(cpu: Cpu<'_>, b: ByteMatrix<'_>) -> Result<Self> {
-        let (dot, [depth, cols]) = (Dot::new(cpu.backend), b.shape);
+        if let Some(dot) = Dot::saturating(cpu.backend) {
+            let mut packed = Self::for_dot(cpu, dot, b)?;
+            let panels = packed.buffer.as_mut_slice().chunks_mut(panel_len(dot, b.shape[0]));
+            let outliers =
+                panels.map(|panel| outliers::take(dot, &mut panel[dot.width * size_of::<i32>()..]));
+            if let Some(outliers) = outliers.collect() {
+                return Ok(Self { outliers, ..packed });
+            }
+        }
+        Self::for_dot(cpu, Dot::new(cpu.backend), b)
+    }
+
+    fn for_dot(cpu: Cpu<'_>, dot: Dot, b: ByteMatrix<'_>) -> Result<Self> {
+        let [depth, cols] = b.shape;
         let panel_len = panel_len(dot, depth);
         let mut buffer = Buffer::zeroed(&[cols.div_ceil(dot.width), panel_len])?;
         let panels = steps(0..cols, dot.width).zip(buffer.as_mut_slice().chunks_mut(panel_len));
         cpu.for_work(&b.shape)
             .pool
             .for_each(panels, |(cols, panel)| pack_panel(cpu.backend, dot, b, cols, panel));
-        Ok(Self { buffer, signed: b.signed, shape: b.shape, panel_len })
+        Ok(Self { buffer, signed: b.signed, shape: b.shape, dot, outliers: Vec::new() })
     }
 
     pub(crate) fn size_in_bytes(&self) -> usize {
-        self.buffer.size_in_bytes()
+        let outliers = self.outliers.iter().map(|panel| size_of_val(panel) + size_of_val(&**panel));
+        self.buffer.size_in_bytes() + outliers.sum::<usize>()
+    }
+
+    fn panel(&self, index: usize) -> (&[u8], &[Outlier]) {
+        let len = panel_len(self.dot, self.shape[0]);
+        (&self.buffer.as_slice()[index * len..][..len], self.outliers.get(index).map_or(&[], |panel| panel))
     }
 }
 
@@ -123,6 +148,18 @@ struct RowTerms {
     sum: i32,
 }
 
+impl RowTerms {
+    /// Applies both zero points to the sums of products in a run of columns.
+    #[inline(always)]
+    fn correct(self, mut sums: [i32; RUN], column_sums: [i32; RUN], zeros: [i32; RUN]) -> [i32; RUN] {
+        for i in 0..RUN {
+            let excess = self.zero.wrapping_mul(column_sums[i]).wrapping_add(self.sum.wrapping_mul(zeros[i]));
+            sums[i] = sums[i].wrapping_sub(excess);
+        }
+        sums
+    }
+}
+
 impl IntGemm<'_> {
     /// The scratch for one product of the shape's batch.
     pub(crate) fn scratch_len(shape: GemmShape, threads: usize) -> usize {
@@ -131,10 +168,10 @@ impl IntGemm<'_> {
 
     /// Writes the rows of the result `stride` apart.
     pub(crate) fn run(&self, cpu: Cpu<'_>, c: &mut [i32], stride: usize, scratch: &mut [f32]) {
-        let (dot, [m, k]) = (Dot::new(cpu.backend), self.a.shape);
-        let ([depth, n], b_signed) = match self.b {
-            IntRhs::Plain(b) => (b.shape, b.signed),
-            IntRhs::Packed(b) => (b.shape, b.signed),
+        let [m, k] = self.a.shape;
+        let (dot, [depth, n], b_signed) = match self.b {
+            IntRhs::Plain(b) => (Dot::new(cpu.backend), b.shape, b.signed),
+            IntRhs::Packed(b) => (b.dot, b.shape, b.signed),
         };
         assert!(depth == k && n <= stride, "the operands must agree with each other and the output");
         if m == 0 || n == 0 {
@@ -168,18 +205,12 @@ impl IntGemm<'_> {
             let mut tile =
                 unsafe { c.tile(rows.start * stride + cols.start, [rows.len(), cols.len()], stride) };
             for part in steps(cols.clone(), dot.width) {
-                let panel: &[u8] = match self.b {
-                    IntRhs::Packed(b) => {
-                        assert_eq!(
-                            b.panel_len, panel_len,
-                            "weights are packed for the instructions that use them"
-                        );
-                        &b.buffer.as_slice()[part.start / dot.width * panel_len..][..panel_len]
-                    }
+                let (panel, outliers) = match self.b {
+                    IntRhs::Packed(b) => b.panel(part.start / dot.width),
                     IntRhs::Plain(b) => {
                         let panel = &mut cast_slice_mut(right)[..panel_len];
                         pack_panel(backend, dot, b, part.clone(), panel);
-                        panel
+                        (&*panel, &[][..])
                     }
                 };
                 let mut zeros = [0; WIDEST_PANEL];
@@ -192,7 +223,7 @@ impl IntGemm<'_> {
                     simd,
                     dot,
                     (left, &terms[..]),
-                    (panel, &zeros),
+                    (panel, outliers, &zeros),
                     tile
                 ));
             }
@@ -257,11 +288,12 @@ fn multiply_panel<S: Simd>(
     simd: S,
     dot: Dot,
     (words, terms): (&[u32], &[RowTerms]),
-    (panel, zeros): (&[u8], &[i32; WIDEST_PANEL]),
+    (panel, outliers, zeros): (&[u8], &[Outlier], &[i32; WIDEST_PANEL]),
     mut c: Tile<'_, i32>,
 ) {
     let (column_sums, bytes) = panel.split_at(dot.width * size_of::<i32>());
-    let (column_sums, [rows, cols]): (&[i32], _) = (cast_slice(column_sums), c.shape());
+    let (column_sums, [rows, cols]): (&[[i32; RUN]], _) = (cast_slice(column_sums), c.shape());
+    let row_len = bytes.len() / (dot.width * dot.group);
     let mut sums = [[0; WIDEST_PANEL]; TILE_ROWS];
     // Each tile fetches its share of the next panel, which follows this one if the weights are packed.
     let (mut ahead, lines) =
@@ -271,17 +303,23 @@ fn multiply_panel<S: Simd>(
             simd.prefetch(ahead);
             ahead = ahead.wrapping_add(LINE_BYTES);
         }
-        dot.multiply(
-            part.len(),
-            &words[part.start * (bytes.len() / (dot.width * dot.group))..],
-            bytes,
-            &mut sums,
-        );
+        let words = &words[part.start * row_len..];
+        dot.multiply(part.len(), words, bytes, &mut sums);
+        if !outliers.is_empty() {
+            for (a, sums) in words.chunks(row_len).zip(&mut sums[..part.len()]) {
+                outliers::add_products(outliers, cast_slice(a), sums);
+            }
+        }
         for ((c, sums), row) in c.block(part.clone(), 0..cols).rows().zip(&sums).zip(&terms[part]) {
-            for (((c, sum), column_sum), zero) in c.iter_mut().zip(sums).zip(column_sums).zip(zeros) {
-                *c = sum
-                    .wrapping_sub(row.zero.wrapping_mul(*column_sum))
-                    .wrapping_sub(zero.wrapping_mul(row.sum));
+            // A row is too short for a loop of unknown length to reach its vector code.
+            let (runs, rest) = c.as_chunks_mut::<RUN>();
+            let (sums, zeros) = (sums.as_chunks().0, zeros.as_chunks().0);
+            for (i, c) in runs.iter_mut().enumerate() {
+                *c = row.correct(sums[i], column_sums[i], zeros[i]);
+            }
+            if !rest.is_empty() {
+                let i = runs.len();
+                rest.copy_from_slice(&row.correct(sums[i], column_sums[i], zeros[i])[..rest.len()]);
             }
         }
     }

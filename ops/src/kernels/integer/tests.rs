@@ -64,3 +64,29 @@ fn the_largest_products_do_not_saturate() {
     let a = ByteMatrix { bytes: &[255], signed: false, shape: [2, 100], strides: [0, 0] };
     check(a, &[], ByteMatrix { bytes: &[0x80, 0x7f], signed: true, shape: [100, 2], strides: [0, 1] }, &[]);
 }
+
+#[test]
+fn weights_that_could_saturate_are_set_aside_while_they_are_few() {
+    let [m, n, k] = [7, 19, 131];
+    let mut a = bytes(1, m * k);
+    a[..k].fill(255);
+    let a = ByteMatrix { bytes: &a, signed: false, shape: [m, k], strides: [k, 1] };
+    // Pairs of neighbours in a column, by the first one's row and column. The first three just fit.
+    let fitting = [(0, 0, [64, 64]), (2, 0, [-64, -64]), (4, 1, [127, -128])];
+    let saturating = [(0, 2, [65, 64]), (6, 15, [-1, -128]), (128, 15, [127, 127]), (10, 18, [-128, -128])];
+    let many = (0..9).map(|i| (20 + 2 * i, 17, [100, 100]));
+    let mut b: Vec<_> = bytes(2, k * n).iter().map(|byte| (byte.cast_signed() / 2).cast_unsigned()).collect();
+    for (pairs, want) in [(fitting.to_vec(), Some(0)), (saturating.to_vec(), Some(4)), (many.collect(), None)]
+    {
+        for (row, col, pair) in pairs {
+            [b[row * n + col], b[(row + 1) * n + col]] = pair.map(i8::cast_unsigned);
+        }
+        let b = ByteMatrix { bytes: &b, signed: true, shape: [k, n], strides: [n, 1] };
+        check(a, &[3], b, &bytes(4, n));
+        on_every_cpu(|cpu| {
+            let outliers = PackedBytes::new(cpu, b).unwrap().outliers;
+            let count = outliers.iter().map(|panel| panel.len()).reduce(|a, b| a + b);
+            assert_eq!(count, Dot::saturating(cpu.backend).and(want), "on {cpu:?}");
+        });
+    }
+}
