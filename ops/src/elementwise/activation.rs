@@ -121,7 +121,7 @@ pub enum GeluApproximation {
 #[op(domain = ONNX, since = 20, elementwise, grad = auto)]
 pub fn gelu<T: Real>(x: T, #[attr(default = GeluApproximation::None)] approximate: GeluApproximation) -> T {
     match approximate {
-        GeluApproximation::None => T::of(0.5) * x * (T::ONE + (x * T::of(FRAC_1_SQRT_2)).erf()),
+        GeluApproximation::None => x * x.normal_cdf(),
         GeluApproximation::Tanh => {
             // `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, which does not cancel for negative `u`.
             let cubic = x + T::of(0.044715) * x * x * x;

@@ -253,6 +253,9 @@ pub trait Real: Arith + Neg<Output = Self> {
     fn sigmoid(self) -> Self;
     /// The error function.
     fn erf(self) -> Self;
+    /// The probability that a standard normal variable is below this number. For `f32` it vectorises, is
+    /// within 1.5e-7 of the true value, and is zero from -6 down.
+    fn normal_cdf(self) -> Self;
     /// This number to a real power.
     fn powf(self, exponent: Self) -> Self;
     /// This number to an integer power.

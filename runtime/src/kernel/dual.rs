@@ -1,6 +1,7 @@
 //! Dual numbers: running a function on them gives its derivative as well as its value.
 
 use std::cmp::Ordering;
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::iter::{Product, Sum};
 use std::ops::{Add, AddAssign, Div, DivAssign, Mul, MulAssign, Neg, Rem, RemAssign, Sub, SubAssign};
 
@@ -174,7 +175,8 @@ impl<F: Real> Real for Dual<F> {
         ln: |x, _| x.recip();
         ln_1p: |x, _| (F::ONE + x).recip();
         sigmoid: |_, y| y * (F::ONE - y);
-        erf: |x, _| F::of(std::f64::consts::FRAC_2_SQRT_PI) * (-x * x).exp();
+        erf: |x, _| F::of(FRAC_2_SQRT_PI) * (-x * x).exp();
+        normal_cdf: |x, _| F::of(0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2) * (F::of(-0.5) * x * x).exp();
         sin: |x, _| x.cos();
         cos: |x, _| -x.sin();
         tan: |_, y| F::ONE + y * y;
@@ -219,7 +221,7 @@ mod tests {
     fn tangents_match_finite_differences() {
         #[rustfmt::skip]
         let functions: &[fn(D) -> D] = &[
-            D::sqrt, D::exp, D::exp_m1, D::ln, D::ln_1p, D::sigmoid, D::erf, D::recip, D::floor,
+            D::sqrt, D::exp, D::exp_m1, D::ln, D::ln_1p, D::sigmoid, D::erf, D::normal_cdf, D::recip, D::floor,
             D::sin, D::cos, D::tan, D::asin, D::acos, D::atan, D::sinh, D::cosh, D::tanh, D::asinh, D::atanh,
             |x| (x + D::ONE).acosh(), |x| (-x).abs(), |x| x.powi(-3), |x| x.powf(x + x),
             |x| x * x / (D::ONE - x), |x| (x + D::of(2)) % x, |x| x.maximum(x * x), |x| [x, x].into_iter().product(),

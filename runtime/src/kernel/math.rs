@@ -24,6 +24,12 @@ fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
     sum
 }
 
+/// A cubic by Estrin's scheme, whose halves do not wait for each other.
+#[inline(always)]
+fn cubic(x: f32, [a, b, c, d]: [f32; 4]) -> f32 {
+    (a * x + b) * (x * x) + (c * x + d)
+}
+
 /// `x`, or `limit` if that is less. NaN passes through.
 #[inline(always)]
 fn at_most(x: f32, limit: f32) -> f32 {
@@ -142,6 +148,24 @@ pub(super) fn erf(x: f32) -> f32 {
     (if a < 0.9 { near } else { far }).copysign(x)
 }
 
+/// Accurate to a distance rather than to a number of ulp, which lets one short formula cover every `x`.
+#[inline(always)]
+#[allow(clippy::approx_constant, reason = "a fitted coefficient is near ln 2")]
+pub(super) fn normal_cdf(x: f32) -> f32 {
+    const REACH: f32 = 6.0;
+    let a = at_most(x.abs(), REACH);
+    // The probability of exceeding `a` is half of 2^power.
+    let high = cubic(a, [-1.444_335_7e-6, 2.353_637_3e-5, -1.154_446_7e-4, -2.948_984e-4]);
+    let low = cubic(a, [0.007_249_783, -0.052_608_658, -0.459_177_58, -1.151_107_9]);
+    let power = high * ((a * a) * (a * a) * a) + low * a;
+    let shifted = power + ROUNDER;
+    let (n, f) = (shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32, power - (shifted - ROUNDER));
+    let curve = cubic(f, [0.001_326_474_2, 0.009_671_518, 0.055_507_336, 0.240_222_42]);
+    let scale = if a == REACH { 0.0 } else { power_of_two(n.wrapping_sub(1)) };
+    let tail = (1.0 + (curve * (f * f) + 0.693_147 * f)) * scale;
+    if x < 0.0 { tail } else { 1.0 - tail }
+}
+
 // The conversions of `half` test for a CPU feature at every call, which stops a loop from vectorising.
 
 #[inline(always)]
@@ -229,10 +253,21 @@ mod tests {
     }
 
     #[test]
+    fn the_normal_distribution_is_close_and_does_not_cancel() {
+        for x in arguments() {
+            let (got, want) = (normal_cdf(x), libm::erfc(-f64::from(x) / std::f64::consts::SQRT_2) / 2.0);
+            let tolerance = if x > -6.0 { (want * 0.004).min(1.5e-7) } else { 1e-9 };
+            let close = (f64::from(got) - want).abs() <= tolerance;
+            assert!(if x.is_nan() { got.is_nan() } else { close }, "at {x:e}: {got:e}, not {want:e}");
+        }
+    }
+
+    #[test]
     fn limits_are_exact() {
         let inf = f32::INFINITY;
         assert_eq!([exp(0.0), exp(-inf), exp_m1(-inf), ln(1.0)], [1.0, 0.0, -1.0, 0.0]);
         assert_eq!([tanh(inf), erf(-inf), sigmoid(inf), sigmoid(-inf)], [1.0, -1.0, 1.0, 0.0]);
+        assert_eq!([-inf, 0.0, inf].map(normal_cdf), [0.0, 0.5, 1.0]);
     }
 
     #[test]

@@ -96,12 +96,12 @@ macro_rules! native_float {
 
 native_float!(f32:
     exp = math::exp, exp_m1 = math::exp_m1, ln = math::ln, ln_1p = math::ln_1p,
-    tanh = math::tanh, sigmoid = math::sigmoid, erf = math::erf,
+    tanh = math::tanh, sigmoid = math::sigmoid, erf = math::erf, normal_cdf = math::normal_cdf,
     asinh = libm::asinhf, acosh = acosh_f32, atanh = libm::atanhf,
 );
 native_float!(f64:
     exp = Self::exp, exp_m1 = Self::exp_m1, ln = Self::ln, ln_1p = Self::ln_1p,
-    tanh = Self::tanh, sigmoid = sigmoid_f64, erf = libm::erf,
+    tanh = Self::tanh, sigmoid = sigmoid_f64, erf = libm::erf, normal_cdf = normal_cdf_f64,
     asinh = libm::asinh, acosh = acosh_f64, atanh = libm::atanh,
 );
 
@@ -109,6 +109,11 @@ native_float!(f64:
 fn sigmoid_f64(x: f64) -> f64 {
     let small = (-x.abs()).exp();
     (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
+}
+
+#[inline(always)]
+fn normal_cdf_f64(x: f64) -> f64 {
+    0.5 * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2)
 }
 
 /// `libm` picks its formula by magnitude alone, so the domain is checked here.
@@ -171,7 +176,7 @@ macro_rules! half_float {
         }
 
         float!($type, zero = <$type>::ZERO, one = <$type>::ONE, acc = f32, Real {
-            widened!(sqrt exp exp_m1 ln ln_1p sigmoid erf floor ceil trunc round_ties_even);
+            widened!(sqrt exp exp_m1 ln ln_1p sigmoid erf normal_cdf floor ceil trunc round_ties_even);
             widened!(sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh);
 
             #[inline(always)]
