@@ -48,8 +48,8 @@ fn exp_parts(x: f32) -> (i32, f32) {
     let shifted = x * std::f32::consts::LOG2_E + ROUNDER;
     let n = shifted - ROUNDER;
     let r = (x - n * LN_2_HIGH) - n * LN_2_LOW;
-    let tail = polynomial(r, [0.001_388_251_5, 0.008_366_538, 0.041_667_2, 0.166_665_43, 0.499_999_97]);
-    (shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32, r + r * r * tail)
+    let tail = cubic(r, [0.001_388_251_5, 0.008_366_538, 0.041_667_2, 0.166_665_43]);
+    (shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32, r + (r * r * r * tail + r * r * 0.499_999_97))
 }
 
 /// e^x, where the result is known to be a normal number.
