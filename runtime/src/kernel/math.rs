@@ -291,7 +291,7 @@ mod tests {
     fn a_double_is_rounded_once() {
         let narrow = |x: f64| f16_from_f32(round_to_odd(x)).to_f64();
         assert_eq!(narrow(2049.0), 2048.0);
-        assert_eq!(narrow(2049.000_000_001), 2050.0);
+        assert_eq!(narrow(2_049.000_000_001), 2050.0);
         assert_eq!([narrow(1e300), narrow(1e-300)], [f64::INFINITY, 0.0]);
     }
 }
