@@ -1,8 +1,8 @@
 //! A tour: define an op, build a graph that keeps its weights off the device, run it, and look at the plan.
 
 use opweave::prelude::*;
-use opweave::system::{Init, RemoteLoadInplace};
-use opweave::{Ir, Session};
+use opweave::system::{Init, RemoteLoad};
+use opweave::{Ir, Options, Session};
 use opweave_ops::MatMul;
 
 // ANCHOR: op
@@ -22,15 +22,10 @@ fn main() -> Result<()> {
     let weight = TensorInfo::new(DataType::F32, [WIDTH, WIDTH]);
     let mut g = Graph::new();
     let mut x = g.input::<f32>("x", [1, WIDTH])?;
-    // There is room on the device for one layer's weights. Each layer loads its own over the last one's.
-    let mut w = Init::like(&weight).apply(&mut g)?;
     for layer in 0..LAYERS as i32 {
-        let row = g.scalar(layer).erase();
-        let previous = g.producer(x);
-        w = RemoteLoadInplace { bufferid: WEIGHTS }.apply(&mut g, w, Some(row))?;
-        if let Some((previous, load)) = previous.zip(g.producer(w)) {
-            g.run_before(previous, load)?;
-        }
+        // Each layer's weights are one row of a remote buffer.
+        let (template, row) = (Init::like(&weight).apply(&mut g)?, g.scalar(layer).erase());
+        let w = RemoteLoad { bufferid: WEIGHTS }.apply(&mut g, template, Some(row))?;
         let product = MatMul.apply(&mut g, x, w)?;
         x = Leaky { alpha: 0.5 }.apply(&mut g, product)?;
     }
@@ -40,7 +35,7 @@ fn main() -> Result<()> {
     // ANCHOR: run
     let mut ir = Ir::from(g);
     ir.add_remote_buffer(WEIGHTS, weight, LAYERS)?;
-    let session = Session::new(ir)?;
+    let session = Session::with_options(ir, Options::default().threads(1))?;
     for layer in 0..LAYERS as i64 {
         session.write_remote(WEIGHTS, layer, &doubling()?)?;
     }

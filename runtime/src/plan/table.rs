@@ -62,10 +62,6 @@ impl TensorTable {
     pub(crate) fn get(&self, value: ValueId) -> Result<&Placement> {
         self.0[value].as_ref().ok_or_else(|| error!(Internal: "{value} is not on the device"))
     }
-
-    pub(crate) fn contains(&self, value: ValueId) -> bool {
-        self.0[value].is_some()
-    }
 }
 
 #[cfg(test)]
