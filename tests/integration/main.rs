@@ -1,5 +1,6 @@
 //! The integration tests: one binary, with a module for each subject.
 mod arena;
+mod command_line;
 mod control;
 mod cookbook;
 mod devices;

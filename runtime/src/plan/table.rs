@@ -48,7 +48,7 @@ impl TensorTable {
     pub(crate) fn insert(&mut self, graph: &Graph, value: ValueId, placement: Placement) -> Result<()> {
         let info = graph.values.get(value).and_then(|data| data.info.as_ref());
         let info = info.ok_or_else(|| error!(Internal: "{value} is not a tensor of the graph"))?;
-        ensure!(!self.contains(value), Internal: "{} is already on the device", graph.describe(value));
+        ensure!(self.0[value].is_none(), Internal: "{} is already on the device", graph.describe(value));
         fn trimmed(shape: &[usize]) -> &[usize] {
             &shape[shape.iter().take_while(|&&size| size == 1).count()..]
         }
