@@ -379,3 +379,26 @@ fn a_transfer_that_cannot_fit_its_buffer_is_refused_before_the_run() -> Result<(
     assert!(refusal(planned([3, 2], 0)).contains("a row is f32[2, 3], but the tensor is f32[3, 2]"));
     Ok(())
 }
+
+#[op(domain = DOMAIN, elementwise)]
+fn cube<T: Real>(x: T) -> T {
+    x * x * x
+}
+
+#[pattern(Mul(Square(x), x))]
+fn cube_many_rows(g: &mut Graph, x: Value) -> Result<Option<Value>> {
+    (g.shape(x)?[0] > 3).then(|| Cube.apply(g, x)).transpose()
+}
+
+#[test]
+fn a_plan_does_not_depend_on_the_lengths_that_came_before() -> Result<()> {
+    let graph = rows_graph(|g, x| Square.apply(g, x).and_then(|square| Mul.apply(g, square, x)))?;
+    for lengths in [[2, 5, 3, 6], [5, 2, 6, 3]] {
+        let session = Session::new(graph.clone())?;
+        for rows in lengths {
+            let plan = session.plan_shapes([("x", TensorInfo::new(DataType::F32, [rows, 2]))])?;
+            assert_eq!(ops(&plan), [if rows > 3 { "Cube" } else { "Square+Mul" }]);
+        }
+    }
+    Ok(())
+}

@@ -12,9 +12,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from playwright.sync_api import Page, sync_playwright
+
 import onnx
 from onnx import TensorProto, helper, numpy_helper
-from playwright.sync_api import Page, sync_playwright
 
 NAME = "</td></title><img src=x onerror=\"document.title='run'\"><script>document.title='run'</script> & 'é'"
 

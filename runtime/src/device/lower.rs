@@ -51,6 +51,8 @@ pub(super) struct Launch {
     pub code: Code,
 }
 
+// A program is not boxed, since it is the commonest launch and a small one costs little more than finding it.
+#[allow(clippy::large_enum_variant)]
 pub(super) enum Code {
     /// From this layout to a contiguous one; the number is the element size.
     Gather(Box<Layout>, usize),

@@ -87,10 +87,11 @@ pub(crate) fn evaluate_inferred(
             let run = if definition.form == Form::Kernel { run_kernel } else { run_elementwise };
             let mut results = guard(|| run(op, signature, &inputs, inferred, machine))?;
             for (result, output) in results.iter_mut().zip(&inferred.outputs) {
-                if let Some((tensor, output)) = result.as_mut().zip(output.as_ref()) {
-                    if output.dtype == Some(DataType::String) && tensor.dtype() == DataType::U64 {
-                        *tensor = strings.restore(tensor)?;
-                    }
+                let is_text = output.as_ref().is_some_and(|output| output.dtype == Some(DataType::String));
+                if let Some(tensor) =
+                    result.as_mut().filter(|tensor| is_text && tensor.dtype() == DataType::U64)
+                {
+                    *tensor = strings.restore(tensor)?;
                 }
             }
             Ok(results)

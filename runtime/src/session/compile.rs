@@ -15,8 +15,8 @@ use crate::kernel::Pool;
 use crate::plan::{PlanOptions, plan};
 use crate::transform::offload::{OwnBuffers, spill_located};
 use crate::transform::{
-    Cursor, Cut, Environment, Folder, Folding, Folds, Segment, Source, apply_patterns, cross_tile_sets, fuse,
-    merge_duplicates, place, prune, specialize,
+    Cursor, Cut, Environment, Folder, Folding, Folds, Recipes, Segment, Source, apply_patterns,
+    cross_tile_sets, fuse, merge_duplicates, place, prune, specialize,
 };
 use crate::{Context, Result};
 
@@ -45,6 +45,7 @@ pub(super) struct Compiler {
     /// Whether a run has needed more than one stage.
     is_staged: AtomicBool,
     folds: Folds,
+    recipes: Recipes,
     preparations: Preparations,
     /// By the identity of their subgraphs, so that every caller of a body shares its plans.
     programs: Mutex<FxHashMap<usize, Weak<Program>>>,
@@ -52,7 +53,7 @@ pub(super) struct Compiler {
 
 impl Compiler {
     pub(super) fn new(options: Options, main: &Subgraph, variable_bytes: usize) -> Result<Self> {
-        let (folds, preparations, programs, is_staged) = Default::default();
+        let (folds, recipes, preparations, programs, is_staged) = Default::default();
         let (budget, main) =
             (Budget::new(options.profile(), options.offload, variable_bytes), main.identity());
         Ok(Self {
@@ -62,6 +63,7 @@ impl Compiler {
             main,
             is_staged,
             folds,
+            recipes,
             preparations,
             programs,
         })
@@ -85,6 +87,7 @@ impl Compiler {
             &self.folds,
             &self.pool,
         );
+        folder.recipes = Some(&self.recipes);
         folder.memory_is_limited = self.budget.device.memory.is_some();
         let Some(segment) = specialize(source, cursor, environment, &mut folder)? else { return Ok(None) };
         let Segment { mut graph, imports, exports, guards, end, cut } = segment;

@@ -37,7 +37,7 @@ use self::run::{Runner, Workspace};
 use self::state::State;
 use crate::ir::{Ir, Subgraph};
 use crate::tensor::{Tensor, TensorInfo};
-use crate::transform::{Environment, Held, Knowledge, settle_remote_buffers};
+use crate::transform::{Environment, Held, Knowledge, fold_literals, settle_remote_buffers};
 use crate::{Context, Error, ErrorKind, Result, ensure, error};
 
 /// A graph that is ready to run.
@@ -75,6 +75,9 @@ impl Session {
         let data_flow = DataFlow::new(&mut ir)?;
         settle_remote_buffers(&mut ir)?;
         let state = State::new(&ir, options.remote_folder.as_deref())?;
+        if options.opt == Opt::Full {
+            fold_literals(&mut ir.graph);
+        }
         let main = Subgraph::new(ir.graph)?;
         ensure!(main.captures().is_empty(), Graph: "the graph captures values of another, so it can run only as a subgraph");
         let inputs = Parameter::list(main.graph(), &main.graph().inputs, "input", true);

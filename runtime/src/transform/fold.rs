@@ -7,7 +7,7 @@ use cranelift_entity::EntitySet;
 use super::memo::{Memo, Remembered, SMALL_BYTES};
 use crate::ir::{
     Facts, Form, Graph, Inferred, Machine, Mutations, NodeId, Operator, PortKind, ValueId, ValueKind,
-    evaluate_inferred, infer_declared,
+    evaluate, evaluate_inferred, infer_declared,
 };
 use crate::kernel::Pool;
 use crate::system::Duplicate;
@@ -44,6 +44,8 @@ pub(crate) struct Folder<'a> {
     pub folding: Folding,
     /// Whether the device has a budget, within which a copy of a weight is dear.
     pub memory_is_limited: bool,
+    /// Where patterns matched in earlier plans.
+    pub recipes: Option<&'a super::Recipes>,
     memo: &'a Folds,
     pool: &'a Pool,
     /// The bytes that folds of weights have made.
@@ -54,7 +56,7 @@ pub(crate) struct Folder<'a> {
 
 impl<'a> Folder<'a> {
     pub(crate) fn new(folding: Folding, memo: &'a Folds, pool: &'a Pool) -> Self {
-        Self { folding, memory_is_limited: false, memo, pool, made: 0, remembered: Vec::new() }
+        Self { folding, memory_is_limited: false, recipes: None, memo, pool, made: 0, remembered: Vec::new() }
     }
 
     /// The outputs of a node, if it can and should be folded. With `keep_views`, a large strided view is not.
@@ -167,12 +169,47 @@ impl<'a> Folder<'a> {
                 .at(|| node.describe())?;
             drop(inputs);
             if let Some(results) = folded {
-                for (output, tensor) in graph.remove(id).output_values().zip(results.into_iter().flatten()) {
-                    (graph[output].kind, graph[output].data) = (ValueKind::Constant, Some(tensor));
-                }
+                become_constants(graph, id, results);
             }
         }
         Ok(())
+    }
+}
+
+/// Folds, once for a model, the small constants that exporters write as nodes, so that no plan has to.
+pub(crate) fn fold_literals(graph: &mut Graph) {
+    if graph.iter_nodes().any(|(_, node)| node.op.is_inplace() || !node.mutated_inputs().is_empty()) {
+        return;
+    }
+    let pool = Pool::serial();
+    let is_small = |value: &crate::ir::ValueData| {
+        value.info.as_ref().is_some_and(|info| info.bytes().is_ok_and(|bytes| bytes <= SMALL_BYTES))
+    };
+    for id in graph.nodes_in(0..graph.node_bound()).collect::<Vec<_>>() {
+        let node = &graph[id];
+        let is_literal = node.input_values().all(|input| graph[input].kind == ValueKind::Constant)
+            && node.input_values().chain(node.output_values()).all(|value| is_small(&graph[value]))
+            && (node.definition().form == Form::Composite || !node.inputs.is_empty())
+            && node.effects.is_pure()
+            && !graph.topo_cons.involves(id);
+        // A node that fails is left for the plan, which reports it only if it is needed.
+        let results = is_literal.then(|| {
+            evaluate(
+                &node.op,
+                &graph.facts_of(&node.inputs),
+                &node.wanted_outputs(),
+                &mut Machine::new(&pool),
+            )
+        });
+        if let Some(Ok(results)) = results {
+            become_constants(graph, id, results);
+        }
+    }
+}
+
+fn become_constants(graph: &mut Graph, id: NodeId, results: Results) {
+    for (output, tensor) in graph.remove(id).output_values().zip(results.into_iter().flatten()) {
+        (graph[output].kind, graph[output].data) = (ValueKind::Constant, Some(tensor));
     }
 }
 

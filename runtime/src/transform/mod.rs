@@ -18,10 +18,10 @@ mod tiles;
 
 pub use autodiff::{Autodiff, BackwardGraph, Connection, GRADIENT_PREFIX, Stitching};
 pub(crate) use cse::merge_duplicates;
-pub(crate) use fold::{Folder, Folding, Folds};
+pub(crate) use fold::{Folder, Folding, Folds, fold_literals};
 pub(crate) use fuse::fuse;
 pub(crate) use memo::{Memo, Remembered};
-pub(crate) use pattern::apply_patterns;
+pub(crate) use pattern::{Recipes, apply_patterns};
 pub(crate) use place::place;
 pub(crate) use prune::prune;
 pub(crate) use remote::settle_remote_buffers;

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::rc::Rc;
 
 use cranelift_entity::SecondaryMap;
 use indexmap::IndexSet;
@@ -10,6 +11,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::declaration::{PATTERNS, Pattern};
 use super::ranks::Ranks;
+use super::recipe::{Attempt, fingerprint, replay};
 use super::rewrite::Rewriter;
 use crate::ir::{Graph, Lineage, Mutations, NodeId, OpDefinition, Operator, ValueId};
 use crate::transform::Folder;
@@ -25,11 +27,13 @@ const MOST_WOKEN: usize = 48;
 /// How far beyond its match a pattern is assumed to look: into a composite, or through `Graph::writer`.
 const SLACK: usize = 2;
 
+type Candidates = Rc<[&'static Pattern]>;
+
 /// The nodes that have patterns left to try.
 struct Worklist {
     patterns: &'static [&'static Pattern],
-    /// For each op met so far, the positions of the patterns that can start at it.
-    by_op: FxHashMap<*const OpDefinition, Vec<usize>>,
+    /// For each op met so far, the patterns that can start at it.
+    by_op: FxHashMap<*const OpDefinition, Candidates>,
     heap: BinaryHeap<(i32, Reverse<(u32, NodeId)>)>,
     /// The priority at which each node is waiting. Any other entry for it in the heap is stale.
     waiting: SecondaryMap<NodeId, Option<i32>>,
@@ -40,18 +44,22 @@ struct Worklist {
 
 impl Worklist {
     /// The patterns that can start at a node, in order.
-    fn candidates(&mut self, graph: &Graph, id: NodeId) -> SmallVec<[&'static Pattern; 16]> {
+    fn candidates(&mut self, graph: &Graph, id: NodeId) -> Candidates {
         let (node, patterns) = (&graph[id], self.patterns);
-        let starting =
-            |op: &Operator| (0..patterns.len()).filter(|&index| patterns[index].term.can_start(op)).collect();
-        let mut indices = SmallVec::<[usize; 16]>::new();
-        let composites = node.output(0).into_iter().flat_map(|output| graph.composites_of(output));
-        for op in composites.map(|(composite, _)| &composite.op).chain([&node.op]) {
-            indices.extend_from_slice(self.by_op.entry(op.definition()).or_insert_with(|| starting(op)));
+        let select = |ops: &[&Operator]| -> Candidates {
+            patterns
+                .iter()
+                .copied()
+                .filter(|pattern| ops.iter().any(|op| pattern.term.can_start(op)))
+                .collect()
+        };
+        match node.output(0).filter(|&output| graph.is_from_composite(output)) {
+            Some(output) => {
+                let composites = graph.composites_of(output).map(|(composite, _)| &composite.op);
+                select(&composites.chain([&node.op]).collect::<Vec<_>>())
+            }
+            None => self.by_op.entry(node.definition()).or_insert_with(|| select(&[&node.op])).clone(),
         }
-        indices.sort_unstable();
-        indices.dedup();
-        indices.into_iter().map(|index| patterns[index]).collect()
     }
 
     fn wait(&mut self, ranks: &Ranks, id: NodeId, next: Option<&&Pattern>) {
@@ -116,30 +124,57 @@ impl Worklist {
 pub(crate) fn apply_patterns(graph: &mut Graph, folder: &mut Folder<'_>) -> Result<()> {
     let order = graph.order()?;
     let (mutations, ranks) = (Mutations::of(graph, &order)?, Ranks::new(&order));
-    let mut rewriter = Rewriter { graph, folder, mutations, ranks, disturbed: Vec::new() };
+    let mut rewriter = Rewriter { graph, folder, mutations, ranks, disturbed: Vec::new(), calls: 0 };
     // A reader that is itself unused would make a value look shared.
     rewriter.remove_unused(order.iter().copied().collect());
     rewriter.disturbed.clear();
 
+    let recipes = rewriter.folder.recipes.map(|recipes| (recipes, fingerprint(rewriter.graph)));
+    match recipes.and_then(|(recipes, fingerprint)| recipes.get(fingerprint)) {
+        Some(recipe) if replay(&recipe, &mut rewriter)? => {}
+        Some(_) => _ = search(&mut rewriter)?,
+        None => {
+            let recipe = search(&mut rewriter)?;
+            if let Some((recipes, fingerprint)) = recipes {
+                recipes.insert(fingerprint, recipe);
+            }
+        }
+    }
+    (graph.inherited, graph.protected, graph.lineage) = (None, 0, Lineage::default());
+    Ok(())
+}
+
+/// Applies patterns until none applies, and returns the attempts that reached an author's function.
+fn search(rewriter: &mut Rewriter<'_, '_>) -> Result<Vec<Attempt>> {
     let reach = PATTERNS.iter().map(|pattern| pattern.depth).max().unwrap_or(0);
     let (by_op, heap, waiting, crowded) = Default::default();
     let mut list = Worklist { patterns: &PATTERNS, by_op, heap, waiting, crowded, reach };
-    order.iter().filter(|&&id| rewriter.graph.contains_node(id)).for_each(|&id| list.push(&rewriter, id));
+    rewriter.graph.iter_nodes().for_each(|(id, _)| list.push(rewriter, id));
 
-    let allowed = REWRITES + REWRITES_PER_NODE * order.len();
-    let mut applied = Vec::new();
-    while let Some((id, priority)) = list.pop(&rewriter) {
+    let allowed = REWRITES + REWRITES_PER_NODE * rewriter.graph.node_bound();
+    let (mut applied, mut recipe) = (Vec::new(), Vec::new());
+    while let Some((id, priority)) = list.pop(rewriter) {
         let (first, candidates) = (rewriter.graph.node_bound(), list.candidates(rewriter.graph, id));
         list.wait(&rewriter.ranks, id, candidates.iter().find(|pattern| pattern.priority < priority));
-        for pattern in candidates.into_iter().filter(|pattern| pattern.priority == priority) {
-            if rewriter.attempt(pattern, id)? {
+        for pattern in candidates.iter().copied().filter(|pattern| pattern.priority == priority) {
+            let calls = rewriter.calls;
+            let rewrote = rewriter.attempt(pattern, id)?;
+            if rewriter.calls > calls {
+                recipe.push(Attempt {
+                    pattern,
+                    root: id,
+                    applied: rewrote,
+                    nodes: rewriter.graph.node_bound(),
+                });
+            }
+            if rewrote {
                 applied.push(pattern.name);
                 rewriter
                     .graph
                     .nodes_in(first..rewriter.graph.node_bound())
-                    .for_each(|new| list.push(&rewriter, new));
+                    .for_each(|new| list.push(rewriter, new));
                 while let Some(value) = rewriter.disturbed.pop() {
-                    list.wake(&rewriter, value);
+                    list.wake(rewriter, value);
                 }
                 break;
             }
@@ -148,8 +183,7 @@ pub(crate) fn apply_patterns(graph: &mut Graph, folder: &mut Folder<'_>) -> Resu
             return Err(endless(&applied));
         }
     }
-    (graph.inherited, graph.protected, graph.lineage) = (None, 0, Lineage::default());
-    Ok(())
+    Ok(recipe)
 }
 
 fn endless(applied: &[&str]) -> crate::Error {

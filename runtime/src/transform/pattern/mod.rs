@@ -11,11 +11,13 @@ mod guards;
 mod matcher;
 mod query;
 mod ranks;
+mod recipe;
 mod rewrite;
 mod settle;
 
 pub(crate) use declaration::note_expansion;
 pub(crate) use driver::apply_patterns;
+pub(crate) use recipe::Recipes;
 pub use rewrite::Site;
 
 /// All that the expansion of `#[pattern]` names. It is not part of the public API.

@@ -43,6 +43,8 @@ pub(super) struct Rewriter<'a, 'f> {
     pub ranks: Ranks,
     /// The values whose readers may now match where they did not before.
     pub disturbed: Vec<ValueId>,
+    /// How many times an author's function has been called.
+    pub calls: usize,
 }
 
 impl Rewriter<'_, '_> {
@@ -59,6 +61,7 @@ impl Rewriter<'_, '_> {
                 continue;
             }
             let first = graph.node_bound();
+            self.calls += 1;
             let built = self.build(pattern, root, value, &found);
             let replacements =
                 built.at(|| format!("pattern `{}`", pattern.name)).at(|| self.graph[root].describe())?;
