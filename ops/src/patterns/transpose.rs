@@ -123,9 +123,15 @@ fn transpose_after_elementwise(
     Ok(None)
 }
 
-#[pattern(op @ Concat(parts @ ..), priority = SINK)]
-fn transpose_after_concat(g: &mut Graph, op: &Concat, parts: &[Value]) -> Result<Option<Value>> {
-    let Some(moving) = parts.iter().find_map(|&part| Moving::of(g, part)) else { return Ok(None) };
+/// An op that reads any layout gains nothing from moving a transpose to where it has to be a copy.
+fn is_returned(g: &Graph, y: Value) -> bool {
+    g.value(y).is_ok_and(|y| y.output_index().is_some())
+}
+
+#[pattern(y @ op @ Concat(parts @ ..), priority = SINK)]
+fn transpose_after_concat(g: &mut Graph, y: Value, op: &Concat, parts: &[Value]) -> Result<Option<Value>> {
+    let moving = parts.iter().find_map(|&part| Moving::of(g, part));
+    let Some(moving) = moving.filter(|_| !is_returned(g, y)) else { return Ok(None) };
     let (mut alike, mut unlike) = (0, 0);
     for &part in parts {
         match moving.lie(g, part)? {
@@ -143,10 +149,16 @@ fn transpose_after_concat(g: &mut Graph, op: &Concat, parts: &[Value]) -> Result
 }
 
 /// Resizing to the nearest pixel and padding by reflection both come to this.
-#[pattern(op @ Gather(x @ Transpose(_), indices), priority = SINK)]
-fn transpose_after_gather(g: &mut Graph, op: &Gather, x: Value, indices: Value) -> Result<Option<Value>> {
+#[pattern(y @ op @ Gather(x @ Transpose(_), indices), priority = SINK)]
+fn transpose_after_gather(
+    g: &mut Graph,
+    y: Value,
+    op: &Gather,
+    x: Value,
+    indices: Value,
+) -> Result<Option<Value>> {
     let Some(moving) = Moving::of(g, x) else { return Ok(None) };
-    if g.info(indices)?.rank() != 1 {
+    if g.info(indices)?.rank() != 1 || is_returned(g, y) {
         return Ok(None);
     }
     let axis = moving.axis(op.axis)? as i64;

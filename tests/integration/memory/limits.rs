@@ -19,7 +19,8 @@ fn product() -> Result<Graph> {
 
 #[test]
 fn out_of_memory_says_where_what_and_how_much() -> Result<()> {
-    let session = Session::with_options(product()?, Options::default().memory(100 << 10).offload(false))?;
+    let session =
+        Session::with_options(product()?, Options::default().threads(1).memory(100 << 10).offload(false))?;
     let message = refusal(session.plan_shapes([]));
     let wanted = [
         "out of memory: the plan needs 129.00 KiB, but the device `host` has 100.00 KiB, which is 29.00 KiB too little",
@@ -38,7 +39,7 @@ fn prepared_state_is_made_only_where_there_is_room() -> Result<()> {
     let (x, w) = (g.input::<f32>("x", [8, 128])?, g.constant(numbers(&[128, 128], 1)));
     let y = MatMul.apply(&mut g, x, w)?;
     g.output("y", y)?;
-    let (x, options) = (numbers(&[8, 128], 2), Options::default().offload(false));
+    let (x, options) = (numbers(&[8, 128], 2), Options::default().threads(1).offload(false));
     let least = least_memory(&g, &options, &[("x", &x)]);
     let memory = |bytes| run_within(&g, &options, bytes, &[("x", &x)]).map(|plan| plan.memory());
     assert_eq!((memory(least)?.peak_bytes(), memory(least + 60_000)?.prepared_bytes), (least, 0));
@@ -52,7 +53,7 @@ fn variables_count_against_the_memory() -> Result<()> {
     let v = g.variable("v", numbers(&[1000], 1))?;
     let y = Neg.apply(&mut g, v)?;
     g.output("y", y)?;
-    assert_eq!(least_memory(&g, &Options::default(), &[]), 8000);
+    assert_eq!(least_memory(&g, &Options::default().threads(1), &[]), 8000);
     Ok(())
 }
 
@@ -63,7 +64,8 @@ fn types_are_refused_or_narrowed() -> Result<()> {
         let (input, constant) = (g.add_input("x", x.info().clone())?, g.constant(constant));
         let y = Add.apply(&mut g, input, constant)?;
         g.output("y", y)?;
-        Ok(Session::with_options(g, Options::default().device(Profile::ipu_mk2()))?.run([("x", &x)])?[0]
+        Ok(Session::with_options(g, Options::default().threads(1).device(Profile::ipu_mk2()))?
+            .run([("x", &x)])?[0]
             .clone())
     };
     let most = i64::from(i32::MAX);
@@ -91,7 +93,7 @@ fn io_tiles_have_memory_of_their_own() -> Result<()> {
     g.output("y", y)?;
     // ANCHOR: profile
     let device: Profile = "version = 1\nname = 'small'\ntiles = 16\nio_tiles = 1".parse()?;
-    let options = Options::default().device(device);
+    let options = Options::default().threads(1).device(device);
     // ANCHOR_END: profile
     let x = numbers(&[256], 1);
     let least = least_memory(&g, &options, &[("x", &x)]);
@@ -103,7 +105,8 @@ fn io_tiles_have_memory_of_their_own() -> Result<()> {
     let mut wrong = Profile::host();
     wrong.tiles = 0;
     assert!(
-        refusal(Session::with_options(g, Options::default().device(wrong))).contains("`tiles`: it must be")
+        refusal(Session::with_options(g, Options::default().threads(1).device(wrong)))
+            .contains("`tiles`: it must be")
     );
     Ok(())
 }

@@ -43,13 +43,19 @@ fn language_model() -> Result<(tempfile::NamedTempFile, Graph)> {
 fn a_model_runs_in_a_fraction_of_its_size() -> Result<()> {
     let ((file, _), tokens) = (language_model()?, Tensor::from([5_i64, -1, 4095, 0]));
     // ANCHOR: budget
-    let session = Session::with_options(onnx::load(file.path())?, Options::default().memory(512 << 10))?;
+    let session =
+        Session::with_options(onnx::load(file.path())?, Options::default().threads(1).memory(512 << 10))?;
     let memory = session.plan([("tokens", &tokens)])?.memory();
     assert!(memory.peak_bytes() <= 512 << 10);
     assert!(memory.weight_bytes > 0 && memory.remote_bytes > 0);
     // ANCHOR_END: budget
 
-    let plan = run_within(&onnx::load(file.path())?, &Options::default(), 512 * KIB, &[("tokens", &tokens)])?;
+    let plan = run_within(
+        &onnx::load(file.path())?,
+        &Options::default().threads(1),
+        512 * KIB,
+        &[("tokens", &tokens)],
+    )?;
     assert_eq!((count(&plan, "RemoteGather"), count(&plan, "Init")), (1, 1), "{plan}");
     assert_eq!((count(&plan, "Insert"), count(&plan, "Copy"), count(&plan, "Permute")), (8, 0, 0), "{plan}");
     let steps = plan.steps();
@@ -81,8 +87,10 @@ fn every_budget_from_the_least_up_gives_the_same_answers() -> Result<()> {
 #[test]
 fn one_session_streams_for_any_length_and_for_several_threads() -> Result<()> {
     let (_file, model) = language_model()?;
-    let (small, large) =
-        (Session::with_options(model.clone(), Options::default().memory(400 * KIB))?, Session::new(model)?);
+    let (small, large) = (
+        Session::with_options(model.clone(), Options::default().threads(1).memory(400 * KIB))?,
+        Session::new(model)?,
+    );
     std::thread::scope(|scope| {
         for length in [0, 1, 3, 3] {
             let (small, large, tokens) = (&small, &large, Tensor::vector(vec![length as i64; length]));
@@ -97,7 +105,7 @@ fn one_session_streams_for_any_length_and_for_several_threads() -> Result<()> {
 #[test]
 fn a_file_that_is_cut_short_is_an_error() -> Result<()> {
     let ((file, model), tokens) = (language_model()?, Tensor::from([1_i64]));
-    let session = Session::with_options(model.clone(), Options::default().memory(256 * KIB))?;
+    let session = Session::with_options(model.clone(), Options::default().threads(1).memory(256 * KIB))?;
     let (wanted, bytes) = (session.run([("tokens", &tokens)])?, std::fs::read(file.path())?);
     file.as_file().set_len(100_000)?;
     for tokens in [tokens.clone(), [4000_i64].into(), [1_i64, 2].into()] {
@@ -149,7 +157,7 @@ fn an_outside_op_splits_as_it_declares() -> Result<()> {
     let (x, w) = (g.input::<f32>("x", [100])?, g.constant(numbers(&[1000, 100], 1)));
     let y = Score.apply(&mut g, x, w)?;
     g.output("y", y)?;
-    let plan = run_within(&g, &Options::default(), 64 * KIB, &[("x", &numbers(&[100], 2))])?;
+    let plan = run_within(&g, &Options::default().threads(1), 64 * KIB, &[("x", &numbers(&[100], 2))])?;
     assert!(count(&plan, "Score") > 6, "{plan}");
     Ok(())
 }
@@ -175,7 +183,7 @@ fn activations_spill_only_when_they_must() -> Result<()> {
         up = Add.apply(&mut g, turned, skip)?;
     }
     g.output("y", up)?;
-    let (x, options) = (numbers(&[1024], 1), Options::default());
+    let (x, options) = (numbers(&[1024], 1), Options::default().threads(1));
     let least = least_memory(&g, &options, &[("x", &x)]);
     assert!(least <= 5 * 4 * KIB, "{least}");
     let stores =

@@ -56,7 +56,7 @@ fn rows_in_a_file_outlast_the_session() -> Result<()> {
 fn buffers_in_a_folder_keep_apart_and_leave_nothing() -> Result<()> {
     let (folder, mut ir) = (tempfile::tempdir()?, reader()?);
     (0..2).try_for_each(|id| ir.add_remote_buffer(id, pair(), 2))?;
-    let session = Session::with_options(ir, Options::default().remote_folder(folder.path()))?;
+    let session = Session::with_options(ir, Options::default().threads(1).remote_folder(folder.path()))?;
     session.write_remote(0, 1, &[1.0_f32, 2.0].into())?;
     session.write_remote(1, 0, &[3.0_f32, 4.0].into())?;
     assert_eq!(session.run([("row", &Tensor::scalar(1_u32))])?["y"], [1.0_f32, 2.0].into());

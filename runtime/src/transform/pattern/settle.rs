@@ -2,7 +2,7 @@
 
 use super::declaration::note_expansion;
 use crate::error::guard;
-use crate::ir::{Expansion, Form, Graph, NodeId, Value, ValueId, ValueKind, infer_declared};
+use crate::ir::{Expansion, Form, Graph, NodeId, Value, ValueId, ValueKind, infer, infer_declared};
 use crate::transform::Folder;
 use crate::{Context, Result, ensure, error};
 
@@ -17,6 +17,9 @@ pub(super) fn settle(
     for id in (first..graph.node_bound()).map(|index| NodeId::from_u32(index as u32)) {
         if !graph.contains_node(id) {
             continue;
+        }
+        if graph[id].signature.is_none() {
+            infer_again(graph, id)?;
         }
         let node = &graph[id];
         let is_planned = node.signature.is_some()
@@ -35,6 +38,20 @@ pub(super) fn settle(
             ensure!(is_planned && is_sized, Graph: "its replacement uses {}, whose outputs cannot be planned before the run", node.op);
         }
     }
+    Ok(())
+}
+
+/// A node whose `Known` input has only now been folded, or that follows such a node, has yet to get its shapes.
+fn infer_again(graph: &mut Graph, id: NodeId) -> Result<()> {
+    let node = &graph[id];
+    let inferred = infer(&node.op, &graph.facts_of(&node.inputs), &node.wanted_outputs(), 0)
+        .at(|| node.op.to_string())?;
+    for (output, facts) in
+        node.outputs.clone().into_iter().zip(inferred.outputs).filter_map(|(output, facts)| output.zip(facts))
+    {
+        (graph[output].dtype, graph[output].info) = (facts.dtype, facts.info);
+    }
+    (graph[id].signature, graph[id].effects) = (inferred.signature, inferred.effects);
     Ok(())
 }
 
