@@ -23,6 +23,7 @@ mod sequence;
 mod shape;
 mod signal;
 mod text;
+mod training;
 
 pub use algebra::*;
 pub use attention::*;
@@ -43,6 +44,7 @@ pub use sequence::*;
 pub use shape::*;
 pub use signal::*;
 pub use text::*;
+pub use training::*;
 
 /// The domain of the standard ops.
 pub const ONNX: &str = "ai.onnx";

@@ -17,5 +17,6 @@ mod random_graphs;
 mod schedule;
 mod self_test;
 mod session;
+mod training;
 mod tutorial;
 mod ui;

@@ -85,6 +85,8 @@ fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Res
     fill(temporary.as_file())?;
     temporary.as_file().sync_all()?;
     temporary.persist(&path).map_err(|failure| failure.error)?;
+    // The new name outlasts a power cut once the folder is synced too, which not every system can do.
+    File::open(folder).and_then(|folder| folder.sync_all()).ok();
     Ok(())
 }
 

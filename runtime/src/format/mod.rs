@@ -1,4 +1,4 @@
-//! Files: ONNX models and tensors, and NumPy's `.npy` and `.npz`.
+//! Files: ONNX models and tensors, safetensors, and NumPy's `.npy` and `.npz`.
 //!
 //! Readers check every size against the file before they allocate, and say what a file is when it is not what
 //! was asked for. Writers replace their target only once the new file is complete.
@@ -9,9 +9,11 @@ mod npy;
 mod npy_header;
 mod npz;
 pub mod onnx;
+mod safetensors;
 #[cfg(test)]
 mod tests;
 
+pub use self::safetensors::Safetensors;
 pub(crate) use files::write_atomically;
 pub use npy::{read_npy, write_npy};
 pub use npz::{read_npz, read_npz_within, write_npz};

@@ -27,6 +27,7 @@ mod regions;
 mod registry;
 mod roles;
 mod sample;
+mod seed;
 mod settings;
 mod subgraph;
 #[doc(hidden)]
@@ -67,10 +68,11 @@ pub(crate) use registry::canonical as canonical_domain;
 pub use registry::{Entry, GRAPHCORE_DOMAIN, ONNX_DOMAIN, Registration, Registry};
 pub use sample::Sample;
 pub(crate) use sample::SampleInput;
+pub(crate) use seed::{RANDOM_SEED, seed_tensor, seed_words};
 pub(crate) use settings::Levels;
 pub use settings::{
-    ExchangeStrategy, ExecutionContext, NodeSettings, Recompute, Role, StreamMode, TileSet, Update,
-    ValueSettings,
+    BatchAxis, ExchangeStrategy, ExecutionContext, NodeSettings, Recompute, Role, StreamMode, TileSet,
+    Update, ValueSettings,
 };
 pub use subgraph::Subgraph;
 pub(crate) use topo_cons::TopoCons;

@@ -170,6 +170,26 @@ impl Mutations {
     }
 }
 
+impl Graph {
+    /// Makes an inplace node run after every other node that so far uses what it writes, or a certain view of that.
+    pub fn run_after_readers(&mut self, writer: NodeId) -> Result<()> {
+        let node = self.node_of(writer)?;
+        let mut aliases: Vec<_> =
+            node.mutated_inputs().into_iter().filter_map(|input| node.input(input)).collect();
+        while let Some(value) = aliases.pop() {
+            for slot in self[value].uses.clone().into_iter().filter(|slot| slot.node != writer) {
+                let user = &self[slot.node];
+                aliases
+                    .extend(certain_outputs(user).filter(|shared| shared.2 == value).map(|shared| shared.1));
+                if user.touches(slot.index as usize) {
+                    self.topo_cons.insert(slot.node, writer, false);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
 /// Each output that shares an input's memory for certain: its index, its value, and that input.
 fn certain_outputs(node: &super::Node) -> impl Iterator<Item = (usize, ValueId, ValueId)> + '_ {
     let count = if node.op.is_inplace() { node.outputs.len() } else { 0 };

@@ -120,6 +120,8 @@ pub struct ValueSettings {
     pub location: Option<super::TensorLocation>,
     /// How training changes a variable.
     pub update: Update,
+    /// The axis of an input that counts samples.
+    pub batch_axis: BatchAxis,
     /// How an input reaches the replicas.
     pub stream_mode: StreamMode,
     /// The tiles that receive an input.
@@ -133,6 +135,7 @@ impl ValueSettings {
         roles: Vec::new(),
         location: None,
         update: Update::Gradient,
+        batch_axis: BatchAxis::First,
         stream_mode: StreamMode::Replicate,
         tile_set: TileSet::Compute,
         exchange: ExchangeStrategy::JustInTime,
@@ -150,6 +153,19 @@ pub enum Update {
     Gradient,
     /// It is overwritten by this value, as a running mean is.
     Copy(super::Value),
+}
+
+/// The axis of an input that counts samples.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BatchAxis {
+    /// The first. A scalar has none, and nor has an input with a default.
+    #[default]
+    First,
+    /// This one.
+    Axis(usize),
+    /// It is the same for every sample.
+    None,
 }
 
 /// How an input reaches the replicas.

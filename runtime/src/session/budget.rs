@@ -88,8 +88,11 @@ impl Budget {
         };
         let mut whole = graph.clone();
         finish(&mut whole)?;
-        let mut trial = Trial::new(plan(whole)?, buffers, Vec::new());
-        let mut total = ledger.map_or(trial.footprint.clone(), |ledger| ledger.with(&trial.footprint));
+        let total =
+            |trial: &Trial| ledger.map_or(trial.footprint.clone(), |ledger| ledger.with(&trial.footprint));
+        let trial = Trial::new(plan(whole)?, buffers, Vec::new());
+        let mut trial = trial.recomputed(&mut graph, |trial| total(trial).bytes() <= room, backend)?;
+        let mut total = total(&trial);
         let offloads = self.offload && (total.bytes() > room || ledger.is_some() && self.is_frugal());
         if offloads {
             self.is_frugal.fetch_or(ledger.is_some(), Ordering::Relaxed);

@@ -16,7 +16,7 @@ use crate::plan::{PlanOptions, plan};
 use crate::transform::offload::{OwnBuffers, spill_located};
 use crate::transform::{
     Cursor, Cut, Environment, Folder, Folding, Folds, Recipes, Segment, Source, apply_patterns,
-    cross_tile_sets, fuse, merge_duplicates, place, prune, specialize,
+    cross_tile_sets, fuse, merge_duplicates, place, prune, recompute_marked, specialize, without_updates,
 };
 use crate::{Context, Result};
 
@@ -24,7 +24,8 @@ type Pass = (&'static str, fn(&mut Graph, &mut Folder<'_>) -> Result<()>);
 
 const PATTERNS: &str = "patterns";
 
-const MINIMAL: &[Pass] = &[("prune", |graph, _| prune(graph))];
+const MINIMAL: &[Pass] =
+    &[("prune", |graph, _| prune(graph)), ("recompute", |graph, _| recompute_marked(graph))];
 
 /// Fusion comes after these, once offloading has split the ops that it must.
 const FULL: &[Pass] = &[
@@ -33,6 +34,7 @@ const FULL: &[Pass] = &[
     ("prune", |graph, _| prune(graph)),
     ("fold", |graph, folder| folder.run(graph)),
     ("prune", |graph, _| prune(graph)),
+    ("recompute", |graph, _| recompute_marked(graph)),
 ];
 
 /// What all the plans of a session share.
@@ -93,10 +95,10 @@ impl Compiler {
         let Segment { mut graph, imports, exports, guards, end, cut } = segment;
         verify(&graph, "specialize")?;
         let passes = if optimise { FULL } else { MINIMAL };
-        for (name, pass) in passes.iter().filter(|(name, _)| self.options.patterns || *name != PATTERNS) {
-            pass(&mut graph, &mut folder)?;
-            verify(&graph, name)?;
-        }
+        let mut passes = passes.iter().filter(|(name, _)| self.options.patterns || *name != PATTERNS);
+        without_updates(&mut graph, false, |graph| {
+            passes.try_for_each(|(name, pass)| pass(graph, &mut folder).and_then(|()| verify(graph, name)))
+        })?;
         place(&mut graph, &self.budget.device)?;
         check_types(&graph, &self.budget.device)?;
         let uses_remote = graph.iter_nodes().any(|(_, node)| node.effects.reads_remote);
@@ -114,7 +116,13 @@ impl Compiler {
             scheduler: self.options.scheduler,
         };
         let backend = Backend {
-            finish: &|graph| if optimise { fuse(graph).and_then(|()| verify(graph, "fuse")) } else { Ok(()) },
+            finish: &|graph| {
+                if optimise {
+                    without_updates(graph, true, fuse).and_then(|()| verify(graph, "fuse"))
+                } else {
+                    Ok(())
+                }
+            },
             plan: &|graph| verify(&graph, "offload").and_then(|()| plan(graph, options)),
         };
         let (was_frugal, ledger) = (self.budget.is_frugal(), (!is_whole).then_some(ledger));

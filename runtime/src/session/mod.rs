@@ -2,6 +2,7 @@
 
 mod budget;
 mod calibrate;
+mod checkpoint;
 mod compile;
 mod cuts;
 mod data_flow;
@@ -266,6 +267,10 @@ impl Session {
             let mutations = self.program.source.subgraph.mutations();
             if self.has_variables && self.program.source.subgraph.effects().writes_remote {
                 runner.state().expose_rows();
+            }
+            if self.has_variables {
+                let seed = runner.seed;
+                runner.state().show_seed(seed, self.runs.load(Ordering::Relaxed))?;
             }
             let lent =
                 self.has_variables && runner.state().lend(&mut environment, |id| mutations.is_volatile(id));

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use super::{Session, lock};
-use crate::ir::{Ir, ValueId, ValueKind};
+use crate::ir::{Ir, Role, ValueId, ValueKind, seed_tensor, seed_words};
 use crate::kernel::{FileRows, RamRows, Remote, Rows};
 use crate::tensor::{Excerpt, Tensor};
 use crate::transform::{Environment, Held, Knowledge};
@@ -30,6 +30,8 @@ pub(super) struct Variable {
     pub sync: SyncState,
     /// The buffer and the row that stand for `device`, which is then empty.
     pub row: Option<(i64, i64)>,
+    /// Whether it shows the state of the random numbers.
+    pub is_seed: bool,
 }
 
 impl Variable {
@@ -87,7 +89,17 @@ impl State {
         let variables = variables.filter_map(|(id, value)| {
             let (name, host) = (value.name.as_deref()?.to_owned(), value.data.clone()?);
             let (row, sync) = (ir.remote_variables.get(&id).copied(), SyncState::HostNewer);
-            Some(Variable { id, name, device: Tensor::optional(None), host, sync, row })
+            let is_seed =
+                value.settings.as_ref().is_some_and(|settings| settings.roles.contains(&Role::RandomSeed));
+            Some(Variable {
+                id,
+                name,
+                device: Tensor::optional(None),
+                is_seed: is_seed && seed_words(&host).is_some(),
+                host,
+                sync,
+                row,
+            })
         });
         let mut state = Self { variables: variables.collect(), remote };
         state.transfer_all(Variable::upload)?;
@@ -101,6 +113,26 @@ impl State {
     fn transfer(&mut self, name: &str, transfer: Transfer) -> Result<&Variable> {
         let index = self.index_of(name)?;
         transfer(&mut self.variables[index], &mut self.remote).map(|()| &self.variables[index])
+    }
+
+    /// The newest contents of each variable but the seed.
+    pub(super) fn contents(&mut self) -> Result<impl Iterator<Item = (String, Tensor)>> {
+        self.transfer_all(Variable::fetch)?;
+        let variables = self.variables.iter().filter(|variable| !variable.is_seed);
+        Ok(variables.map(|variable| (variable.name.clone(), variable.host.clone())))
+    }
+
+    /// Sets both copies of the variable at an index.
+    pub(super) fn set(&mut self, index: usize, contents: Tensor) -> Result<()> {
+        let variable = &mut self.variables[index];
+        (variable.host, variable.sync) = (contents, SyncState::HostNewer);
+        variable.upload(&mut self.remote)
+    }
+
+    /// Fills the variable that shows the state of the random numbers, if there is one.
+    pub(super) fn show_seed(&mut self, seed: u64, run: u64) -> Result<()> {
+        let index = self.variables.iter().position(|variable| variable.is_seed);
+        index.map_or(Ok(()), |index| self.set(index, seed_tensor(seed, run)))
     }
 
     /// Notes that the rows of remote variables may be written.

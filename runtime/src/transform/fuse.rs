@@ -8,8 +8,8 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::Result;
 use crate::ir::{
-    Effects, Form, Graph, Inputs, Mutations, NodeId, Outputs, Signature, Subgraph, ValueData, ValueId,
-    ValueKind, positions,
+    Effects, Form, Graph, Inputs, Mutations, NodeId, NodeSettings, Outputs, Signature, Subgraph, ValueData,
+    ValueId, ValueKind, positions,
 };
 use crate::system::Fused;
 use crate::tensor::DataType;
@@ -78,7 +78,9 @@ impl Groups<'_> {
 
     fn are_alike(&self, one: NodeId, other: NodeId) -> bool {
         let shape = |id: NodeId| self.graph[id].output(0).map(|output| self.graph.info_of(output).shape());
-        shape(one) == shape(other) && self.graph[one].settings() == self.graph[other].settings()
+        // The end of a forward pass may join the start of its backward pass.
+        let settings = |id: NodeId| NodeSettings { after_loss: false, ..self.graph[id].settings().clone() };
+        shape(one) == shape(other) && settings(one) == settings(other)
     }
 
     /// Whether nodes can run where the group of `leader` does.

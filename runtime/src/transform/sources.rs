@@ -32,6 +32,14 @@ impl Graph {
         self.change_source(self.id_of(value)?, ValueKind::Stream)
     }
 
+    /// Works out the shapes that were unknown when their nodes were added, as after [`fix_shape`](Self::fix_shape).
+    pub fn infer_shapes(&mut self) -> Result<()> {
+        let mut settled = self.clone();
+        super::settle::Settler::default().settle(&mut settled, &mut Default::default())?;
+        *self = settled;
+        Ok(())
+    }
+
     fn check_feeds(&self, id: ValueId, info: &TensorInfo) -> Result<()> {
         ensure!(self.inputs.contains(&id), Graph: "{} is not an input", self.describe(id));
         let declared = self[id].declared.as_deref();

@@ -5,6 +5,7 @@
 //! tried before it gives up, so the least memory that it reports does suffice.
 
 mod footprint;
+mod recompute;
 mod shortfall;
 mod spills;
 

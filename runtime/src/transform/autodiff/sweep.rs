@@ -104,17 +104,15 @@ impl<'a> Sweeper<'a> {
 
 /// The label of the nodes of a gradient. They run where the forward node does, but not when it does.
 fn backward_label(forward: &Label) -> Label {
-    let settings = forward.settings.as_deref().map(|settings| {
-        let recompute = Recompute::Checkpoint;
-        NodeSettings {
-            schedule_priority: 0.0,
-            execution_phase: None,
-            pipeline_stage: None,
-            recompute,
-            ..settings.clone()
-        }
-        .into()
-    });
+    let settings = NodeSettings {
+        schedule_priority: 0.0,
+        execution_phase: None,
+        pipeline_stage: None,
+        recompute: Recompute::Checkpoint,
+        after_loss: true,
+        ..forward.settings().clone()
+    };
+    let settings = Some(settings.into());
     Label { within: Some("its gradient"), settings, ..forward.clone() }
 }
 
