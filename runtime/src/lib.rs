@@ -1,4 +1,28 @@
-//! A tensor op is one annotated function.
+//! A tensor op is one annotated function, and graphs of such ops run fast in bounded memory.
+//!
+//! ```
+//! use opweave::prelude::*;
+//!
+//! /// `x` where it is positive, `alpha * x` elsewhere.
+//! #[op(domain = "com.example", elementwise, grad = auto)]
+//! fn leaky<T: Real>(x: T, #[attr(default = 0.01)] alpha: f32) -> T {
+//!     if x < T::ZERO { x * T::of(alpha) } else { x }
+//! }
+//!
+//! fn main() -> Result<()> {
+//!     let mut g = Graph::new();
+//!     let x = g.input::<f32>("x", [2])?;
+//!     let y = Leaky { alpha: 0.5 }.apply(&mut g, x)?;
+//!     g.output("y", y)?;
+//!
+//!     let outputs = opweave::Session::new(g)?.run([("x", &[-2.0_f32, 3.0].into())])?;
+//!     assert_eq!(outputs["y"].data::<f32>()?, [-1.0, 3.0]);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! Start from [`op`], [`Graph`] and [`Session`]. The standard ONNX ops are in the crate `opweave-ops`, and
+//! [`format::onnx`] reads and writes models. The design comes from Graphcore's PopART.
 
 // The macros name this crate by absolute path, and the system ops use them from inside it.
 extern crate self as opweave;

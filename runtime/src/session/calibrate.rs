@@ -51,22 +51,34 @@ fn time(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
 
 fn multiply_add_rate(pool: &Pool) -> Result<f64> {
     const ROUNDS: usize = if cfg!(debug_assertions) { 1 << 10 } else { 1 << 21 };
-    /// Twelve vectors of independent sums hide the latency of each. Returns the operations done.
+    /// Twelve vectors of `N` independent sums hide the latency of each. Returns the operations done.
     #[inline(always)]
     fn chains<const N: usize, const FUSED: bool>() -> usize {
-        let (mut sums, factor, term) = (black_box([1.0_f32; N]), black_box(0.5), black_box(0.25));
+        let (factor, term) = (black_box(0.5), black_box(0.25));
+        let mut sums = [[0.0_f32; N]; 12];
+        sums.as_flattened_mut()
+            .iter_mut()
+            .zip(black_box(0_u16)..)
+            .for_each(|(sum, start)| *sum = start.into());
         for _ in 0..ROUNDS {
-            for sum in &mut sums {
-                *sum = if FUSED { sum.mul_add(factor, term) } else { *sum * factor + term };
+            for vector in &mut sums {
+                for sum in vector {
+                    *sum = if FUSED { sum.mul_add(factor, term) } else { *sum * factor + term };
+                }
             }
         }
         black_box(sums);
-        2 * N * ROUNDS
+        2 * 12 * N * ROUNDS
     }
-    let task = || match Isa::current() {
-        Isa::Avx512 => vectorize(chains::<192, true>),
-        Isa::Avx2 => vectorize(chains::<96, true>),
-        Isa::Portable => chains::<48, { cfg!(target_arch = "aarch64") }>(),
+    let task = || {
+        vectorize(
+            #[inline(always)]
+            || match Isa::current() {
+                Isa::Avx512 => chains::<16, true>(),
+                Isa::Avx2 => chains::<8, true>(),
+                Isa::Portable => chains::<4, { cfg!(target_arch = "aarch64") }>(),
+            },
+        )
     };
     let seconds = time(|| {
         pool.for_each_index(pool.threads(), |_| _ = task());

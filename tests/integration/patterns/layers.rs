@@ -218,7 +218,8 @@ fn attention() {
         "tiled heads are copied"
     );
 
-    let misses: [&dyn Fn(&Model, Value) -> Value; 3] =
+    type Edit<'a> = &'a dyn Fn(&Model, Value) -> Value;
+    let misses: [Edit<'_>; 3] =
         [&|m, s| m.op(Where, [flags(m), s, m.number(-2.0)]), &|m, s| m.op(Tanh, [s]), &|m, s| {
             m.output(s);
             s

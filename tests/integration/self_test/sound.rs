@@ -17,7 +17,7 @@ fn leaky<T: Real>(x: T, #[attr(default = 0.01)] alpha: f32) -> T {
 /// `x` cubed.
 #[op(domain = DOMAIN, grad = cube_gradient)]
 fn cube<T: Float>(mut x: InOut<T>) {
-    x.iter_mut().for_each(|value| *value *= *value * *value);
+    x.iter_mut().for_each(|value| *value = value.powi(3));
 }
 
 fn cube_gradient(_: &Cube, g: &mut Graph, node: &mut Backward) -> Result<()> {
