@@ -53,7 +53,7 @@ NO_REFERENCE = re.compile(
     | mvn_zero_variance            # It gives NaN, unlike the suite.
     | dropout.*mask.*_v(7|10)$     # These versions do not say what the mask is outside training.
     | scatter.*_mean               # It takes this later reduction, at any version, for no reduction.
-    | resize.*(linear|cubic).*int  # It truncates, where ONNX's reference rounds.
+    | resize.*(linear|cubic|crop_and_resize).*int  # It truncates an interpolated value; ONNX's reference rounds.
     | attention.*qk_matmul.*causal # It shows a masked score as the lowest float, where the suite has -inf.
     | to_FLOAT8E4M3FN_             # It hands this type to Python as uint8.
     """,

@@ -402,3 +402,18 @@ fn a_plan_does_not_depend_on_the_lengths_that_came_before() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn no_pattern_looks_through_memory_that_changes() -> Result<()> {
+    let mut g = Graph::new();
+    let (x, flat, square) = (g.input::<f32>("x", [2, 2])?, g.vector([4_i64]), g.vector([2_i64, 2]));
+    let row = Reshape::default().apply(&mut g, x, flat)?;
+    let doubled = AddInplace.apply(&mut g, row, row)?;
+    let back = Reshape::default().apply(&mut g, row, square)?;
+    g.run_before(g.producer(doubled).unwrap(), g.producer(back).unwrap())?;
+    let y = opweave_ops::Expand.apply(&mut g, back, square)?;
+    g.output("y", y)?;
+    let outputs = Session::new(g)?.run([("x", &[[1.0_f32, 2.0], [3.0, 4.0]].into())])?;
+    assert_eq!(outputs[0], [[2.0_f32, 4.0], [6.0, 8.0]].into());
+    Ok(())
+}

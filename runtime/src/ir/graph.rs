@@ -45,6 +45,8 @@ pub struct Graph {
     pub(crate) lineage: Lineage,
     /// While a pattern runs, the number of nodes that were there before it, and that only the engine may edit.
     pub(crate) protected: usize,
+    /// While patterns run, the nodes that touch memory which changes. A pattern cannot look through them.
+    pub(crate) opaque: cranelift_entity::EntitySet<NodeId>,
     /// How many composites' expansions it is nested in.
     pub(super) depth: u32,
     pub(crate) recursively_autodiffed: bool,
@@ -80,6 +82,7 @@ impl Graph {
             inherited: None,
             lineage: Lineage::default(),
             protected: 0,
+            opaque: Default::default(),
             depth: 0,
             recursively_autodiffed: true,
         }

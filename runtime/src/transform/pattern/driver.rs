@@ -124,6 +124,11 @@ impl Worklist {
 pub(crate) fn apply_patterns(graph: &mut Graph, folder: &mut Folder<'_>) -> Result<()> {
     let order = graph.order()?;
     let (mutations, ranks) = (Mutations::of(graph, &order)?, Ranks::new(&order));
+    for &id in &order {
+        if mutations.involves(&graph[id]) {
+            graph.opaque.insert(id);
+        }
+    }
     let mut rewriter = Rewriter { graph, folder, mutations, ranks, disturbed: Vec::new(), calls: 0 };
     // A reader that is itself unused would make a value look shared.
     rewriter.remove_unused(order.iter().copied().collect());
@@ -141,6 +146,7 @@ pub(crate) fn apply_patterns(graph: &mut Graph, folder: &mut Folder<'_>) -> Resu
         }
     }
     (graph.inherited, graph.protected, graph.lineage) = (None, 0, Lineage::default());
+    graph.opaque.clear();
     Ok(())
 }
 

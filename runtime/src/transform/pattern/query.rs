@@ -9,9 +9,10 @@ use crate::tensor::Layout;
 const FIXED_SEARCH: usize = 24;
 
 impl Graph {
-    /// The node that computes a value, if one does.
+    /// The node that computes a value, if one does. A pattern is not shown one that touches memory which an
+    /// inplace op changes, since its inputs would not say what the value holds.
     pub fn writer<T>(&self, value: Value<T>) -> Option<NodeRef<'_>> {
-        self.producer(value).map(|id| NodeRef { graph: self, id })
+        self.producer(value).filter(|&id| !self.opaque.contains(id)).map(|id| NodeRef { graph: self, id })
     }
 
     /// The nodes that read a value, once for each input at which they do.
@@ -31,7 +32,7 @@ impl Graph {
         let Ok(id) = self.id_of(value) else { return false };
         let (mut pending, mut searched): (SmallVec<[_; 8]>, _) = (smallvec![id], 0);
         while let Some(id) = pending.pop() {
-            match self.producer_of(id).map(|producer| &self[producer]) {
+            match self.writer(self.handle::<()>(id)).map(NodeRef::stored) {
                 None if self[id].kind == ValueKind::Constant => {}
                 Some(node)
                     if searched < FIXED_SEARCH
