@@ -49,7 +49,6 @@ impl<T> Value<T> {
     }
 
     /// Changes the element type with no check. A wrong one is found when a node takes the value.
-    #[doc(hidden)]
     pub fn assume<U>(self) -> Value<U> {
         Value::new(self.id, self.graph)
     }
