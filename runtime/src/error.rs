@@ -35,6 +35,8 @@ pub enum ErrorKind {
     Limit,
     /// The deadline passed.
     Deadline,
+    /// The caller stopped the run.
+    Cancelled,
     /// An op's code panicked.
     Panic,
     /// A fault in opweave itself.

@@ -41,6 +41,7 @@ mod session;
 pub mod system;
 pub mod tensor;
 pub mod transform;
+mod watch;
 
 pub use device::{Estimate, Lane, MemoryUsage};
 pub use error::{Context, Error, ErrorKind, Result};
@@ -59,6 +60,7 @@ pub use session::{
 pub use transform::pattern::Site;
 #[doc(hidden)]
 pub use transform::pattern::support as __pattern;
+pub use watch::{Cancel, RunOptions};
 
 /// All that the author of an op needs.
 pub mod prelude {

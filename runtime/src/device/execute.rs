@@ -17,6 +17,7 @@ use crate::ir::mix;
 use crate::kernel::{Frame, Pool, Remote, Sink, Source};
 use crate::plan::{Placement, Work};
 use crate::tensor::{Tensor, copy_strided, scatter_strided};
+use crate::watch::Watch;
 use crate::{Context, Result, error};
 
 /// The tensors of one run of an executable.
@@ -35,7 +36,6 @@ pub(crate) struct Launcher<'a> {
     pub spill_folder: Option<&'a Path>,
     /// The seed, and the stream from which each node's own is derived.
     pub random: (u64, u64),
-    pub deadline: Option<Instant>,
     /// If set, it gets the time of each launch.
     pub times: Option<&'a mut Vec<Duration>>,
 }
@@ -63,7 +63,8 @@ impl Launcher<'_> {
         }
         let memory = Memory::new(writable.into_iter(), tensors.inputs, &executable.constants);
         let current = Cell::new(0);
-        let is_watched = self.deadline.is_some() || self.times.is_some();
+        let watch = Watch::current();
+        let is_watched = watch.is_set() || self.times.is_some();
         let blame = |(launch, error)| {
             current.set(launch);
             error
@@ -73,8 +74,8 @@ impl Launcher<'_> {
                 for (index, launch) in executable.launches.iter().enumerate() {
                     current.set(index);
                     let here = |error| (index, error);
-                    let start =
-                        if is_watched { Some(check_deadline(self.deadline).map_err(here)?) } else { None };
+                    let start = is_watched.then(Instant::now);
+                    start.map_or(Ok(()), |now| watch.check_at(now)).map_err(here)?;
                     if let Code::Transfer(source) = &launch.code {
                         lane.start(index, &launch.operands, source)?;
                     } else {
@@ -165,14 +166,4 @@ impl Launcher<'_> {
 #[inline]
 fn aligned<'a>((bytes, owner): Read<'a>) -> &'a [u8] {
     owner.map_or(bytes, |(tensor, start)| &tensor.aligned_bytes()[start..start + bytes.len()])
-}
-
-/// Returns the time now.
-pub(crate) fn check_deadline(deadline: Option<Instant>) -> Result<Instant> {
-    let now = Instant::now();
-    if deadline.is_some_and(|deadline| now >= deadline) {
-        return Err(error!(Deadline: "the deadline has passed")
-            .with_help("allow more time, or look for a loop that never ends"));
-    }
-    Ok(now)
 }

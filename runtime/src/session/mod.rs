@@ -39,7 +39,7 @@ use self::state::State;
 use crate::ir::{Ir, Subgraph};
 use crate::tensor::{Tensor, TensorInfo};
 use crate::transform::{Environment, Held, Knowledge, fold_literals, settle_remote_buffers};
-use crate::{Context, Error, ErrorKind, Result, ensure, error};
+use crate::{Context, Error, ErrorKind, Result, RunOptions, ensure, error};
 
 /// A graph that is ready to run.
 ///
@@ -136,6 +136,16 @@ impl Session {
         Ok(())
     }
 
+    /// As [`run_into`](Self::run_into), with a deadline or a way to cancel.
+    pub fn run_with<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
+        outputs: &mut Outputs,
+        options: &RunOptions,
+    ) -> Result<()> {
+        options.scope(|| self.run_into(inputs, outputs))
+    }
+
     /// Compiles for these inputs, and runs nothing.
     pub fn plan<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Plan> {
         self.plan_ahead(&self.feeds(inputs)?, Knowledge::Runtime)
@@ -211,12 +221,10 @@ impl Session {
 
     fn with_runner<R>(&self, work: impl FnOnce(&mut Runner<'_>) -> Result<R>) -> Result<R> {
         let mut workspace = lock(&self.workspaces).pop().unwrap_or_default();
-        let result = work(&mut Runner::new(
-            &self.compiler,
-            &self.state,
-            &mut workspace,
-            self.seed.load(Ordering::Relaxed),
-        ));
+        let seed = self.seed.load(Ordering::Relaxed);
+        let each_run = &self.compiler.options.each_run;
+        let result =
+            each_run.scope(|| work(&mut Runner::new(&self.compiler, &self.state, &mut workspace, seed)));
         workspace.spare.clear();
         lock(&self.workspaces).push(workspace);
         result

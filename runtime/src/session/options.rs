@@ -4,8 +4,8 @@ use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::RunOptions;
 use crate::plan::Scheduler;
-
 use crate::profile::Profile;
 
 /// The options of a [`Session`](super::Session): `Options::default().threads(1)`.
@@ -17,7 +17,7 @@ pub struct Options {
     pub(crate) patterns: bool,
     pub(crate) scheduler: Scheduler,
     pub(crate) seed: u64,
-    pub(crate) deadline: Option<Duration>,
+    pub(crate) each_run: RunOptions,
     pub(crate) cached_plans: usize,
     device: Profile,
     memory: Option<usize>,
@@ -47,7 +47,7 @@ impl Default for Options {
             patterns: true,
             scheduler: Scheduler::Optimal,
             seed: 0,
-            deadline: None,
+            each_run: RunOptions::default(),
             cached_plans: 64,
             device: Profile::default(),
             memory: None,
@@ -94,10 +94,10 @@ impl Options {
         Self { seed, ..self }
     }
 
-    /// The time after which a run stops with an error. It is checked between steps.
+    /// The time after which each run stops with an error. [`RunOptions`] sets it for one run.
     #[must_use]
     pub fn deadline(self, deadline: Duration) -> Self {
-        Self { deadline: Some(deadline), ..self }
+        Self { each_run: self.each_run.deadline(deadline), ..self }
     }
 
     /// How many sets of input shapes keep their plans; 64 by default. The least recently used goes first.

@@ -1,7 +1,7 @@
 //! Runs a program: stage after stage, each compiled when it is first met.
 
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -10,12 +10,13 @@ use super::fit::{Ledger, Shortfall};
 use super::lock;
 use super::program::{Program, Stage};
 use super::state::State;
-use crate::device::{Arena, Launcher, Tensors, check_deadline};
+use crate::device::{Arena, Launcher, Tensors};
 use crate::ir::AttrValue;
 use crate::kernel::Remote;
 use crate::plan::Home;
 use crate::tensor::{Tensor, TensorInfo};
 use crate::transform::{Cursor, Environment, Held, Knowledge};
+use crate::watch::Watch;
 use crate::{Context, Error, Result, error};
 
 /// The memory of one run at a time, kept for the next.
@@ -54,7 +55,6 @@ pub(super) struct Runner<'a> {
     pub compiler: &'a Compiler,
     pub workspace: &'a mut Workspace,
     pub seed: u64,
-    pub deadline: Option<Instant>,
     pub trace: Option<Trace>,
     /// Plan only: nothing is launched, and what would be computed is a placeholder.
     pub dry: bool,
@@ -75,12 +75,10 @@ impl<'a> Runner<'a> {
         workspace: &'a mut Workspace,
         seed: u64,
     ) -> Self {
-        let deadline = compiler.options.deadline.and_then(|allowed| Instant::now().checked_add(allowed));
         Self {
             compiler,
             workspace,
             seed,
-            deadline,
             trace: None,
             dry: false,
             stopped: None,
@@ -114,9 +112,7 @@ impl<'a> Runner<'a> {
     ) -> Result<Vec<Held>> {
         let (source, mut cursor) = (&program.source, Cursor::default());
         loop {
-            if self.deadline.is_some() {
-                check_deadline(self.deadline)?;
-            }
+            Watch::current().check()?;
             let stage = self.stage(program, &cursor, environment)?;
             stage.standing.shared.iter().for_each(|shared| self.ledger.add(shared));
             let results = self.launch(&stage, environment, stream)?;
@@ -205,7 +201,6 @@ impl<'a> Runner<'a> {
                 remote: self.guard.as_mut().map(|state| &mut state.remote),
                 spill_folder: self.compiler.options.remote_folder.as_deref(),
                 random: (self.seed, stream),
-                deadline: self.deadline,
                 times: self.trace.is_some().then_some(&mut times),
             };
             launcher.run(
