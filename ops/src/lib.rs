@@ -1,4 +1,8 @@
-//! The standard ops of opweave.
+//! The standard ops of opweave, and the optimizers that train with them.
+//!
+//! Each op is a struct of its attributes, named as in ONNX, whose `apply` adds a node to an [`opweave::Graph`].
+//! Linking the crate registers them all: a program that only loads models needs `use opweave_ops as _;`.
+//! Training starts from [`Training`].
 
 mod algebra;
 mod attention;
@@ -36,6 +40,7 @@ pub use index::*;
 pub use linear::*;
 pub use ml::*;
 pub use norm::*;
+use opweave::ir::{GRAPHCORE_DOMAIN as GRAPHCORE, ONNX_DOMAIN as ONNX, OPWEAVE_DOMAIN as OPWEAVE};
 pub use pool::*;
 pub use random::*;
 pub use recurrent::*;
@@ -45,12 +50,3 @@ pub use shape::*;
 pub use signal::*;
 pub use text::*;
 pub use training::*;
-
-/// The domain of the standard ops.
-pub const ONNX: &str = "ai.onnx";
-
-/// The domain of the ops that come from PopART.
-pub const GRAPHCORE: &str = "ai.graphcore";
-
-/// The domain of the ops that the standard ones are built from.
-pub const OPWEAVE: &str = "ai.opweave";

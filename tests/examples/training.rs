@@ -73,7 +73,7 @@ fn main() -> Result<()> {
     let times = &mut times[1..];
     times.sort_unstable();
     let median_ms = 500.0 * (times[times.len() / 2] + times[(times.len() - 1) / 2]).as_secs_f64();
-    let profile = trainer.session().profile(inputs())?;
+    let profile = trainer.session().run_timed(inputs())?;
     std::fs::write(folder.join("profile.txt"), format!("{}\n{profile}", by_op(&profile)))?;
     let bytes = profile.memory().activation_bytes;
     println!(r#"{{"losses": {losses:?}, "median_ms": {median_ms}, "activation_bytes": {bytes}}}"#);

@@ -230,7 +230,7 @@ fn only_the_chosen_branch_runs() -> Result<()> {
     assert_eq!(results(&session, [3.0_f32])?, [[3.0, 3.0]]);
     // ANCHOR_END: if_else
     assert!(session.plan_shapes([])?.cut_at().is_some_and(|node| node.contains("(If)")));
-    assert_eq!(step_ops(&session.profile([("x", &Tensor::from([-2.0_f32]))])?), ["Less", "Neg"]);
+    assert_eq!(step_ops(&session.run_timed([("x", &Tensor::from([-2.0_f32]))])?), ["Less", "Neg"]);
     Ok(())
 }
 

@@ -174,7 +174,7 @@ fn names_stay_text_in_the_report_and_the_trace() -> Result<()> {
     let mut g = layers(2)?;
     let first = g.nodes().next().unwrap().id();
     g.set_node_name(first, name)?;
-    let plan = Session::new(g)?.profile([("x", &Tensor::new([1, 256], [1.0_f32; 256])?)])?;
+    let plan = Session::new(g)?.run_timed([("x", &Tensor::new([1, 256], [1.0_f32; 256])?)])?;
     let page = plan.report(name);
     assert_eq!((page.matches("<script>").count(), page.matches("<tr>").count()), (1, 3));
     assert!(page.contains("&#60;script&#62;alert(&#34;x&#34;)") && page.contains("measured on the host"));

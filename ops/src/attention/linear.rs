@@ -10,6 +10,7 @@ use crate::{Exp, ONNX, OPWEAVE};
 
 /// How [`LinearAttention`] takes each token into its state.
 #[derive(Attr, Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum UpdateRule {
     /// Adds the outer product of the key and the value.
     Linear,

@@ -57,6 +57,7 @@ impl Overflow {
 
 /// Which power of two a number becomes in `F8E8M0`.
 #[derive(Attr, Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum RoundMode {
     /// The one above.
     Up,

@@ -11,6 +11,7 @@ use crate::{Mul, ONNX, Sigmoid};
 
 /// What follows a [`CausalConvWithState`].
 #[derive(Attr, Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ConvActivation {
     /// Nothing.
     None,

@@ -15,6 +15,7 @@ const LONGEST: usize = i32::MAX as usize;
 
 /// How an image is padded before a window slides over it.
 #[derive(Attr, Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum AutoPad {
     /// As `pads` says.
     #[default]

@@ -110,6 +110,7 @@ pub fn mish<T: Real>(x: T) -> T {
 
 /// How `Gelu` computes the normal distribution function.
 #[derive(Attr, Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum GeluApproximation {
     /// Exactly, by the error function.
     None,

@@ -30,6 +30,7 @@ pub fn bitwise_not<T: Int>(x: T) -> T {
 
 /// Which way `BitShift` moves bits.
 #[derive(Attr, Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ShiftDirection {
     /// Towards the high end.
     #[attr(name = "LEFT")]

@@ -86,6 +86,7 @@ fn recorder(moves: &mut [u64], len: usize) -> impl FnMut(usize) {
 
 /// What `TensorScatter` does at the end of the cache.
 #[derive(Attr, Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum CacheMode {
     /// Writing past the end is an error.
     Linear,

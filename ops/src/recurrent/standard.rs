@@ -13,6 +13,7 @@ use crate::{Add, ONNX};
 
 /// Which way a recurrent layer reads its sequences.
 #[derive(Attr, Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SequenceDirection {
     /// From the first step.
     Forward,

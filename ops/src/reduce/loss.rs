@@ -11,6 +11,7 @@ use crate::{ONNX, OPWEAVE};
 
 /// How the losses of the samples are combined.
 #[derive(Attr, Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum LossReduction {
     /// They are not: there is one for each target.
     None,

@@ -21,6 +21,7 @@ pub fn tile(g: &mut Graph, x: Value, #[known] repeats: Value<i64>) -> Result<Val
 
 /// How the channels of the deep form are ordered, outermost first.
 #[derive(Attr, Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum BlockOrder {
     /// The position in the block, then the channel.
     #[attr(name = "DCR")]

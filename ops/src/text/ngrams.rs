@@ -12,6 +12,7 @@ use crate::compose::arguments::{size, sizes};
 
 /// What [`TfIdfVectorizer`] gives for an n-gram.
 #[derive(Attr, Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Weighting {
     /// Its count.
     #[attr(name = "TF")]

@@ -73,6 +73,7 @@ fn split_at_spaces(text: &str, most: usize) -> Vec<&str> {
 
 /// What [`StringNormalizer`] does to the case of the words that it keeps.
 #[derive(Attr, Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum CaseChange {
     /// Nothing.
     #[attr(name = "NONE")]

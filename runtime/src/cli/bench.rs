@@ -86,7 +86,7 @@ impl Bench {
     /// The median time of each step, summed by op, slowest first.
     fn by_op(&self, session: &Session, inputs: &Inputs) -> Result<Vec<(String, OpTotal)>> {
         let runs = (0..self.runs)
-            .map(|_| Ok(session.profile(inputs.named())?.steps()))
+            .map(|_| Ok(session.run_timed(inputs.named())?.steps()))
             .collect::<Result<Vec<_>>>()?;
         let mut totals = BTreeMap::<_, OpTotal>::new();
         for (index, step) in runs[0].iter().enumerate() {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::inputs::InputFlags;
 use super::{gradients, progress};
@@ -21,8 +22,8 @@ pub(super) struct Model {
     /// The threads to use [default: one for each core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
-    /// How much to optimise
-    #[arg(long, value_enum, default_value_t)]
+    /// How much to optimise; none is no folding beyond shapes, and no pattern, fusion or inplacing
+    #[arg(long, default_value = "full", value_parser = opt())]
     opt: Opt,
     /// The device to simulate: host, ipu-mk2, or a profile's TOML file
     #[arg(long, value_name = "NAME|FILE", default_value = "host")]
@@ -50,6 +51,10 @@ pub(super) struct Model {
 fn seconds(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.ok_or_else(|| "expected a number of seconds, such as 2.5".to_owned())
+}
+
+fn opt() -> impl TypedValueParser<Value = Opt> {
+    PossibleValuesParser::new(["none", "full"]).map(|name| if name == "none" { Opt::None } else { Opt::Full })
 }
 
 impl Model {

@@ -27,7 +27,7 @@ impl Report {
         let plan = if self.model.inputs.are_given() {
             let inputs = self.model.inputs.read(&session, self.model.seed)?;
             // The first run compiles, and warms the caches.
-            let profile = || session.run(inputs.named()).and_then(|_| session.profile(inputs.named()));
+            let profile = || session.run(inputs.named()).and_then(|_| session.run_timed(inputs.named()));
             progress::during("running", profile)
         } else {
             progress::during("planning", || self.model.inputs.plan(&session))

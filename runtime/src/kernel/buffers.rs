@@ -7,8 +7,14 @@ use crate::{Result, error};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Any {}
 
-/// What a tensor argument can hold: an [`Element`] type, or [`Any`].
-pub trait Stored: 'static {
+mod sealed {
+    pub trait Sealed {}
+    impl<T: super::Element> Sealed for T {}
+    impl Sealed for super::Any {}
+}
+
+/// What a tensor argument can hold: an [`Element`] type, or [`Any`]. It cannot be implemented outside opweave.
+pub trait Stored: sealed::Sealed + 'static {
     /// The items of the argument's slice: the element itself, or a byte for [`Any`].
     type Unit: Element;
     /// The data type, unless erased.

@@ -23,7 +23,7 @@ impl<T: Copy + Send + Sync + 'static> Prepared for Vec<T> {
 }
 
 /// The tensors of a variadic parameter.
-pub type Variadic<A> = SmallVec<[A; 8]>;
+pub type Variadic<A> = super::List<A, 8>;
 
 /// The arguments of one call of [`Op::run`](crate::ir::Op::run).
 ///

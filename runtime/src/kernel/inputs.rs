@@ -9,7 +9,7 @@ use super::buffers::{Any, Source, Stored, check_type};
 use crate::tensor::{DataType, Element, Layout, Tensor};
 use crate::{Result, error};
 
-/// A type that an input parameter can have.
+/// A type that an input parameter can have. It cannot be implemented outside opweave.
 pub trait Input<'a>: Sized {
     #[doc(hidden)]
     fn from_source(source: Source<'a>) -> Result<Self>;

@@ -10,7 +10,7 @@ use super::inputs::{Optional, Sequence};
 use crate::tensor::{DataType, Element, Shape, Tensor, TensorInfo};
 use crate::{Result, bail, ensure};
 
-/// A type that an output or scratch parameter can have.
+/// A type that an output or scratch parameter can have. It cannot be implemented outside opweave.
 pub trait Output<'a>: Sized {
     #[doc(hidden)]
     fn from_sink(sink: Sink<'a>) -> Result<Self>;

@@ -175,7 +175,7 @@ impl Session {
     }
 
     /// Runs the graph, and returns the whole plan that it followed, with the time of each step.
-    pub fn profile<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Plan> {
+    pub fn run_timed<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Plan> {
         let feeds = self.feeds(inputs)?;
         self.with_runner(|runner| {
             runner.trace = Some(Vec::new());

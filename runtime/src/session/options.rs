@@ -27,12 +27,11 @@ pub struct Options {
 
 /// How much a graph is optimised.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[non_exhaustive]
 pub enum Opt {
-    /// No folding beyond shapes, and no pattern, fusion or inplacing
+    /// No folding beyond shapes, and no pattern, fusion or inplacing.
     None,
-    /// Every pass
+    /// Every pass.
     #[default]
     Full,
 }
@@ -137,7 +136,7 @@ impl Options {
     }
 
     /// The device, with the memory that [`memory`](Self::memory) gave it.
-    pub fn profile(&self) -> Profile {
+    pub(crate) fn profile(&self) -> Profile {
         Profile { memory: self.memory.or(self.device.memory), ..self.device.clone() }
     }
 }

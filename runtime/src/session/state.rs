@@ -12,6 +12,7 @@ use crate::{Context, Result, ensure, error};
 
 /// Which copy of a variable was written last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SyncState {
     /// The two are equal.
     InSync,

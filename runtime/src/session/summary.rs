@@ -55,7 +55,7 @@ pub struct Step {
     pub live_bytes: usize,
     /// Its place on the simulated clock.
     pub estimate: Estimate,
-    /// The time that it took, in a plan from [`Session::profile`](super::Session::profile).
+    /// The time that it took, in a plan from [`Session::run_timed`](super::Session::run_timed).
     pub time: Option<Duration>,
 }
 

@@ -20,5 +20,4 @@ pub(crate) use fused::{Fused, Region};
 pub(crate) use gradient::{Accumulate, Chain, Fit, Same, SumAxes};
 pub(crate) use parts::{Insert, Part, Permute, RemoteGather};
 
-/// The domain of the ops that are opweave's own.
-pub const OPWEAVE_DOMAIN: &str = "ai.opweave";
+use crate::ir::OPWEAVE_DOMAIN;

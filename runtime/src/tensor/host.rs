@@ -183,7 +183,7 @@ impl Tensor {
     ///
     /// If there is no memory for that copy, which [`data`](Self::data) reports as an error.
     #[inline]
-    pub fn aligned_bytes(&self) -> &[u8] {
+    pub(crate) fn aligned_bytes(&self) -> &[u8] {
         self.try_aligned_bytes().unwrap_or_else(|error| panic!("{error}"))
     }
 

@@ -4,8 +4,9 @@
 //! `f32[2,1] 5 6`, an absent input is `_`, and in place of the outputs `! text` expects an error with that text.
 
 use opweave::ir::{AttrValue, Attributes, Registry};
+use opweave::ir::{GRAPHCORE_DOMAIN, ONNX_DOMAIN};
 use opweave::prelude::*;
-use opweave_ops::{Cast, GRAPHCORE, ONNX};
+use opweave_ops::Cast;
 
 /// Runs every row, and reports all that fail.
 #[track_caller]
@@ -36,7 +37,7 @@ pub(super) fn run(call: &str, outputs: usize) -> Result<Vec<Tensor>> {
     for (name, value) in words.map(|word| word.split_once('=').unwrap()) {
         attributes.set(name.to_owned(), attribute(value));
     }
-    let domain = if name.contains("Pow2Scale") { GRAPHCORE } else { ONNX };
+    let domain = if name.contains("Pow2Scale") { GRAPHCORE_DOMAIN } else { ONNX_DOMAIN };
     let op = Registry::global()?.find(domain, name, opset)?.create(&attributes)?;
     let inputs: Vec<_> = parts.map(|input| (input != "_").then(|| tensor(input))).collect();
     opweave::eval_all(op, &inputs, outputs)

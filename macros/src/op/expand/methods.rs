@@ -111,7 +111,7 @@ fn kernel(op: &Op) -> TokenStream {
 
 fn view(op: &Op) -> TokenStream {
     let is_variadic = op.returned.iter().any(|port| port.arity == Arity::Variadic);
-    let layouts = if is_variadic { code!(from_vec(result)) } else { code!(from_buf([result])) };
+    let layouts = if is_variadic { code!(from_iter(result)) } else { code!(from([result])) };
     let method = method!(view(layout: [&__rt::Layout], frame: [&mut __rt::Frame<'_>]) -> __rt::Layouts);
     method.by_types(op, call(op, code!(__rt::Layouts::#layouts)))
 }

@@ -4,9 +4,10 @@ use super::compare::{Likeness, same};
 use super::pattern::{Case, Values};
 use super::routes::{self, Rig};
 use super::{Fault, FaultKind, Verdict, gradient};
+use crate::ir::OPWEAVE_DOMAIN;
 use crate::ir::{Form, Op, PortKind, infer, infer_declared};
 use crate::kernel::{Pool, Rng};
-use crate::system::{Accumulate, Duplicate, OPWEAVE_DOMAIN};
+use crate::system::{Accumulate, Duplicate};
 use crate::tensor::{Layout, Tensor, TensorInfo, scatter_strided};
 use crate::{ErrorKind, Opt, Result, ensure, eval, op};
 

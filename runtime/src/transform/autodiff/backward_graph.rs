@@ -5,6 +5,7 @@ use crate::{Result, ensure};
 
 /// What an input or an output of a backward graph stands for. The value is one of the forward graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Connection {
     /// The value itself.
     Forward(Value),

@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::backward::position;
-use super::contract::Bindings;
+use super::declaration::backward::position;
+use super::declaration::contract::Bindings;
 use super::{
     Effects, Facts, Form, OpDefinition, Operator, PortKind, PortType, Subgraph, check, composite, view,
 };

@@ -25,20 +25,20 @@ use crate::{Context, Result, error};
 /// that fails leaves the graph as it was. The handles of a graph also work on its clones.
 #[derive(Clone)]
 pub struct Graph {
-    pub(super) tag: u32,
+    pub(in crate::ir) tag: u32,
     pub(crate) name: String,
     pub(crate) values: PrimaryMap<ValueId, ValueData>,
-    pub(super) nodes: PrimaryMap<NodeId, Option<Node>>,
+    pub(in crate::ir) nodes: PrimaryMap<NodeId, Option<Node>>,
     pub(crate) inputs: Vec<ValueId>,
-    pub(super) outputs: Vec<ValueId>,
+    pub(in crate::ir) outputs: Vec<ValueId>,
     /// Values of the enclosing graph, each with the stream that stands for it here.
-    pub(super) captures: IndexMap<Value, ValueId, FxBuildHasher>,
+    pub(in crate::ir) captures: IndexMap<Value, ValueId, FxBuildHasher>,
     /// Only the names that the user gave; a pass labels its values without entering them here.
-    pub(super) names: FxHashMap<Arc<str>, ValueId>,
+    pub(in crate::ir) names: FxHashMap<Arc<str>, ValueId>,
     pub(crate) topo_cons: TopoCons,
     /// The prefix of new names: empty, or ending in `/`.
-    pub(super) scope: String,
-    pub(super) node_settings: Option<Arc<NodeSettings>>,
+    pub(in crate::ir) scope: String,
+    pub(in crate::ir) node_settings: Option<Arc<NodeSettings>>,
     /// The label of new nodes, while a pass has an author's code add them.
     pub(crate) inherited: Option<Label>,
     /// The composites that a pattern may name, until patterns have run.
@@ -48,7 +48,7 @@ pub struct Graph {
     /// While patterns run, the nodes that touch memory which changes. A pattern cannot look through them.
     pub(crate) opaque: cranelift_entity::EntitySet<NodeId>,
     /// How many composites' expansions it is nested in.
-    pub(super) depth: u32,
+    pub(in crate::ir) depth: u32,
     pub(crate) recursively_autodiffed: bool,
 }
 
@@ -122,7 +122,7 @@ impl Graph {
     }
 
     /// Checks that a user may edit a node or, given none, anything.
-    pub(super) fn check_editable(&self, node: Option<NodeId>) -> Result<()> {
+    pub(in crate::ir) fn check_editable(&self, node: Option<NodeId>) -> Result<()> {
         if node.map_or(0, |id| id.as_u32() as usize) < self.protected {
             let error = error!(Graph: "a pattern may only add to the graph");
             return Err(error.with_help("return the replacement, and give any others to `Site::replace`"));
@@ -332,6 +332,7 @@ impl Graph {
 // Indexing is for the crate's passes, whose ids are their own. `ValueData` and `Node` are private to it.
 macro_rules! index {
     ($id:ty => $data:ty, |$graph:ident, $key:ident| $shared:expr, $unique:expr) => {
+        #[doc(hidden)]
         impl Index<$id> for Graph {
             type Output = $data;
             #[inline]
@@ -341,6 +342,7 @@ macro_rules! index {
             }
         }
 
+        #[doc(hidden)]
         impl IndexMut<$id> for Graph {
             #[inline]
             fn index_mut(&mut self, $key: $id) -> &mut $data {

@@ -28,12 +28,12 @@ pub(crate) fn layouts(
     Ok(outputs.iter().map(|output| output.shifted(span.start as isize)).collect())
 }
 
-pub(super) fn contiguous_layouts(inputs: &[Option<Facts<'_>>]) -> SmallVec<[Option<Layout>; 4]> {
+pub(in crate::ir) fn contiguous_layouts(inputs: &[Option<Facts<'_>>]) -> SmallVec<[Option<Layout>; 4]> {
     inputs.iter().map(|input| Some(Layout::contiguous(input.as_ref()?.info?.shape()))).collect()
 }
 
 /// The inputs as a kernel takes them. One without data has no bytes, which suits `Meta`.
-pub(super) fn sources<'a>(
+pub(in crate::ir) fn sources<'a>(
     inputs: &'a [Option<Facts<'a>>],
     layouts: &'a [Option<Layout>],
 ) -> impl Iterator<Item = Option<Source<'a>>> {

@@ -57,7 +57,7 @@ impl Graph {
     }
 
     /// Checks that each value that is used has a source.
-    pub(super) fn check_sources(&self) -> Result<()> {
+    pub(in crate::ir) fn check_sources(&self) -> Result<()> {
         let mut fed = EntitySet::new();
         self.inputs.iter().chain(self.captures.values()).for_each(|&input| _ = fed.insert(input));
         for (id, value) in self.values.iter().filter(|(_, value)| value.is_used()) {

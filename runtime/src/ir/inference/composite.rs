@@ -34,7 +34,7 @@ pub(crate) fn arguments<'a>(
     body.graph().inputs.iter().zip(inputs.iter().flatten()).map(stand_in)
 }
 
-pub(super) fn build(
+pub(in crate::ir) fn build(
     op: &Operator,
     signature: &Signature,
     inputs: &[Option<Facts<'_>>],

@@ -7,7 +7,7 @@ use crate::tensor::{DataType, TensorInfo};
 use crate::{Result, bail, ensure, error};
 
 /// Checks how many inputs and outputs there are, and that the required ones are present.
-pub(super) fn arity(op: &Operator, inputs: &[Option<Facts<'_>>], wanted: &[bool]) -> Result<()> {
+pub(in crate::ir) fn arity(op: &Operator, inputs: &[Option<Facts<'_>>], wanted: &[bool]) -> Result<()> {
     let definition = op.definition();
     ensure!(!op.is_inplace() || !definition.inplace.is_empty(), Graph: "{} has no inplace variant", definition.name);
     let may_be_empty = definition.form == Form::Intrinsic;
@@ -57,7 +57,10 @@ fn count(
 }
 
 /// Checks the inputs against the type table, and returns the type of each parameter that is known.
-pub(super) fn types(op: &Operator, inputs: &[Option<Facts<'_>>]) -> Result<SmallVec<[Option<DataType>; 8]>> {
+pub(in crate::ir) fn types(
+    op: &Operator,
+    inputs: &[Option<Facts<'_>>],
+) -> Result<SmallVec<[Option<DataType>; 8]>> {
     let definition = op.definition();
     let mut bound = SmallVec::<[Option<(DataType, &str)>; 4]>::from_elem(None, definition.types.len());
     let mut undecided = 0_u64;
@@ -107,7 +110,7 @@ fn disallowed(port: &str, dtype: DataType, allowed: &[DataType]) -> crate::Error
 }
 
 /// Checks that each output that is, or may be, written over an input has that input's type and shape.
-pub(super) fn inplace_outputs(
+pub(in crate::ir) fn inplace_outputs(
     op: &Operator,
     inputs: &[Option<&TensorInfo>],
     outputs: &[Option<OutputFacts>],

@@ -79,14 +79,14 @@ pub(crate) fn written(contract: &[Dim]) -> String {
 }
 
 /// The names that a node's inputs bind.
-pub(super) struct Bindings<'a> {
+pub(in crate::ir) struct Bindings<'a> {
     op: &'a dyn Op,
     names: SmallVec<[(&'static str, &'a [usize]); 6]>,
 }
 
 impl<'a> Bindings<'a> {
     /// Binds names from the inputs, and checks every input against its contract.
-    pub(super) fn solve(op: &'a dyn Op, inputs: &[Option<&'a TensorInfo>]) -> Result<Self> {
+    pub(in crate::ir) fn solve(op: &'a dyn Op, inputs: &[Option<&'a TensorInfo>]) -> Result<Self> {
         let definition = op.definition();
         let contracted = || {
             let with_port = |(index, info): (usize, &Option<&'a TensorInfo>)| {
@@ -151,7 +151,7 @@ impl<'a> Bindings<'a> {
     }
 
     /// The shape that an output's contract gives. An axis with no bound is `usize::MAX`.
-    pub(super) fn shape(&self, contract: &[Dim]) -> Result<Shape> {
+    pub(in crate::ir) fn shape(&self, contract: &[Dim]) -> Result<Shape> {
         let mut shape = Shape::default();
         for dim in contract {
             match dim {
@@ -166,7 +166,7 @@ impl<'a> Bindings<'a> {
     }
 
     /// The size of a name; 0 if only an absent input would have bound it.
-    pub(super) fn dim(&self, name: &str) -> usize {
+    pub(in crate::ir) fn dim(&self, name: &str) -> usize {
         self.axes(name).map_or(0, product)
     }
 

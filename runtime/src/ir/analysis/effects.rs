@@ -17,7 +17,7 @@ pub(crate) struct Effects {
 }
 
 impl Effects {
-    pub(super) fn of_op(op: &Operator) -> Self {
+    pub(in crate::ir) fn of_op(op: &Operator) -> Self {
         let definition = op.definition();
         let own = Self {
             reads_remote: definition.remote.is_some(),
@@ -31,7 +31,7 @@ impl Effects {
         op.attributes().subgraphs().map(|body| body.effects()).fold(own, Self::union)
     }
 
-    pub(super) fn of_graph(graph: &Graph) -> Self {
+    pub(in crate::ir) fn of_graph(graph: &Graph) -> Self {
         graph.iter_nodes().map(|(_, node)| node.effects).fold(Self::default(), Self::union)
     }
 
@@ -99,7 +99,7 @@ impl Graph {
 
     /// Adds the constraints that keep remote accesses in order of creation where nothing says otherwise.
     /// It is needed only if some node must run before one made earlier.
-    pub(super) fn pin_remote_accesses(&mut self) {
+    pub(in crate::ir) fn pin_remote_accesses(&mut self) {
         let access = |(id, _)| Some((id, self.remote_access(id)?, self[id].effects.writes_remote));
         let accesses: Vec<_> = self.iter_nodes().filter_map(access).collect();
         for (index, (later, second, second_writes)) in accesses.iter().enumerate() {

@@ -13,6 +13,9 @@ pub const ONNX_DOMAIN: &str = "ai.onnx";
 /// The domain of the ops that PopART defined, such as `RemoteLoad`.
 pub const GRAPHCORE_DOMAIN: &str = "ai.graphcore";
 
+/// The domain of the ops that are opweave's own.
+pub const OPWEAVE_DOMAIN: &str = "ai.opweave";
+
 /// An op's entry in `inventory`: `inventory::submit!(Registration::new(&DEFINITION))`.
 pub struct Registration(&'static OpDefinition);
 

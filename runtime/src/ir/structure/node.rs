@@ -4,7 +4,8 @@ use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
-use cranelift_entity::entity_impl;
+use cranelift_entity::EntityRef;
+use cranelift_entity::packed_option::ReservedValue;
 use smallvec::SmallVec;
 
 use super::{AttrValue, Effects, Form, NodeSettings, OpDefinition, Operator, PortKind, Signature, ValueId};
@@ -12,7 +13,58 @@ use super::{AttrValue, Effects, Form, NodeSettings, OpDefinition, Operator, Port
 /// The index of a node in its graph. A node made later has a higher one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(u32);
-entity_impl!(NodeId, "n");
+
+// Written out, since `entity_impl!` would make the index and the arena's traits public.
+impl NodeId {
+    #[inline]
+    pub(crate) fn from_u32(index: u32) -> Self {
+        Self(index)
+    }
+
+    #[inline]
+    pub(crate) fn as_u32(self) -> u32 {
+        self.0
+    }
+}
+
+#[doc(hidden)]
+impl EntityRef for NodeId {
+    #[inline]
+    fn new(index: usize) -> Self {
+        debug_assert!(index < u32::MAX as usize);
+        Self(index as u32)
+    }
+
+    #[inline]
+    fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[doc(hidden)]
+impl ReservedValue for NodeId {
+    #[inline]
+    fn reserved_value() -> Self {
+        Self(u32::MAX)
+    }
+
+    #[inline]
+    fn is_reserved_value(&self) -> bool {
+        self.0 == u32::MAX
+    }
+}
+
+impl fmt::Display for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "n{}", self.0)
+    }
+}
+
+impl fmt::Debug for NodeId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
 
 /// Where a node was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +129,7 @@ pub struct Node {
     pub(crate) effects: Effects,
     pub(crate) label: Label,
     /// For each input, the index of this use in the value's list, so that removing it takes no search.
-    pub(super) use_positions: SmallVec<[u32; 4]>,
+    pub(in crate::ir) use_positions: SmallVec<[u32; 4]>,
 }
 
 impl Node {

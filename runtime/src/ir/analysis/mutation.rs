@@ -156,7 +156,7 @@ impl Mutations {
     }
 
     /// Refuses a graph in which a write and another access to the same memory could run in either order.
-    pub(super) fn check_unambiguous(&self, graph: &Graph, order: &[NodeId]) -> Result<()> {
+    pub(in crate::ir) fn check_unambiguous(&self, graph: &Graph, order: &[NodeId]) -> Result<()> {
         let pairs = self.conflicts(graph, order);
         let positions = positions(if pairs.is_empty() { &[] } else { order });
         for (first, second) in pairs {

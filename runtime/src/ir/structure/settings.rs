@@ -56,9 +56,9 @@ impl NodeSettings {
 pub(crate) struct Levels([Option<(ExecutionContext, u32)>; Self::SCALES]);
 
 impl Levels {
-    pub(super) const SCALES: usize = 3;
+    pub(in crate::ir) const SCALES: usize = 3;
 
-    pub(super) fn on(self, scale: usize) -> Option<(ExecutionContext, u32)> {
+    pub(in crate::ir) fn on(self, scale: usize) -> Option<(ExecutionContext, u32)> {
         self.0[scale]
     }
 

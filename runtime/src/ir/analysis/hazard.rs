@@ -3,14 +3,14 @@
 use super::NodeId;
 
 /// The part of a resource that an access touches.
-pub(super) trait Footprint {
+pub(in crate::ir) trait Footprint {
     fn overlaps(&self, other: &Self) -> bool;
     /// May answer false when it does not know.
     fn covers(&self, other: &Self) -> bool;
 }
 
 /// The accesses so far that a later one may have to follow.
-pub(super) struct Hazards<F> {
+pub(in crate::ir) struct Hazards<F> {
     writes: Vec<(NodeId, F)>,
     reads: Vec<(NodeId, F)>,
 }
@@ -24,7 +24,7 @@ impl<F> Default for Hazards<F> {
 impl<F: Footprint> Hazards<F> {
     /// Records the next access, and adds `(earlier, node)` for each that it conflicts with. A pair that
     /// follows from others by transitivity may be left out.
-    pub(super) fn access(
+    pub(in crate::ir) fn access(
         &mut self,
         node: NodeId,
         footprint: F,

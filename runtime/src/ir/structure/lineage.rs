@@ -27,7 +27,7 @@ impl Lineage {
         self.composites.entry(output).or_default().push(composite);
     }
 
-    pub(super) fn forward(&mut self, old: ValueId, new: ValueId) {
+    pub(in crate::ir) fn forward(&mut self, old: ValueId, new: ValueId) {
         if !self.composites.is_empty() {
             self.replacements.remove(&new);
             self.replacements.insert(old, new);

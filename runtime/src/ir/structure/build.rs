@@ -13,7 +13,7 @@ use crate::tensor::{DataType, Element, Shape, Tensor, TensorInfo};
 use crate::{Context, Result, ensure, error};
 
 /// The outputs of a node.
-pub type Values = SmallVec<[Value; 4]>;
+pub type Values = crate::kernel::List<Value, 4>;
 
 impl Graph {
     /// Adds an input of fixed shape.
@@ -42,7 +42,7 @@ impl Graph {
         Ok(value)
     }
 
-    pub(super) fn add_stream(&mut self, name: &str, declared: Declared) -> Result<Value> {
+    pub(in crate::ir) fn add_stream(&mut self, name: &str, declared: Declared) -> Result<Value> {
         let mut data = ValueData::new(ValueKind::Stream, declared.dtype, declared.info());
         if let Some(info) = data.info.as_ref().filter(|info| info.dtype().size().is_some()) {
             info.bytes().at(|| format!("input `{name}`"))?;
@@ -118,12 +118,12 @@ impl Graph {
         Ok(name)
     }
 
-    pub(super) fn enter_name(&mut self, id: ValueId, name: Arc<str>) {
+    pub(in crate::ir) fn enter_name(&mut self, id: ValueId, name: Arc<str>) {
         self.names.insert(name.clone(), id);
         self[id].name = Some(name);
     }
 
-    pub(super) fn forget_name(&mut self, id: ValueId) {
+    pub(in crate::ir) fn forget_name(&mut self, id: ValueId) {
         if let Some(name) = self[id].name.clone().filter(|name| self.names.get(name) == Some(&id)) {
             self.names.remove(&name);
         }

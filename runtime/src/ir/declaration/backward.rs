@@ -71,7 +71,7 @@ fn pick(values: &[Option<Value>], ports: &[Port], name: &str) -> Result<Value> {
 }
 
 /// The index of the port that a hook names.
-pub(super) fn position(ports: &[Port], name: &str) -> Result<usize> {
+pub(in crate::ir) fn position(ports: &[Port], name: &str) -> Result<usize> {
     ports.iter().position(|port| port.name == name).ok_or_else(|| {
         let names = ports.iter().map(|port| port.name);
         error!("the hook names `{name}`, which is not among {:?}", names.clone().collect::<Vec<_>>())

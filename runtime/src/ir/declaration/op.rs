@@ -29,15 +29,13 @@ use std::fmt::{self, Debug};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::{Attributes, Backward, Graph, Infer, OpDefinition, Value};
 use crate::kernel::{Block, Frame, Prepared};
 use crate::tensor::{DataType, Layout};
 use crate::{Result, error};
 
 /// The layouts of a view's outputs.
-pub type Layouts = SmallVec<[Layout; 1]>;
+pub type Layouts = crate::kernel::List<Layout, 1>;
 
 /// An op with its attributes. Implement `definition` and the one method that its form calls for.
 #[allow(unused_variables)]

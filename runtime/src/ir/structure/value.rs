@@ -24,12 +24,12 @@ entity_impl!(ValueId, "%");
 pub struct Value<T = Any> {
     pub(crate) id: ValueId,
     /// Tells a value of another graph from one of this.
-    pub(super) graph: u32,
+    pub(in crate::ir) graph: u32,
     element: PhantomData<fn() -> T>,
 }
 
 impl<T> Value<T> {
-    pub(super) fn new(id: ValueId, graph: u32) -> Self {
+    pub(in crate::ir) fn new(id: ValueId, graph: u32) -> Self {
         Self { id, graph, element: PhantomData }
     }
 
@@ -96,6 +96,7 @@ pub enum ValueKind {
 
 /// One axis of a [`Declared`] shape.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Extent {
     /// Exactly this size.
     Fixed(usize),

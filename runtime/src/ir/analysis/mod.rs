@@ -1,0 +1,12 @@
+//! What follows from a whole graph: order, effects, aliasing, placement, and whether it is well formed.
+
+pub(super) mod effects;
+pub(super) mod hazard;
+pub(super) mod mutation;
+pub(super) mod order;
+pub(super) mod placement;
+pub(super) mod regions;
+pub(super) mod roles;
+pub(super) mod verify;
+
+use super::*;

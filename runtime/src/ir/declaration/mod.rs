@@ -1,0 +1,13 @@
+//! What an op says of itself, and the registry that finds it.
+
+pub(super) mod attribute;
+pub(super) mod backward;
+pub(super) mod contract;
+pub(super) mod definition;
+pub(super) mod op;
+pub(super) mod registry;
+pub(super) mod sample;
+pub mod support;
+pub(super) mod typed;
+
+use super::*;

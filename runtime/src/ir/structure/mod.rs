@@ -1,0 +1,18 @@
+//! What a graph is made of, and how it is built, read and changed.
+
+pub(super) mod build;
+pub(super) mod edit;
+pub(super) mod graph;
+pub(super) mod lineage;
+pub(super) mod location;
+pub(super) mod model;
+pub(super) mod node;
+pub(super) mod query;
+pub(super) mod seed;
+pub(super) mod settings;
+pub(super) mod subgraph;
+pub(super) mod text;
+pub(super) mod topo_cons;
+pub(super) mod value;
+
+use super::*;
