@@ -19,6 +19,8 @@ mod ml;
 mod norm;
 mod patterns;
 mod pool;
+#[cfg(feature = "python")]
+mod python;
 mod random;
 mod recurrent;
 mod reduce;

@@ -39,6 +39,8 @@ pub mod ir;
 pub mod kernel;
 mod plan;
 pub mod profile;
+#[cfg(feature = "python")]
+pub mod python;
 mod report;
 mod session;
 pub mod system;

@@ -1,0 +1,3 @@
+//! The Python module `opweave`.
+
+opweave::python_module!(opweave);

@@ -1,0 +1,45 @@
+//! The Python front end: see [`python_module!`](crate::python_module).
+
+pub use pyo3;
+use pyo3::prelude::*;
+
+/// Makes the crate a Python extension module of this name, with a function for every op that it links.
+///
+/// The crate needs no dependency on PyO3 and no `crate-type`. Its `Cargo.toml` has the feature
+/// `python = ["opweave/python", "opweave-ops/python"]`, its `lib.rs` has
+/// `#[cfg(feature = "python")] opweave::python_module!(my_ops);`, and its `pyproject.toml` is:
+///
+/// ```toml
+/// [build-system]
+/// requires = ["maturin>=1.9.4,<2"]
+/// build-backend = "maturin"
+///
+/// [project]
+/// name = "my_ops"
+/// dynamic = ["version"]
+/// requires-python = ">=3.11"
+/// dependencies = ["numpy>=1.24", "ml_dtypes>=0.5"]
+///
+/// [tool.maturin]
+/// bindings = "pyo3"
+/// features = ["python"]
+/// module-name = "my_ops"
+/// ```
+#[macro_export]
+macro_rules! python_module {
+    ($name:ident) => {
+        mod __python_module {
+            use $crate::python::pyo3;
+
+            #[pyo3::pymodule(gil_used = true, crate = "::opweave::python::pyo3")]
+            fn $name(module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+                $crate::python::fill_module(module, ::std::module_path!(), ::std::env!("CARGO_PKG_VERSION"))
+            }
+        }
+    };
+}
+
+#[doc(hidden)]
+pub fn fill_module(module: &Bound<'_, PyModule>, _path: &str, version: &str) -> PyResult<()> {
+    module.add("__version__", version)
+}
