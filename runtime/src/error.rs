@@ -181,8 +181,18 @@ pub(crate) fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a s
 
 /// Runs an op author's code, turning a panic into an error.
 pub(crate) fn guard<T>(code: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(code))
-        .unwrap_or_else(|payload| Err(error!(Panic: "the op's code panicked: {}", panic_message(&*payload))))
+    catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|payload| {
+        let error = error!(Panic: "the op's code panicked: {}", panic_message(&*payload));
+        discard(payload);
+        Err(error)
+    })
+}
+
+/// Drops what a panic carried. That runs its author's code too, which may panic again.
+pub(crate) fn discard(payload: Box<dyn Any + Send>) {
+    if let Err(another) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
+        std::mem::forget(another);
+    }
 }
 
 pub(crate) fn panic_message(payload: &dyn Any) -> &str {

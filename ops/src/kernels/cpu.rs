@@ -72,6 +72,10 @@ impl Split {
         (self.len / parts >= least.max(self.unit)).then_some(Self { parts, ..self })
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
     pub(super) fn parts(&self) -> usize {
         self.parts
     }
@@ -81,9 +85,11 @@ impl Split {
         self.len.div_ceil(self.unit).div_ceil(self.parts) * self.unit
     }
 
+    /// No two parts overlap, which threads that write side by side rely on: so the product may not wrap.
     pub(super) fn part(&self, index: usize) -> Range<usize> {
-        let edge =
-            |index: usize| (self.len.div_ceil(self.unit) * index / self.parts * self.unit).min(self.len);
+        let edge = |index: usize| {
+            (self.len.div_ceil(self.unit).strict_mul(index) / self.parts * self.unit).min(self.len)
+        };
         edge(index)..edge(index + 1)
     }
 

@@ -1,7 +1,5 @@
 //! The types in which a kernel's operands can be stored. All arithmetic is in `f32`.
 
-#![allow(unsafe_code)]
-
 use half::{bf16, f16};
 
 /// How the elements of a [`Matrix`](super::Matrix) are stored.
@@ -19,20 +17,6 @@ impl Format {
         match self {
             Self::F32 => 4,
             Self::F16 | Self::Bf16 => 2,
-        }
-    }
-
-    /// # Safety
-    /// One element must be readable. It need not be aligned.
-    #[inline(always)]
-    pub(super) unsafe fn read(self, from: *const u8) -> f32 {
-        // SAFETY: the caller's promise; all bit patterns are valid.
-        unsafe {
-            match self {
-                Self::F32 => from.cast::<f32>().read_unaligned(),
-                Self::F16 => from.cast::<f16>().read_unaligned().to_f32_const(),
-                Self::Bf16 => from.cast::<bf16>().read_unaligned().to_f32_const(),
-            }
         }
     }
 }

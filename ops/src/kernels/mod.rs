@@ -3,6 +3,9 @@
 //! Each is written once over [`simd::Simd`] and compiled for every instruction set. None allocates
 //! when it runs: working memory is the caller's, sized by a `scratch_len` beside the kernel. The ops
 //! check what users supply, so arguments that do not fit together are a bug and panic.
+//!
+//! Soundness does not rest on those checks: a hand-written op can call any of ours with tensors of any shapes.
+//! Each module that allows `unsafe` checks, in release builds and without wrapping, what its blocks rely on.
 
 mod attention;
 mod buffer;

@@ -5,6 +5,10 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use opweave::kernel::Pool;
+
+use super::cpu::Split;
+
 /// Finishes output elements while they are in cache: `epilogue(first, stride, rows)`, where row `i`
 /// holds the elements from position `first + i * stride` of the output. It sees each element once.
 pub(crate) type Epilogue<'a, T = f32> = &'a (dyn Fn(usize, usize, &mut dyn Iterator<Item = &mut [T]>) + Sync);
@@ -72,6 +76,87 @@ impl<'a, T: Copy> Tile<'a, T> {
     }
 }
 
+/// Part of one of a batch of matrices.
+#[derive(Clone)]
+pub(super) struct Block {
+    pub(super) matrix: usize,
+    pub(super) rows: Range<usize>,
+    pub(super) cols: Range<usize>,
+}
+
+/// How the matrices of an output are cut into a tile for each task.
+#[derive(Clone, Copy)]
+pub(super) struct Tiling {
+    /// How many matrices there are, along two axes. They are numbered in row-major order.
+    pub(super) matrices: [usize; 2],
+    pub(super) rows: Split,
+    pub(super) cols: Split,
+    /// Whether neighbouring tasks, which one thread takes, have the same rows; otherwise the same columns.
+    pub(super) shares_rows: bool,
+}
+
+impl Tiling {
+    fn tasks(&self) -> usize {
+        self.matrices[0] * self.matrices[1] * self.rows.parts() * self.cols.parts()
+    }
+
+    #[inline]
+    fn block(&self, task: usize) -> Block {
+        let (rows, cols) = (self.rows.parts(), self.cols.parts());
+        let (matrix, index) = (task / (rows * cols), task % (rows * cols));
+        let (row, col) =
+            if self.shares_rows { (index / cols, index % cols) } else { (index % rows, index / rows) };
+        Block { matrix, rows: self.rows.part(row), cols: self.cols.part(col) }
+    }
+
+    /// The block of the task after this one; after the last, that of the first.
+    pub(super) fn after(&self, task: usize) -> Block {
+        self.block((task + 1) % self.tasks())
+    }
+
+    /// Calls `f` with the number, the block and the tile of each task, giving each thread one of `states`.
+    /// `strides` are those of `data`, along the two axes of the matrices and from row to row.
+    ///
+    /// # Panics
+    /// Before any task starts, if rows would overlap or lie outside `data`.
+    #[inline]
+    pub(super) fn for_each<T: Send, S>(
+        &self,
+        pool: &Pool,
+        (data, strides): (&mut [T], [usize; 3]),
+        states: impl Iterator<Item = S> + Send,
+        f: impl Fn(&mut S, usize, Block, Tile<'_, T>) + Sync,
+    ) {
+        let ([outer, inner], rows, cols) = (self.matrices, self.rows.len(), self.cols.len());
+        if [outer, inner, rows, cols].contains(&0) {
+            return;
+        }
+        let span = disjoint_span([outer, inner, rows], strides, cols);
+        assert!(span.is_some(), "the rows of an output must not overlap");
+        assert!(span <= Some(data.len()), "the rows must lie inside their output");
+        let output = Output::new(data);
+        pool.for_each_index_with(states, self.tasks(), |state, task| {
+            let block = self.block(task);
+            let matrix = block.matrix / inner * strides[0] + block.matrix % inner * strides[1];
+            let first = matrix + block.rows.start * strides[2] + block.cols.start;
+            // SAFETY: the pool gives each task once, and the blocks of two tasks share no index. Distinct
+            // indices are distinct elements within `span`, so none of the sums above can wrap either.
+            let tile = unsafe { output.tile(first, [block.rows.len(), block.cols.len()], strides[2]) };
+            f(state, task, block, tile);
+        });
+    }
+}
+
+/// The elements that rows span, if that can be counted and each axis steps over all that those with smaller
+/// strides cover.
+fn disjoint_span(shape: [usize; 3], strides: [usize; 3], row_len: usize) -> Option<usize> {
+    let mut axes = [0, 1, 2].map(|axis| (strides[axis], shape[axis]));
+    axes.sort_unstable();
+    axes.into_iter().filter(|&(_, len)| len > 1).try_fold(row_len, |span, (stride, len)| {
+        if stride < span { None } else { stride.checked_mul(len - 1)?.checked_add(span) }
+    })
+}
+
 /// A slice that the tasks of a parallel loop cut their tiles from.
 pub(super) struct Output<'a, T = f32> {
     base: *mut T,
@@ -97,5 +182,50 @@ impl<'a, T> Output<'a, T> {
             "a tile must lie inside its output"
         );
         Tile { base: self.base, first, shape, stride, borrow: PhantomData }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::iter::repeat;
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    use super::*;
+
+    /// Adds one to each element of each tile. Returns whether the tiling was accepted.
+    fn count(data: &mut [u8], [outer, inner, rows, cols]: [usize; 4], strides: [usize; 3]) -> bool {
+        let (rows, cols) = (Split::new(rows, 1, 3), Split::new(cols, 2, 2));
+        let tiling = Tiling { matrices: [outer, inner], rows, cols, shares_rows: outer > 1 };
+        let run = || {
+            tiling.for_each(&Pool::new(3).unwrap(), (data, strides), repeat(()), |(), _, _, mut tile| {
+                tile.rows().flatten().for_each(|element| *element += 1);
+            });
+        };
+        catch_unwind(AssertUnwindSafe(run)).is_ok()
+    }
+
+    #[test]
+    fn tiles_cover_each_element_once() {
+        for (shape, strides) in
+            [([2, 3, 4, 5], [60, 5, 15]), ([1, 6, 4, 5], [0, 20, 5]), ([1, 24, 1, 5], [0, 5, 0])]
+        {
+            let mut data = [0; 120];
+            assert!(count(&mut data, shape, strides));
+            assert_eq!(data, [1; 120], "{shape:?} {strides:?}");
+        }
+    }
+
+    #[test]
+    fn a_tiling_that_does_not_fit_starts_no_task() {
+        let cases = [
+            ("rows overlap", [2, 3, 4, 5], [60, 5, 14]),
+            ("matrices coincide", [1, 2, 4, 5], [0, 0, 5]),
+            ("the last row is outside", [1, 1, 25, 5], [0, 0, 5]),
+            ("a position wraps around onto another", [1, 1, 7, 5], [0, 0, 1 << (usize::BITS - 2)]),
+        ];
+        for (why, shape, strides) in cases {
+            let mut data = [0; 120];
+            assert!(!count(&mut data, shape, strides) && data == [0; 120], "{why}");
+        }
     }
 }

@@ -50,6 +50,11 @@ pub(super) struct Span {
 
 impl Span {
     pub(super) const EMPTY: Self = Self { block: Block::Writable(0), start: 0, len: 0 };
+
+    #[inline]
+    fn end(&self) -> usize {
+        self.start.saturating_add(self.len)
+    }
 }
 
 /// The spans of one launch. No write overlaps a read or another write.
@@ -78,8 +83,7 @@ impl Operands {
         // How far the spans so far reach, and how far the writes among them do.
         let (mut any, mut written) = (None, None);
         for (span, is_write) in sorted {
-            let (start, end) =
-                (Some((span.block, span.start)), Some((span.block, span.start.saturating_add(span.len))));
+            let (start, end) = (Some((span.block, span.start)), Some((span.block, span.end())));
             ensure!(start >= if is_write { any } else { written }, Internal: "a step would write over one of its own operands");
             (any, written) = (any.max(end), if is_write { end } else { written });
         }
@@ -87,8 +91,7 @@ impl Operands {
     }
 
     pub(super) fn overlaps(&self, other: &Self) -> bool {
-        let meet =
-            |a: &Span, b: &Span| a.block == b.block && a.start < b.start + b.len && b.start < a.start + a.len;
+        let meet = |a: &Span, b: &Span| a.block == b.block && a.start < b.end() && b.start < a.end();
         self.spans.iter().any(|a| other.spans.iter().any(|b| meet(a, b)))
     }
 }

@@ -132,6 +132,8 @@ impl<'a> Lane<'_, 'a> {
         operands: &'a Operands,
         source: &'a Excerpt,
     ) -> Outcome<()> {
+        // `finish` tells by these numbers which chunks it must wait for.
+        assert!(self.pending.back().is_none_or(|&(last, _)| last < launch), "transfers start in order");
         let into: *mut [u8] = self.open(operands)?.1.next().unwrap_or_default();
         self.pending.push_back((launch, operands));
         // SAFETY: the span lies in a block that is borrowed for `'a`. Until `finish` has seen every chunk of it

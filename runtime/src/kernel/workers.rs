@@ -15,6 +15,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use crate::error::discard;
+
 /// Work for every thread that turns up. Its argument is the thread's number; the leader's is 0.
 type Job<'a> = &'a (dyn Fn(usize) + Sync);
 
@@ -111,7 +113,9 @@ impl Leader<'_> {
             thread::yield_now();
         }
         let theirs = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
-        if let Some(payload) = own.err().or(theirs) {
+        let mut payloads = own.err().into_iter().chain(theirs);
+        if let Some(payload) = payloads.next() {
+            payloads.for_each(discard);
             resume_unwind(payload);
         }
     }
@@ -135,10 +139,11 @@ impl Shared {
                     // SAFETY: we entered through the open gate, so the leader has stored the pointer
                     // and stays in `run`, where the job lives, until we leave below.
                     let job = unsafe { *self.job.load(Relaxed).cast::<Job<'_>>() };
-                    if let Err(payload) = catch_unwind(AssertUnwindSafe(|| job(number))) {
-                        self.panic.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(payload);
-                    }
+                    let earlier = catch_unwind(AssertUnwindSafe(|| job(number))).err().and_then(|payload| {
+                        self.panic.lock().unwrap_or_else(PoisonError::into_inner).replace(payload)
+                    });
                     self.gate.fetch_sub(1, Release);
+                    earlier.into_iter().for_each(discard);
                 }
                 Err(gate) if gate & QUIT != 0 => return,
                 Err(gate) => served = gate / SERIAL,

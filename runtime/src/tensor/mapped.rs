@@ -32,8 +32,9 @@ pub(crate) struct MappedFile {
 impl MappedFile {
     /// Maps `file`, which was opened at `path`.
     pub fn new(file: File, path: &Path) -> io::Result<Self> {
-        // SAFETY: the map is read-only and opweave never writes to an existing file. That no other program does
-        // while a model is loaded is the documented condition of loading one from a path.
+        // SAFETY: the map is read-only, and opweave's writers replace a file instead of changing it. That nothing
+        // else changes it, a remote buffer kept in that file included, is the documented condition of loading
+        // a model from a path. No map can enforce that.
         let map = unsafe { Mmap::map(&file) }?;
         Ok(Self { modified: file.metadata()?.modified().ok(), file: Some(file), path: path.to_owned(), map })
     }

@@ -3,8 +3,6 @@
 //! Keys are taken a tile at a time. Each query keeps the greatest score and the sum of the weights
 //! so far, and rescales what it has gathered when the greatest score rises.
 
-#![allow(unsafe_code)]
-
 #[cfg(test)]
 mod tests;
 
@@ -17,7 +15,7 @@ use super::gemm::vector::add_product;
 use super::matrix::Matrix;
 use super::rows::{exp_below, maximum, scale};
 use super::simd::{Backend, Simd, dispatch};
-use super::tile::{Output, Tile};
+use super::tile::{Tile, Tiling};
 
 /// The most queries in a task. They share the packing of the keys and values.
 const MOST_QUERIES: usize = 43 * TILE_ROWS;
@@ -115,10 +113,6 @@ impl Attention<'_> {
             return;
         }
         assert!(heads.is_multiple_of(key_heads), "heads must share keys evenly");
-        assert!(
-            rows_are_disjoint([batch, heads, queries], strides, value_depth),
-            "the rows of an output must not overlap"
-        );
         let Cpu { backend, pool } =
             cpu.for_work(&[batch, heads, queries.max(TILE_ROWS), keys, depth + value_depth]);
         let mut blocks = Split::new(queries, TILE_ROWS, MOST_QUERIES);
@@ -128,14 +122,11 @@ impl Attention<'_> {
             blocks = finer;
         }
 
-        let (y, spare) = (Output::new(y), shares(scratch, self.shape.spare().iter().sum()));
-        pool.for_each_index_with(spare, batch * heads * blocks.parts(), |spare, task| {
-            let (matrix, rows) = (task / blocks.parts(), blocks.part(task % blocks.parts()));
-            let (item, head) = (matrix / heads, matrix % heads);
-            let first = item * strides[0] + head * strides[1] + rows.start * strides[2];
-            // SAFETY: each task has its own rows, and no two rows overlap.
-            let y = unsafe { y.tile(first, [rows.len(), value_depth], strides[2]) };
-            self.attend(backend, item, head, rows, y, spare);
+        let cols = Split::new(value_depth, 1, value_depth);
+        let tiling = Tiling { matrices: [batch, heads], rows: blocks, cols, shares_rows: true };
+        let spare = shares(scratch, self.shape.spare().iter().sum());
+        tiling.for_each(pool, (y, strides), spare, |spare, _, block, y| {
+            self.attend(backend, block.matrix / heads, block.matrix % heads, block.rows, y, spare);
         });
     }
 
@@ -278,14 +269,4 @@ fn weigh(backend: Backend, scores: &mut Tile<'_>, running: &mut [Running], y: &m
             running.sum += exp_below(simd, running.top.max(f32::MIN), scores);
         }
     });
-}
-
-/// Whether each axis steps over all that the axes with smaller strides cover.
-fn rows_are_disjoint(shape: [usize; 3], strides: [usize; 3], row_len: usize) -> bool {
-    let mut axes = [0, 1, 2].map(|axis| (strides[axis], shape[axis]));
-    axes.sort_unstable();
-    let span = axes.into_iter().filter(|&(_, len)| len > 1).try_fold(row_len, |span, (stride, len)| {
-        if stride < span { None } else { stride.checked_mul(len - 1)?.checked_add(span) }
-    });
-    span.is_some()
 }

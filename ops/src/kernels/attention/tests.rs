@@ -99,13 +99,6 @@ fn a_finite_mask_on_every_key_weighs_them_equally() {
 }
 
 #[test]
-fn overlapping_output_rows_are_noticed() {
-    assert!(rows_are_disjoint([2, 3, 4], [60, 5, 15], 5));
-    assert!(rows_are_disjoint([1, 3, 1], [0, 5, 0], 5));
-    assert!(!rows_are_disjoint([2, 3, 4], [60, 5, 14], 5));
-}
-
-#[test]
 fn keys_that_are_masked_for_a_whole_strip_are_skipped() {
     let shape = AttentionShape { depth: 1, value_depth: 1, ..LONG };
     let column = |data, rows| Heads { first: Matrix::row_major::<f32>(data, [rows, 1]), strides: [0, 0] };

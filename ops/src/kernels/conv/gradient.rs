@@ -5,10 +5,10 @@ use super::Filter;
 use super::implicit::Windows;
 use crate::kernels::cpu::{Cpu, steps};
 use crate::kernels::gemm::Matrices;
-use crate::kernels::gemm::blocked::{Arrangement, Block, Blocked, GemmShape, Right};
+use crate::kernels::gemm::blocked::{Arrangement, Blocked, GemmShape, Right};
 use crate::kernels::matrix::Matrix;
 use crate::kernels::simd::Backend;
-use crate::kernels::tile::Tile;
+use crate::kernels::tile::{Block, Tile};
 use crate::kernels::window::Images;
 
 impl Filter {

@@ -9,11 +9,11 @@ use super::{Conv, Filter};
 use crate::kernels::cpu::Cpu;
 use crate::kernels::format::Format;
 use crate::kernels::gemm::Matrices;
-use crate::kernels::gemm::blocked::{Arrangement, Block, Blocked, GemmShape, Left, Right};
+use crate::kernels::gemm::blocked::{Arrangement, Blocked, GemmShape, Left, Right};
 use crate::kernels::gemm::pack::{PackedB, pack_rows};
 use crate::kernels::matrix::Matrix;
 use crate::kernels::simd::Backend;
-use crate::kernels::tile::Tile;
+use crate::kernels::tile::{Block, Tile};
 use crate::kernels::window::{Axis, Images, pixel_rows};
 
 pub(super) fn product_shape(filter: &Filter, images: &Images) -> GemmShape {

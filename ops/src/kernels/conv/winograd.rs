@@ -193,6 +193,10 @@ impl Winograd {
         let weights = Panels::new(weights, self.inputs * backend.panel_width());
         let weights_at = |band: usize, point| weights.skip((band * N * N + point) * self.weights_stride());
 
+        let len = [images.output[0], images.output[1], self.outputs]
+            .into_iter()
+            .try_fold(images.count, usize::checked_mul);
+        assert_eq!(len, Some(y.len()), "the output must hold every pixel");
         let y = Output::new(y);
         // A thread remembers which block it has transformed: its next task is most often another band.
         let states = shares(scratch, spare).map(|spare| (spare, None));
@@ -234,6 +238,7 @@ impl Winograd {
                     let row = patch_row * (N - 2) + line;
                     let first = ((image * height + row) * width + cols.start) * self.outputs + channels.start;
                     // SAFETY: these pixels belong to this task's patches, and these channels to its band.
+                    // Every pixel is inside `y`, as was checked, so `first` has not wrapped onto another.
                     (line < N - 2 && row < height)
                         .then(|| unsafe { y.tile(first, [cols.len(), channels.len()], self.outputs) })
                 });

@@ -3,8 +3,6 @@
 //! The operands are traits so that a convolution can supply its windows and filters as matrices
 //! that never exist whole.
 
-#![allow(unsafe_code)]
-
 use std::ops::Range;
 
 use super::micro::{Addend, TILE_ROWS, multiply};
@@ -12,7 +10,7 @@ use super::pack::{PackedB, Panels, WIDEST_PANEL};
 use crate::kernels::cpu::{Cpu, LINE, Split, scratch_for, shares, steps};
 use crate::kernels::matrix::Matrix;
 use crate::kernels::simd::Backend;
-use crate::kernels::tile::{Epilogue, Output, Tile};
+use crate::kernels::tile::{Block, Epilogue, Tile, Tiling};
 
 // The blocks of both operands and of the output share a level-2 cache of 512 KiB.
 const MOST_DEPTH: usize = 384;
@@ -23,14 +21,6 @@ const PACKED_BLOCK: usize = 24 * 1024;
 /// The shortest that a task is made, in rows, for the sake of having more.
 const LEAST_ROWS: usize = 4 * TILE_ROWS;
 const TASKS_PER_THREAD: usize = 4;
-
-/// Part of one of a batch of matrices.
-#[derive(Clone)]
-pub(in crate::kernels) struct Block {
-    pub(in crate::kernels) matrix: usize,
-    pub(in crate::kernels) rows: Range<usize>,
-    pub(in crate::kernels) cols: Range<usize>,
-}
 
 pub(in crate::kernels) trait Left: Sync {
     /// Whether [`block`](Self::block) needs its spare memory.
@@ -157,33 +147,17 @@ impl Blocked<'_> {
         let right_spare =
             if self.right.packed(cpu.backend, 0).is_some() { 0 } else { self.shape.right_spare() };
         let (rows, cols) = self.shape.tasks(cpu.pool.threads(), self.left.copies());
-        let tasks = batch * rows.parts() * cols.parts();
-        // Neighbouring tasks, which one thread takes, differ in the part of the smaller operand.
-        let task = |index: usize| {
-            let (matrix, index) =
-                (index / (rows.parts() * cols.parts()), index % (rows.parts() * cols.parts()));
-            let (row, col) = match m > n {
-                true => (index / cols.parts(), index % cols.parts()),
-                false => (index % rows.parts(), index / rows.parts()),
-            };
-            Block { matrix, rows: rows.part(row), cols: cols.part(col) }
+        // Neighbouring tasks differ in the part of the smaller operand.
+        let tiling = Tiling { matrices: [1, batch], rows, cols, shares_rows: m > n };
+        let (apart, bias_apart) = match self.arrangement {
+            Arrangement::Stacked => (m.saturating_mul(stride), 0),
+            Arrangement::Abreast => (n, n),
         };
-        let (down, across) = match self.arrangement {
-            Arrangement::Stacked => (m, 0),
-            Arrangement::Abreast => (0, n),
-        };
-        assert!((batch - 1) * across + n <= stride, "the rows of an output must not overlap");
 
-        let c = Output::new(c);
-        cpu.pool.for_each_index_with(shares(scratch, left_spare + right_spare), tasks, |spare, index| {
-            let block = task(index);
-            let (row, col) =
-                (block.matrix * down + block.rows.start, block.matrix * across + block.cols.start);
-            // SAFETY: each task has its own rows and columns, and no column passes the stride.
-            let mut tile =
-                unsafe { c.tile(row * stride + col, [block.rows.len(), block.cols.len()], stride) };
-            let bias = self.bias.map(|bias| &bias[col..]);
-            let next = task((index + 1) % tasks);
+        let spare = shares(scratch, left_spare + right_spare);
+        tiling.for_each(cpu.pool, (c, [0, apart, stride]), spare, |spare, task, block, mut tile| {
+            let bias = self.bias.map(|bias| &bias[block.matrix * bias_apart + block.cols.start..]);
+            let next = tiling.after(task);
             self.compute(cpu.backend, &block, &next, bias, &mut tile, spare.split_at_mut(left_spare));
             tile.finish(self.epilogue);
         });

@@ -45,7 +45,8 @@ pub(in crate::kernels) fn multiply(
         return;
     }
     let panels = cols.div_ceil(width);
-    assert!(b.data.len() >= (panels - 1) * b.stride + depth * width, "the panels must cover the product");
+    let needed = (panels - 1).saturating_mul(b.stride).saturating_add(depth.saturating_mul(width));
+    assert!(b.data.len() >= needed, "the panels must cover the product");
     let (addend, addend_stride) = match addend {
         Addend::Nothing => (None, 0),
         Addend::Bias(bias) => (Some(bias[..cols].as_ptr()), 0),

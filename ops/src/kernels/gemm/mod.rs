@@ -7,14 +7,14 @@ pub(super) mod pack;
 mod tests;
 pub(super) mod vector;
 
-use blocked::{Arrangement, Block, Blocked, GemmShape, Left, Right};
+use blocked::{Arrangement, Blocked, GemmShape, Left, Right};
 use pack::{PackedB, WIDEST_PANEL, pack_rows};
 
 use super::cpu::{Cpu, Split, steps};
 use super::format::Format;
 use super::matrix::Matrix;
 use super::simd::Backend;
-use super::tile::{Epilogue, Tile};
+use super::tile::{Block, Epilogue, Tile};
 
 /// One matrix, or a batch of them that are laid out alike.
 #[derive(Clone, Copy)]

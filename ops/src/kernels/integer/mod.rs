@@ -3,8 +3,6 @@
 //! The instructions multiply unsigned by signed bytes, so an operand of the other kind is moved by
 //! 128 as it is packed. Zero points are applied afterwards, through the sums of rows and columns.
 
-#![allow(unsafe_code)]
-
 mod dot;
 mod outliers;
 #[cfg(test)]
@@ -23,7 +21,7 @@ use super::gemm::blocked::GemmShape;
 use super::gemm::micro::{BURST, TILE_ROWS};
 use super::gemm::pack::WIDEST_PANEL;
 use super::simd::{Backend, Simd, dispatch};
-use super::tile::{Epilogue, Output, Tile};
+use super::tile::{Block, Epilogue, Tile, Tiling};
 
 /// The most words of the left operand that a thread holds, unless a few rows are longer.
 const LEFT_BLOCK: usize = 32 * 1024;
@@ -186,24 +184,20 @@ impl IntGemm<'_> {
         );
         let (spare, words, panel_len) = (spare(m, k), k.div_ceil(dot.group), panel_len(dot, k));
 
-        let c = Output::new(c);
+        let tiling = Tiling { matrices: [1, 1], rows, cols, shares_rows: true };
         // A thread remembers which rows it has packed: its next task most often has the same.
         let states =
             shares(scratch, spare.iter().sum()).map(|share| (share, None, [RowTerms::default(); MOST_ROWS]));
-        pool.for_each_index_with(states, rows.parts() * cols.parts(), |(share, held, terms), task| {
-            let (block, cols) = (task / cols.parts(), cols.part(task % cols.parts()));
-            let (rows, (right, left)) =
-                (rows.part(block), cast_slice_mut::<f32, u32>(share).split_at_mut(spare[0]));
-            if held.replace(block) != Some(block) {
+        tiling.for_each(pool, (c, [0, 0, stride]), states, |(share, held, terms), _, block, mut tile| {
+            let Block { rows, cols, .. } = block;
+            let (right, left) = cast_slice_mut::<f32, u32>(share).split_at_mut(spare[0]);
+            if held.replace(rows.start) != Some(rows.start) {
                 dispatch!(backend, |_simd| {
                     for (i, row) in rows.clone().enumerate() {
                         terms[i] = self.pack_row(dot, row, &mut left[i * words..][..words]);
                     }
                 });
             }
-            // SAFETY: each task has its own rows and columns, and no column passes the stride.
-            let mut tile =
-                unsafe { c.tile(rows.start * stride + cols.start, [rows.len(), cols.len()], stride) };
             for part in steps(cols.clone(), dot.width) {
                 let (panel, outliers) = match self.b {
                     IntRhs::Packed(b) => b.panel(part.start / dot.width),

@@ -9,6 +9,7 @@ mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+use half::{bf16, f16};
 use opweave::kernel::Isa;
 
 use super::format::Format;
@@ -17,6 +18,24 @@ use super::format::Format;
 pub(super) const MAX_LANES: usize = 16;
 /// The side of the square that [`Simd::transpose`] turns.
 pub(super) const SQUARE: usize = 8;
+
+impl Format {
+    /// Loads and widens one element.
+    ///
+    /// # Safety
+    /// It must be readable. It need not be aligned.
+    #[inline(always)]
+    pub(super) unsafe fn read(self, from: *const u8) -> f32 {
+        // SAFETY: the caller's promise; all bit patterns are valid.
+        unsafe {
+            match self {
+                Self::F32 => from.cast::<f32>().read_unaligned(),
+                Self::F16 => from.cast::<f16>().read_unaligned().to_f32_const(),
+                Self::Bf16 => from.cast::<bf16>().read_unaligned().to_f32_const(),
+            }
+        }
+    }
+}
 
 pub(super) trait Simd: Copy {
     /// A vector of `f32`.
