@@ -1,11 +1,10 @@
 //! The size of the arena, and that a run takes nothing else from the heap for each op.
 
-mod counting;
-
 use opweave::prelude::*;
 use opweave::system::{Init, RemoteLoad};
 use opweave::{Options, Outputs, Scheduler, Session};
 use opweave_ops::{Add, Concat, MatMul, Relu, Slice, Softmax, Transpose};
+use opweave_tests::counting;
 
 use crate::plans::{Flip, LINE, Lines, Raise, planned, planned_with, sized};
 

@@ -8,6 +8,7 @@ mod dsl;
 mod gradients;
 mod inplace;
 mod ir;
+mod layers;
 mod memory;
 mod onnx;
 mod ops;
@@ -17,6 +18,11 @@ mod random_graphs;
 mod schedule;
 mod self_test;
 mod session;
+mod soak;
 mod training;
 mod tutorial;
 mod ui;
+mod wrong_ops;
+
+#[global_allocator]
+static ALLOCATOR: opweave_tests::counting::Counting = opweave_tests::counting::Counting;

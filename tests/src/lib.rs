@@ -1,3 +1,5 @@
 //! Fixtures shared by the integration tests and the benchmarks.
 
+pub mod counting;
 pub mod onnx;
+pub mod soak;

@@ -1,0 +1,78 @@
+//! The runtime's modules depend one way, in the order of the table in the book's page on architecture.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+const ARCHITECTURE: &str = include_str!("../../book/src/architecture.md");
+
+/// The modules of the table, from the bottom layer up.
+fn layers() -> Vec<&'static str> {
+    let rows = ARCHITECTURE.lines().skip_while(|line| *line != "| Module | Subject |").skip(2);
+    let first_cells = rows.map_while(|row| row.split('|').nth(1));
+    first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect()
+}
+
+fn files_under(path: &Path) -> Vec<PathBuf> {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flat_map(|entry| files_under(&entry.unwrap().path())).collect(),
+        Err(_) => path
+            .extension()
+            .is_some_and(|ending| ending == "rs")
+            .then(|| path.to_owned())
+            .into_iter()
+            .collect(),
+    }
+}
+
+/// A file's code, without its comments and its tests.
+fn code_of(file: &Path) -> String {
+    if file
+        .iter()
+        .rev()
+        .take(3)
+        .take_while(|part| *part != "src")
+        .any(|part| part == "tests" || part == "tests.rs")
+    {
+        return String::new();
+    }
+    let text = fs::read_to_string(file).unwrap();
+    let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap_or_default();
+    code.lines().filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join(" ")
+}
+
+/// The first name of each path that follows `prefix`, be it one path or several in braces.
+fn names_after<'a>(prefix: &str, code: &'a str) -> Vec<&'a str> {
+    let first_name =
+        |path: &'a str| path.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next();
+    let paths = code.split(prefix).skip(1).flat_map(|rest| match rest.strip_prefix('{') {
+        Some(group) => group.split('}').next().unwrap_or_default().split(',').collect(),
+        None => vec![rest],
+    });
+    paths.filter_map(first_name).collect()
+}
+
+#[test]
+fn each_module_uses_only_those_above_it() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../runtime/src");
+    let (layers, root) = (layers(), code_of(&source.join("lib.rs")));
+    // What the root exports again belongs to the module that it comes from.
+    let layer_of = |name: &str| {
+        let exports = |module: &&str| names_after(&format!("pub use {module}::"), &root).contains(&name);
+        layers.iter().position(|module| *module == name).or_else(|| layers.iter().position(exports))
+    };
+    let mut faults = BTreeSet::new();
+    for file in files_under(&source).iter().filter(|file| !file.ends_with("lib.rs")) {
+        let path = file.strip_prefix(&source).unwrap();
+        let module = path.iter().next().unwrap().to_str().unwrap().trim_end_matches(".rs");
+        let Some(own) = layers.iter().position(|layer| *layer == module) else {
+            faults.insert(format!("`{module}` is not in the table"));
+            continue;
+        };
+        let code = code_of(file);
+        for name in names_after("crate::", &code).into_iter().filter(|name| layer_of(name) > Some(own)) {
+            faults.insert(format!("{} uses `crate::{name}`", path.display()));
+        }
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+}
