@@ -1,8 +1,9 @@
 //! The one error type. The code that finds a fault states the fact; its callers say where it was.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::fmt::{self, Display};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 /// The result of anything in opweave that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -179,12 +180,22 @@ pub(crate) fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a s
         .map(|(_, candidate)| candidate)
 }
 
+thread_local! {
+    static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
+}
+
 /// Runs an op author's code, turning a panic into an error.
 pub(crate) fn guard<T>(code: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(code)).unwrap_or_else(|payload| {
-        let error = error!(Panic: "the op's code panicked: {}", panic_message(&*payload));
-        discard(payload);
-        Err(error)
+    let outer = IS_GUARDED.replace(true);
+    let ended = catch_unwind(AssertUnwindSafe(code));
+    IS_GUARDED.set(outer);
+    ended.unwrap_or_else(|payload| match payload.downcast::<Error>() {
+        Ok(abandoned) => Err(*abandoned),
+        Err(payload) => {
+            let error = error!(Panic: "the op's code panicked: {}", panic_message(&*payload));
+            discard(payload);
+            Err(error)
+        }
     })
 }
 
@@ -192,6 +203,24 @@ pub(crate) fn guard<T>(code: impl FnOnce() -> Result<T>) -> Result<T> {
 pub(crate) fn discard(payload: Box<dyn Any + Send>) {
     if let Err(another) = catch_unwind(AssertUnwindSafe(|| drop(payload))) {
         std::mem::forget(another);
+    }
+}
+
+/// Whether [`abandon`] has a [`guard`] to go to.
+pub(crate) fn is_guarded() -> bool {
+    cfg!(panic = "unwind") && IS_GUARDED.get()
+}
+
+/// Runs code for another thread, to which the caller passes on any unwinding, and which may be guarded.
+pub(crate) fn guarded_elsewhere(is_guarded: bool, code: impl FnOnce()) {
+    IS_GUARDED.set(is_guarded);
+    code();
+}
+
+/// Makes the innermost [`guard`] return an error, from code that has no way to. Without one, it does nothing.
+pub(crate) fn abandon(error: Error) {
+    if is_guarded() {
+        resume_unwind(Box::new(error));
     }
 }
 

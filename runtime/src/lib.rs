@@ -37,6 +37,7 @@ mod error;
 pub mod format;
 pub mod ir;
 pub mod kernel;
+mod limits;
 mod plan;
 pub mod profile;
 #[cfg(feature = "python")]
@@ -54,6 +55,7 @@ pub use inventory;
 #[doc(hidden)]
 pub use ir::support as __private;
 pub use ir::{Graph, Ir, Value};
+pub use limits::Limits;
 pub use ndarray;
 pub use opweave_macros::{Attr, op, pattern};
 pub use plan::Scheduler;
@@ -72,7 +74,7 @@ pub mod prelude {
     pub use crate::ir::{Attr, Backward, Graph, Infer, Maybe, Operator, Sample, Subgraph, TypeOf, Value};
     pub use crate::kernel::{
         Any, Arith, DynOut, Epilogue, Float, Host, HostOut, In, InOut, Int, Known, Meta, Number, Out,
-        Overwrite, Pool, Prepared, Real, Remote, Rng, Scratch, Strided, vectorize,
+        Overwrite, Pool, Prepared, Real, Remote, Rng, Scratch, Strided, interruptible, vectorize,
     };
     pub use crate::tensor::{DataType, Element, Layout, Shape, Tensor, TensorInfo, bf16, f16};
     pub use crate::{Attr, Result, Site, bail, ensure, op, pattern};

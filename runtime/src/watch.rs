@@ -1,6 +1,6 @@
 //! Deadlines and cancelling.
 //!
-//! A thread is under at most one [`Watch`], which long work asks whether to go on. It is ambient, since an
+//! A thread is under one [`Watch`], which long work asks whether to go on. It is ambient, since an
 //! importer, a pass and a kernel share no argument that could carry it.
 
 use std::cell::RefCell;
@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
-use crate::{Error, Result, ensure, error};
+use crate::{Error, Limits, Result, ensure, error};
 
 /// The least time between two calls of the callback, which may have to take an interpreter's lock.
 const POLL_PERIOD: Duration = Duration::from_millis(20);
@@ -41,7 +41,7 @@ impl Cancel {
 
 /// When one run is to stop early: see [`Session::run_with`](crate::Session::run_with).
 ///
-/// The session stays usable. Variables keep what the run had written to them.
+/// The session stays usable. Variables keep what the run had written to them, which may be part of an update.
 #[derive(Clone, Default)]
 pub struct RunOptions {
     deadline: Option<Duration>,
@@ -81,14 +81,15 @@ impl RunOptions {
             last_call: AtomicU64::new(0),
             has_fired: AtomicBool::new(false),
         };
+        let Watch { terms: outer, limits } = Watch::current();
         let terms = Terms {
             start: Instant::now(),
             deadline: self.deadline,
             cancel: self.cancel.clone(),
             poller: self.cancel_if.clone().map(poller),
-            outer: Watch::current(),
+            outer,
         };
-        Watch(Some(Arc::new(terms))).enter(work)
+        Watch { terms: Some(Arc::new(terms)), limits }.enter(work)
     }
 }
 
@@ -99,16 +100,19 @@ impl fmt::Debug for RunOptions {
     }
 }
 
-/// The options of the scopes that a thread is in. Another thread joins them by [`enter`](Self::enter).
+/// The options and the limits of the scopes that a thread is in. Another thread joins them by [`enter`](Self::enter).
 #[derive(Clone, Default)]
-pub(crate) struct Watch(Option<Arc<Terms>>);
+pub(crate) struct Watch {
+    terms: Option<Arc<Terms>>,
+    limits: Limits,
+}
 
 struct Terms {
     start: Instant,
     deadline: Option<Duration>,
     cancel: Option<Cancel>,
     poller: Option<Poller>,
-    outer: Watch,
+    outer: Option<Arc<Terms>>,
 }
 
 struct Poller {
@@ -121,32 +125,41 @@ struct Poller {
 }
 
 thread_local! {
-    static CURRENT: RefCell<Watch> = const { RefCell::new(Watch(None)) };
+    static TERMS: RefCell<Option<Arc<Terms>>> = const { RefCell::new(None) };
 }
 
 impl Watch {
     /// This thread's.
     #[inline]
     pub(crate) fn current() -> Self {
-        CURRENT.try_with(|current| current.borrow().clone()).unwrap_or_default()
+        Self {
+            terms: TERMS.try_with(|terms| terms.borrow().clone()).unwrap_or_default(),
+            limits: Limits::current(),
+        }
+    }
+
+    /// This thread's, if anything can stop its work.
+    #[inline]
+    pub(crate) fn stoppable() -> Option<Self> {
+        Some(Self::current()).filter(Self::is_set)
     }
 
     /// Makes this the thread's watch for the length of `work`.
     pub(crate) fn enter<R>(&self, work: impl FnOnce() -> R) -> R {
-        struct Restore(Watch);
+        struct Restore(Option<Arc<Terms>>);
         impl Drop for Restore {
             fn drop(&mut self) {
-                CURRENT.replace(std::mem::take(&mut self.0));
+                TERMS.set(self.0.take());
             }
         }
-        let _restore = Restore(CURRENT.replace(self.clone()));
-        work()
+        let _restore = Restore(TERMS.replace(self.terms.clone()));
+        self.limits.scope(work)
     }
 
     /// Whether anything can stop the work.
     #[inline]
     pub(crate) fn is_set(&self) -> bool {
-        self.0.is_some()
+        self.terms.is_some()
     }
 
     /// Fails if the work is to stop, and does so from then on. It reads the clock only if the watch is set.
@@ -157,14 +170,15 @@ impl Watch {
 
     /// As [`check`](Self::check), for a caller that has read the clock.
     pub(crate) fn check_at(&self, now: Instant) -> Result<()> {
-        let Some(terms) = &self.0 else { return Ok(()) };
-        let is_cancelled = terms.cancel.as_ref().is_some_and(Cancel::is_cancelled)
-            || terms.poller.as_ref().is_some_and(|poller| poller.fires(terms.start, now));
-        ensure!(!is_cancelled, Cancelled: "the run was cancelled");
-        match terms.deadline {
-            Some(deadline) if now - terms.start >= deadline => Err(deadline_passed()),
-            _ => terms.outer.check_at(now),
+        for terms in std::iter::successors(self.terms.as_ref(), |terms| terms.outer.as_ref()) {
+            let is_cancelled = terms.cancel.as_ref().is_some_and(Cancel::is_cancelled)
+                || terms.poller.as_ref().is_some_and(|poller| poller.fires(terms.start, now));
+            ensure!(!is_cancelled, Cancelled: "the run was cancelled");
+            if terms.deadline.is_some_and(|deadline| now - terms.start >= deadline) {
+                return Err(deadline_passed());
+            }
         }
+        Ok(())
     }
 }
 

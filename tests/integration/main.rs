@@ -9,6 +9,7 @@ mod gradients;
 mod inplace;
 mod ir;
 mod layers;
+mod limits;
 mod memory;
 mod onnx;
 mod ops;

@@ -21,7 +21,7 @@ pub fn det<T: Float>(
 /// Makes a matrix triangular by Gaussian elimination with partial pivoting, and returns its determinant.
 fn eliminate(matrix: &mut [f64], n: usize) -> f64 {
     let mut det = 1.0;
-    for column in 0..n {
+    for column in interruptible(0..n) {
         let size = |row: &usize| matrix[row * n + column].abs();
         let best = (column..n).max_by(|a, b| size(a).total_cmp(&size(b))).unwrap_or(column);
         let (pivot, below) = matrix[column * n..].split_at_mut(n);

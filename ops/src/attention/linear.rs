@@ -118,7 +118,7 @@ fn linear_recurrence(
     let tasks = state.chunks_mut(size).zip(y.chunks_mut(sharing * length * width)).enumerate();
     let tasks = tasks.map(|task| (task, histories.as_mut().and_then(Iterator::next)));
     pool.for_each_with(written.per_thread(), tasks, |written, ((head, (state, y)), mut history)| {
-        for step in 0..length {
+        for step in interruptible(0..length) {
             let token = head * length + step;
             let key = &k[token * depth..][..depth];
             if let Some(kept) = kept {

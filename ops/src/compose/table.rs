@@ -22,6 +22,6 @@ pub(crate) fn table<T: Element>(
 ) -> Result<Value<T>> {
     entries(shape)?;
     let mut tensor = Tensor::zeros(TensorInfo::new(T::DATA_TYPE, shape))?;
-    tensor.data_mut()?.iter_mut().enumerate().for_each(|(at, slot)| *slot = entry(at));
+    interruptible(tensor.data_mut()?.iter_mut().enumerate()).for_each(|(at, slot)| *slot = entry(at));
     Ok(g.constant(tensor).assume())
 }

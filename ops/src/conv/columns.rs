@@ -21,7 +21,7 @@ pub(super) fn unfold(
     let row_len = window.taps() * pixel_len;
     pool.rows(columns.bytes_mut(), row_len, |first, rows| {
         rows.fill(0);
-        for (at, row) in (first..).zip(rows.chunks_exact_mut(row_len)) {
+        for (at, row) in interruptible((first..).zip(rows.chunks_exact_mut(row_len))) {
             let image = &x.bytes()[at / count * walk.pixels() * pixel_len..];
             walk.for_each_tap(at % count, |tap, pixel| {
                 row[tap * pixel_len..][..pixel_len].copy_from_slice(&image[pixel * pixel_len..][..pixel_len]);

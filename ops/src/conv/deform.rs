@@ -72,7 +72,7 @@ fn deformed_unfold<T: Float>(
     pool.rows(&mut columns, width, |first, runs| {
         runs.fill(T::ZERO);
         let mut point = smallvec::SmallVec::<[f64; 8]>::from_elem(0.0, rank);
-        for (run, values) in (first..).zip(runs.chunks_exact_mut(width)) {
+        for (run, values) in interruptible((first..).zip(runs.chunks_exact_mut(width))) {
             let (row, tap, group) =
                 (run / offset_groups / taps, run / offset_groups % taps, run % offset_groups);
             let offsets = &offsets[((row * offset_groups + group) * taps + tap) * rank..];

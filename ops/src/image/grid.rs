@@ -80,7 +80,7 @@ pub(super) fn sample_points<T: Float>(
             let (count, positions) =
                 ((c - plane % c).min(rest.len() / points), &grid[plane / c * points * rank..]);
             let Some(results) = rest.split_off_mut(..count * points) else { break };
-            for (point, position) in positions.chunks_exact(rank).take(points).enumerate() {
+            for (point, position) in interruptible(positions.chunks_exact(rank).take(points).enumerate()) {
                 taps.clear();
                 taps.push((0, 1.0));
                 for (&dim, &coordinate) in x.shape()[2..].iter().zip(position.iter().rev()) {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use opweave::prelude::*;
+use opweave::tensor::try_with_capacity;
 
 use super::{Interpolation, samples};
 use crate::compose::arguments::{product, with_dim};
@@ -135,7 +136,8 @@ impl Axis {
             if counts { filter.weight((neighbour(at) - position(at)) * squeeze, slope) } else { 0.0 }
         };
         let taps = table(g, &[count, width], |at| self.clamp(neighbour(at)))?;
-        let totals: Vec<f64> = (0..count).map(|i| (i * width..(i + 1) * width).map(weight).sum()).collect();
+        let mut totals: Vec<f64> = try_with_capacity(count)?;
+        totals.extend(interruptible(0..count).map(|i| (i * width..(i + 1) * width).map(weight).sum::<f64>()));
         let share = |at: usize| if totals[at / width] == 0.0 { 0.0 } else { weight(at) / totals[at / width] };
         let weights = table(g, &[count, width], share)?.erase();
         let weights = cast(g, weights, g.dtype(x)?)?;
@@ -184,7 +186,9 @@ pub(super) fn weighted_rows<T: Float>(
     );
     let (x, taps, weights) = (&*x, &*taps, &*weights);
     pool.rows(&mut y, m * width, |first, planes| {
-        for (y, x) in planes.chunks_exact_mut(m * width).zip(x.chunks_exact(n * width).skip(first)) {
+        for (y, x) in
+            interruptible(planes.chunks_exact_mut(m * width).zip(x.chunks_exact(n * width).skip(first)))
+        {
             match (width, k) {
                 (1, 2) => weigh_elements(x, taps, weights, 2, y),
                 (1, _) => weigh_elements(x, taps, weights, k, y),
@@ -206,7 +210,7 @@ fn weigh_elements<T: Float>(x: &[T], taps: &[i64], weights: &[T], k: usize, y: &
 /// Filters have an even number of taps, so they are taken two at a time.
 fn weigh_rows<T: Float>(x: &[T], taps: &[i64], weights: &[T], k: usize, width: usize, y: &mut [T]) {
     for ((row, taps), weights) in
-        y.chunks_exact_mut(width).zip(taps.chunks_exact(k)).zip(weights.chunks_exact(k))
+        interruptible(y.chunks_exact_mut(width).zip(taps.chunks_exact(k)).zip(weights.chunks_exact(k)))
     {
         let term = |i: usize| {
             let (rows, weight) =

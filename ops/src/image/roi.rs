@@ -56,13 +56,13 @@ pub fn roi_align<T: Float>(
     #[dim] w: usize,
 ) -> Result<()> {
     let (bins, mut rows, mut columns) = (output_height * output_width, Side::default(), Side::default());
-    for (roi, results) in y.chunks_exact_mut((c * bins).max(1)).enumerate() {
+    for (roi, results) in interruptible(y.chunks_exact_mut((c * bins).max(1)).enumerate()) {
         let images = &x[image_index(batch_indices[roi], n)? * c * h * w..];
         let [left, top, right, bottom] =
             std::array::from_fn(|i| (rois[4 * roi + i] * T::of(spatial_scale)).to_f64());
         rows.place(top..bottom, output_height, h, sampling_ratio, coordinate_transformation_mode)?;
         columns.place(left..right, output_width, w, sampling_ratio, coordinate_transformation_mode)?;
-        for (at, result) in results.iter_mut().enumerate() {
+        for (at, result) in interruptible(results.iter_mut().enumerate()) {
             let (image, bin) = (&images[at / bins * h * w..], at % bins);
             let (rows_in, columns_in) = (rows.bin(bin / output_width), columns.bin(bin % output_width));
             let terms = rows_in.iter().flat_map(|&(row, down)| {
@@ -180,11 +180,13 @@ pub fn max_roi_pool<T: Float>(
     #[dim] w: usize,
 ) -> Result<()> {
     let (height, width) = (pooled_shape[0], pooled_shape[1]);
-    for (roi, results) in rois.chunks_exact(5).zip(y.chunks_exact_mut((c * height * width).max(1))) {
+    for (roi, results) in
+        interruptible(rois.chunks_exact(5).zip(y.chunks_exact_mut((c * height * width).max(1))))
+    {
         let images = &x[image_index(roi[0].cast(), n)? * c * h * w..];
         let [left, top, right, bottom] =
             std::array::from_fn(|i| (roi[i + 1].to_f32() * spatial_scale).round());
-        for (at, result) in results.iter_mut().enumerate() {
+        for (at, result) in interruptible(results.iter_mut().enumerate()) {
             let image = &images[at / (height * width) * h * w..];
             let (rows, columns) = (
                 pixels(top, bottom, at / width % height, height, h),

@@ -37,13 +37,13 @@ pub fn non_max_suppression(
     let floor = score_threshold.map(|floor| single("score_threshold", &floor)).transpose()?;
 
     let (mut rows, mut taken) = (Vec::new(), Vec::new());
-    for (i, scores) in scores.chunks_exact(n.max(1)).enumerate() {
+    for (i, scores) in interruptible(scores.chunks_exact(n.max(1)).enumerate()) {
         let (image, class) = (i / classes, i % classes);
         let eligible = (0..n).filter(|&at| floor.is_none_or(|floor| scores[at] > floor));
         let count = order.iter_mut().zip(eligible).map(|(slot, at)| *slot = at as u64).count();
         order[..count].sort_unstable_by_key(|&at| (Reverse(sort_key(scores[at as usize])), at));
         taken.clear();
-        for &at in &order[..count] {
+        for &at in interruptible(&order[..count]) {
             if taken.len() as i64 >= most {
                 break;
             }

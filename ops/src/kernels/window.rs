@@ -135,6 +135,7 @@ pub(super) struct Slide<'a, F> {
 const CHAINS: usize = 4;
 /// Output elements in a task.
 const TASK: usize = 8 * 1024;
+const USUAL_TAPS: usize = 1024;
 
 impl<F: Fold> Slide<'_, F> {
     pub(super) fn run(&self, cpu: Cpu<'_>, y: &mut [f32], epilogue: Option<Epilogue<'_>>) {
@@ -144,7 +145,9 @@ impl<F: Fold> Slide<'_, F> {
             return;
         }
         let cpu = cpu.for_work(&[y.len(), self.window.taps(), CHAINS]);
-        let each = Split::new(pixels, 1, TASK / channels).longest();
+        // A task of vast windows is shorter, so that a deadline need not wait for it.
+        let task = TASK / self.window.taps().div_ceil(USUAL_TAPS).max(1);
+        let each = Split::new(pixels, 1, task / channels).longest();
         cpu.pool.for_each(y.chunks_mut(each * channels).enumerate(), |(task, y)| {
             dispatch!(cpu.backend, |simd| self.fold_pixels(simd, task * each, y));
             let shape = [y.len() / channels, channels];

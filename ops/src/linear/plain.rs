@@ -22,7 +22,7 @@ pub(super) fn plain_product<T: Number>(
     y.fill(T::ZERO);
     let shape = y.shape();
     pool.rows(&mut y, n, |first, rows| {
-        for (row, y) in (first..).zip(rows.chunks_exact_mut(n)) {
+        for (row, y) in interruptible((first..).zip(rows.chunks_exact_mut(n))) {
             let a = &a[(matrix_index(a.shape(), shape, row / m) * m + row % m) * k..][..k];
             let b = &b[matrix_index(b.shape(), shape, row / m) * k * n..][..k * n];
             vectorize(

@@ -20,7 +20,7 @@ pub(super) fn max_indices<T: Float>(
     #[shape(..positions, channels)] mut indices: Out<i64>,
 ) {
     let (walk, size) = (Walk::new(window, x.shape(), y.shape()), spatial(x.shape()));
-    for (at, (index, &maximum)) in indices.iter_mut().zip(y.iter()).enumerate() {
+    for (at, (index, &maximum)) in interruptible(indices.iter_mut().zip(y.iter()).enumerate()) {
         let (image, position, channel) =
             (at / channels / walk.positions(), at / channels % walk.positions(), at % channels);
         let (mut first, mut found) = (None, None);

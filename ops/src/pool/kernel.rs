@@ -45,7 +45,7 @@ pub(crate) fn pool_channels_last<T: Float + bytemuck::Pod>(
         return pooling.run(Cpu::new(pool), &planar, &window.images(x.shape(), shape), channels, values, y);
     }
     pool.rows(&mut y, channels, |first, rows| {
-        for (at, y) in (first..).zip(rows.chunks_exact_mut(channels)) {
+        for (at, y) in interruptible((first..).zip(rows.chunks_exact_mut(channels))) {
             let (image, position) = (at / walk.positions(), at % walk.positions());
             y.fill(if mode == PoolMode::Max { T::NEG_INFINITY } else { T::ZERO });
             walk.for_each_tap(position, |_, pixel| {
@@ -94,7 +94,7 @@ fn pool_gradient<T: Float>(
     let images = dx.chunks_mut(image_len).zip(x.chunks(image_len)).enumerate();
     pool.for_each_with(unclaimed.per_thread(), images, |unclaimed, (image, (dx, x))| {
         dx.fill(T::ZERO);
-        for position in 0..walk.positions() {
+        for position in interruptible(0..walk.positions()) {
             let first = (image * walk.positions() + position) * channels;
             let (y, unclaimed) = (&y[first..][..channels], &mut unclaimed[..channels]);
             unclaimed.copy_from_slice(&dy[first..][..channels]);

@@ -106,7 +106,7 @@ pub(super) fn recurrence<T: Float + bytemuck::Pod>(
         }
     };
     let step = Step { cell, activations: &activations.0, clip, extra: extra.as_deref() };
-    for time in 0..steps {
+    for time in interruptible(0..steps) {
         // Each item that is still running, and which row of the sequences it is at.
         let running = (0..batch).filter_map(|item| {
             let length = lengths.map_or(steps, |lengths| lengths[item] as usize);

@@ -1,16 +1,14 @@
 //! Between a tensor and a sequence of its parts.
 
+use opweave::Context;
 use opweave::kernel::Sequence;
 use opweave::prelude::*;
-use opweave::tensor::normalize_axis;
+use opweave::tensor::{normalize_axis, try_with_capacity};
 
 use super::edit::check_item;
 use super::samples;
 use crate::compose::arguments::sizes;
 use crate::{Concat, ONNX};
-
-/// An empty tensor can have an axis of any length, so its size does not bound the number of parts.
-const MAX_PARTS: usize = 1 << 24;
 
 /// Cuts a tensor into a sequence along an axis.
 #[op(domain = ONNX, since = [11, 24], types(I = [i32, i64]), samples = samples::split)]
@@ -40,7 +38,7 @@ fn cut(x: &Tensor, split: Option<&Tensor>, axis: usize, keep_axis: bool) -> Resu
         }
         part.reshaped(shape)
     };
-    lengths(split, x.shape()[axis])?.into_iter().map(part).collect()
+    interruptible(lengths(split, x.shape()[axis])?).map(part).collect()
 }
 
 fn lengths(split: Option<&Tensor>, dim: usize) -> Result<Vec<usize>> {
@@ -49,7 +47,8 @@ fn lengths(split: Option<&Tensor>, dim: usize) -> Result<Vec<usize>> {
         (0, &[each]) => {
             ensure!(each > 0, "`split` cannot be 0");
             let count = dim.div_ceil(each);
-            ensure!(count <= MAX_PARTS, Limit: "it would make {count} parts, but the limit is {MAX_PARTS}");
+            // An empty tensor can have an axis of any length, so its size does not bound the number of parts.
+            try_with_capacity::<[Tensor; 3]>(count).at(|| format!("a sequence of {count} parts"))?;
             Ok((0..count).map(|part| each.min(dim - part * each)).collect())
         }
         (1, given) => {

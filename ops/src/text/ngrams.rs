@@ -60,7 +60,7 @@ pub fn tf_idf_vectorizer(
     for (row, counts) in tokens(&x)?.chunks(x_len).zip(y.chunks_mut(y_len)) {
         for len in min_gram_length.max(1)..=max_gram_length.min(ngram_counts.len()) {
             let longest_step = if len == 1 { 1 } else { (row.len() - 1) / (len - 1) };
-            for step in 1..=longest_step.min(max_skip_count + 1) {
+            for step in interruptible(1..=longest_step.min(max_skip_count + 1)) {
                 for window in row.windows((len - 1) * step + 1) {
                     gram.clear();
                     gram.extend(window.iter().step_by(step));

@@ -4,21 +4,12 @@ use std::collections::HashSet;
 
 use opweave::error;
 use opweave::prelude::*;
-use opweave::tensor::broadcast_shapes;
+use opweave::tensor::{broadcast_shapes, room_for_strings};
 use regex_lite::Regex;
 
 use super::samples;
 use crate::ONNX;
 use crate::compose::arguments::product;
-
-/// Broadcasting and padding can make a result far larger than the inputs.
-const MAX_BYTES: usize = 1 << 32;
-
-fn check_size(strings: usize, text_bytes: usize) -> Result<()> {
-    let bytes = strings.saturating_mul(size_of::<String>()).saturating_add(text_bytes);
-    ensure!(bytes <= MAX_BYTES, Limit: "the strings would take {bytes} bytes, but the limit is {MAX_BYTES}");
-    Ok(())
-}
 
 /// Each string of `x` followed by that of `y`. The two broadcast.
 #[op(domain = ONNX, since = 20, grad = none, samples = samples::concat)]
@@ -28,10 +19,11 @@ pub fn string_concat(x: Host<String>, y: Host<String>, mut z: HostOut<String>) -
     let bytes = |side: &[String]| {
         side.iter().map(String::len).sum::<usize>().saturating_mul(count / side.len().max(1))
     };
-    check_size(count, bytes(&x).saturating_add(bytes(&y)))?;
+    let mut joined = room_for_strings(count, bytes(&x).saturating_add(bytes(&y)))?;
     let offsets = |from| Layout::contiguous(from).broadcast_to(&shape).map(|layout| layout.offsets());
     let pairs = offsets(x.shape())?.zip(offsets(y.shape())?);
-    z.set(shape, pairs.map(|(left, right)| [&*x[left], &y[right]].concat()).collect())
+    joined.extend(interruptible(pairs).map(|(left, right)| [&*x[left], &y[right]].concat()));
+    z.set(shape, joined)
 }
 
 /// Splits each string into parts, which lie along a new last axis, padded with empty strings.
@@ -54,10 +46,11 @@ pub fn string_split(
     };
     counts.iter_mut().zip(&rows).for_each(|(count, row)| *count = row.len() as i64);
     let width = rows.iter().map(Vec::len).max().unwrap_or(0);
-    check_size(rows.len().saturating_mul(width), 0)?;
-    let padded =
-        rows.iter().flat_map(|row| (0..width).map(|at| row.get(at).copied().unwrap_or("").to_owned()));
-    parts.set(x.shape().iter().copied().chain([width]).collect::<Shape>(), padded.collect())
+    let mut padded = room_for_strings(rows.len().saturating_mul(width), x.iter().map(String::len).sum())?;
+    padded.extend(
+        rows.iter().flat_map(|row| (0..width).map(|at| row.get(at).copied().unwrap_or("").to_owned())),
+    );
+    parts.set(x.shape().iter().copied().chain([width]).collect::<Shape>(), padded)
 }
 
 fn split_at_spaces(text: &str, most: usize) -> Vec<&str> {
@@ -125,6 +118,6 @@ pub fn regex_full_match(
     let whole = Regex::new(pattern).and_then(|_| Regex::new(&format!(r"\A(?:{pattern})\z")));
     let whole =
         whole.map_err(|fault| error!(Attribute: "the pattern {pattern:?} cannot be used: {fault}"))?;
-    y.iter_mut().zip(x.iter()).for_each(|(matches, text)| *matches = whole.is_match(text));
+    interruptible(y.iter_mut().zip(x.iter())).for_each(|(matches, text)| *matches = whole.is_match(text));
     Ok(())
 }

@@ -14,7 +14,7 @@ use crate::{Outputs, Result, Session};
 #[derive(Args)]
 pub(super) struct Bench {
     #[command(flatten)]
-    model: Model,
+    pub model: Model,
     /// How many runs to time, after two that warm up
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
@@ -36,7 +36,7 @@ struct OpTotal {
 }
 
 impl Bench {
-    pub(super) fn execute(self) -> Result<()> {
+    pub(super) fn execute(&self) -> Result<()> {
         let start = Instant::now();
         let session = self.model.open()?;
         let opened = start.elapsed();

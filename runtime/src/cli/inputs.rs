@@ -86,6 +86,15 @@ impl InputFlags {
         };
         let mut inputs = match &self.inputs {
             Some(folder) if folder.is_dir() => folder_inputs(folder, session)?,
+            Some(file)
+                if file.extension().is_some_and(|extension| extension == "npy" || extension == "pb") =>
+            {
+                return Err(error!(
+                    "--inputs takes an .npz file or a folder, but `{}` is one tensor",
+                    file.display()
+                )
+                .with_help(format!("give it with --input NAME={}", file.display())));
+            }
             Some(file) => read_npz(file)?,
             None => Vec::new(),
         };

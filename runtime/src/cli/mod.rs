@@ -1,6 +1,7 @@
 //! The command line. Any op crate gets it, with its own ops in it, from [`main`].
 
 mod bench;
+mod bounds;
 mod check;
 mod gradients;
 mod inputs;
@@ -51,10 +52,10 @@ pub fn main() -> ExitCode {
         }
     }));
     let execute = || match verb {
-        Verb::Run(run) => run.execute(),
-        Verb::Bench(bench) => bench.execute(),
-        Verb::Plan(plan) => plan.execute(),
-        Verb::Report(report) => report.execute(),
+        Verb::Run(run) => run.model.bounds.enforce(|| run.execute()),
+        Verb::Bench(bench) => bench.model.bounds.enforce(|| bench.execute()),
+        Verb::Plan(plan) => plan.model.bounds.enforce(|| plan.execute()),
+        Verb::Report(report) => report.model.bounds.enforce(|| report.execute()),
         Verb::Calibrate(calibrate) => calibrate.execute(),
         Verb::Ops(ops) => ops.execute(),
         Verb::Check(check) => check.execute(),

@@ -1,11 +1,11 @@
 //! The flags that every verb on a model shares.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use super::bounds::Bounds;
 use super::inputs::InputFlags;
 use super::{gradients, progress};
 use crate::format::onnx;
@@ -37,20 +37,14 @@ pub(super) struct Model {
     /// Fail when the model does not fit, and stream nothing
     #[arg(long)]
     no_offload: bool,
-    /// Stop with an error when a run has taken this long
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
-    deadline: Option<Duration>,
+    #[command(flatten)]
+    pub bounds: Bounds,
     /// The seed of random ops and of --random-inputs
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
     /// Add the output Gradient___NAME: that of the first output's sum, for this input or initializer
     #[arg(long, value_name = "NAME")]
     grad: Vec<String>,
-}
-
-fn seconds(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.ok_or_else(|| "expected a number of seconds, such as 2.5".to_owned())
 }
 
 fn opt() -> impl TypedValueParser<Value = Opt> {
@@ -63,7 +57,6 @@ impl Model {
         let mut device = Profile::load(&self.device)?;
         device.devices = self.devices.unwrap_or(device.devices);
         options = options.device(device).offload(!self.no_offload);
-        options = self.deadline.into_iter().fold(options, Options::deadline);
         options = self.memory.into_iter().fold(options, Options::memory);
         Ok(self.threads.into_iter().fold(options, |options, threads| options.threads(threads.into())))
     }

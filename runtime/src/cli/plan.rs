@@ -10,7 +10,7 @@ use crate::Result;
 #[derive(Args)]
 pub(super) struct Plan {
     #[command(flatten)]
-    model: Model,
+    pub model: Model,
     /// Print the figures as JSON
     #[arg(long, group = "form")]
     json: bool,
@@ -26,7 +26,7 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub(super) fn execute(self) -> Result<()> {
+    pub(super) fn execute(&self) -> Result<()> {
         let session = self.model.open()?;
         let plan = self.model.within(progress::during("planning", || self.model.inputs.plan(&session)))?;
         if self.dot {

@@ -12,7 +12,7 @@ use crate::{Options, Profile, Result};
 #[derive(Args)]
 pub(super) struct Report {
     #[command(flatten)]
-    model: Model,
+    pub model: Model,
     /// The page to write. With inputs, the model is run, and the page has measured times too
     #[arg(long, value_name = "F.html")]
     output: PathBuf,
@@ -22,7 +22,7 @@ pub(super) struct Report {
 }
 
 impl Report {
-    pub(super) fn execute(self) -> Result<()> {
+    pub(super) fn execute(&self) -> Result<()> {
         let session = self.model.open()?;
         let plan = if self.model.inputs.are_given() {
             let inputs = self.model.inputs.read(&session, self.model.seed)?;

@@ -6,21 +6,21 @@ use clap::Args;
 
 use super::model::Model;
 use super::{print, progress};
-use crate::format::{write_npz, write_pb};
+use crate::format::{Replacements, write_npz, write_value};
 use crate::tensor::Tensor;
 use crate::{Context, Outputs, Result};
 
 #[derive(Args)]
 pub(super) struct Run {
     #[command(flatten)]
-    model: Model,
+    pub model: Model,
     /// Write the outputs: to an .npz file by name, or else to a folder as output_N.pb
     #[arg(long, value_name = "OUT")]
     output: Option<PathBuf>,
 }
 
 impl Run {
-    pub(super) fn execute(self) -> Result<()> {
+    pub(super) fn execute(&self) -> Result<()> {
         let session = self.model.open()?;
         let inputs = self.model.inputs.read(&session, self.model.seed)?;
         let outputs = self.model.within(progress::during("running", || session.run(inputs.named())))?;
@@ -40,9 +40,11 @@ fn write(path: &Path, outputs: &Outputs) -> Result<()> {
         return write_npz(path, &outputs.named().filter(|(name, _)| seen.insert(*name)).collect::<Vec<_>>());
     }
     std::fs::create_dir_all(path).at(|| format!("creating the folder `{}`", path.display()))?;
-    outputs.named().enumerate().try_for_each(|(index, (name, tensor))| {
-        write_pb(path.join(format!("output_{index}.pb")), name, tensor)
-    })
+    let mut files = Replacements::default();
+    for (index, (name, tensor)) in outputs.named().enumerate() {
+        files.add(&path.join(format!("output_{index}.pb")), |writer| write_value(writer, name, tensor))?;
+    }
+    files.commit()
 }
 
 /// A small tensor whole; of a large one, its first values and its range. It reads a piece at a time, so that

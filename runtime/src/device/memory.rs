@@ -10,7 +10,7 @@ use std::ptr::NonNull;
 use smallvec::SmallVec;
 
 use crate::tensor::{DataType, Tensor, TensorInfo};
-use crate::{Result, ensure};
+use crate::{Limits, Result, ensure};
 
 /// The memory for activations. It grows to the largest plan that has run in it, and is reused.
 #[derive(Default)]
@@ -25,7 +25,9 @@ impl Arena {
     pub(super) fn reserve(&mut self, bytes: usize) -> Result<&mut [u8]> {
         let tensor = match self.0.take().filter(|tensor| tensor.len() >= bytes) {
             Some(tensor) => tensor,
-            None => Tensor::zeros(TensorInfo::new(DataType::U8, [bytes]))?,
+            // It holds many tensors, and each was checked against the limit when the plan was made.
+            None => Limits { tensor_bytes: u64::MAX, ..Limits::current() }
+                .scope(|| Tensor::zeros(TensorInfo::new(DataType::U8, [bytes])))?,
         };
         self.0.insert(tensor).bytes_mut()
     }

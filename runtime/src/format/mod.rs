@@ -9,18 +9,21 @@ mod npy;
 mod npy_header;
 mod npz;
 pub mod onnx;
+mod replace;
 mod safetensors;
 #[cfg(test)]
 mod tests;
 
 pub use self::safetensors::Safetensors;
-pub(crate) use files::write_atomically;
 pub use npy::{read_npy, write_npy};
-pub use npz::{read_npz, read_npz_within, write_npz};
+pub use npz::{read_npz, write_npz};
 pub use onnx::pb::{read_pb, write_pb};
-
-/// The most bytes that compressed or sparse data may expand to, unless the caller sets another limit: 4 GiB.
-pub const DEFAULT_EXPANSION_LIMIT: u64 = 4 << 30;
+pub(crate) use replace::write_atomically;
+#[cfg(feature = "cli")]
+pub(crate) use {
+    onnx::pb::write_value,
+    replace::{Replacements, exit},
+};
 
 // Files hold little-endian numbers, and mapped weights are used as they lie.
 const _: () = assert!(cfg!(target_endian = "little"), "opweave needs a little-endian target");

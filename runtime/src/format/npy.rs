@@ -3,9 +3,10 @@
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use super::files::{Contents, quoted, write_atomically};
+use super::files::{Contents, quoted};
 use super::identify::FileKind;
 use super::npy_header::{Encoding, Header, write_header};
+use super::write_atomically;
 use crate::tensor::{DataType, Layout, Shape, Tensor, TensorInfo, try_with_capacity};
 use crate::{Context, Result, error};
 

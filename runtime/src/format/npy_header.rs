@@ -6,6 +6,7 @@
 use std::io::{Read, Write};
 
 use super::identify::{FileKind, shorter_than};
+use crate::limits::check_rank;
 use crate::tensor::{DataType, Shape, TensorInfo};
 use crate::{Error, Result, ensure, error};
 
@@ -93,6 +94,7 @@ impl Header {
         };
         let shape: Shape =
             enclosed("shape", '(', ')').and_then(dims).ok_or_else(|| damaged("its header gives no shape"))?;
+        check_rank(shape.len())?;
         let fortran_order = match value("fortran_order").split([',', '}']).next() {
             Some("True") => true,
             Some("False") => false,

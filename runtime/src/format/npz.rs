@@ -8,25 +8,21 @@ use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::DEFAULT_EXPANSION_LIMIT;
-use super::files::{Contents, quoted, write_atomically};
+use super::files::{Contents, quoted};
 use super::identify::{FileKind, cut_short};
 use super::npy::{data_size, read_array, write_array};
+use super::write_atomically;
+use crate::limits::Limit;
 use crate::tensor::Tensor;
-use crate::{Context, Error, ErrorKind, Result, ensure, error};
+use crate::watch::Watch;
+use crate::{Context, Error, ErrorKind, Result, ensure};
 
 const SUFFIX: &str = ".npy";
 
-/// Reads the named arrays of a `.npz` file, in their stored order. Compressed ones may expand to
-/// [`DEFAULT_EXPANSION_LIMIT`] in all.
+/// Reads the named arrays of a `.npz` file, in their stored order.
 pub fn read_npz(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>> {
-    read_npz_within(path, DEFAULT_EXPANSION_LIMIT)
-}
-
-/// As [`read_npz`], but the arrays may come to `limit` bytes, or to the file's own size if that is more.
-pub fn read_npz_within(path: impl AsRef<Path>, limit: u64) -> Result<Vec<(String, Tensor)>> {
     let read = |contents: Contents| {
-        read_archive(&contents.bytes, limit).map_err(|error| match error.kind() {
+        read_archive(&contents.bytes).map_err(|error| match error.kind() {
             ErrorKind::Format => FileKind::Npz.mistaken(&contents.bytes).unwrap_or(error),
             _ => error,
         })
@@ -34,7 +30,7 @@ pub fn read_npz_within(path: impl AsRef<Path>, limit: u64) -> Result<Vec<(String
     Contents::of(path.as_ref()).and_then(read).at(|| quoted(path.as_ref()))
 }
 
-pub(super) fn read_archive(bytes: &[u8], limit: u64) -> Result<Vec<(String, Tensor)>> {
+pub(super) fn read_archive(bytes: &[u8]) -> Result<Vec<(String, Tensor)>> {
     let damaged = |fault: ZipError| FileKind::Npz.damaged(fault);
     let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(|fault| {
         // The list of contents comes last, and ends with a record of at most this size.
@@ -50,13 +46,12 @@ pub(super) fn read_archive(bytes: &[u8], limit: u64) -> Result<Vec<(String, Tens
     for index in 0..count {
         total = total.saturating_add(archive.by_index_raw(index).map_err(damaged)?.size());
     }
-    if total > limit.max(bytes.len() as u64) {
-        return Err(
-            error!(Limit: "it would decompress to {total} bytes, and the expansion limit is {limit}")
-                .with_help("save it uncompressed, with `numpy.savez`"),
-        );
+    if total > bytes.len() as u64 {
+        Limit::decompressed_bytes()
+            .check(total as usize, || format!("it would decompress to {total} bytes"))?;
     }
     let read_entry = |index| {
+        Watch::current().check()?;
         let mut entry = archive.by_index(index).map_err(damaged)?;
         let (name, size) =
             (entry.name().strip_suffix(SUFFIX).unwrap_or(entry.name()).to_owned(), entry.size());

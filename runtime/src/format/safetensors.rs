@@ -6,7 +6,9 @@ use std::path::Path;
 use safetensors::tensor::Metadata;
 use safetensors::{Dtype, SafeTensors};
 
-use super::files::{Contents, quoted, write_atomically};
+use super::files::{Contents, quoted};
+use super::write_atomically;
+use crate::limits::check_rank;
 use crate::tensor::{DataType, Tensor, TensorInfo};
 use crate::{Context, Result, ensure, error};
 
@@ -58,6 +60,7 @@ impl Safetensors {
         let tensor = |held: &safetensors::tensor::TensorInfo| {
             let known = TYPES.iter().find(|(_, dtype)| *dtype == held.dtype);
             let (dtype, _) = known.ok_or_else(|| error!(Unsupported: "{} is not supported", held.dtype))?;
+            check_rank(held.shape.len())?;
             let (start, end) = held.data_offsets;
             Tensor::from_bytes(TensorInfo::new(*dtype, &held.shape[..]), &data[start..end])
         };

@@ -1,12 +1,15 @@
 //! Parallel loops for kernels.
 
 use std::fmt;
-use std::iter::repeat;
+use std::iter::{from_fn, repeat};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::interruptible;
 use super::workers::{Leader, Padded, Workers};
+use crate::error::{guarded_elsewhere, is_guarded};
+use crate::watch::Watch;
 use crate::{Result, ensure};
 
 const MAX_THREADS: usize = 1024;
@@ -19,7 +22,8 @@ const TASKS_PER_THREAD: usize = 4;
 ///
 /// The calling thread takes part, and no loop allocates. Workers start when first needed and sleep
 /// when idle. A loop that starts while another is running, inside it or on another thread, runs on
-/// its caller alone. A panic in a task resumes on the caller once every task has stopped.
+/// its caller alone. A panic in a task resumes on the caller once every task has stopped. A run that
+/// is cancelled ends between two tasks.
 ///
 /// ```
 /// let pool = opweave::kernel::Pool::new(2)?;
@@ -81,7 +85,7 @@ impl Pool {
         }
         let Some(leader) = self.lead(tasks) else {
             let mut state = states.next().expect(NO_STATE);
-            return (0..tasks).for_each(|index| f(&mut state, index));
+            return interruptible(0..tasks).for_each(|index| f(&mut state, index));
         };
         let threads = self.threads();
         let start = |share: usize| share * (tasks / threads) + share.min(tasks % threads);
@@ -90,9 +94,8 @@ impl Pool {
             for share in (thread..threads).chain(0..thread) {
                 let end = start(share + 1);
                 let advance = |index| (index < end).then(|| index + 1);
-                while let Ok(index) = self.cursors[share].fetch_update(Relaxed, Relaxed, advance) {
-                    f(state, index);
-                }
+                let claim = || self.cursors[share].fetch_update(Relaxed, Relaxed, advance).ok();
+                interruptible(from_fn(claim)).for_each(|index| f(state, index));
             }
         });
     }
@@ -115,13 +118,11 @@ impl Pool {
     ) {
         let Some(leader) = self.lead(items.size_hint().1.unwrap_or(usize::MAX)) else {
             let mut state = states.next();
-            return items.for_each(|item| f(state.as_mut().expect(NO_STATE), item));
+            return interruptible(items).for_each(|item| f(state.as_mut().expect(NO_STATE), item));
         };
         let items = Mutex::new(items.fuse());
         run_with_states(leader, states, |state, _| {
-            while let Some(item) = take(&items) {
-                f(state, item);
-            }
+            interruptible(from_fn(|| take(&items))).for_each(|item| f(state, item));
         });
     }
 
@@ -154,10 +155,10 @@ fn run_with_states<S>(
 ) {
     let taken = AtomicUsize::new(0);
     let states = Mutex::new(states.inspect(|_| _ = taken.fetch_add(1, Relaxed)));
+    let (watch, may_abandon) = (Watch::current(), is_guarded());
     leader.run(&|thread| {
-        if let Some(mut state) = take(&states) {
-            drain(&mut state, thread);
-        }
+        let work = || take(&states).into_iter().for_each(|mut state| drain(&mut state, thread));
+        if thread == 0 { work() } else { watch.enter(|| guarded_elsewhere(may_abandon, work)) }
     });
     assert!(taken.load(Relaxed) > 0, "{NO_STATE}");
 }

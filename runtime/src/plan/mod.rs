@@ -18,9 +18,10 @@ pub(crate) use inplace::Refusal;
 pub use schedule::Scheduler;
 pub(crate) use table::{Placement, TensorTable};
 
-use crate::Result;
 use crate::ir::{Graph, Mutations, NodeId, ValueId};
+use crate::limits::check_tensor_bytes;
 use crate::tensor::Tensor;
+use crate::{Context, Result};
 
 /// Every buffer of the arena starts at a multiple of this, a cache line, and takes a whole number of them.
 pub(crate) const ALIGNMENT: usize = 64;
@@ -86,6 +87,23 @@ pub(crate) enum Work {
 }
 
 impl Plan {
+    /// Refuses a tensor that a run would have to allocate, and that is too large.
+    pub(crate) fn check_limits(&self) -> Result<()> {
+        for buffer in
+            self.buffers.values().filter(|buffer| matches!(buffer.home, Home::Arena(_) | Home::Output(_)))
+        {
+            let place = || {
+                let step = buffer.life.map(|(first, _)| self.describe_step(first));
+                step.into_iter()
+                    .chain(buffer.owner.map(|value| self.graph.describe(value)))
+                    .collect::<Vec<_>>()
+                    .join(": ")
+            };
+            check_tensor_bytes(buffer.bytes).at(place)?;
+        }
+        Ok(())
+    }
+
     /// The device that a buffer is on: that of the first step to touch it, unless that step copies it away.
     pub(crate) fn device_of(&self, buffer: &Buffer) -> u32 {
         let Some(node) = buffer.life.and_then(|(first, _)| self.steps[first].node).map(|id| &self.graph[id])

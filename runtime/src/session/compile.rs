@@ -18,6 +18,7 @@ use crate::transform::{
     Cursor, Cut, Environment, Folder, Folding, Folds, Recipes, Segment, Source, apply_patterns,
     cross_tile_sets, fuse, merge_duplicates, place, prune, recompute_marked, specialize, without_updates,
 };
+use crate::watch::Watch;
 use crate::{Context, Result};
 
 type Pass = (&'static str, fn(&mut Graph, &mut Folder<'_>) -> Result<()>);
@@ -131,6 +132,8 @@ impl Compiler {
             let programs: Vec<_> = lock(&self.programs).values().filter_map(Weak::upgrade).collect();
             programs.iter().for_each(|program| program.forget_shared());
         }
+        Watch::current().check()?;
+        plan.check_limits()?;
         let prepares = optimise && standing.shortfall.is_none();
         let executable = lower(plan, provision, prepares.then_some(&self.preparations), &self.pool)?;
         let body = cut.as_ref().and_then(|(_, cut)| match cut {
@@ -164,6 +167,8 @@ impl Compiler {
     }
 }
 
+/// What comes after each pass.
 fn verify(graph: &Graph, pass: &str) -> Result<()> {
+    Watch::current().check()?;
     if cfg!(debug_assertions) { graph.verify().at(|| format!("after the pass `{pass}`")) } else { Ok(()) }
 }

@@ -39,7 +39,7 @@ use self::state::State;
 use crate::ir::{Ir, Subgraph};
 use crate::tensor::{Tensor, TensorInfo};
 use crate::transform::{Environment, Held, Knowledge, fold_literals, settle_remote_buffers};
-use crate::{Context, Error, ErrorKind, Result, RunOptions, ensure, error};
+use crate::{Context, Error, ErrorKind, Limits, Result, RunOptions, ensure, error};
 
 /// A graph that is ready to run.
 ///
@@ -71,8 +71,11 @@ impl Session {
 
     /// A session with these options.
     pub fn with_options(ir: impl Into<Ir>, options: Options) -> Result<Self> {
+        options.limits.unwrap_or_else(Limits::current).scope(|| Self::build(ir.into(), options))
+    }
+
+    fn build(mut ir: Ir, options: Options) -> Result<Self> {
         options.validate()?;
-        let mut ir = ir.into();
         let data_flow = DataFlow::new(&mut ir)?;
         settle_remote_buffers(&mut ir)?;
         let state = State::new(&ir, options.remote_folder.as_deref())?;
@@ -222,9 +225,10 @@ impl Session {
     fn with_runner<R>(&self, work: impl FnOnce(&mut Runner<'_>) -> Result<R>) -> Result<R> {
         let mut workspace = lock(&self.workspaces).pop().unwrap_or_default();
         let seed = self.seed.load(Ordering::Relaxed);
-        let each_run = &self.compiler.options.each_run;
-        let result =
-            each_run.scope(|| work(&mut Runner::new(&self.compiler, &self.state, &mut workspace, seed)));
+        let result = self
+            .compiler
+            .options
+            .bound(|| work(&mut Runner::new(&self.compiler, &self.state, &mut workspace, seed)));
         workspace.spare.clear();
         lock(&self.workspaces).push(workspace);
         result

@@ -4,9 +4,9 @@ use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::RunOptions;
 use crate::plan::Scheduler;
 use crate::profile::Profile;
+use crate::{Limits, RunOptions};
 
 /// The options of a [`Session`](super::Session): `Options::default().threads(1)`.
 #[derive(Clone, Debug)]
@@ -17,7 +17,8 @@ pub struct Options {
     pub(crate) patterns: bool,
     pub(crate) scheduler: Scheduler,
     pub(crate) seed: u64,
-    pub(crate) each_run: RunOptions,
+    each_run: RunOptions,
+    pub(super) limits: Option<Limits>,
     pub(crate) cached_plans: usize,
     device: Profile,
     memory: Option<usize>,
@@ -47,6 +48,7 @@ impl Default for Options {
             scheduler: Scheduler::Optimal,
             seed: 0,
             each_run: RunOptions::default(),
+            limits: None,
             cached_plans: 64,
             device: Profile::default(),
             memory: None,
@@ -99,6 +101,12 @@ impl Options {
         Self { each_run: self.each_run.deadline(deadline), ..self }
     }
 
+    /// The limits for making the session and for each run. By default they are those of the calling thread.
+    #[must_use]
+    pub fn limits(self, limits: Limits) -> Self {
+        Self { limits: Some(limits), ..self }
+    }
+
     /// How many sets of input shapes keep their plans; 64 by default. The least recently used goes first.
     #[must_use]
     pub fn cached_plans(self, cached_plans: usize) -> Self {
@@ -128,6 +136,14 @@ impl Options {
     #[must_use]
     pub fn remote_folder(self, folder: impl Into<PathBuf>) -> Self {
         Self { remote_folder: Some(folder.into()), ..self }
+    }
+
+    /// Does a run's work within the deadline and the limits.
+    pub(super) fn bound<R>(&self, work: impl FnOnce() -> R) -> R {
+        match self.limits {
+            Some(limits) => limits.scope(|| self.each_run.scope(work)),
+            None => self.each_run.scope(work),
+        }
     }
 
     /// Checks a profile that is not the default, since its fields may have been set in code.

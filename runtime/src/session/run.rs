@@ -137,7 +137,7 @@ impl<'a> Runner<'a> {
         if let Some(stage) =
             program.find(cursor, environment).filter(|stage| budget.admits(stage, &self.ledger))
         {
-            return Ok(stage);
+            return program.files.iter().try_for_each(|file| file.recheck_whole()).map(|()| stage);
         }
         program.files.iter().try_for_each(|file| file.check_whole())?;
         let Some(stage) = self.compiler.compile(&program.source, cursor, environment, &self.ledger)? else {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::layout::check_reshape;
 use super::shape::addressable;
-use super::storage::{Owner, Storage, try_with_capacity};
+use super::storage::{Owner, Storage, room_for_strings};
 use super::{DataType, Element, Layout, MappedFile, Shape, TensorInfo, copy_strided};
 use crate::{Error, Result, bail, ensure, error};
 
@@ -65,7 +65,8 @@ impl Tensor {
     pub fn zeros(info: TensorInfo) -> Result<Self> {
         let data = match info.dtype() {
             DataType::String => {
-                let mut strings = room_for_strings(&info)?;
+                check_len(&info, info.len())?;
+                let mut strings = room_for_strings(info.len(), 0)?;
                 strings.resize(info.len(), String::new());
                 Data::Strings(strings.into())
             }
@@ -277,7 +278,11 @@ impl Tensor {
             _ if span.end > self.len() => bail!(Shape: "{layout:?} reaches beyond {:?}", self.info),
             _ if layout.is_contiguous() && span.len() == self.len() => self.reshaped(layout.shape()),
             Data::Strings(strings) => {
-                let mut picked = room_for_strings(&info)?;
+                // First the slots alone, since there may be too many even to count the text.
+                room_for_strings(info.len(), 0)?;
+                let text =
+                    layout.offsets().map(|offset| strings[offset].len()).fold(0, usize::saturating_add);
+                let mut picked = room_for_strings(info.len(), text)?;
                 picked.extend(layout.offsets().map(|offset| strings[offset].clone()));
                 Self::from_strings(layout.shape(), picked)
             }
@@ -340,11 +345,6 @@ fn check_bytes(info: &TensorInfo, given: usize) -> Result<()> {
     let needed = info.bytes()?;
     ensure!(needed == given, Shape: "{info:?} takes {needed} bytes, but {given} were given");
     Ok(())
-}
-
-fn room_for_strings(info: &TensorInfo) -> Result<Vec<String>> {
-    check_len(info, info.len())?;
-    try_with_capacity(info.len())
 }
 
 fn invalid_bools() -> Error {

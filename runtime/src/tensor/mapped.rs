@@ -5,7 +5,8 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::sync::Mutex;
+use std::time::{Duration, Instant, SystemTime};
 
 use memmap2::Mmap;
 
@@ -27,6 +28,7 @@ pub(crate) struct MappedFile {
     path: PathBuf,
     modified: Option<SystemTime>,
     map: Mmap,
+    found_whole: Mutex<Option<Instant>>,
 }
 
 impl MappedFile {
@@ -36,7 +38,8 @@ impl MappedFile {
         // else changes it, a remote buffer kept in that file included, is the documented condition of loading
         // a model from a path. No map can enforce that.
         let map = unsafe { Mmap::map(&file) }?;
-        Ok(Self { modified: file.metadata()?.modified().ok(), file: Some(file), path: path.to_owned(), map })
+        let (modified, found_whole) = (file.metadata()?.modified().ok(), Mutex::default());
+        Ok(Self { modified, file: Some(file), path: path.to_owned(), map, found_whole })
     }
 
     /// Gives up the file descriptor. The map stays valid.
@@ -64,6 +67,17 @@ impl MappedFile {
         } else {
             Ok(())
         }
+    }
+
+    /// As [`check_whole`](Self::check_whole), but not twice in a millisecond: a small model runs in less time than
+    /// the system takes to answer.
+    pub fn recheck_whole(&self) -> Result<()> {
+        let Ok(mut found_whole) = self.found_whole.try_lock() else { return self.check_whole() };
+        if found_whole.is_none_or(|then| then.elapsed() >= Duration::from_millis(1)) {
+            self.check_whole()?;
+            *found_whole = Some(Instant::now());
+        }
+        Ok(())
     }
 
     /// How an error names the file.

@@ -37,5 +37,6 @@ pub use narrow::{
 pub(crate) use positioned::{read_at, write_at};
 pub use region::{Access, Region};
 pub use shape::{Shape, broadcast_shapes, broadcastable, normalize_axis, reduction_axes};
-pub(crate) use storage::try_with_capacity;
+pub(crate) use storage::out_of_memory;
+pub use storage::{room_for_strings, try_with_capacity};
 pub use strided::{copy_strided, scatter_strided};

@@ -4,17 +4,34 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::MappedFile;
+use crate::limits::check_tensor_bytes;
 use crate::{Error, Result, error};
 
 /// A cache line, and the widest vector.
 const ALIGNMENT: usize = 64;
 
-pub(super) fn out_of_memory(bytes: usize) -> Error {
+pub(crate) fn out_of_memory(bytes: usize) -> Error {
     error!(OutOfMemory: "the host cannot allocate {bytes} bytes")
 }
 
-/// An empty vector with room for `len` items, or an error where `Vec` would abort.
-pub(crate) fn try_with_capacity<T>(len: usize) -> Result<Vec<T>> {
+/// An empty vector with room for `len` items. It is an error, where `Vec` would abort, if there is not the
+/// memory, or if they would exceed [`Limits::tensor_bytes`](crate::Limits::tensor_bytes).
+pub fn try_with_capacity<T>(len: usize) -> Result<Vec<T>> {
+    check_tensor_bytes(len.saturating_mul(size_of::<T>()))?;
+    reserved(len)
+}
+
+/// As [`try_with_capacity`], for `count` strings that have `text_bytes` between them. Each is allocated by itself,
+/// which cannot be tried, so this first makes sure that there is room for all.
+pub fn room_for_strings(count: usize, text_bytes: usize) -> Result<Vec<String>> {
+    const LEAST_ALLOCATION: usize = 32;
+    let overhead = count.min(text_bytes).saturating_mul(LEAST_ALLOCATION);
+    let bytes = count.saturating_mul(size_of::<String>()).saturating_add(overhead).saturating_add(text_bytes);
+    drop(std::hint::black_box(try_with_capacity::<u8>(bytes)?));
+    reserved(count)
+}
+
+fn reserved<T>(len: usize) -> Result<Vec<T>> {
     let mut items = Vec::new();
     items.try_reserve_exact(len).map_err(|_| out_of_memory(len.saturating_mul(size_of::<T>())))?;
     Ok(items)
@@ -40,7 +57,7 @@ impl Aligned {
     }
 
     fn copy_of(bytes: &[u8]) -> Result<Self> {
-        let mut padded = try_with_capacity(bytes.len() + ALIGNMENT - 1)?;
+        let mut padded = reserved(bytes.len() + ALIGNMENT - 1)?;
         let start = Self::padding(padded.as_ptr());
         padded.resize(start, 0);
         padded.extend_from_slice(bytes);
@@ -93,6 +110,7 @@ impl Storage {
     }
 
     pub fn zeroed(len: usize) -> Result<Self> {
+        check_tensor_bytes(len)?;
         Aligned::zeroed(len).map(Self::owned)
     }
 

@@ -10,8 +10,10 @@ use crate::ir::{
     evaluate, evaluate_inferred, infer_declared,
 };
 use crate::kernel::Pool;
+use crate::limits::Limit;
 use crate::system::Duplicate;
 use crate::tensor::{Excerpt, Layout, Tensor};
+use crate::watch::Watch;
 use crate::{Context, Result};
 
 type Results = Vec<Option<Tensor>>;
@@ -50,13 +52,25 @@ pub(crate) struct Folder<'a> {
     pool: &'a Pool,
     /// The bytes that folds of weights have made.
     made: usize,
+    /// What remains of [`Limits::folding_work`](crate::Limits::folding_work).
+    work_left: u64,
     /// What the plan must hold, so that the next plan finds it.
     pub remembered: Vec<Arc<Remembered<Results>>>,
 }
 
 impl<'a> Folder<'a> {
     pub(crate) fn new(folding: Folding, memo: &'a Folds, pool: &'a Pool) -> Self {
-        Self { folding, memory_is_limited: false, recipes: None, memo, pool, made: 0, remembered: Vec::new() }
+        let work_left = Limit::folding_work().most;
+        Self {
+            folding,
+            memory_is_limited: false,
+            recipes: None,
+            memo,
+            pool,
+            made: 0,
+            work_left,
+            remembered: Vec::new(),
+        }
     }
 
     /// The outputs of a node, if it can and should be folded. With `keep_views`, a large strided view is not.
@@ -87,26 +101,35 @@ impl<'a> Folder<'a> {
         let outputs = || inferred.outputs.iter().flatten().filter_map(|output| output.info.as_ref());
         let read: usize = data().flatten().map(|tensor| tensor.bytes().len()).sum();
         let written = outputs().map(|info| info.bytes().unwrap_or(0)).fold(0, usize::saturating_add);
+        let is_free = definition.form == Form::View && shares_storage(op, inputs, inferred);
         let is_worthwhile = match self.folding {
             Folding::Shapes => outputs()
                 .all(|info| info.dtype().is_fixed_point() && info.rank() <= 1 && info.len() <= SHAPE_LEN),
-            Folding::UpTo(_) if definition.form == Form::View && shares_storage(op, inputs, inferred) => true,
+            Folding::UpTo(_) if is_free => true,
             Folding::UpTo(_) if definition.form == Form::View && keep_views => written <= COPIED_VIEW_BYTES,
             Folding::UpTo(limit) => written <= limit.min(FREE_BYTES.max(read.saturating_mul(GROWTH))),
         };
         if !is_worthwhile {
             return Ok(None);
         }
+        let flops = inferred.signature.as_ref().and_then(|signature| signature.flops).unwrap_or(0);
+        let work = if is_free { 0 } else { flops.saturating_add(written as u64) };
+        // Arithmetic on shapes is always done, since otherwise the plan would be cut there.
+        if work > self.work_left.max(SMALL_BYTES as u64) {
+            return Ok(None);
+        }
         if let Folding::UpTo(limit) = self.folding
             && read > SMALL_BYTES
             && limit < usize::MAX
-            && !(definition.form == Form::View && shares_storage(op, inputs, inferred))
+            && !is_free
         {
             if read > limit || self.made + written > limit.saturating_mul(LIMITED_FOLDS) {
                 return Ok(None);
             }
             self.made += written;
         }
+        self.work_left = self.work_left.saturating_sub(work);
+        Watch::current().check()?;
         let compute = || evaluate_inferred(op, inputs, inferred, &mut Machine::new(self.pool));
         let all_wanted = inferred.outputs.iter().all(Option::is_some)
             && inferred.outputs.len() == definition.outputs.len();
@@ -185,7 +208,8 @@ pub(crate) fn fold_literals(graph: &mut Graph) {
     let is_small = |value: &crate::ir::ValueData| {
         value.info.as_ref().is_some_and(|info| info.bytes().is_ok_and(|bytes| bytes <= SMALL_BYTES))
     };
-    for id in graph.nodes_in(0..graph.node_bound()).collect::<Vec<_>>() {
+    let (ids, watch): (Vec<_>, _) = (graph.nodes_in(0..graph.node_bound()).collect(), Watch::current());
+    for id in ids.into_iter().take_while(|_| watch.check().is_ok()) {
         let node = &graph[id];
         let is_literal = node.input_values().all(|input| graph[input].kind == ValueKind::Constant)
             && node.input_values().chain(node.output_values()).all(|value| is_small(&graph[value]))

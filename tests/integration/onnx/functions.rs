@@ -1,6 +1,6 @@
 //! A model's own functions.
 
-use opweave::format::onnx::Limits;
+use opweave::Limits;
 use opweave::format::onnx::proto::FunctionProto;
 
 use super::*;
@@ -93,8 +93,16 @@ fn expansion_is_limited() {
         calling([node("f.F0", "x", "y")], "y", (0..levels).map(level).collect())
     };
     let mut limits = Limits::default();
-    limits.inlined_nodes = 1000;
-    assert_eq!(limits.read(doubling(8).bytes()).unwrap().to_string().matches("Neg").count(), 256);
-    refused(limits.read(doubling(60).bytes()), "the model's functions expand to more than 1000 nodes");
-    refused(doubling(5000).import(), "subgraphs and functions are nested more than 64 deep");
+    limits.function_nodes = 1000;
+    assert_eq!(limits.scope(|| doubling(8).import()).unwrap().to_string().matches("Neg").count(), 256);
+    refused(
+        limits.scope(|| doubling(9).import()),
+        "expand to at least 1022 nodes, but the limit `function_nodes` is 1000",
+    );
+    refused(doubling(60).import(), "the limit `function_nodes` is 1000000");
+    limits.nesting = 4;
+    refused(
+        limits.scope(|| doubling(5).import()),
+        "functions are nested 5 deep, but the limit `nesting` is 4",
+    );
 }

@@ -61,7 +61,7 @@ fn sequences() {
         (split(), vec![square(), [2_i64, 0].into()], "([2, 2] 1 2 3 4, [0, 2])"),
         (split(), vec![square(), [1_i64].into()], "! do not add up"),
         (split(), vec![square(), int(0)], "! cannot be 0"),
-        (split(), vec![floats(&[1 << 40, 0], &[])], "! but the limit is"),
+        (split(), vec![floats(&[1 << 40, 0], &[])], "! but the limit `tensor_bytes` is"),
         (join(), vec![both()], "[2] 1 2"),
         (join().with("new_axis", 1), vec![both()], "[1, 2] 1 2"),
         (join(), vec![Tensor::sequence(vec![strings(&[1], &["a"]), strings(&[1], &["b"])])], "[2] 'a' 'b'"),

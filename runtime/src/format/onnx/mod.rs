@@ -3,6 +3,7 @@
 mod export;
 mod external;
 mod import;
+mod lenient;
 mod model_file;
 mod packing;
 pub(super) mod pb;
@@ -15,7 +16,7 @@ mod types;
 mod wire;
 
 pub use export::{Export, save, to_bytes};
-pub use import::{Limits, from_bytes, load};
+pub use import::{from_bytes, load};
 pub(crate) use model_file::ModelFile;
 pub(crate) use wire::text;
 

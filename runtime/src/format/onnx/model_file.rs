@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::proto::{Message, ModelProto, SparseTensorProto, TensorProto};
+use super::proto::{ModelProto, SparseTensorProto, TensorProto};
 use super::tensors::TensorReader;
 use super::wire;
 use crate::format::files::{Contents, quoted};
@@ -42,17 +42,11 @@ impl ModelFile {
                 Some(_) => Ok(model),
             }
         });
-        let model = model.map_err(|error| match TensorProto::decode(bytes.clone()) {
+        let model = model.map_err(|error| match wire::decode::<TensorProto>(&bytes, kind) {
             Ok(tensor) if tensor.data_type != 0 => kind.but_found(FileKind::OnnxValue),
             _ => error,
         })?;
         Ok(Self { model, tensors: TensorReader::new(mapped, path) })
-    }
-
-    /// Sets the most bytes that a sparse tensor may take once it is dense.
-    pub fn with_expansion_limit(mut self, bytes: u64) -> Self {
-        self.tensors.expansion_limit = bytes;
-        self
     }
 
     /// The model, which is certain to have a graph.

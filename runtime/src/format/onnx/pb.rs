@@ -9,8 +9,9 @@ use prost::encoding::{WireType, encode_key, encode_varint};
 use super::proto::{Bytes, ContainerProto, Message, ModelProto, TensorProto, ValueKind};
 use super::tensors::TensorReader;
 use super::wire;
-use crate::format::files::{Contents, quoted, write_atomically};
+use crate::format::files::{Contents, quoted};
 use crate::format::identify::FileKind;
+use crate::format::write_atomically;
 use crate::tensor::{DataType, Tensor, try_with_capacity};
 use crate::{Context, Result, ensure};
 
@@ -20,7 +21,7 @@ pub fn read_pb(path: impl AsRef<Path>, kind: Option<DataType>) -> Result<Tensor>
     let path = path.as_ref();
     let read = |Contents { bytes, .. }| {
         read_value(&bytes, kind, &TensorReader::copying(Some(path))).map_err(|error| {
-            if ModelProto::decode(bytes.clone())
+            if wire::decode::<ModelProto>(&bytes, FileKind::OnnxModel)
                 .is_ok_and(|model| model.ir_version > 0 && model.graph.is_some())
             {
                 return FileKind::OnnxValue.but_found(FileKind::OnnxModel);
@@ -57,10 +58,14 @@ fn read_container(proto: &ContainerProto, kind: DataType, reader: &TensorReader)
 
 /// Writes a tensor, a sequence or an optional as a `.pb` file.
 pub fn write_pb(path: impl AsRef<Path>, name: &str, value: &Tensor) -> Result<()> {
-    write_atomically(path.as_ref(), |writer| match value.dtype() {
+    write_atomically(path.as_ref(), |writer| write_value(writer, name, value))
+}
+
+pub(crate) fn write_value(writer: &mut dyn Write, name: &str, value: &Tensor) -> Result<()> {
+    match value.dtype() {
         DataType::Sequence | DataType::Optional => write_message(writer, &container(name, value)?),
         _ => write_tensor(writer, TensorProto::from_tensor(name, value)?),
-    })
+    }
 }
 
 fn write_message(writer: &mut dyn Write, message: &impl Message) -> Result<()> {

@@ -10,7 +10,7 @@ pub use prost::Message;
 macro_rules! messages {
     ($($message:item)*) => {$(
         #[derive(Clone, PartialEq, Message)]
-        #[prost(prost_path = "super::wire::lenient")]
+        #[prost(prost_path = "super::lenient")]
         $message
     )*};
 }

@@ -2,6 +2,7 @@
 
 use super::proto::SparseTensorProto;
 use super::tensors::{TensorReader, in_tensor, shape_of};
+use crate::limits::Limit;
 use crate::tensor::{DataType, Tensor, TensorInfo, try_with_capacity};
 use crate::{Context, Result, bail, ensure};
 
@@ -16,8 +17,10 @@ impl TensorReader {
         let values = self.read_unnamed(values)?;
         let info = values.info().with_shape(shape_of(&proto.dims)?);
         let size = info.dtype().size().unwrap_or(size_of::<String>());
-        let (bytes, limit) = (info.len().saturating_mul(size), self.expansion_limit);
-        ensure!(bytes as u64 <= limit, Limit: "{info:?} takes {bytes} bytes when dense, and the expansion limit is {limit}");
+        let bytes = self.densified.get().saturating_add(info.len().saturating_mul(size));
+        let fact = || format!("with this {info:?}, the sparse tensors take {bytes} bytes when dense");
+        Limit::decompressed_bytes().check(bytes, fact)?;
+        self.densified.set(bytes);
         let indices = match &proto.indices {
             Some(indices) => self.read_unnamed(indices).at(|| "its indices")?,
             None => Tensor::vector::<i64>([]),

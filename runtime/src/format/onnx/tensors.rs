@@ -1,5 +1,6 @@
 //! `TensorProto` to and from [`Tensor`].
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use super::external::ExternalFiles;
 use super::packing::{check_stored_size, pack, packed_bits, stored_size, unpack};
 use super::proto::{Bytes, DataLocation, TensorProto};
-use crate::format::DEFAULT_EXPANSION_LIMIT;
+use crate::limits::check_rank;
 use crate::tensor::{DataType, MappedFile, Shape, Tensor, TensorInfo, try_with_capacity};
 use crate::{Error, Result, bail, ensure, error};
 
@@ -21,13 +22,14 @@ pub(super) struct TensorReader {
     external: ExternalFiles,
     /// Tensors of more bytes than this borrow them.
     copy_up_to: usize,
-    pub expansion_limit: u64,
+    /// The bytes that its sparse tensors have taken so far.
+    pub densified: Cell<usize>,
 }
 
 impl TensorReader {
     pub fn new(source: Option<Arc<MappedFile>>, path: Option<&Path>) -> Self {
         let external = ExternalFiles::beside(path);
-        Self { source, external, copy_up_to: SMALL, expansion_limit: DEFAULT_EXPANSION_LIMIT }
+        Self { source, external, copy_up_to: SMALL, densified: Cell::new(0) }
     }
 
     /// A reader whose tensors do not depend on any file.
@@ -89,6 +91,7 @@ pub(super) fn in_tensor(error: Error, name: &str) -> Error {
 }
 
 pub(super) fn shape_of(dims: &[i64]) -> Result<Shape> {
+    check_rank(dims.len())?;
     dims.iter()
         .map(|&dim| usize::try_from(dim).map_err(|_| error!(Format: "it has a dimension of {dim}")))
         .collect()
@@ -130,6 +133,8 @@ fn read_typed(proto: &TensorProto, info: TensorInfo) -> Result<Tensor> {
     for value in values.chunks_exact(value_size) {
         match dtype {
             DataType::Bool => bytes.push(u8::from(value != [0; 4])),
+            // The bits above an element's own are dropped, as they are for the wider types.
+            DataType::F6E2M3 | DataType::F6E3M2 => bytes.push(value[0] & 0x3F),
             _ => bytes.extend_from_slice(&value[..number_size]),
         }
     }

@@ -1,4 +1,4 @@
-//! Protobuf decoding that tolerates any name, and says why it failed.
+//! Protobuf decoding that says why it failed.
 
 use bytes::{Buf, Bytes};
 use prost::Message;
@@ -7,44 +7,6 @@ use prost::encoding::{WireType, decode_key, decode_varint};
 use crate::format::identify::{FileKind, shorter_than};
 use crate::tensor::MappedFile;
 use crate::{Result, error};
-
-/// `prost` as the derived code sees it, but for strings: ONNX's own tools let a name hold any bytes.
-pub(super) mod lenient {
-    pub use prost::*;
-
-    pub mod encoding {
-        pub use prost::encoding::*;
-
-        pub mod string {
-            use bytes::Buf;
-            use prost::DecodeError;
-            pub use prost::encoding::string::*;
-            use prost::encoding::{DecodeContext, WireType};
-
-            pub fn merge(
-                wire_type: WireType,
-                text: &mut String,
-                buf: &mut impl Buf,
-                ctx: DecodeContext,
-            ) -> Result<(), DecodeError> {
-                let mut bytes = Vec::new();
-                prost::encoding::bytes::merge(wire_type, &mut bytes, buf, ctx)?;
-                *text = String::from_utf8(bytes)
-                    .unwrap_or_else(|fault| crate::format::onnx::text(fault.as_bytes()));
-                Ok(())
-            }
-
-            pub fn merge_repeated(
-                wire_type: WireType,
-                texts: &mut Vec<String>,
-                buf: &mut impl Buf,
-                ctx: DecodeContext,
-            ) -> Result<(), DecodeError> {
-                merge(wire_type, texts.push_mut(String::new()), buf, ctx)
-            }
-        }
-    }
-}
 
 /// Bytes as text. Those that are not UTF-8 become `\xNN`, so that names which differ only there still differ.
 pub(crate) fn text(bytes: &[u8]) -> String {
@@ -97,7 +59,7 @@ pub(super) fn decode_mapped<M: Message + Default>(
     file: Option<&MappedFile>,
     kind: FileKind,
 ) -> Result<M> {
-    M::decode(Decoding { rest: bytes.clone(), file, released_at: bytes.len() }).map_err(|fault| {
+    super::lenient::decode(Decoding { rest: bytes.clone(), file, released_at: bytes.len() })?.map_err(|fault| {
         // The text lists every enclosing message before the cause.
         let fault = fault.to_string();
         let cause = fault.rsplit_once("Proto.").and_then(|(_, last)| last.split_once(": "));

@@ -9,8 +9,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::onnx::proto::{GraphProto, Message, ModelProto, OperatorSetIdProto, TensorProto};
-use crate::Result;
 use crate::tensor::Tensor;
+use crate::{Limits, Result};
 
 /// A temporary folder.
 struct Folder(tempfile::TempDir);
@@ -30,6 +30,10 @@ impl Folder {
         fs::write(&path, bytes).unwrap();
         path
     }
+}
+
+fn within(decompressed_bytes: u64) -> Limits {
+    Limits { decompressed_bytes, ..Limits::default() }
 }
 
 fn model_of(initializer: Vec<TensorProto>) -> Vec<u8> {

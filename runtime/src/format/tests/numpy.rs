@@ -1,7 +1,7 @@
 use std::fs;
 use std::io::{Cursor, Write};
 
-use super::{Folder, assert_refused, strings};
+use super::{Folder, assert_refused, strings, within};
 use crate::format::*;
 use crate::tensor::{Complex64, Tensor, bf16, f16};
 use crate::{Result, bail};
@@ -77,7 +77,7 @@ fn what_is_written_reads_back() {
     for count in [0, named.len()] {
         let borrowed: Vec<_> = named[..count].iter().map(|(name, tensor)| (*name, tensor)).collect();
         write_npz(folder.path("x.npz"), &borrowed).unwrap();
-        let read = read_npz_within(folder.path("x.npz"), 0).unwrap();
+        let read = within(0).scope(|| read_npz(folder.path("x.npz"))).unwrap();
         assert_eq!(read.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect::<Vec<_>>(), borrowed);
     }
 }
@@ -87,7 +87,7 @@ fn decompression_is_limited_and_checked() {
     let folder = Folder::new();
     let path = folder.file("x.npz", compressed(&npy("'|u1'", "False", "(5000,)", &[0; 5000])));
     assert_eq!(read_npz(&path).unwrap(), [("x".into(), Tensor::from([0u8; 5000]))]);
-    assert_refused(read_npz_within(&path, 4000), "the expansion limit is 4000");
+    assert_refused(within(4000).scope(|| read_npz(&path)), "the limit `decompressed_bytes` is 4000");
 
     write_npz(&path, &[("x", &Tensor::from([0xABu8; 4]))]).unwrap();
     let mut bytes = fs::read(&path).unwrap();

@@ -106,10 +106,11 @@ fn sizes_are_checked_against_the_data() {
 
 #[test]
 fn sparse_tensors_are_made_dense() {
-    let file = ModelFile::from_bytes(model_of(Vec::new())).unwrap().with_expansion_limit(100);
+    let file = ModelFile::from_bytes(model_of(Vec::new())).unwrap();
     let dense = |values: &Tensor, indices: Tensor, dims: &[i64]| {
         let [values, indices] = [values, &indices].map(|tensor| TensorProto::from_tensor("w", tensor).ok());
-        file.sparse_tensor(&SparseTensorProto { values, indices, dims: dims.to_vec() })
+        super::within(200)
+            .scope(|| file.sparse_tensor(&SparseTensorProto { values, indices, dims: dims.to_vec() }))
     };
     let (values, want) = (Tensor::from([7, 8]), Tensor::from([[0, 7, 0], [0, 0, 8]]));
     assert_eq!(dense(&values, [1i64, 5].into(), &[2, 3]).unwrap(), want);
@@ -120,7 +121,17 @@ fn sparse_tensors_are_made_dense() {
         "tensor `w`: index [0, 3] is outside i32[2, 3]",
     );
     assert_refused(dense(&values, [1i64].into(), &[2, 3]), "do not place 2 values");
-    assert_refused(dense(&values, [1i64, 5].into(), &[26]), "the expansion limit is 100");
+    // The limit is on all of a file's together.
+    assert_refused(dense(&values, [1i64, 5].into(), &[26]), "take 248 bytes when dense, but the limit");
+}
+
+#[test]
+fn bits_above_an_element_are_dropped() {
+    let read = |value| {
+        let data_type = DataType::F6E3M2.onnx_code();
+        TensorProto { data_type, int32_data: vec![value], ..TensorProto::default() }.to_tensor().unwrap()
+    };
+    assert_eq!(read(0xD6), read(0x16));
 }
 
 #[test]

@@ -96,22 +96,4 @@ impl Graph {
         }
         pairs
     }
-
-    /// Adds the constraints that keep remote accesses in order of creation where nothing says otherwise.
-    /// It is needed only if some node must run before one made earlier.
-    pub(in crate::ir) fn pin_remote_accesses(&mut self) {
-        let access = |(id, _)| Some((id, self.remote_access(id)?, self[id].effects.writes_remote));
-        let accesses: Vec<_> = self.iter_nodes().filter_map(access).collect();
-        for (index, (later, second, second_writes)) in accesses.iter().enumerate() {
-            for (earlier, first, first_writes) in accesses[..index].iter().rev() {
-                let conflict = (*first_writes || *second_writes) && first.overlaps(second);
-                if conflict
-                    && !self.reaches(*earlier, *later, |_| true)
-                    && !self.reaches(*later, *earlier, |_| true)
-                {
-                    self.topo_cons.insert(*earlier, *later, false);
-                }
-            }
-        }
-    }
 }

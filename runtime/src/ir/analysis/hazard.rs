@@ -41,9 +41,12 @@ impl<F: Footprint> Hazards<F> {
         if writes {
             self.writes.retain(|(_, held)| !footprint.covers(held));
             self.reads.retain(|(_, held)| !footprint.covers(held));
-            self.writes.push((node, footprint));
-        } else {
-            self.reads.push((node, footprint));
         }
+        self.record(node, footprint, writes);
+    }
+
+    /// Records an access whose order with the earlier ones is settled in some other way.
+    pub(super) fn record(&mut self, node: NodeId, footprint: F, writes: bool) {
+        if writes { &mut self.writes } else { &mut self.reads }.push((node, footprint));
     }
 }

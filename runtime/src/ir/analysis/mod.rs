@@ -4,6 +4,7 @@ pub(super) mod effects;
 pub(super) mod hazard;
 pub(super) mod mutation;
 pub(super) mod order;
+mod pinning;
 pub(super) mod placement;
 pub(super) mod regions;
 pub(super) mod roles;

@@ -8,7 +8,7 @@ use super::blockwise::Builder;
 use super::{Facts, Form, Inferred, Operator, PortKind, Signature, composite, infer_declared, view};
 use crate::error::guard;
 use crate::kernel::{Frame, Pool, Remote, Sink, Target};
-use crate::tensor::{DataType, Layout, Shape, Tensor, TensorInfo};
+use crate::tensor::{DataType, Layout, Shape, Tensor, TensorInfo, room_for_strings};
 use crate::{Context, Result, bail, error};
 
 /// What a node runs on.
@@ -119,8 +119,12 @@ impl Strings {
     }
 
     fn restore(&self, ids: &Tensor) -> Result<Tensor> {
-        let string = |&id: &u64| self.0.get_index(id as usize).cloned().unwrap_or_default();
-        Tensor::from_strings(ids.shape(), ids.data::<u64>()?.iter().map(string).collect())
+        let string = |&id: &u64| self.0.get_index(id as usize).map_or("", String::as_str);
+        let texts = ids.data::<u64>()?.iter().map(string);
+        let mut strings =
+            room_for_strings(ids.len(), texts.clone().map(str::len).fold(0, usize::saturating_add))?;
+        strings.extend(texts.map(str::to_owned));
+        Tensor::from_strings(ids.shape(), strings)
     }
 }
 

@@ -4,10 +4,9 @@ use smallvec::SmallVec;
 
 use super::declaration::backward::position;
 use super::declaration::contract::Bindings;
-use super::{
-    Effects, Facts, Form, OpDefinition, Operator, PortKind, PortType, Subgraph, check, composite, view,
-};
+use super::{Effects, Facts, Form, OpDefinition, Operator, PortKind, PortType, check, composite, view};
 use crate::error::guard;
+use crate::limits::check_rank;
 use crate::tensor::{DataType, Element, Layout, Shape, Tensor, TensorInfo, broadcast_shapes};
 use crate::{Result, ensure, error};
 
@@ -24,7 +23,7 @@ pub(crate) struct Signature {
     pub flops: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct OutputFacts {
     pub dtype: Option<DataType>,
     pub info: Option<TensorInfo>,
@@ -213,7 +212,7 @@ impl Draft {
         } else {
             TensorInfo::new(DataType::U64, info.shape()).bytes()
         };
-        sized.map_err(|error| error.at(format_args!("`{port}`")))?;
+        sized.and_then(|_| check_rank(info.rank())).map_err(|error| error.at(format_args!("`{port}`")))?;
         Ok(Some(info))
     }
 }
@@ -373,7 +372,7 @@ impl<'a> Infer<'a> {
         self.flops = Some(flops);
     }
 
-    /// What is known of each input, for an intrinsic to infer through its [`Subgraph`]s.
+    /// What is known of each input, for an intrinsic to infer through its subgraphs.
     pub(crate) fn input_facts(&self) -> &'a [Option<Facts<'a>>] {
         self.inputs
     }
@@ -382,36 +381,5 @@ impl<'a> Infer<'a> {
         for (draft, facts) in self.outputs.iter_mut().zip(outputs) {
             *draft = facts.info.as_ref().map_or(Draft { dtype: facts.dtype, ..Draft::default() }, Draft::of);
         }
-    }
-}
-
-impl Subgraph {
-    /// What is known of the outputs, given what is known of the inputs.
-    pub(crate) fn infer(&self, arguments: &[Facts<'_>]) -> Result<Vec<OutputFacts>> {
-        self.check_arguments(arguments)?;
-        let graph = self.graph();
-        let mut given = cranelift_entity::SecondaryMap::<_, Option<Facts<'_>>>::new();
-        graph.inputs.iter().zip(arguments).for_each(|(&input, &facts)| given[input] = Some(facts));
-        let mut found = cranelift_entity::SecondaryMap::<_, OutputFacts>::new();
-        fn facts<'a>(
-            stored: &'a super::ValueData,
-            given: Option<Facts<'a>>,
-            found: &'a OutputFacts,
-        ) -> Facts<'a> {
-            given.unwrap_or_else(|| if stored.producer.is_some() { found.facts() } else { stored.facts() })
-        }
-        for node in self.order().iter().map(|&id| &graph[id]) {
-            let inputs: Vec<_> = node
-                .inputs
-                .iter()
-                .map(|input| input.map(|id| facts(&graph[id], given[id], &found[id])))
-                .collect();
-            let inferred = infer(&node.op, &inputs, &node.wanted_outputs(), graph.depth)
-                .map_err(|error| error.at(node.describe()))?;
-            node.output_values()
-                .zip(inferred.outputs.into_iter().flatten())
-                .for_each(|(id, output)| found[id] = output);
-        }
-        Ok(graph.output_ids().iter().map(|&id| facts(&graph[id], given[id], &found[id]).into()).collect())
     }
 }

@@ -4,6 +4,7 @@ pub(super) mod check;
 pub(crate) mod composite;
 pub(super) mod evaluate;
 pub(super) mod infer;
+mod nested;
 pub(super) mod traversal;
 pub(crate) mod view;
 

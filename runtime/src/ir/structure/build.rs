@@ -9,6 +9,7 @@ use super::{
     Declared, Graph, Inputs, Label, NodeId, NodeSettings, Operator, Origin, Value, ValueData, ValueId,
     ValueKind,
 };
+use crate::limits::check_rank;
 use crate::tensor::{DataType, Element, Shape, Tensor, TensorInfo};
 use crate::{Context, Result, ensure, error};
 
@@ -43,6 +44,7 @@ impl Graph {
     }
 
     pub(in crate::ir) fn add_stream(&mut self, name: &str, declared: Declared) -> Result<Value> {
+        check_rank(declared.shape.as_ref().map_or(0, Vec::len))?;
         let mut data = ValueData::new(ValueKind::Stream, declared.dtype, declared.info());
         if let Some(info) = data.info.as_ref().filter(|info| info.dtype().size().is_some()) {
             info.bytes().at(|| format!("input `{name}`"))?;

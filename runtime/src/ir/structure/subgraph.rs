@@ -6,10 +6,8 @@ use std::sync::Arc;
 use cranelift_entity::EntitySet;
 
 use super::{Effects, Facts, Graph, Mutations, NodeId, Value};
+use crate::limits::Limit;
 use crate::{Context, Result, ensure};
-
-/// Passes recurse on nesting, so it is kept within what any stack holds.
-const MAX_NESTING: u32 = 64;
 
 /// A graph that is checked and frozen, for `Call`, `Loop` or `If` to run. Clones share it.
 ///
@@ -24,8 +22,7 @@ struct Frozen {
     mutations: Mutations,
     effects: Effects,
     captures: Vec<Value>,
-    /// The longest chain of graphs that it calls.
-    nesting: u32,
+    size: Size,
     /// The subgraph that a transform made this one from.
     original: Option<Subgraph>,
 }
@@ -50,18 +47,19 @@ impl Subgraph {
 
     fn freeze(mut graph: Graph, captures: Vec<Value>, original: Option<Self>) -> Result<Self> {
         graph.check_sources()?;
-        let nesting = nesting(&graph);
-        ensure!(nesting <= MAX_NESTING, Limit: "subgraphs are nested more than {MAX_NESTING} deep");
+        let size @ Size { nesting, nodes } = Size::of(&graph);
+        Limit::nesting().check(nesting, || format!("subgraphs are nested {nesting} deep"))?;
+        Limit::nodes().check(nodes, || format!("the graph has {nodes} nodes once its calls are inlined"))?;
         let mut order = graph.order()?;
         let effects = Effects::of_graph(&graph);
         if effects.writes_remote && !order.is_sorted() {
-            graph.pin_remote_accesses();
+            graph.pin_remote_accesses()?;
             order = graph.order()?;
         }
         let mutations = Mutations::of(&graph, &order)?;
         mutations.check_unambiguous(&graph, &order)?;
         let order = needed(&graph, order);
-        Ok(Self(Arc::new(Frozen { graph, order, mutations, effects, captures, nesting, original })))
+        Ok(Self(Arc::new(Frozen { graph, order, mutations, effects, captures, size, original })))
     }
 
     /// The graph.
@@ -114,11 +112,29 @@ impl Subgraph {
     }
 }
 
-fn nesting(graph: &Graph) -> u32 {
-    let callers = graph.iter_nodes().filter(|(_, node)| node.definition().has_subgraphs());
-    let deepest =
-        |(_, node): (_, &super::Node)| node.op.attributes().subgraphs().map(|body| body.0.nesting + 1).max();
-    callers.filter_map(deepest).max().unwrap_or(0)
+/// How large a graph is, with those that it calls.
+#[derive(Clone, Copy, Default)]
+struct Size {
+    /// The longest chain of calls, on which passes recurse.
+    nesting: usize,
+    /// A body counts once for each node that calls it.
+    nodes: usize,
+}
+
+impl Size {
+    fn of(graph: &Graph) -> Self {
+        let mut size = Self::default();
+        for (_, node) in graph.iter_nodes() {
+            size.nodes = size.nodes.saturating_add(1);
+            if node.definition().has_subgraphs() {
+                for body in node.op.attributes().subgraphs().map(|body| body.0.size) {
+                    size.nesting = size.nesting.max(body.nesting + 1);
+                    size.nodes = size.nodes.saturating_add(body.nodes);
+                }
+            }
+        }
+        size
+    }
 }
 
 /// Drops from an order the nodes that no output and no side effect depends on.

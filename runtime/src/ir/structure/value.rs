@@ -144,6 +144,9 @@ impl Declared {
 
     /// Checks a tensor's info against it.
     pub fn check(&self, info: &TensorInfo) -> Result<()> {
+        if self.shape.is_none() {
+            crate::limits::check_rank(info.rank())?;
+        }
         if let Some(wanted) = self.dtype.filter(|&wanted| wanted != info.dtype()) {
             let error = error!(Type: "expected {wanted}, but was given {}", info.dtype());
             return Err(error.with_help(format!("convert it first; in NumPy, `array.astype(\"{wanted}\")`")));

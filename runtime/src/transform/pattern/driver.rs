@@ -15,6 +15,7 @@ use super::recipe::{Attempt, fingerprint, replay};
 use super::rewrite::Rewriter;
 use crate::ir::{Graph, Lineage, Mutations, NodeId, OpDefinition, Operator, ValueId};
 use crate::transform::Folder;
+use crate::watch::Watch;
 use crate::{Result, error};
 
 /// The rewrites allowed for each node of the graph, and for any graph. More than that is taken for a loop.
@@ -159,7 +160,9 @@ fn search(rewriter: &mut Rewriter<'_, '_>) -> Result<Vec<Attempt>> {
 
     let allowed = REWRITES + REWRITES_PER_NODE * rewriter.graph.node_bound();
     let (mut applied, mut recipe) = (Vec::new(), Vec::new());
+    let watch = Watch::current();
     while let Some((id, priority)) = list.pop(rewriter) {
+        watch.check()?;
         let (first, candidates) = (rewriter.graph.node_bound(), list.candidates(rewriter.graph, id));
         list.wait(&rewriter.ranks, id, candidates.iter().find(|pattern| pattern.priority < priority));
         for pattern in candidates.iter().copied().filter(|pattern| pattern.priority == priority) {
@@ -189,7 +192,8 @@ fn search(rewriter: &mut Rewriter<'_, '_>) -> Result<Vec<Attempt>> {
             return Err(endless(&applied));
         }
     }
-    Ok(recipe)
+    // A pattern that was stopped may have declined, which must not be remembered.
+    watch.check().map(|()| recipe)
 }
 
 fn endless(applied: &[&str]) -> crate::Error {

@@ -12,14 +12,13 @@ use crate::ir::{
     Form, Graph, Inputs, Label, NodeId, NodeSettings, Operator, Outputs, PortKind, Subgraph, ValueData,
     ValueId, ValueKind, composite, infer_declared, mix,
 };
+use crate::limits::Limit;
 use crate::system::{Assign, Call, Duplicate, If, Loop};
 use crate::tensor::{Layout, Tensor};
 use crate::transform::Folder;
 use crate::transform::pattern::note_expansion;
+use crate::watch::Watch;
 use crate::{Context, Result, ensure, error};
-
-/// Inlining can multiply a small file into more nodes than memory holds.
-const MAX_NODES: usize = 4_000_000;
 
 pub(super) enum Outcome {
     Done,
@@ -83,12 +82,22 @@ pub(super) struct Emitter<'a, 'f> {
     inputs: FxHashMap<ValueId, (usize, Option<ValueId>)>,
     /// The new values whose memory a node changes, in this segment or another.
     volatile: EntitySet<ValueId>,
+    watch: Watch,
 }
 
 impl<'a, 'f> Emitter<'a, 'f> {
     pub(super) fn new(environment: &'a Environment, folder: &'a mut Folder<'f>) -> Self {
         let (imports, guards, inputs) = Default::default();
-        Self { graph: Graph::new(), imports, guards, environment, folder, inputs, volatile: EntitySet::new() }
+        Self {
+            graph: Graph::new(),
+            imports,
+            guards,
+            environment,
+            folder,
+            inputs,
+            volatile: EntitySet::new(),
+            watch: Watch::current(),
+        }
     }
 
     /// The new value for a source value that is already made, or is a constant.
@@ -163,7 +172,9 @@ impl<'a, 'f> Emitter<'a, 'f> {
     /// `inputs` are values of the new graph. Unless the outcome is `Done`, no node is added.
     pub(super) fn node(&mut self, scope: &mut Scope<'_>, id: NodeId, inputs: Inputs) -> Result<Outcome> {
         let (source, first) = (scope.source.graph(), self.graph.node_bound());
-        ensure!(first < MAX_NODES, Limit: "the graph has more than {MAX_NODES} nodes once its calls are inlined");
+        Limit::nodes()
+            .check(first + 1, || "inlining the graph's calls and composites makes ever more nodes")?;
+        self.watch.check()?;
         let node = &source[id];
         let own = scope.label.as_ref().unwrap_or(&node.label);
         let settings = scope.caller.map_or_else(|| own.settings.clone(), |caller| inherited(own, caller));

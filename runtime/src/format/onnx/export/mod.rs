@@ -15,7 +15,8 @@ use self::graphs::Writer;
 use self::weights::ExternalData;
 use super::NEWEST_OPSET;
 use super::proto::{Message, ModelProto};
-use crate::format::files::{quoted, write_atomically};
+use crate::format::files::quoted;
+use crate::format::replace::Replacements;
 use crate::ir::{Graph, Subgraph};
 use crate::tensor::try_with_capacity;
 use crate::{Context, Result, ensure, error};
@@ -57,12 +58,10 @@ impl Export {
         let mut model = self.model(graph).at(|| quoted(path))?;
         let is_large = model.encoded_len() > self.external_above.min(MAX_MESSAGE_BYTES);
         let data = is_large.then(|| ExternalData::take(&mut model, path)).transpose().at(|| quoted(path))?;
-        write_atomically(path, |writer| {
-            writer.write_all(&encode(&model)?)?;
-            writer.flush()?;
-            // Last, so that the two files are replaced as nearly together as can be.
-            data.as_ref().map_or(Ok(()), ExternalData::write)
-        })
+        let mut files = Replacements::default();
+        files.add(path, |writer| Ok(writer.write_all(&encode(&model)?)?))?;
+        data.iter().try_for_each(|data| files.add(&data.path, |writer| data.write(writer)))?;
+        files.commit()
     }
 
     /// As [`to_bytes`], with these choices.

@@ -1,9 +1,8 @@
 //! Moves a model's large tensors to a file beside it.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use crate::format::files::write_atomically;
 use crate::format::onnx::proto::{
     Bytes, DataLocation, GraphProto, ModelProto, StringStringEntryProto, TensorProto,
 };
@@ -16,7 +15,7 @@ const MIN_BYTES: usize = 1024;
 const ALIGNMENT: usize = 64;
 
 pub(super) struct ExternalData {
-    path: PathBuf,
+    pub path: PathBuf,
     location: String,
     parts: Vec<Bytes>,
     len: usize,
@@ -58,14 +57,12 @@ impl ExternalData {
         }
     }
 
-    pub fn write(&self) -> Result<()> {
-        write_atomically(&self.path, |writer| {
-            for part in &self.parts {
-                writer.write_all(part)?;
-                let padding = part.len().next_multiple_of(ALIGNMENT) - part.len();
-                io::copy(&mut io::repeat(0).take(padding as u64), writer)?;
-            }
-            Ok(())
-        })
+    pub fn write(&self, writer: &mut dyn Write) -> Result<()> {
+        for part in &self.parts {
+            writer.write_all(part)?;
+            let padding = part.len().next_multiple_of(ALIGNMENT) - part.len();
+            io::copy(&mut io::repeat(0).take(padding as u64), writer)?;
+        }
+        Ok(())
     }
 }

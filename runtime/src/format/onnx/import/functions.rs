@@ -1,5 +1,6 @@
 //! Inlines a model's own functions.
 
+use std::collections::hash_map::Entry;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -7,11 +8,12 @@ use rustc_hash::FxHashMap;
 
 use super::Importer;
 use super::attributes::Written;
-use super::library::Function;
+use super::library::{Callee, Function};
 use super::nodes::Operands;
 use crate::format::onnx::proto::NodeProto;
 use crate::format::onnx::reserved::is_reserved;
 use crate::ir::{Label, NodeSettings, Value};
+use crate::limits::Limit;
 use crate::{Context, Result, bail, ensure, error};
 
 /// One call of a function.
@@ -44,6 +46,9 @@ impl<'m> Importer<'m> {
             let fits = given.iter().skip(declared.len()).all(String::is_empty);
             ensure!(fits, Graph: "it has {} {what}, but the function has {}", given.len(), declared.len());
         }
+        let nodes = self.inlined.saturating_add(self.expansion(function, 0));
+        Limit::function_nodes()
+            .check(nodes, || format!("the model's functions expand to at least {nodes} nodes"))?;
         self.spend(0, function.bytes)?;
         let attributes = self.bind_attributes(function, node)?;
         let name = label.name.unwrap_or_else(|| proto.name.as_str().into());
@@ -89,8 +94,23 @@ impl<'m> Importer<'m> {
     /// Counts nodes and text that a call repeats against the limit.
     pub(super) fn spend(&mut self, nodes: usize, bytes: usize) -> Result<()> {
         self.inlined = self.inlined.saturating_add(nodes + bytes / 1024);
-        let limit = self.limits.inlined_nodes;
-        ensure!(self.inlined <= limit, Limit: "the model's functions expand to more than {limit} nodes");
-        Ok(())
+        Limit::function_nodes().check(self.inlined, || "the model's functions expand to ever more nodes")
+    }
+
+    /// The nodes that a call adds, so that too many are refused before any is made. It counts no further than
+    /// a call of itself or the limit on nesting, which inlining reports.
+    fn expansion(&mut self, function: &'m Function<'m>, depth: usize) -> usize {
+        match self.expansions.entry(std::ptr::from_ref(function)) {
+            Entry::Occupied(known) => return *known.get(),
+            Entry::Vacant(slot) => slot.insert(0),
+        };
+        let mut nodes = function.proto.node.len();
+        for node in function.proto.node.iter().filter(|_| (depth as u64) < Limit::nesting().most) {
+            if let Ok(Callee::Function(callee)) = self.library.find(node, Some(function)) {
+                nodes = nodes.saturating_add(self.expansion(callee, depth + 1));
+            }
+        }
+        self.expansions.insert(std::ptr::from_ref(function), nodes);
+        nodes
     }
 }

@@ -56,6 +56,7 @@ impl<'m> Importer<'m> {
         let sparse = sparse.map(|tensor| (tensor.values.as_ref(), self.file.sparse_tensor(tensor)));
         let mut initializers = Initializers::default();
         for (header, tensor) in dense.chain(sparse) {
+            self.watch.check()?;
             let tensor = tensor?;
             if let Some(header) = header.filter(|header| !header.name.is_empty()) {
                 let is_variable = header.metadata_props.iter().any(|entry| entry.key == VARIABLE);

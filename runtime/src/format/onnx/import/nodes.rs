@@ -30,6 +30,7 @@ impl<'m> Importer<'m> {
     pub(super) fn nodes(&mut self, nodes: &'m [NodeProto], keep_names: bool) -> Result<()> {
         let (mut ids, mut constraints) = (vec![None; nodes.len()], Vec::new());
         for index in sorted(nodes)? {
+            self.watch.check()?;
             let node = &nodes[index];
             let (id, outputs, reserved) = self.node(node, index)?;
             for (name, value) in node.output.iter().zip(outputs).filter(|(name, _)| !name.is_empty()) {

@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 use super::Importer;
 use super::functions::Call;
 use crate::ir::{Graph, Value};
-use crate::{Error, Result, ensure, error};
+use crate::limits::Limit;
+use crate::{Error, Result, error};
 
 pub(super) struct Scope<'m> {
     /// `None` is a function's input that its caller left out.
@@ -22,8 +23,8 @@ pub(super) struct Scope<'m> {
 
 impl<'m> Importer<'m> {
     pub(super) fn enter(&mut self, parent: Option<usize>, call: Option<Rc<Call<'m>>>) -> Result<()> {
-        let limit = self.limits.nesting;
-        ensure!(self.scopes.len() <= limit, Limit: "subgraphs and functions are nested more than {limit} deep");
+        let depth = self.scopes.len();
+        Limit::nesting().check(depth, || format!("subgraphs and functions are nested {depth} deep"))?;
         self.scopes.push(Scope { names: FxHashMap::default(), graph: self.graphs.len() - 1, parent, call });
         Ok(())
     }

@@ -1,0 +1,11 @@
+//! Checkpoints, and the safetensors format under them.
+
+#![no_main]
+
+#[allow(dead_code, reason = "each target uses one check")]
+#[path = "../checks/parsers.rs"]
+mod parsers;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    parsers::checkpoint(bytes);
+});
