@@ -42,6 +42,7 @@ class Model:
     constants: dict[str, np.ndarray] = field(default_factory=dict)
     inputs: dict[str, np.ndarray] = field(default_factory=dict)
     outputs: dict[str, np.ndarray] = field(default_factory=dict)
+    gradients: dict[str, np.ndarray] = field(default_factory=dict)
     random: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
 
     def numbers(self, *shape: int) -> np.ndarray:
@@ -72,7 +73,7 @@ class Model:
         folder.mkdir()
         onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]), folder / "model.onnx")
         np.savez(folder / "inputs.npz", allow_pickle=False, **self.inputs)
-        np.savez(folder / "expected.npz", allow_pickle=False, **self.outputs)
+        np.savez(folder / "expected.npz", allow_pickle=False, **self.outputs, **self.gradients)
         return folder
 
 
@@ -94,6 +95,17 @@ def layers(model: Model, nodes: int, rows: int = 4, width: int = 16) -> None:
         dense = model.node("Add", model.node("MatMul", y, model.constant(weights)), model.constant(bias))
         y, value = model.node("Add", y, model.node("Relu", dense)), value + np.maximum(value @ weights + bias, 0)
     model.outputs[y] = value
+
+
+def differentiated(model: Model, nodes: int) -> None:
+    """A chain whose every step is kept for the backward pass."""
+    y, value = model.input(16)
+    step, slope = np.float32(1 / nodes), np.ones(16)
+    factor = model.constant(np.array(step))
+    for _ in range(nodes // 3):
+        y = model.node("Add", y, model.node("Mul", model.node("Sin", y), factor))
+        value, slope = value + np.sin(value) * step, slope * (1 + np.cos(value) * step)
+    model.outputs[y], model.gradients["Gradient___x0"] = value, slope
 
 
 def branches(model: Model, nodes: int, join: str) -> None:
@@ -162,11 +174,14 @@ class Case:
     timed: str | None = "median_ms"
     # How many times the work grows.
     work: int = GROWTH
+    flags: tuple[str, ...] = ()
 
 
 CASES = {
     "nodes/chain": Case(chain, 4000, "load_ms"),
     "nodes/layers": Case(layers, 4000, "load_ms"),
+    "nodes/offload": Case(lambda model, n: layers(model, n, width=32), 4000, "load_ms", flags=("--memory", "128KiB")),
+    "nodes/gradient": Case(differentiated, 4000, "load_ms", flags=("--grad", "x0")),
     "nodes/concat": Case(lambda model, n: branches(model, n, "Concat"), 4000, "load_ms"),
     "nodes/max": Case(lambda model, n: branches(model, n, "Max"), 4000, "load_ms"),
     "nodes/ports": Case(ports, 4000, "load_ms"),
@@ -182,12 +197,12 @@ CASES = {
 }
 
 
-def milliseconds(binary: str, folder: Path, timed: str | None) -> float:
+def milliseconds(binary: str, folder: Path, timed: str | None, *flags: str) -> float:
     if timed:
-        report = subprocess.check_output(command(binary, "bench", folder, "--json", "--runs", "3", "--threads", "1"))
+        report = subprocess.check_output(command(binary, "bench", folder, "--json", "--runs", "3", *flags))
         return float(json.loads(report)[timed])
     start = time.perf_counter()
-    subprocess.run(command(binary, "run", folder, "--threads", "1"), check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(command(binary, "run", folder, *flags), check=True, stdout=subprocess.DEVNULL)
     return (time.perf_counter() - start) * 1e3
 
 
@@ -200,11 +215,11 @@ def generate(build: Callable[[Model, int], None], size: int, folder: Path) -> Pa
 def faults_of(binary: str, name: str, base_rss: int, rounds: int, shrink: int) -> list[str]:
     """Prints a case's figures, and returns what is wrong with them."""
     case = CASES[name]
-    usual = max(case.usual // shrink, 1)
+    usual, flags = max(case.usual // shrink, 1), ("--threads", "1", *case.flags)
     with tempfile.TemporaryDirectory() as scratch:
         folders = [generate(case.build, size, Path(scratch, str(size))) for size in (usual, usual * GROWTH)]
-        errors, peaks = zip(*(error_and_rss(binary, folder, "--threads", "1") for folder in folders), strict=True)
-        pairs = [[milliseconds(binary, folder, case.timed) for folder in folders] for _ in range(rounds)]
+        errors, peaks = zip(*(error_and_rss(binary, folder, *flags) for folder in folders), strict=True)
+        pairs = [[milliseconds(binary, folder, case.timed, *flags) for folder in folders] for _ in range(rounds)]
     small, large = (max(peak - base_rss, LEAST_BYTES) for peak in peaks)
     growth = statistics.median(ten / one for one, ten in pairs)
     one, ten = (statistics.median(column) for column in zip(*pairs, strict=True))

@@ -26,6 +26,15 @@ pub(super) struct Stage {
     pub _folded: Vec<Arc<Remembered<Vec<Option<Tensor>>>>>,
 }
 
+impl Stage {
+    /// The values of its source that it or its cut reads or writes, with repeats.
+    pub(super) fn touched<'a>(&'a self, source: &'a Source) -> impl Iterator<Item = ValueId> {
+        let cut = self.cut.iter().map(|(id, _)| &source.subgraph.graph()[*id]);
+        let own = self.guards.iter().map(|guard| guard.value).chain(self.exports.iter().copied());
+        own.chain(cut.flat_map(|node| node.input_values().chain(node.output_values())))
+    }
+}
+
 pub(super) struct Program {
     pub source: Source,
     /// The files that its constants are mapped from.

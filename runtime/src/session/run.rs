@@ -120,15 +120,19 @@ impl<'a> Runner<'a> {
                 return Ok(results);
             }
             environment.extend(stage.exports.iter().copied().zip(results));
-            cursor = Cursor { position: stage.end, written: SmallVec::new() };
+            let copied_back = std::mem::take(&mut cursor.written);
+            cursor.position = stage.end;
             if stage.cut.is_some() {
                 cursor.written = self.cut(source, &stage, environment, stream)?;
                 cursor.position += 1;
             }
-            let dead = environment.extract_if(|&value, _| {
-                !source.is_needed(value, cursor.position) && !cursor.written.contains(&value)
-            });
-            dead.for_each(|(_, held)| self.workspace.recycle(held.tensor));
+            // Only what the stage touched can have died, and there may be as many other values as there are stages.
+            for value in stage.touched(source).chain(copied_back) {
+                let is_dead = !source.is_needed(value, cursor.position) && !cursor.written.contains(&value);
+                if is_dead && let Some(held) = environment.remove(&value) {
+                    self.workspace.recycle(held.tensor);
+                }
+            }
         }
     }
 

@@ -1,5 +1,6 @@
 //! The edges of a segment: what it takes from the environment, where it stops, and what it gives back.
 
+use super::copies::Copies;
 use super::emit::{Emitter, Outcome, Scope};
 use super::{Cursor, Cut, Environment, Segment, Source};
 use crate::ir::{Graph, Inputs, Operator, ValueId};
@@ -21,6 +22,8 @@ pub(crate) fn specialize(
     if cursor.position == 0 {
         // With a share more for what the passes add.
         top.emitter.graph.reserve(order.len() * 5 / 4, graph.values.len() * 5 / 4);
+    } else {
+        top.scope.values = Copies::Sparse(Default::default());
     }
     for &alias in &cursor.written {
         let (target, written) = (top.resolve(alias)?, top.emitter.import(graph, alias, false)?);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 
+use super::copies::Copies;
 use super::ends::Ends;
 use super::{Cut, Environment, Guard, Knowledge};
 use crate::ir::{
@@ -30,7 +31,7 @@ pub(super) enum Outcome {
 /// One instance of a source graph: the outermost, or a body being inlined.
 pub(super) struct Scope<'a> {
     source: &'a Subgraph,
-    pub values: SecondaryMap<ValueId, Option<ValueId>>,
+    pub values: Copies,
     /// The new nodes of each source node that has constraints.
     spans: FxHashMap<NodeId, Range<usize>>,
     /// In a composite, the label that its nodes take.
@@ -45,7 +46,7 @@ impl<'a> Scope<'a> {
     pub(super) fn new(source: &'a Subgraph) -> Self {
         Self {
             source,
-            values: SecondaryMap::new(),
+            values: Copies::Dense(SecondaryMap::new()),
             spans: FxHashMap::default(),
             label: None,
             caller: None,
@@ -64,9 +65,9 @@ impl<'a> Scope<'a> {
     pub(super) fn copy_constraints(&self, graph: &mut Graph) {
         let ends: FxHashMap<_, _> =
             self.spans.iter().map(|(&id, span)| (id, Ends::of(graph, span))).collect();
-        for (before, after, tied) in self.source.graph().topo_cons.iter() {
-            if let Some((before, after)) = ends.get(&before).zip(ends.get(&after)) {
-                before.put_before(after, tied, graph);
+        for (&id, own) in &ends {
+            for (_, after, tied) in self.source.graph().topo_cons.of(id).filter(|pair| pair.0 == id) {
+                ends.get(&after).into_iter().for_each(|after| own.put_before(after, tied, graph));
             }
         }
     }

@@ -6,6 +6,7 @@
 //! records, as [`Guard`]s, the facts that it relied on, and serves any later run that satisfies them.
 
 mod boundary;
+mod copies;
 mod emit;
 mod ends;
 mod source;
