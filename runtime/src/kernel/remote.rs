@@ -50,8 +50,6 @@ impl Remote {
     pub(crate) fn load_bytes(&self, buffer: i64, row: i64, into: &mut [u8]) -> Result<()> {
         let found = self.buffers.get(&buffer).ok_or_else(|| unregistered(buffer))?;
         let read = found.check_row(row).and_then(|index| {
-            let (held, given) = (found.row_info.brief(), into.len());
-            ensure!(found.row_info.bytes()? == given, Shape: "a row is {held}, but the transfer is of {given} bytes");
             let (held, given) = (&found.row_info, into.len());
             ensure!(held.bytes()? == given, Shape: "a row is {held:?}, but the transfer is of {given} bytes");
             let unwritten =

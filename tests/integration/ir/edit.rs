@@ -131,3 +131,15 @@ fn only_data_of_the_same_info_replaces_a_variables() -> Result<()> {
     assert_eq!(g.value(w)?.data::<f32>()?, [3.0, 4.0]);
     Ok(())
 }
+
+#[test]
+fn a_second_name_does_not_take_an_outputs_first() -> Result<()> {
+    let mut g = Graph::new();
+    let x = g.input::<f32>("x", [2])?;
+    let y = Neg.apply(&mut g, x)?;
+    g.output("y", y)?;
+    assert!(refusal(g.output("z", y)).contains("`y` is already an output"));
+    g.output("y", y)?;
+    assert_eq!((g.find("y"), g.outputs().len()), (Some(y.erase()), 2));
+    Ok(())
+}

@@ -165,6 +165,8 @@ fn faulty(g: &mut Graph, y: Value, op: &Mark, x: Value) -> Result<Option<Value>>
         7 => Some(NonZero.apply(g, x)?.erase()),
         8 => bail!("no such luck"),
         9 => Some(Hold.apply(g, y)?),
+        10 => g.remove_output(0).and_then(|_| g.add_output(x)).map(|()| None)?,
+        11 => g.producer(y).map(|node| g.node_settings_mut(node)).transpose().map(|_| None)?,
         _ => None,
     })
 }

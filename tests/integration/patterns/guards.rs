@@ -122,6 +122,8 @@ fn a_faulty_pattern_is_named() {
         (6, ErrorKind::Graph, "pattern `faulty`: a pattern may only add to the graph"),
         (7, ErrorKind::Graph, "whose outputs cannot be planned before the run"),
         (8, ErrorKind::Invalid, "pattern `faulty`: no such luck"),
+        (10, ErrorKind::Graph, "a pattern may only add to the graph"),
+        (11, ErrorKind::Graph, "a pattern may only add to the graph"),
     ];
     for (which, kind, text) in cases {
         let error = marked(which).compile(Options::default()).err().expect(text);

@@ -147,6 +147,13 @@ impl Graph {
                 error!(Graph: "`{own}` is fed or read by that name, so it cannot be renamed `{name}`");
             return Err(error.with_help("output it with `add_output`, or pass it through `Duplicate` first"));
         }
+        if let Some(own) = data.name.as_ref().filter(|own| data.output_uses > 0 && **own != self.scoped(name))
+        {
+            let error = error!(Graph: "`{own}` is already an output, so it cannot be renamed `{name}`");
+            return Err(
+                error.with_help("output it again with `add_output`, or pass it through `Duplicate` first")
+            );
+        }
         self.set_name(value, name)?;
         self.add_output(value)
     }

@@ -55,6 +55,7 @@ impl Graph {
 
     /// Removes an input from the list. The value stays, and must have no use by the time the graph runs.
     pub fn remove_input(&mut self, index: usize) -> Result<Value> {
+        self.check_editable(None)?;
         check_index(index, self.inputs.len(), "inputs")?;
         let id = self.inputs.remove(index);
         Ok(self.handle(id))
@@ -78,6 +79,7 @@ impl Graph {
 
     /// Removes an output from the list. The value stays.
     pub fn remove_output(&mut self, index: usize) -> Result<Value> {
+        self.check_editable(None)?;
         check_index(index, self.outputs.len(), "outputs")?;
         let id = self.outputs.remove(index);
         self[id].output_uses -= 1;
@@ -180,6 +182,7 @@ impl Graph {
 
     /// A node's settings, to change.
     pub fn node_settings_mut(&mut self, node: NodeId) -> Result<&mut NodeSettings> {
+        self.check_editable(Some(node))?;
         self.node_of(node)?;
         Ok(Arc::make_mut(self[node].label.settings.get_or_insert_default()))
     }
@@ -191,9 +194,9 @@ impl Graph {
         Ok(())
     }
 
-    /// Removes an ordering constraint, and returns whether there was one.
+    /// Removes an ordering constraint, and returns whether it did. A pattern can remove only its own.
     pub fn remove_constraint(&mut self, before: NodeId, after: NodeId) -> bool {
-        self.topo_cons.remove(before, after)
+        self.check_editable(Some(before.min(after))).is_ok() && self.topo_cons.remove(before, after)
     }
 
     /// Moves every constraint of a node to each of the nodes that replace it; with none, drops them.
