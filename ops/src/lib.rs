@@ -52,3 +52,8 @@ pub use shape::*;
 pub use signal::*;
 pub use text::*;
 pub use training::*;
+
+// ANCHOR: onnxruntime
+#[cfg(feature = "onnxruntime")]
+opweave::onnxruntime_library!();
+// ANCHOR_END: onnxruntime

@@ -38,6 +38,9 @@ pub mod format;
 pub mod ir;
 pub mod kernel;
 mod limits;
+#[cfg(any(feature = "cli", feature = "onnxruntime"))]
+#[doc(hidden)]
+pub mod onnxruntime;
 mod plan;
 pub mod profile;
 #[cfg(feature = "python")]

@@ -11,6 +11,7 @@ mod ir;
 mod layers;
 mod limits;
 mod memory;
+mod new_crate;
 mod onnx;
 mod ops;
 mod patterns;

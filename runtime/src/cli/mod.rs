@@ -3,9 +3,11 @@
 mod bench;
 mod bounds;
 mod check;
+mod completions;
 mod gradients;
 mod inputs;
 mod model;
+mod new;
 mod ops;
 mod plan;
 mod progress;
@@ -37,6 +39,10 @@ enum Verb {
     Ops(ops::Ops),
     /// Run the self-test of every op, or of some
     Check(check::Check),
+    /// Make an op crate
+    New(new::New),
+    /// Print the script that completes this program's arguments in a shell
+    Completions(completions::Completions),
 }
 
 /// Runs the `opweave` program on the process's arguments.
@@ -59,6 +65,8 @@ pub fn main() -> ExitCode {
         Verb::Calibrate(calibrate) => calibrate.execute(),
         Verb::Ops(ops) => ops.execute(),
         Verb::Check(check) => check.execute(),
+        Verb::New(new) => new.execute(),
+        Verb::Completions(completions) => completions.execute(),
     };
     match std::panic::catch_unwind(std::panic::AssertUnwindSafe(execute)) {
         Ok(Ok(())) => ExitCode::SUCCESS,

@@ -7,6 +7,7 @@ use super::print;
 use crate::ir::{
     Arity, Entry, Form, Gradient, OpDefinition, Port, PortKind, PortType, Registry, canonical_domain, written,
 };
+use crate::onnxruntime::selection::{exported, is_standard};
 use crate::{Result, error};
 
 #[derive(Args)]
@@ -19,6 +20,9 @@ pub(super) struct Ops {
     /// Print the whole reference in Markdown
     #[arg(long, group = "form")]
     markdown: bool,
+    /// Say which ops can be exported to onnxruntime, and why the others cannot
+    #[arg(long, group = "form")]
+    onnxruntime: bool,
 }
 
 impl Ops {
@@ -39,12 +43,17 @@ impl Ops {
                 return Err(error.suggest(name, public()?.map(|entry| entry.definition.name)));
             }
         }
+        if self.onnxruntime && self.name.is_none() {
+            entries.retain(|entry| !is_standard(entry.definition));
+        }
         if self.json {
             return print(format_args!("{:#}\n", entries.iter().map(as_json).collect::<serde_json::Value>()));
         }
         let by_name = entries.chunk_by(|one, other| full_name(one.definition) == full_name(other.definition));
         let show = if self.markdown {
             markdown
+        } else if self.onnxruntime {
+            export_line
         } else if self.name.is_some() {
             description
         } else {
@@ -121,6 +130,19 @@ fn line(versions: &[Entry]) -> String {
     format!("{:40} {summary}\n", full_name(newest))
 }
 
+fn export_line(versions: &[Entry]) -> String {
+    format!("{:40} {}\n", full_name(versions[0].definition), export_verdict(versions))
+}
+
+/// Whether an op can go to onnxruntime, and what stays behind.
+fn export_verdict(versions: &[Entry]) -> String {
+    match exported(versions) {
+        Ok(entry) if entry.since == versions[0].since => format!("yes, from opset {}", entry.since),
+        Ok(entry) => format!("yes, from opset {}; not before, as onnxruntime takes one version", entry.since),
+        Err(reason) => format!("no: {reason}"),
+    }
+}
+
 /// Each declaration of an op once, newest first.
 fn declarations(versions: &[Entry]) -> impl Iterator<Item = &'static OpDefinition> {
     versions
@@ -133,7 +155,8 @@ fn description(versions: &[Entry]) -> String {
     let describe = |definition| {
         format!("{}\n\n{}\n\n{}\n", full_name(definition), definition.doc.trim(), signature(definition))
     };
-    declarations(versions).map(describe).collect()
+    let described: String = declarations(versions).map(describe).collect();
+    format!("{described}Exported to onnxruntime: {}\n", export_verdict(versions))
 }
 
 fn markdown(versions: &[Entry]) -> String {

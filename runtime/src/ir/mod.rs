@@ -27,6 +27,8 @@ pub(crate) use declaration::sample::SampleInput;
 #[doc(hidden)]
 pub use declaration::support;
 pub use declaration::typed::{Maybe, Operand, OptionalOperand};
+#[cfg(feature = "onnxruntime")]
+pub(crate) use inference::evaluate::left_unset;
 pub(crate) use inference::evaluate::{Machine, evaluate, evaluate_inferred, scratch_infos};
 pub use inference::infer::Infer;
 pub(crate) use inference::infer::{Inferred, OutputFacts, Signature, infer, infer_declared};

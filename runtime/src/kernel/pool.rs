@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::interruptible;
-use super::workers::{Leader, Padded, Workers};
+use super::workers::{Host, Leader, Padded, Workers};
 use crate::error::{guarded_elsewhere, is_guarded};
 use crate::watch::Watch;
 use crate::{Result, ensure};
@@ -45,11 +45,16 @@ impl Pool {
             (1..=MAX_THREADS).contains(&threads),
             "the number of threads must be from 1 to {MAX_THREADS}, but is {threads}"
         );
+        Ok(Self::hosted(threads, None))
+    }
+
+    /// With a host, a pool that starts no threads, and has that run the `threads` shares of each loop.
+    pub(crate) fn hosted(threads: usize, host: Option<Host>) -> Self {
         if threads == 1 {
-            return Ok(Self::serial());
+            return Self::serial();
         }
         let cursors = (0..threads).map(|_| Padded::default()).collect();
-        Ok(Self { workers: Some(Workers::new(threads - 1)), cursors })
+        Self { workers: Some(Workers::new(threads - 1, host)), cursors }
     }
 
     /// A pool that runs everything on the caller. It costs nothing to make.

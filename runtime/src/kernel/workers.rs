@@ -20,6 +20,9 @@ use crate::error::discard;
 /// Work for every thread that turns up. Its argument is the thread's number; the leader's is 0.
 type Job<'a> = &'a (dyn Fn(usize) + Sync);
 
+/// Runs a job on another runtime's threads, once for each number below a count or until its work is done.
+pub(super) type Host = fn(usize, Job<'_>);
+
 // The fields of the gate: how many workers are inside, two flags, and the job's serial number.
 const INSIDE: u64 = OPEN - 1;
 const OPEN: u64 = 1 << 20;
@@ -57,14 +60,16 @@ struct Shared {
 /// Threads that start at their first job and end when this is dropped.
 pub(super) struct Workers {
     count: usize,
+    /// If there is one, it is given the jobs, and no thread starts.
+    host: Option<Host>,
     led: AtomicBool,
     shared: Arc<Shared>,
     handles: OnceLock<Vec<JoinHandle<()>>>,
 }
 
 impl Workers {
-    pub(super) fn new(count: usize) -> Self {
-        Self { count, led: AtomicBool::new(false), shared: Arc::default(), handles: OnceLock::new() }
+    pub(super) fn new(count: usize, host: Option<Host>) -> Self {
+        Self { count, host, led: AtomicBool::new(false), shared: Arc::default(), handles: OnceLock::new() }
     }
 
     /// The sole right to post jobs, unless someone holds it.
@@ -98,6 +103,9 @@ pub(super) struct Leader<'a>(&'a Workers);
 impl Leader<'_> {
     /// Runs `job` on this thread, and on each worker that arrives before it has returned here.
     pub(super) fn run(self, job: Job<'_>) {
+        if let Some(host) = self.0.host {
+            return host(self.0.count + 1, job);
+        }
         let shared = &*self.0.shared;
         let handles = self.0.handles.get_or_init(|| self.0.start());
         shared.job.store((&raw const job).cast_mut().cast(), Relaxed);

@@ -9,7 +9,7 @@ mod packing;
 pub(super) mod pb;
 #[doc(hidden)]
 pub mod proto;
-mod reserved;
+pub(crate) mod reserved;
 mod sparse;
 mod tensors;
 mod types;

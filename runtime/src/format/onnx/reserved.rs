@@ -21,12 +21,12 @@ const PHASE: &str = "__execution_phase";
 const STAGE: &str = "__pipeline_stage";
 const RECOMPUTE: &str = "__recompute_output_in_backward_pass";
 const AFTER_LOSS: &str = "__after_loss";
-const INPLACE: &str = "__inplace";
+pub(crate) const INPLACE: &str = "__inplace";
 const RUNS_AFTER: &str = "__runs_after";
 const RUNS_JUST_AFTER: &str = "__runs_just_after";
 const RANDOM_STREAM: &str = "__random_stream";
 /// Before the name of a float attribute, for a tensor that holds it as `f64`.
-const EXACT: &str = "__exact_";
+pub(crate) const EXACT: &str = "__exact_";
 /// PopART's builder puts this on every node. It points into a file that is not part of the model.
 const DEBUG_ID: &str = "__debug_info_id";
 
@@ -89,11 +89,7 @@ impl Reserved {
                 let error = error!(Attribute: "the reserved attribute `{name}` is not supported");
                 return Err(error.with_help("remove it from the node").suggest(name, NAMES));
             };
-            let tensor: Tensor = attributes.read(name)?;
-            exact.push(match (tensor.shape(), tensor.data::<f64>()?) {
-                ([], &[value]) => (original.to_owned(), AttrValue::Float(value)),
-                (_, values) => (original.to_owned(), AttrValue::Floats(values.to_vec())),
-            });
+            exact.push((original.to_owned(), exact_value(&attributes.read(name)?)?));
         }
         let base = inherited.as_deref().unwrap_or(NodeSettings::DEFAULT);
         let mut settings = base.clone();
@@ -164,6 +160,14 @@ impl Reserved {
         }
         attributes
     }
+}
+
+/// The float or floats that an `EXACT` attribute holds.
+pub(crate) fn exact_value(tensor: &Tensor) -> Result<AttrValue> {
+    Ok(match (tensor.shape(), tensor.data::<f64>()?) {
+        ([], &[value]) => AttrValue::Float(value),
+        (_, values) => AttrValue::Floats(values.to_vec()),
+    })
 }
 
 /// The value, if it holds a float that `f32` cannot.

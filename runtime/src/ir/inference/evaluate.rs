@@ -204,11 +204,15 @@ fn run_kernel(
     if let Some(index) =
         (0..tensors.len()).find(|&index| tensors[index].is_none() && inferred.outputs[index].is_some())
     {
-        let name = definition.output(index).map_or("?", |port| port.name);
-        return Err(error!("the op left its output `{name}` unset")
-            .with_help("call `alloc` or `set` on it, even when it is empty"));
+        return Err(left_unset(definition, index));
     }
     Ok(tensors)
+}
+
+pub(crate) fn left_unset(definition: &crate::ir::OpDefinition, output: usize) -> crate::Error {
+    let name = definition.output(output).map_or("?", |port| port.name);
+    error!("the op left its output `{name}` unset")
+        .with_help("call `alloc` or `set` on it, even when it is empty")
 }
 
 /// The scratch tensors of a node that runs on this many threads.
