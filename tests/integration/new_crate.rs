@@ -43,7 +43,8 @@ fn paths_and_urls_stay_text() {
     let odd = "a \"b\" 'c' {{name}} \\n #\n[d]";
     for (part, name) in [("runtime", "opweave"), ("ops", "opweave-ops")] {
         let folder = scratch.path().join(odd).join(part);
-        fs::create_dir_all(&folder).unwrap();
+        fs::create_dir_all(folder.join("src")).unwrap();
+        fs::write(folder.join("src/lib.rs"), "").unwrap();
         fs::write(folder.join("Cargo.toml"), format!("package.name = '{name}'")).unwrap();
     }
     assert_eq!(opweave(scratch.path(), &["new", "by_path", "--path", odd]).0, 0);

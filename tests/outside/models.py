@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
+
+import onnx
 from onnx import helper, numpy_helper
 
 Shape = Sequence[int | str | None] | None
@@ -59,7 +60,9 @@ def model(
         [numpy_helper.from_array(array, name) for name, array in (constants or {}).items()],
     )
     opsets = [helper.make_opsetid(domain, opset) for domain in {node.domain for node in nodes} - {""}]
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18), *opsets], ir_version=10).SerializeToString()
+    return helper.make_model(
+        graph, opset_imports=[helper.make_opsetid("", 18), *opsets], ir_version=10
+    ).SerializeToString()
 
 
 def session(model: bytes, threads: int = 2, **settings: str) -> onnxruntime.InferenceSession:

@@ -9,9 +9,10 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
+
+import onnx
 from models import Shape, built, floats, library, model, node, session
 from onnx import TensorProto, helper, numpy_helper
 
@@ -117,14 +118,14 @@ def echo(one: onnx.NodeProto) -> str:
 @pytest.mark.parametrize(
     ("attributes", "shown"),
     [
-        ({}, 'int: 7, float: 0.5, flag: false, text: "none", ints: [1], floats: [1.0], texts: None'),
-        ({"int": 0, "float": 0.0, "flag": 1, "text": ""}, 'int: 0, float: 0.0, flag: true, text: ""'),
-        ({"int": -300, "float": 1.25, "text": "größer"}, 'int: -300, float: 1.25, flag: false, text: "größer"'),
-        ({"ints": [2**40, -1], "floats": [0.5, 2.0, 3.0]}, "ints: [1099511627776, -1], floats: [0.5, 2.0, 3.0]"),
-        ({"texts": ["a", "", "ç"]}, 'texts: Some(["a", "", "ç"])'),
-        ({"tensor": numpy_helper.from_array(ints([[5, 6]]))}, "tensor: Some(i64[1, 2] [5, 6])"),
-        ({"dtype": TensorProto.FLOAT16, "side": "right"}, "dtype: Some(F16), side: Right"),
-        ({"float": 0.1, "__exact_float": numpy_helper.from_array(np.array(0.1))}, "float: 0.1,"),
+        ({}, 'int = 7, float = 0.5, flag = 0, text = "none", ints = [1], floats = [1.0], side = "left"'),
+        ({"int": 0, "float": 0.0, "flag": 1, "text": ""}, 'int = 0, float = 0.0, flag = 1, text = ""'),
+        ({"int": -300, "float": 1.25, "text": "größer"}, 'int = -300, float = 1.25, flag = 0, text = "größer"'),
+        ({"ints": [2**40, -1], "floats": [0.5, 2.0, 3.0]}, "ints = [1099511627776, -1], floats = [0.5, 2.0, 3.0]"),
+        ({"texts": ["a", "", "ç"]}, 'texts = ["a", "", "ç"]'),
+        ({"tensor": numpy_helper.from_array(ints([[5, 6]]))}, "tensor = i64[1, 2] [5, 6]"),
+        ({"dtype": TensorProto.FLOAT16, "side": "right"}, 'dtype = 10, side = "right"'),
+        ({"float": 1.0, "__exact_float": numpy_helper.from_array(np.array(1.0000000001))}, "float = 1.0000000001,"),
     ],
 )
 def test_attributes(attributes: dict[str, Any], shown: str) -> None:
@@ -133,9 +134,13 @@ def test_attributes(attributes: dict[str, Any], shown: str) -> None:
 
 def test_empty_lists_are_not_defaults() -> None:
     one = probe("Echo", "x")
-    kinds = {"ints": onnx.AttributeProto.INTS, "floats": onnx.AttributeProto.FLOATS, "texts": onnx.AttributeProto.STRINGS}
+    kinds = {
+        "ints": onnx.AttributeProto.INTS,
+        "floats": onnx.AttributeProto.FLOATS,
+        "texts": onnx.AttributeProto.STRINGS,
+    }
     one.attribute.extend(helper.make_attribute(name, [], attr_type=kind) for name, kind in kinds.items())
-    assert "ints: [], floats: [], texts: Some([])" in echo(one)
+    assert "ints = [], floats = [], texts = []" in echo(one)
 
 
 KINDS = {
