@@ -58,6 +58,9 @@ def build(crate: Path, products: Path) -> None:
         if (TARGET / "debug" / name).exists():
             shutil.copy(TARGET / "debug" / name, products)
 
+    # The wheel tries the macro's other form, and takes a domain from another crate.
+    root = crate / "src" / "lib.rs"
+    root.write_text(root.read_text().replace("_library!()", '_library!(DOMAIN, "ai.opweave")'))
     maturin = sys.executable, "-m", "maturin", "build", "--quiet", "--profile", "dev"
     run(*maturin, "--features", "python,onnxruntime", "--out", crate / "dist", cwd=crate)
     with zipfile.ZipFile(next((crate / "dist").glob("*.whl"))) as wheel:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from models import built, floats, model, node, session
@@ -97,3 +98,19 @@ def test_onnxruntime_refuses_the_rest(case: Case) -> None:
 @cases(*EXPORTED, SILU, INPLACE)
 def test_the_wheel_runs_models(case: Case) -> None:
     case.check(importlib.import_module("my_ops").InferenceSession(case.model).run(None, case.feeds))
+
+
+def test_the_wheel_is_also_a_library_of_the_domains_that_it_names() -> None:
+    [module] = (path for path in built("wheel").rglob("my_ops*") if path.suffix in [".so", ".pyd"])
+    options = onnxruntime.SessionOptions()
+    options.register_custom_ops_library(str(module))
+    for case in EXPORTED:
+        case.check(onnxruntime.InferenceSession(case.model, options).run(None, case.feeds))
+
+    feeds = {"x": ROW, "y": -ROW}
+    assign, total = (model([node(op, "x y", "z")], feeds, "z") for op in ["ai.opweave.Assign", "org.probe.Total"])
+    np.testing.assert_array_equal(onnxruntime.InferenceSession(assign, options).run(None, feeds), [-ROW])
+    with pytest.raises(Exception, match="not a registered"):
+        onnxruntime.InferenceSession(total, options)
+    with pytest.raises(Exception, match="not a registered"):
+        session(assign)

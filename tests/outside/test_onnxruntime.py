@@ -23,7 +23,7 @@ FLAGS = np.array([[True], [False]])
 SHAPES_OPTIONAL_OUTPUTS = int(onnxruntime.__version__.split(".")[1]) >= 32
 
 
-def probe(op: str, inputs: str, outputs: str = "y", **attributes: Any) -> onnx.NodeProto:
+def probe(op: str, inputs: str, outputs: str = "y", /, **attributes: Any) -> onnx.NodeProto:
     return node(f"org.probe.{op}", inputs, outputs, **attributes)
 
 
@@ -143,7 +143,7 @@ def test_empty_lists_are_not_defaults() -> None:
     assert "ints = [], floats = [], texts = []" in echo(one)
 
 
-KINDS = {
+KINDS: dict[str, Any] = {
     "int": 3,
     "float": 2.5,
     "text": "a",
@@ -169,7 +169,7 @@ def test_an_attribute_of_the_wrong_type_is_refused(name: str, given: str) -> Non
         (probe("Echo", "x", int=2**40), "out of range for i32"),
         (probe("Echo", "x", int=helper.make_tensor_type_proto(TensorProto.FLOAT, [])), "expected an integer"),
         (probe("Panics", "x"), "the attribute `when` is missing"),
-        (probe("Version", "x", **{"__inplace": 1}), "cannot change its input for certain"),
+        (probe("Version", "x", __inplace=1), "cannot change its input for certain"),
         (probe("VersionInplace", "x"), "not a registered"),
         (probe("CountItems", "x"), "not a registered"),
     ],
