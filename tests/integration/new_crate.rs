@@ -104,7 +104,7 @@ fn completions_are_for_the_program_that_prints_them() {
 fn ops_says_what_cannot_go_to_onnxruntime() {
     let (_, listing) = opweave(Path::new("."), &["ops", "--onnxruntime"]);
     let verdict = |name| listing.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
-    assert_eq!(verdict("test.program.Refuses "), Some("yes, from opset 1"));
+    assert_eq!(verdict("test.program.Refuses "), Some("with_faults      yes, from opset 1"));
     assert!(verdict("ai.graphcore.RemoteLoad ").is_some_and(|verdict| verdict.contains("remote buffers")));
     assert_eq!(verdict("ai.onnx.Add "), None);
     assert!(opweave(Path::new("."), &["ops", "Add"]).1.contains("to onnxruntime: no: the standard domains"));

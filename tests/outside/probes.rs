@@ -30,8 +30,17 @@ fn convert<T: Number, U: Number>(x: T, #[attr] _to: TypeOf<U>) -> U {
     x.cast()
 }
 
+#[op(domain = DOMAIN, types(T = [f32, i32]))]
+fn ones<T: Number>(#[attr] _len: usize, #[attr] _dtype: TypeOf<T>, #[shape(_len)] mut y: Out<T>) {
+    y.fill(T::ONE);
+}
+
 #[op(domain = DOMAIN, types(T = [f32, f64], I = [i32, i64]))]
-fn look_up<T: Float, I: Int>(#[shape(n)] table: In<T>, #[shape(..all)] at: In<I>, #[shape(..all)] mut y: Out<T>) {
+fn look_up<T: Float, I: Int>(
+    #[shape(n)] table: In<T>,
+    #[shape(..all)] at: In<I>,
+    #[shape(..all)] mut y: Out<T>,
+) {
     y.iter_mut().zip(at.iter()).for_each(|(y, at)| *y = table[at.to_i64() as usize]);
 }
 

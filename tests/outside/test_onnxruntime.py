@@ -55,6 +55,7 @@ VALUES = [
     (probe("Same", "a b"), [WORDS, WORDS[2:]], [np.array([False, False, True])]),
     (probe("Convert", "x", to=TensorProto.UINT8), [ints([3, 4])], [ints([3, 4], np.uint8)]),
     (probe("Convert", "x", to=TensorProto.INT32), [TABLE], [TABLE.astype(np.int32)]),
+    (probe("Ones", "", len=2, dtype=TensorProto.INT32), [], [ints([1, 1], np.int32)]),
     (probe("LookUp", "t i"), [ROW, ints([[2], [0]], np.int32)], [floats([[7], [2]])]),
     (probe("LookUp", "t i"), [ROW.astype("f8"), ints([1])], [np.array([-1.0])]),
     (probe("Doubled", "x"), [TABLE.astype("u2")], [np.tile(TABLE, (2, 1)).astype("u2")]),
@@ -188,7 +189,7 @@ def test_one_version_goes_and_earlier_opsets_are_refused() -> None:
 
 def test_the_listing_gives_reasons() -> None:
     listing = subprocess.run([built("my-ops"), "ops", "--onnxruntime"], check=True, text=True, capture_output=True)
-    verdicts = dict(line.split(maxsplit=1) for line in listing.stdout.splitlines())
+    verdicts = dict(line.split(maxsplit=2)[::2] for line in listing.stdout.splitlines())
     assert verdicts["com.example.Leaky"] == "yes, from opset 1"
     assert verdicts["org.probe.Version"].startswith("yes, from opset 2; not before")
     assert verdicts["com.example.Silu"].startswith("no: it is a composite")

@@ -7,7 +7,7 @@ use super::print;
 use crate::ir::{
     Arity, Entry, Form, Gradient, OpDefinition, Port, PortKind, PortType, Registry, canonical_domain, written,
 };
-use crate::onnxruntime::selection::{exported, is_standard};
+use crate::onnxruntime::selection::{crate_of, exported, is_standard};
 use crate::{Result, error};
 
 #[derive(Args)]
@@ -20,7 +20,7 @@ pub(super) struct Ops {
     /// Print the whole reference in Markdown
     #[arg(long, group = "form")]
     markdown: bool,
-    /// Say which ops can be exported to onnxruntime, and why the others cannot
+    /// List each op's crate, and whether it can be exported to onnxruntime or why not
     #[arg(long, group = "form")]
     onnxruntime: bool,
 }
@@ -131,7 +131,8 @@ fn line(versions: &[Entry]) -> String {
 }
 
 fn export_line(versions: &[Entry]) -> String {
-    format!("{:40} {}\n", full_name(versions[0].definition), export_verdict(versions))
+    let newest = versions[versions.len() - 1].definition;
+    format!("{:40} {:16} {}\n", full_name(newest), crate_of(newest.module), export_verdict(versions))
 }
 
 /// Whether an op can go to onnxruntime, and what stays behind.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::selection::{exported, is_shared};
+use super::selection::{crate_of, exported, is_shared};
 use crate::ir::{Arity, Entry, OpDefinition, Port, PortKind, PortType, Registry};
 use crate::tensor::DataType;
 use crate::{Result, error};
@@ -18,7 +18,6 @@ pub(super) struct Overload {
 ///
 /// A crate's dependencies are left out unless asked for, since a session takes each domain from one library.
 pub(super) fn library(module: &str, domains: &[&str]) -> Result<Vec<Entry>> {
-    let crate_of = |module: &'_ str| module.split("::").next().unwrap_or_default().to_owned();
     let all: Vec<_> = Registry::global()?.entries().collect();
     if let Some(domain) = domains.iter().find(|&&domain| all.iter().all(|op| op.definition.domain != domain))
     {

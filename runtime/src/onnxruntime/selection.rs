@@ -26,6 +26,11 @@ pub(crate) fn exported(versions: &[Entry]) -> Result<Entry, &'static str> {
     obstacle(entry.definition).map_or(Ok(entry), Err)
 }
 
+/// The first part of a module's path.
+pub(crate) fn crate_of(module: &str) -> &str {
+    module.split_once("::").map_or(module, |(name, _)| name)
+}
+
 /// Whether it is in `ai.onnx` or a domain under that.
 pub(crate) fn is_standard(definition: &OpDefinition) -> bool {
     let rest = canonical_domain(definition.domain).strip_prefix(ONNX_DOMAIN);
