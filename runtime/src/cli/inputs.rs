@@ -129,7 +129,7 @@ impl InputFlags {
         }
         let given: rustc_hash::FxHashSet<_> = given.named().map(|(name, _)| name).collect();
         // A misspelt name is the better error, and the session gives it.
-        if given.iter().any(|name| session.inputs().iter().all(|input| input.name != *name)) {
+        if session.inputs().iter().filter(|input| given.contains(&*input.name)).count() < given.len() {
             return Ok(Vec::new());
         }
         let missing =

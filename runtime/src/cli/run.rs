@@ -7,7 +7,7 @@ use clap::Args;
 use super::model::Model;
 use super::{print, progress};
 use crate::format::{Replacements, write_npz, write_value};
-use crate::tensor::Tensor;
+use crate::tensor::{DataType, Tensor};
 use crate::{Context, Outputs, Result};
 
 #[derive(Args)]
@@ -63,15 +63,28 @@ fn summary(tensor: &Tensor) -> String {
     for value in (0..tensor.len()).step_by(PIECE).flat_map(|start| piece(start, PIECE).unwrap_or_default()) {
         (least, most, sum) = (least.min(value), most.max(value), sum + value);
     }
-    let show = |value: f64| {
-        if tensor.dtype().is_float() { format!("{:?}", value as f32) } else { value.to_string() }
+    let real = |value: f64| match tensor.dtype() {
+        DataType::F64 => format!("{value:?}"),
+        _ => format!("{:?}", value as f32),
     };
+    let show = |value: f64| if tensor.dtype().is_float() { real(value) } else { value.to_string() };
     let first = first.into_iter().map(show).collect::<Vec<_>>().join(", ");
     format!(
-        "{:?} [{first}, …]  min {}  max {}  mean {:?}",
+        "{:?} [{first}, …]  min {}  max {}  mean {}",
         tensor.info(),
         show(least),
         show(most),
-        (sum / tensor.len() as f64) as f32
+        real(sum / tensor.len() as f64)
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_summary_keeps_the_range_of_f64() {
+        let text = summary(&Tensor::vector([-1e300_f64, 1e300].repeat(5)));
+        assert!(text.ends_with("min -1e300  max 1e300  mean 0.0"), "{text}");
+    }
 }

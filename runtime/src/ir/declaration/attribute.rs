@@ -10,17 +10,26 @@ use crate::{Context, Error, Result, error};
 /// The value of an attribute. Booleans and data types are integers, and enums are strings, as in ONNX.
 #[derive(Clone, PartialEq)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum AttrValue {
+    /// An integer, a boolean or ONNX's number for a data type.
     Int(i64),
+    /// A list of integers.
     Ints(Vec<i64>),
+    /// A float.
     Float(f64),
+    /// A list of floats.
     Floats(Vec<f64>),
+    /// A string, or the name of an enum's variant.
     String(String),
+    /// A list of strings.
     Strings(Vec<String>),
+    /// A tensor.
     Tensor(Tensor),
+    /// A graph, such as the body of a loop.
     Graph(Subgraph),
+    /// A list of graphs.
     Graphs(Vec<Subgraph>),
+    /// The declared type of a value, as ONNX's `Optional` takes.
     Type(Declared),
 }
 
@@ -82,19 +91,30 @@ impl Debug for AttrValue {
 /// The type of an attribute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum AttrKind {
+    /// An integer that is read as true or false.
     Bool,
+    /// An integer.
     Int,
+    /// A list of integers.
     Ints,
+    /// A float.
     Float,
+    /// A list of floats.
     Floats,
+    /// Any string.
     String,
+    /// A list of strings.
     Strings,
+    /// A tensor.
     Tensor,
+    /// An integer that is ONNX's number for a data type.
     DataType,
+    /// A graph, such as the body of a loop.
     Graph,
+    /// A list of graphs.
     Graphs,
+    /// The declared type of a value, as ONNX's `Optional` takes.
     Type,
     /// One of these strings.
     Enum(&'static [&'static str]),

@@ -213,18 +213,28 @@ impl Port {
 /// What an op does with a port. Each is named after its parameter type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs)]
 pub enum PortKind {
+    /// Reads it, in row-major order.
     In,
+    /// Reads it, in any layout.
     Strided,
+    /// Reads it, during shape inference too.
     Known,
+    /// Reads only its type and shape.
     Meta,
+    /// Reads it, outside the arena.
     Host,
+    /// Reads it, and writes it where it lies.
     InOut,
+    /// Writes all of it where it lies, and reads none.
     Overwrite,
+    /// Writes it.
     Out,
+    /// Writes it, with a shape that depends on the data.
     DynOut,
+    /// Gives it, outside the arena.
     HostOut,
+    /// Uses it as working memory, for the length of one call.
     Scratch,
     /// `Scratch` marked `#[per_thread]`: its shape gains a leading axis, as long as there are threads.
     ThreadScratch,

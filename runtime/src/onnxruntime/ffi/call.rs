@@ -241,7 +241,8 @@ pub(in crate::onnxruntime) fn share_among_threads(shares: usize, job: &(dyn Fn(u
     let panic = Mutex::new(None);
     let task: Task<'_> = &|share| {
         if let Err(payload) = catch_unwind(AssertUnwindSafe(|| job(share))) {
-            panic.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(payload);
+            let earlier = panic.lock().unwrap_or_else(PoisonError::into_inner).replace(payload);
+            earlier.into_iter().for_each(crate::error::discard);
         }
     };
     // SAFETY: `RUNNING` holds a context only while it is alive, and the loop returns once every task has.
