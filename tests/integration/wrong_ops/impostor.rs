@@ -103,7 +103,8 @@ impl Op for Grabber {
 
 #[test]
 fn a_frame_lends_each_tensor_once_and_in_its_own_type() -> Result<()> {
-    let cases: [(fn(&mut Frame<'_>) -> Result<()>, &str); 6] = [
+    type Kernel = fn(&mut Frame<'_>) -> Result<()>;
+    let cases: [(Kernel, &str); 6] = [
         (
             |frame| frame.output::<Out<f32>>(0).and_then(|_first| frame.output::<Out<f32>>(0)).map(drop),
             "twice",
