@@ -2,6 +2,7 @@
 
 import importlib
 import subprocess
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -98,6 +99,27 @@ def test_onnxruntime_refuses_the_rest(case: Case) -> None:
 @cases(*EXPORTED, SILU, INPLACE)
 def test_the_wheel_runs_models(case: Case) -> None:
     case.check(importlib.import_module("my_ops").InferenceSession(case.model).run(None, case.feeds))
+
+
+@cases(*EXPORTED, SILU)
+def test_the_wheel_has_a_function_for_each_op(case: Case) -> None:
+    my_ops = importlib.import_module("my_ops")
+    function, g = getattr(my_ops, {"RmsNorm": "rms_norm"}.get(case.op, case.op.lower())), my_ops.Graph()
+
+    def results(inputs: list[Any]) -> list[Any]:
+        result = function(*([inputs] if case.op == "Blend" else inputs), **case.attributes)
+        return list(result) if isinstance(result, tuple) else [result]
+
+    case.check(results(case.inputs))
+    for output in results([g.input(name, array.dtype) * 1 for name, array in case.feeds.items()]):
+        g.mark_as_output(output)
+    case.check(my_ops.Session(g).run(None, case.feeds))
+
+
+def test_the_wheel_writes_stubs_that_describe_it(tmp_path: Path) -> None:
+    importlib.import_module("my_ops").write_stubs(tmp_path / "my_ops.pyi")
+    assert "end: Literal['largest', 'smallest']='largest'" in (tmp_path / "my_ops.pyi").read_text()
+    subprocess.run([sys.executable, "-m", "mypy.stubtest", "my_ops"], cwd=tmp_path, check=True)
 
 
 def test_the_wheel_is_also_a_library_of_the_domains_that_it_names() -> None:

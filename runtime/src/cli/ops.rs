@@ -4,9 +4,8 @@ use clap::Args;
 use serde_json::json;
 
 use super::print;
-use crate::ir::{
-    Arity, Entry, Form, Gradient, OpDefinition, Port, PortKind, PortType, Registry, canonical_domain, written,
-};
+use crate::ir::listing::{form, gradient, signature, type_name, variants};
+use crate::ir::{Arity, Entry, OpDefinition, Port, Registry, canonical_domain, written};
 use crate::onnxruntime::selection::{crate_of, exported, is_standard};
 use crate::{Result, error};
 
@@ -65,32 +64,6 @@ impl Ops {
 
 fn full_name(definition: &OpDefinition) -> String {
     format!("{}.{}", canonical_domain(definition.domain), definition.name)
-}
-
-fn variants(definition: &OpDefinition) -> Vec<String> {
-    definition.inplace.iter().take(1).map(|_| format!("{}Inplace", definition.name)).collect()
-}
-
-fn form(definition: &OpDefinition) -> String {
-    format!("{:?}", definition.form).to_lowercase()
-}
-
-fn gradient(definition: &OpDefinition) -> &'static str {
-    match (definition.gradient, definition.form) {
-        (Gradient::Auto, _) => "derived",
-        (Gradient::Custom, _) => "written",
-        (Gradient::Zero, _) => "zero",
-        (_, Form::Composite | Form::Intrinsic) => "that of its parts",
-        _ => "none",
-    }
-}
-
-fn type_name(definition: &OpDefinition, port: &Port) -> &'static str {
-    match port.ty {
-        PortType::Parameter(index) => definition.types.get(index).map_or("?", |parameter| parameter.name),
-        PortType::Fixed(dtype) => dtype.rust_name(),
-        PortType::Any => "Any",
-    }
 }
 
 fn as_json(entry: &Entry) -> serde_json::Value {
@@ -169,48 +142,4 @@ fn markdown(versions: &[Entry]) -> String {
         full_name(versions[0].definition),
         declarations(versions).map(describe).collect::<String>()
     )
-}
-
-/// The ports, attributes, types and variants, as a table.
-fn signature(definition: &OpDefinition) -> String {
-    let port = |heading: &'static str| {
-        move |port: &Port| {
-            let kind = if matches!(port.kind, PortKind::In | PortKind::Out) {
-                String::new()
-            } else {
-                format!(", {:?}", port.kind)
-            };
-            let arity = if port.arity == Arity::Required {
-                String::new()
-            } else {
-                format!(", {:?}", port.arity).to_lowercase()
-            };
-            let shape = port.shape.map(written).unwrap_or_default();
-            (heading, format!("{}: {}{shape}{kind}{arity}", port.name, type_name(definition, port)), port.doc)
-        }
-    };
-    let until = definition.until.map(|last| format!(", until {last}")).unwrap_or_default();
-    let since = definition.since.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
-    let mut rows = vec![("opsets", since + &until, ""), ("form", form(definition), "")];
-    rows.extend(
-        definition.inputs.iter().map(port("input")).chain(definition.outputs.iter().map(port("output"))),
-    );
-    rows.extend(definition.attributes.iter().map(|attribute| {
-        let default =
-            attribute.default.and_then(|default| default()).map(|value| format!(", default {value:?}"));
-        let need = default
-            .unwrap_or_else(|| if attribute.required { ", required" } else { ", optional" }.to_owned());
-        ("attribute", format!("{}: {}{need}", attribute.name, attribute.kind), attribute.doc)
-    }));
-    rows.extend(definition.types.iter().map(|parameter| {
-        let allowed = parameter.allowed.iter().map(|dtype| dtype.rust_name()).collect::<Vec<_>>();
-        ("type", format!("{}: {}", parameter.name, allowed.join(", ")), "")
-    }));
-    rows.extend(variants(definition).into_iter().map(|variant| ("variant", variant, "")));
-    rows.push(("gradient", gradient(definition).to_owned(), ""));
-    let row = |(heading, text, doc): (&str, String, &str)| {
-        let doc = doc.lines().map(|line| format!("{:14}{}\n", "", line.trim())).collect::<String>();
-        format!("  {heading:10}{text}\n{doc}")
-    };
-    rows.into_iter().map(row).collect()
 }

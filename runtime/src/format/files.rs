@@ -13,7 +13,7 @@ use crate::tensor::MappedFile;
 use crate::{Error, Result, ensure, error};
 
 /// A path as the place of an error.
-pub(super) fn quoted(path: &Path) -> impl Display {
+pub(crate) fn quoted(path: &Path) -> impl Display {
     fmt::from_fn(move |f| write!(f, "`{}`", path.display()))
 }
 

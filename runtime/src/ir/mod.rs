@@ -11,12 +11,15 @@ pub(crate) use analysis::mutation::Mutations;
 pub(crate) use analysis::order::{Precedence, cycle_error, positions};
 pub use declaration::attribute::{Attr, AttrKind, AttrValue, Attributes, TypeOf};
 pub use declaration::backward::Backward;
+#[cfg(any(feature = "cli", feature = "python"))]
 pub(crate) use declaration::contract::written;
 pub use declaration::contract::{Dim, Expr};
 pub use declaration::definition::{
     Arity, AttrDefinition, Form, Gradient, Inplace, OpDefinition, Port, PortKind, PortType, RemoteUse,
     TypeParameter,
 };
+#[cfg(any(feature = "cli", feature = "python"))]
+pub(crate) use declaration::listing;
 pub use declaration::op::{Expansion, Layouts, Op, Operator, Split};
 pub(crate) use declaration::registry::canonical as canonical_domain;
 pub use declaration::registry::{

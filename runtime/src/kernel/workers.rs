@@ -64,7 +64,8 @@ pub(super) struct Workers {
     host: Option<Host>,
     led: AtomicBool,
     shared: Arc<Shared>,
-    handles: OnceLock<Vec<JoinHandle<()>>>,
+    /// With the process that they run in. A forked child has none of them, and its leader works alone.
+    handles: OnceLock<(u32, Vec<JoinHandle<()>>)>,
 }
 
 impl Workers {
@@ -90,7 +91,11 @@ impl Workers {
 impl Drop for Workers {
     fn drop(&mut self) {
         self.shared.gate.fetch_or(QUIT, SeqCst);
-        for handle in self.handles.take().into_iter().flatten() {
+        let Some((process, handles)) = self.handles.take() else { return };
+        if process != std::process::id() {
+            return std::mem::forget(handles);
+        }
+        for handle in handles {
             handle.thread().unpark();
             // A worker catches its jobs' panics, so there is nothing to report.
             let _ = handle.join();
@@ -107,7 +112,7 @@ impl Leader<'_> {
             return host(self.0.count + 1, job);
         }
         let shared = &*self.0.shared;
-        let handles = self.0.handles.get_or_init(|| self.0.start());
+        let (_, handles) = self.0.handles.get_or_init(|| (std::process::id(), self.0.start()));
         shared.job.store((&raw const job).cast_mut().cast(), Relaxed);
         shared.gate.fetch_add(SERIAL | OPEN, SeqCst);
         if shared.sleepers.load(SeqCst) > 0 {

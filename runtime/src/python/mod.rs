@@ -1,7 +1,23 @@
 //! The Python front end: see [`python_module!`](crate::python_module).
+//!
+//! The rest of this module is for a crate that adds classes of its own, through an [`Extension`].
 
+// `convert` turns Python's values into ours and back, `graph` builds and reads graphs, and `running` runs them.
+// What reads better in Python is in `source`, and `module` puts it all together.
+mod convert;
+mod errors;
+mod graph;
+mod module;
+mod running;
+
+pub use convert::arrays::to_array;
+pub use convert::enums::{Enumeration, Member, add_enum};
+pub use graph::{PyGraph, PyTensor};
+pub use module::Extension;
+#[doc(hidden)]
+pub use module::fill_module;
 pub use pyo3;
-use pyo3::prelude::*;
+pub use running::{Feeds, PyPlan, PyRunOptions, PySession, Shared, session_options};
 
 /// Makes the crate a Python extension module of this name, with a function for every op that it links.
 ///
@@ -25,6 +41,9 @@ use pyo3::prelude::*;
 /// features = ["python"]
 /// module-name = "my_ops"
 /// ```
+///
+/// `my_ops.write_stubs("my_ops.pyi")` writes the type stubs, which the wheel then holds if they are beside
+/// `pyproject.toml`.
 #[macro_export]
 macro_rules! python_module {
     ($name:ident) => {
@@ -37,9 +56,4 @@ macro_rules! python_module {
             }
         }
     };
-}
-
-#[doc(hidden)]
-pub fn fill_module(module: &Bound<'_, PyModule>, _path: &str, version: &str) -> PyResult<()> {
-    module.add("__version__", version)
 }

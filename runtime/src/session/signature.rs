@@ -44,6 +44,12 @@ pub struct Outputs {
 }
 
 impl Outputs {
+    /// Memory for a run to write its outputs over.
+    #[cfg(feature = "python")]
+    pub(crate) fn reusing(tensors: Vec<Tensor>) -> Self {
+        Self { parameters: None, tensors }
+    }
+
     /// The output of this name.
     pub fn get(&self, name: &str) -> Result<&Tensor> {
         let found = self.named().find(|(held, _)| *held == name).map(|(_, tensor)| tensor);

@@ -16,6 +16,8 @@ mod types;
 mod wire;
 
 pub use export::{Export, save, to_bytes};
+#[cfg(feature = "python")]
+pub(crate) use import::import;
 pub use import::{from_bytes, load};
 pub(crate) use model_file::ModelFile;
 pub(crate) use wire::text;

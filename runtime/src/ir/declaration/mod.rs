@@ -4,6 +4,8 @@ pub(super) mod attribute;
 pub(super) mod backward;
 pub(super) mod contract;
 pub(super) mod definition;
+#[cfg(any(feature = "cli", feature = "python"))]
+pub(crate) mod listing;
 pub(super) mod op;
 pub(super) mod registry;
 pub(super) mod sample;

@@ -111,7 +111,7 @@ impl Graph {
         if self.scope.is_empty() { name.into() } else { [&self.scope, name].concat().into() }
     }
 
-    fn unused_name(&self, name: &str) -> Result<Arc<str>> {
+    pub(crate) fn unused_name(&self, name: &str) -> Result<Arc<str>> {
         let name = self.scoped(name);
         if self.names.contains_key(&name) {
             let error = error!(Graph: "the graph already has a value named `{}`", name.escape_debug());

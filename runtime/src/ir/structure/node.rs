@@ -74,6 +74,8 @@ pub enum Origin {
     Rust(&'static Location<'static>),
     /// At this index among the nodes of an ONNX graph.
     Onnx(u32),
+    /// At this `file:line` of a script.
+    Script(&'static String),
 }
 
 /// Who a node is. Passes hand it on to the nodes that they make from it.
@@ -104,6 +106,7 @@ impl Label {
         let within = self.within.map(|outer| format!(", in {outer}")).unwrap_or_default();
         match (&self.name, self.origin) {
             (Some(name), _) => format!("node `{}` ({op}{within})", name.escape_debug()),
+            (None, Origin::Script(line)) => format!("node at {line} ({op}{within})"),
             (None, Origin::Onnx(index)) => format!("node {index} ({op}{within})"),
             (None, Origin::Rust(call)) => format!("node at {}:{} ({op}{within})", call.file(), call.line()),
         }

@@ -35,7 +35,7 @@ pub fn from_bytes(bytes: Vec<u8>) -> Result<Graph> {
     import(&ModelFile::from_bytes(bytes)?)
 }
 
-fn import(file: &ModelFile) -> Result<Graph> {
+pub(crate) fn import(file: &ModelFile) -> Result<Graph> {
     let library = Library::of(file.model())?;
     let main = file.model().graph.as_ref().expect("a model file has a graph");
     library.check_supported(main)?;

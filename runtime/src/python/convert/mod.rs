@@ -1,0 +1,15 @@
+//! Python's values as ours, and back.
+
+pub(super) mod arrays;
+pub(super) mod attributes;
+pub(super) mod dtypes;
+pub(super) mod enums;
+pub(super) mod info;
+pub(super) mod memory;
+
+use pyo3::prelude::*;
+
+pub(super) fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    enums::add_all(module)?;
+    module.add_class::<info::PyTensorInfo>()
+}
