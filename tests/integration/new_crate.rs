@@ -101,6 +101,16 @@ fn completions_are_for_the_program_that_prints_them() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn bash_completes_a_flag_of_a_program_with_a_hyphen() {
+    let script = r#"source <(exec -a my-ops "$0" completions bash)
+        COMP_WORDS=(my-ops run --ra) COMP_CWORD=2
+        complete -p my-ops | grep -q _my_ops && _my_ops my-ops --ra run && echo "${COMPREPLY[@]}""#;
+    let output = Command::new("bash").args(["-c", script, env!("CARGO_BIN_EXE_with_faults")]).output();
+    assert_eq!(String::from_utf8_lossy(&output.unwrap().stdout), "--random-inputs\n");
+}
+
+#[test]
 fn ops_says_what_cannot_go_to_onnxruntime() {
     let (_, listing) = opweave(Path::new("."), &["ops", "--onnxruntime"]);
     let verdict = |name| listing.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);

@@ -20,8 +20,16 @@ impl Completions {
         let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
         let is_plain = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
         let name = program.file_stem().and_then(|name| name.to_str()).filter(is_plain).unwrap_or("opweave");
-        let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Verb::command(), name, &mut script);
-        print(String::from_utf8_lossy(&script))
+        let script = |name: &str| {
+            let mut script = Vec::new();
+            clap_complete::generate(self.shell, &mut Verb::command(), name, &mut script);
+            String::from_utf8_lossy(&script).into_owned()
+        };
+        if self.shell != Shell::Bash {
+            return print(script(name));
+        }
+        // Given a name with `-`, clap's script for bash spells it in two ways, and completes no verb's flags.
+        let plain = name.replace('-', "_");
+        print(script(&plain).replace(&format!("-o default {plain}\n"), &format!("-o default {name}\n")))
     }
 }
