@@ -19,7 +19,9 @@ import time
 import zipfile
 from pathlib import Path
 
-from crates import HERE, ROOT, TARGET, build_as_the_workspace_does, new_crate, run
+from crates import HERE, ROOT, new_crate, run
+
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 
 
 def add_module(crate: Path, name: str) -> None:
@@ -73,13 +75,15 @@ def main() -> int:
     parser.add_argument("--time-rebuild", action="store_true")
     parser.add_argument("pytest_arguments", nargs="*")
     args = parser.parse_args()
+    os.environ["CARGO_TARGET_DIR"] = str(TARGET)
     with tempfile.TemporaryDirectory() as scratch:
         crate, products = new_crate(args.opweave.resolve(), Path(scratch) / "my-ops"), Path(scratch) / "products"
         if args.time_rebuild:
             add_module(crate, "custom_ops")
             print(f"editing one op and rebuilding takes {time_rebuild(crate):.2f} s")
             return 0
-        build_as_the_workspace_does()
+        # As the workspace builds, so that its dependencies are reused. A timed build keeps cargo's defaults.
+        os.environ["CARGO_PROFILE_DEV_DEBUG"] = "false"
         build(crate, products)
         environment = {**os.environ, "OUTSIDE_BUILD": str(products), "PYTHONPATH": str(products / "wheel")}
         pytest = sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *args.pytest_arguments

@@ -7,18 +7,11 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 
 
 def run(*command: str | Path, cwd: Path) -> str:
-    """Runs a command that must succeed, and returns its standard output. Cargo builds into one shared folder."""
-    environment = {**os.environ, "CARGO_TARGET_DIR": str(TARGET)}
-    return subprocess.run(command, cwd=cwd, env=environment, check=True, text=True, stdout=subprocess.PIPE).stdout
-
-
-def build_as_the_workspace_does() -> None:
-    """Lets cargo reuse the dependencies that the workspace has built."""
-    os.environ["CARGO_PROFILE_DEV_DEBUG"] = "false"
+    """Runs a command that must succeed, and returns its standard output."""
+    return subprocess.run(command, cwd=cwd, check=True, text=True, stdout=subprocess.PIPE).stdout
 
 
 def new_crate(opweave: Path, crate: Path, *flags: str | Path) -> Path:

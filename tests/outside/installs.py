@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
-from crates import ROOT, TARGET, build_as_the_workspace_does, new_crate, run
+from crates import ROOT, new_crate, run
 from models import floats, model, node
 
 CRATES = ["opweave-macros", "opweave", "opweave-ops"]
@@ -37,6 +37,10 @@ class Installs:
         # The space is there to be mishandled.
         self.scratch, self.source = scratch, scratch / "the source"
         self.profile = "--profile", "release" if release else "dev"
+        # Not the checkout's own: `cargo install --git` would take what that holds for a build of this source.
+        self.target = scratch / "target"
+        os.environ["CARGO_TARGET_DIR"] = str(self.target)
+        os.environ |= {"CARGO_INCREMENTAL": "0", "CARGO_PROFILE_DEV_DEBUG": "false"}
         os.environ["MATURIN_PEP517_ARGS"] = " ".join(self.profile)
         leave_out = shutil.ignore_patterns("target", ".git", "__pycache__", ".*_cache")
         shutil.copytree(ROOT, self.source, symlinks=True, ignore=leave_out)
@@ -97,7 +101,7 @@ class Installs:
         version = run("cargo", "pkgid", "--package", "opweave", cwd=self.source).strip().rpartition("@")[2]
         patches = []
         for name in CRATES:
-            with tarfile.open(TARGET / "package" / f"{name}-{version}.crate") as archive:
+            with tarfile.open(self.target / "package" / f"{name}-{version}.crate") as archive:
                 archive.extractall(unpacked, filter="data")
             folder = unpacked / f"{name}-{version}"
             for file in ["README.md", "LICENSE-MIT", "LICENSE-APACHE"]:
@@ -126,7 +130,6 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.ways) - set(ways):
         parser.error(f"no such way: {', '.join(sorted(unknown))}")
-    build_as_the_workspace_does()
     with tempfile.TemporaryDirectory() as scratch:
         installs = Installs(Path(scratch).resolve(), args.release)
         for way in args.ways or ways:
