@@ -1,6 +1,5 @@
 """What the checks of outside crates share."""
 
-import os
 import shutil
 import subprocess
 from pathlib import Path

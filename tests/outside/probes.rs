@@ -49,6 +49,15 @@ fn doubled(#[shape(n, ..rest)] x: In<Any>, #[shape(2 * n, ..rest)] mut y: Out<An
     y.bytes_mut().chunks_mut(x.bytes().len().max(1)).for_each(|half| half.copy_from_slice(x.bytes()));
 }
 
+#[op(domain = DOMAIN, infer = infer_bits)]
+fn bits(#[shape(..all)] x: In<Any>, #[shape(..all)] mut y: Out<Any>) {
+    y.bytes_mut().copy_from_slice(x.bytes());
+}
+
+fn infer_bits(_: &Bits, infer: &mut Infer) -> Result<()> {
+    infer.set_dtype("y", DataType::U32)
+}
+
 /// Copies `x`, and ignores a second tensor of another type.
 #[op(domain = DOMAIN)]
 fn former(#[shape(..all)] x: In<Any>, _other: In<Any>, #[shape(..all)] mut y: Out<Any>) {

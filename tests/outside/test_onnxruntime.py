@@ -95,6 +95,11 @@ def test_types_that_numpy_lacks(dtype: Any) -> None:
     assert_same(session(made.SerializeToString()).run(None, {"x": ROW}), [np.tile(ROW, 2)])
 
 
+@pytest.mark.parametrize("shape", [[2, 3], ["n", None]])
+def test_a_hook_can_set_a_type(shape: Shape) -> None:
+    assert_same(evaluate(probe("Bits", "x"), TABLE, shapes={"x": shape}), [TABLE.view(np.uint32)])
+
+
 def test_a_type_outside_the_table_is_refused_on_loading() -> None:
     with pytest.raises(Exception, match="tensor.int8.|no kernel def"):
         session(alone(probe("Total", "x"), [ints([1], np.int8)])[0])

@@ -25,11 +25,8 @@ pub(super) fn outputs(op: &Operator, inputs: &[Option<Outline>]) -> Result<Vec<O
     let definition = op.definition();
     let ranked = |(index, input)| known_axes(definition, index, input);
     let axes: Vec<_> = inputs.iter().enumerate().map(ranked).collect();
-    let inferred = infer(op, inputs, &axes)?;
+    let inferred = infer(op, inputs, &axes, fixed)?;
     let names = Names::bind(op, &axes);
-    let first_erased = (0..inputs.len())
-        .filter(|&index| definition.input(index).is_some_and(|port| port.ty == PortType::Any))
-        .find_map(|index| Some(inputs[index].as_ref()?.dtype));
 
     let outline = |index: usize| {
         let (port, facts) = (&definition.outputs[index], inferred.outputs[index].as_ref()?);
@@ -51,7 +48,7 @@ pub(super) fn outputs(op: &Operator, inputs: &[Option<Outline>]) -> Result<Vec<O
                 *axis = fresh_name(definition);
             }
         }
-        let dtype = facts.dtype.or(first_erased.filter(|_| port.kind != PortKind::HostOut))?;
+        let dtype = facts.dtype.or_else(|| erased_type(op, inputs, &axes, index))?;
         Some(Outline { dtype, axes: found })
     };
     Ok((0..definition.outputs.len()).map(outline).collect())
@@ -67,13 +64,33 @@ fn known_axes<'a>(
     Some(&*input.as_ref()?.axes).filter(|axes| must_be_scalar || !axes.is_empty())
 }
 
-/// The op's own inference. It gives the types, and the shapes too if those of the inputs are fixed.
-fn infer(op: &Operator, inputs: &[Option<Outline>], axes: &[Option<&[Extent]>]) -> Result<Inferred> {
+/// The type of an `Any` output: what the `infer` hook makes it for axes of 1, or else that of the first `Any`
+/// input. Unlike a shape it can be a guess, since each run checks it.
+fn erased_type(
+    op: &Operator,
+    inputs: &[Option<Outline>],
+    axes: &[Option<&[Extent]>],
+    output: usize,
+) -> Option<DataType> {
+    let tried = infer(op, inputs, axes, |axis| fixed(axis).or(Some(1))).ok();
+    let is_erased =
+        |&index: &usize| op.definition().input(index).is_some_and(|port| port.ty == PortType::Any);
+    let first = || (0..inputs.len()).filter(is_erased).find_map(|index| Some(inputs[index].as_ref()?.dtype));
+    tried.and_then(|tried| tried.outputs[output].as_ref()?.dtype).or_else(first)
+}
+
+/// The op's own inference. It gives the types, and the shapes too if every axis has a `size`.
+fn infer(
+    op: &Operator,
+    inputs: &[Option<Outline>],
+    axes: &[Option<&[Extent]>],
+    size: fn(&Extent) -> Option<usize>,
+) -> Result<Inferred> {
     let definition = op.definition();
     // An `infer` hook may read how many outputs the node has, and onnxruntime does not say.
     let is_counted = definition.outputs.iter().all(|port| port.arity != Arity::Variadic);
     let info = |(input, axes): (&Option<Outline>, &Option<&[Extent]>)| {
-        let shape = (*axes)?.iter().map(fixed).collect::<Option<Shape>>().filter(|_| is_counted)?;
+        let shape = (*axes)?.iter().map(size).collect::<Option<Shape>>().filter(|_| is_counted)?;
         Some(TensorInfo::new(input.as_ref()?.dtype, shape))
     };
     let infos: Vec<_> = inputs.iter().zip(axes).map(info).collect();
