@@ -25,7 +25,7 @@
 //! [`format::onnx`] reads and writes models. The design comes from Graphcore's PopART.
 //!
 //! The API shows the types of five other crates, on purpose: `half` and `num-complex` for elements, `bytemuck` to
-//! cast them, [`ndarray`] for views and [`inventory`] for registration.
+//! cast them, [`ndarray`] for views and [`inventory`] for registration. The feature `python` adds `pyo3`.
 
 // The macros name this crate by absolute path, and the system ops use them from inside it.
 extern crate self as opweave;
