@@ -38,6 +38,8 @@ pub enum ErrorKind {
     Deadline,
     /// The caller stopped the run.
     Cancelled,
+    /// Another replica or process failed, or is out of step with this one.
+    Replica,
     /// An op's code panicked.
     Panic,
     /// A fault in opweave itself.

@@ -45,6 +45,7 @@ mod plan;
 pub mod profile;
 #[cfg(feature = "python")]
 pub mod python;
+pub mod replica;
 mod report;
 mod session;
 pub mod system;
@@ -77,7 +78,7 @@ pub mod prelude {
     pub use crate::ir::{Attr, Backward, Graph, Infer, Maybe, Operator, Sample, Subgraph, TypeOf, Value};
     pub use crate::kernel::{
         Any, Arith, DynOut, Epilogue, Float, Host, HostOut, In, InOut, Int, Known, Meta, Number, Out,
-        Overwrite, Pool, Prepared, Real, Remote, Rng, Scratch, Strided, interruptible, vectorize,
+        Overwrite, Pool, Prepared, Real, Remote, Replica, Rng, Scratch, Strided, interruptible, vectorize,
     };
     pub use crate::tensor::{DataType, Element, Layout, Shape, Tensor, TensorInfo, bf16, f16};
     pub use crate::{Attr, Result, Site, bail, ensure, op, pattern};

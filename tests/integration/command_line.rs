@@ -153,3 +153,20 @@ fn each_refusal_names_its_cause_on_standard_error() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn replicas_and_micro_batches_add_a_leading_axis() -> Result<()> {
+    let folder = Folder::new()?;
+    write_npy(folder.path("x.npy"), &Tensor::new([2, 1, 2], [1.0_f32, 2.0, -3.0, 0.0])?)?;
+    for flags in ["--replicas 2", "--pipeline 2 --devices 2"] {
+        folder.printed(&format!("run m.onnx --input x=x.npy --output y.npz {flags}"));
+        assert_eq!(read_npz(folder.path("y.npz"))?[0].1, Tensor::new([2, 1, 2], [5.0_f32, 0.0, 0.0, 3.0])?);
+        assert!(folder.printed(&format!("run m.onnx --dim rows=3 {flags}")).starts_with("y: f32[2, 3, 2]"));
+        assert!(folder.json(&format!("plan m.onnx --dim rows=3 --json {flags}"))["steps"].as_u64() > Some(0));
+    }
+    folder.printed("run m.onnx --input x=x.npy --replicas 2 --grad x --output y.npz");
+    assert_eq!(read_npz(folder.path("y.npz"))?[1].1, Tensor::new([2, 1, 2], [1.0_f32, 2.0, -1.0, -2.0])?);
+    let (status, _, err) = folder.opweave("run m.onnx --inputs in.npz --replicas 3");
+    assert!(status == 1 && err.contains("input `x`: expected the leading axes [3]"), "{err}");
+    Ok(())
+}

@@ -17,6 +17,7 @@ mod ops;
 mod patterns;
 mod plans;
 mod random_graphs;
+mod replicas;
 mod schedule;
 mod self_test;
 mod session;

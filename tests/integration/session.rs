@@ -330,10 +330,10 @@ fn host_streams_advance_in_order() -> Result<()> {
     HostStore { stream: "out".into() }.apply(&mut g, difference)?;
 
     let session = Session::new(g)?;
-    session.push_stream("in", [1.0_f32]);
-    session.push_stream("in", [5.0_f32]);
+    session.push_stream("in", [1.0_f32])?;
+    session.push_stream("in", [5.0_f32])?;
     session.run([])?;
-    assert_eq!(session.take_stream("out"), [[4.0_f32].into()]);
+    assert_eq!(session.take_stream("out")?, [[4.0_f32].into()]);
     // ANCHOR_END: streams
     assert!(refusal(session.run([])).contains("the host stream `in` has no tensor left"));
     Ok(())

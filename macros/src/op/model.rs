@@ -89,6 +89,7 @@ pub(super) enum Role {
     Remote { writes: bool, buffer: Buffer },
     Epilogue,
     Rng,
+    Replica,
     Pool,
     Graph,
 }
@@ -109,6 +110,8 @@ pub(super) struct Port {
     pub contract: Option<Contract>,
     pub priority: Option<Expr>,
     pub per_thread: bool,
+    /// The `#[sharded]` mark, and the name of its set.
+    pub sharded: Option<(Path, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -328,7 +331,7 @@ impl Param {
 
 impl Port {
     pub fn new(kind: Kind, elem: Elem, arity: Arity) -> Self {
-        Self { kind, elem, arity, contract: None, priority: None, per_thread: false }
+        Self { kind, elem, arity, contract: None, priority: None, per_thread: false, sharded: None }
     }
 
     pub fn terms(&self) -> &[Term] {

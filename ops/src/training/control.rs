@@ -15,9 +15,12 @@ pub(super) fn add_micro_batch<T: Float>(sum: T, gradient: T, counter: u32) -> T 
 }
 
 /// The sum of the squares, in parts that are yet to be added. The parts are fixed, and so is the result.
+/// The padding of a gradient's shard is zero, and adds nothing.
 #[op(domain = OPWEAVE, private, types(T = [f32, f64]), flops = 2 * n)]
 pub(super) fn partial_squares<T: Float>(
-    #[shape(..n)] x: In<T>,
+    #[shape(..n)]
+    #[sharded]
+    x: In<T>,
     #[shape(32)] mut parts: Out<f32>,
     pool: &Pool,
 ) {

@@ -1,11 +1,13 @@
 //! Training: optimizers, and a [`Trainer`] that makes a training step of a forward graph and a loss.
 //!
 //! `options` and `optimizer` say what is wanted. `weights` finds what to train, and `step` adds the backward pass
-//! and the updates, out of the ops in `update` and `control`.
+//! and the updates, out of the ops in `update`, `control` and `replicas`. `batches` divides the inputs.
 
+mod batches;
 mod control;
 mod optimizer;
 mod options;
+mod replicas;
 mod step;
 mod trainer;
 mod update;

@@ -1,5 +1,6 @@
 //! What a training step does besides running the optimizer.
 
+use opweave::ir::TensorLocation;
 use opweave::prelude::*;
 use opweave::{Ir, Options};
 
@@ -17,6 +18,8 @@ pub struct Training {
     pub(super) max_norm: Option<f32>,
     pub(super) loss_scale: Option<f32>,
     pub(super) adapts_loss_scale: bool,
+    pub(super) min_sharded: Option<usize>,
+    pub(super) devices: Option<u32>,
     pub(super) session: Options,
 }
 
@@ -33,6 +36,8 @@ impl Training {
             max_norm: None,
             loss_scale: None,
             adapts_loss_scale: false,
+            min_sharded: None,
+            devices: None,
             session: Options::default(),
         }
     }
@@ -83,7 +88,27 @@ impl Training {
         Self { loss_scale: Some(first), adapts_loss_scale: true, ..self }
     }
 
-    /// The options of the session. Under a limit on memory it recomputes activations as it must.
+    /// Shards each weight of 8,192 elements or more, and its optimizer state, over the replicas.
+    #[must_use]
+    pub fn shard(self) -> Self {
+        self.shard_from(TensorLocation::MIN_SHARDED_ELEMENTS)
+    }
+
+    /// As [`shard`](Self::shard), for the weights of at least this many elements.
+    #[must_use]
+    pub fn shard_from(self, elements: usize) -> Self {
+        Self { min_sharded: Some(elements), ..self }
+    }
+
+    /// Runs a step's micro-batches as a pipeline over this many devices in each replica. Nodes keep any device or
+    /// pipeline stage that they have; otherwise the model is cut into stages of even work.
+    #[must_use]
+    pub fn pipeline(self, devices: u32) -> Self {
+        Self { devices: Some(devices), ..self }
+    }
+
+    /// The options of the session. Under a limit on memory it recomputes activations as it must. With several
+    /// replicas, a step takes a batch for each, joined along the batch axis, and uses their mean gradient.
     #[must_use]
     pub fn session(self, session: Options) -> Self {
         Self { session, ..self }

@@ -5,16 +5,18 @@
 
 use std::collections::BTreeMap;
 
-use opweave::ir::{Operator, Role, Update};
+use opweave::ir::{ExecutionContext, Operator, Role, StreamMode, Update};
 use opweave::prelude::*;
-use opweave::system::AssignInplace;
+use opweave::replica::{CollectiveOperator, CommGroup, VariableSettings};
+use opweave::system::{AssignInplace, ReplicatedAllReduce};
 use opweave::transform::Autodiff;
-use opweave::{Context, error};
+use opweave::{Context, Ir, error};
 
 use super::control::{
     AdaptLossScaleInplace, AddMicroBatchInplace, CountUpdateInplace, GradientFactor, PartialSquares,
 };
 use super::optimizer::Rule;
+use super::replicas::{AllReduceIfDueInplace, Weight};
 use super::{AdamUpdateInplace, Hyper, MomentumUpdateInplace, SgdUpdateInplace, Training, weights};
 use crate::compose::math::{binary, cast, cast_like, sum, widen};
 use crate::compose::shape::reshape;
@@ -22,23 +24,28 @@ use crate::{Add, Div, Equal};
 
 /// The variable that counts updates.
 pub(super) const STEP: &str = "Step___";
-/// The variable in which the host says which micro-batch a run is.
+/// The variable in which the host says which micro-batch a run is; in a pipeline, an input.
 pub(super) const COUNTER: &str = "Counter___";
 
 struct Step<'a> {
     g: &'a mut Graph,
     training: &'a Training,
+    replicas: usize,
     hypers: BTreeMap<(Hyper, Option<String>), Value>,
 }
 
-pub(super) fn build(g: &mut Graph, loss: Value, training: &Training) -> Result<()> {
-    let weights = weights::settle(g, loss, training.choice.as_ref())?;
-    let mut step = Step { g, training, hypers: BTreeMap::new() };
-    step.add_hypers(&weights)?;
-    let hypers = step.hypers;
+/// Returns the loss over all the replicas.
+pub(super) fn build(ir: &mut Ir, loss: Value, training: &Training) -> Result<Value> {
+    let replicas = training.session.replica_count();
+    let trained = weights::settle(ir.graph_mut(), loss, training.choice.as_ref())?;
+    let weights =
+        trained.iter().map(|&value| Weight::new(ir, value, replicas)).collect::<Result<Vec<_>>>()?;
+    let mut step = Step { g: ir.graph_mut(), training, replicas, hypers: BTreeMap::new() };
+    step.add_hypers(&trained)?;
+    let Step { g, hypers, .. } = step;
     g.with_settings(
         |settings| settings.after_loss = true,
-        |g| Step { g, training, hypers }.add(loss, &weights),
+        |g| Step { g, training, replicas, hypers }.add(loss, &weights),
     )
 }
 
@@ -73,17 +80,21 @@ impl Step<'_> {
 
     fn variable(&mut self, name: &str, initial: Tensor, role: Role) -> Result<Value> {
         let variable = self.g.variable(name, initial)?;
+        self.own(variable, role).map(|()| variable)
+    }
+
+    /// Marks a variable as the optimizer's own, and not one to train.
+    fn own(&mut self, variable: Value, role: Role) -> Result<()> {
         let settings = self.g.value_settings_mut(variable)?;
         (settings.roles, settings.update) = (vec![role], Update::None);
-        Ok(variable)
+        Ok(())
     }
 
-    fn zeros(&mut self, name: &str, like: Value, role: Role) -> Result<Value> {
-        self.variable(name, Tensor::zeros(self.g.info(like)?.clone())?, role)
-    }
-
-    fn name(&self, weight: Value) -> Result<String> {
-        Ok(self.g.value(weight)?.name().unwrap_or_default().to_owned())
+    /// A variable that lies over the replicas as a weight does, and has the type of its gradient.
+    fn zeros(&mut self, prefix: &str, weight: &Weight, gradient: Value, role: Role) -> Result<Value> {
+        let info = TensorInfo::new(self.g.dtype(gradient)?, weight.shape.clone());
+        let variable = self.variable(&format!("{prefix}{}", weight.name), Tensor::zeros(info)?, role)?;
+        weight.spread(self.g, variable).map(|()| variable)
     }
 
     /// Applies an inplace op to `written` and `read`, after every other use of the former.
@@ -94,26 +105,71 @@ impl Step<'_> {
         self.g.node(node)?.outputs()[0].ok_or_else(|| error!(Internal: "an update has no output"))
     }
 
-    fn add(&mut self, loss: Value, weights: &[Value]) -> Result<()> {
+    fn add(&mut self, loss: Value, weights: &[Weight]) -> Result<Value> {
         let mut gradients = self.gradients(loss, weights)?;
+        self.copy_updates()?;
+        for (gradient, weight) in gradients.iter_mut().zip(weights) {
+            weight.shards.map_or(Ok(()), |over| self.g.shard_variable(weight.value, over))?;
+            *gradient = weight.scatter(self.g, *gradient)?;
+        }
         let micro_batches = self.training.micro_batches()?;
+        let counter = (micro_batches > 1).then(|| self.counter()).transpose()?;
+        for (gradient, weight) in gradients.iter_mut().zip(weights).filter(|_| counter.is_some()) {
+            let total = self.zeros("Accum___", weight, *gradient, Role::Accumulator)?;
+            *gradient =
+                self.write(AddMicroBatchInplace, &[total], &[&[*gradient], counter.as_slice()].concat())?;
+        }
+        let loss = self.overall(loss)?;
+        // A pipeline runs the rest once. Otherwise it runs with each micro-batch, and does nothing until it is due.
+        let context =
+            self.training.devices.map_or(ExecutionContext::Normal, |_| ExecutionContext::AccumulateOuter);
+        let (training, replicas, hypers) = (self.training, self.replicas, std::mem::take(&mut self.hypers));
+        self.g.with_settings(
+            |settings| settings.context = context,
+            |g| Step { g, training, replicas, hypers }.apply(weights, gradients, counter),
+        )?;
+        Ok(loss)
+    }
+
+    fn counter(&mut self) -> Result<Value> {
+        if self.training.devices.is_none() {
+            return self.variable(COUNTER, Tensor::scalar(0_u32), Role::Accumulator);
+        }
+        let counter = self.g.input::<u32>(COUNTER, [0; 0])?.erase();
+        self.g.value_settings_mut(counter)?.stream_mode = StreamMode::Broadcast;
+        Ok(counter)
+    }
+
+    fn overall(&mut self, loss: Value) -> Result<Value> {
+        if self.replicas == 1 {
+            return Ok(loss);
+        }
+        let op = if self.training.sums { CollectiveOperator::Add } else { CollectiveOperator::Mean };
+        let loss = widen(self.g, loss)?;
+        ReplicatedAllReduce { op, group: CommGroup::All }.apply(self.g, loss)
+    }
+
+    /// Sums the gradients over the replicas, and updates the weights.
+    fn apply(&mut self, weights: &[Weight], mut gradients: Vec<Value>, counter: Option<Value>) -> Result<()> {
         let mut is_due = self.g.scalar(true).erase();
-        if micro_batches > 1 {
-            let counter = self.variable(COUNTER, Tensor::scalar(0_u32), Role::Accumulator)?;
-            for (gradient, &weight) in gradients.iter_mut().zip(weights) {
-                let total =
-                    self.zeros(&format!("Accum___{}", self.name(weight)?), *gradient, Role::Accumulator)?;
-                *gradient = self.write(AddMicroBatchInplace, &[total], &[*gradient, counter])?;
-            }
-            let last = self.g.scalar(micro_batches - 1).erase();
+        if let Some(counter) = counter {
+            let last = self.g.scalar(self.training.micro_batches()? - 1).erase();
             is_due = binary(self.g, Equal, counter, last)?;
         }
-        self.copy_updates()?;
-        let factor = self.factor(&gradients, is_due)?;
+        for (gradient, weight) in gradients.iter_mut().zip(weights).rev() {
+            *gradient = match (weight.twins()?.into(), counter) {
+                (CommGroup::None, _) => *gradient,
+                (group, Some(_)) => self.write(AllReduceIfDueInplace { group }, &[*gradient], &[is_due])?,
+                (group, None) => {
+                    ReplicatedAllReduce { op: CollectiveOperator::Add, group }.apply(self.g, *gradient)?
+                }
+            };
+        }
+        let factor = self.factor(weights, &gradients, is_due)?;
         let step = self.variable(STEP, Tensor::scalar(0_u32), Role::OptimizerState)?;
         let step = self.write(CountUpdateInplace, &[step], &[factor])?;
         // Last weight first, which is the order in which their gradients are ready.
-        for (&weight, &gradient) in weights.iter().zip(&gradients).rev() {
+        for (weight, &gradient) in weights.iter().zip(&gradients).rev() {
             self.update(weight, gradient, factor, step)?;
         }
         if let Some(scale) = self.shared(Hyper::LossScale).filter(|_| self.training.adapts_loss_scale) {
@@ -124,7 +180,7 @@ impl Step<'_> {
     }
 
     /// The gradients, times the loss scale, in 32 bits or more.
-    fn gradients(&mut self, loss: Value, weights: &[Value]) -> Result<Vec<Value>> {
+    fn gradients(&mut self, loss: Value, weights: &[Weight]) -> Result<Vec<Value>> {
         let mut seed = self.shared(Hyper::LossScale);
         self.g.infer_shapes()?;
         let help = "fix the shape of each input with `Graph::fix_shape`";
@@ -137,14 +193,16 @@ impl Step<'_> {
             *seed = cast(self.g, *seed, info.dtype())?;
             *seed = reshape(self.g, *seed, info.shape())?;
         }
-        let gradients = Autodiff::new().gradients(self.g, &[(loss, seed)], weights)?;
+        let weights: Vec<_> = weights.iter().map(|weight| weight.value).collect();
+        let gradients = Autodiff::new().gradients(self.g, &[(loss, seed)], &weights)?;
         gradients.into_iter().map(|gradient| widen(self.g, gradient)).collect()
     }
 
     /// What the updates multiply the gradients by.
-    fn factor(&mut self, gradients: &[Value], is_due: Value) -> Result<Value> {
+    fn factor(&mut self, weights: &[Weight], gradients: &[Value], is_due: Value) -> Result<Value> {
         let (scale, max_norm) = (self.shared(Hyper::LossScale), self.shared(Hyper::MaxNorm));
-        let parts = if self.training.sums { 1 } else { self.training.micro_batches()? };
+        let parts =
+            if self.training.sums { 1 } else { self.training.micro_batches()? as usize * self.replicas };
         let g = &mut *self.g;
         let [mut share, mut squares, unlimited] =
             [1.0 / parts as f32, 0.0, f32::INFINITY].map(|number| g.scalar(number).erase());
@@ -152,9 +210,22 @@ impl Step<'_> {
             share = binary(g, Div, share, scale)?;
         }
         if scale.or(max_norm).is_some() {
-            for &gradient in gradients.iter().rev() {
-                let parts = PartialSquares.apply(g, gradient)?.erase();
-                squares = binary(g, Add, parts, squares)?;
+            // A replica that has only part of a gradient needs the squares of the rest, which each of its twins has.
+            let mut partial = None;
+            for (&gradient, weight) in gradients.iter().zip(weights).rev() {
+                let (parts, twins) =
+                    (PartialSquares.apply(g, gradient)?.erase(), weight.twins()?.group_size());
+                if twins == self.replicas {
+                    squares = binary(g, Add, parts, squares)?;
+                } else {
+                    let twins = g.scalar(twins as f32).erase();
+                    let own = binary(g, Div, parts, twins)?;
+                    partial = Some(partial.map_or(Ok(own), |others| binary(g, Add, own, others))?);
+                }
+            }
+            if let Some(partial) = partial {
+                let total = ReplicatedAllReduce::default().apply(g, partial)?;
+                squares = binary(g, Add, total, squares)?;
             }
             squares = sum(g, squares, &[0], false)?;
         }
@@ -162,13 +233,13 @@ impl Step<'_> {
         Ok(g.apply(GradientFactor, &inputs.map(Some), 1)?[0])
     }
 
-    fn update(&mut self, weight: Value, gradient: Value, factor: Value, step: Value) -> Result<()> {
-        let (name, rule) = (self.name(weight)?, self.training.optimizer.rule);
+    fn update(&mut self, trained: &Weight, gradient: Value, factor: Value, step: Value) -> Result<()> {
+        let (weight, name, rule) = (trained.value, &trained.name, self.training.optimizer.rule);
         // Small steps would be rounded away in a narrow weight, so they are made on a wide copy.
         let is_narrow = self.g.dtype(weight)? != self.g.dtype(gradient)?;
-        let mut written = vec![if is_narrow { self.master(weight, &name)? } else { weight }];
+        let mut written = vec![if is_narrow { self.master(trained)? } else { weight }];
         for prefix in rule.states() {
-            written.push(self.zeros(&format!("{prefix}{name}"), gradient, Role::OptimizerState)?);
+            written.push(self.zeros(prefix, trained, gradient, Role::OptimizerState)?);
         }
         let hyper =
             |&hyper: &Hyper| self.hypers.get(&(hyper, Some(name.clone()))).copied().or(self.shared(hyper));
@@ -191,11 +262,18 @@ impl Step<'_> {
         Ok(())
     }
 
-    fn master(&mut self, weight: Value, name: &str) -> Result<Value> {
+    fn master(&mut self, weight: &Weight) -> Result<Value> {
         let narrow =
-            self.g.value(weight)?.tensor().ok_or_else(|| error!(Internal: "a variable has no data"))?;
+            self.g.value(weight.value)?.tensor().ok_or_else(|| error!(Internal: "a variable has no data"))?;
         let wide: Vec<_> = narrow.to_f64s()?.into_iter().map(|element| element as f32).collect();
-        self.variable(&format!("Master___{name}"), Tensor::new(narrow.shape(), wide)?, Role::OptimizerState)
+        let (wide, mut settings) = (Tensor::new(narrow.shape(), wide)?, VariableSettings::default());
+        if *wide.shape() != *weight.shape {
+            settings.group = weight.group.into();
+        }
+        let master =
+            self.g.variable_with(&format!("Master___{}", weight.name), wide, settings, self.replicas)?;
+        self.own(master, Role::OptimizerState)?;
+        weight.spread(self.g, master).map(|()| master)
     }
 
     fn copy_updates(&mut self) -> Result<()> {
@@ -206,7 +284,13 @@ impl Step<'_> {
         });
         let mut copied: Vec<_> = copied.collect();
         // A source that is itself a variable is read before any is overwritten.
-        for (_, source) in &mut copied {
+        for (target, source) in &mut copied {
+            // Each replica's statistics are those of its own batch.
+            let group = self.g.value(*target)?.settings().variable.group;
+            if group.grouping(self.replicas)?.group_size() > 1 && self.g.dtype(*source)?.is_float() {
+                *source =
+                    ReplicatedAllReduce { op: CollectiveOperator::Mean, group }.apply(self.g, *source)?;
+            }
             if self.g.value(*source)?.producer().is_none() {
                 *source = opweave::system::Duplicate.apply(self.g, *source)?;
             }

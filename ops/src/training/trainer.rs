@@ -1,12 +1,12 @@
 //! Runs training steps.
 
-use std::collections::HashMap;
 use std::path::Path;
 
-use opweave::ir::{Return, ValueKind};
+use opweave::ir::{Return, TensorClass, TensorLocation, ValueKind};
 use opweave::prelude::*;
-use opweave::{Context, Ir, Outputs, Plan, Session, error};
+use opweave::{Ir, Outputs, Plan, Session, error};
 
+use super::batches::Batches;
 use super::step::{self, COUNTER, STEP};
 use super::{Hyper, Training};
 
@@ -15,14 +15,14 @@ pub struct Trainer {
     session: Session,
     /// The graph as it was given.
     model: Graph,
-    /// The graph of one micro-batch, with its backward pass and updates.
+    /// The graph of one run, with its backward pass and updates.
     step: Graph,
     /// The position of the loss among the outputs.
     loss: usize,
     sums: bool,
     micro_batches: u32,
-    /// For each input that micro-batches divide, its batch axis and its shape in one of them.
-    batched: HashMap<String, (usize, Shape)>,
+    is_pipelined: bool,
+    batches: Batches,
     outputs: Vec<Outputs>,
 }
 
@@ -32,63 +32,76 @@ impl Trainer {
         // A step is one run of each micro-batch, so the loss is returned as it is.
         ir.anchor(loss, Return::All)?;
         ir.set_batches_per_step(1, 1)?;
-        let g = ir.graph_mut();
+        if let Some(elements) = training.min_sharded.filter(|_| training.session.replica_count() > 1) {
+            ir.set_class_location(TensorClass::Weight, TensorLocation::SHARDED);
+            ir.set_min_sharded_elements(elements);
+        }
+        let (g, replicas) = (ir.graph_mut(), training.session.replica_count());
+        g.bind_replicas(replicas)?;
         if training.serialized > 1 {
             *g = g.for_part_of_batch(training.serialized)?;
         }
-        step::build(g, loss, &training)?;
-        let position = g.value(loss)?.output_index().unwrap_or(g.outputs().len());
-        if position == g.outputs().len() {
-            g.add_output(loss)?;
+        let mut options = training.session.clone();
+        if let Some(devices) = training.devices {
+            g.infer_shapes()?;
+            g.place(devices)?;
+            options = options.devices(devices);
         }
-        let mut batched = HashMap::new();
-        for input in g.inputs().into_iter().filter(|_| micro_batches > 1) {
-            if let Some((name, axis)) = g.value(input)?.name().zip(g.batch_axis(input)?) {
-                batched.insert(name.to_owned(), (axis, g.shape(input)?));
+        let is_pipelined = training.devices.is_some();
+        let batches =
+            Batches::new(g, micro_batches as usize, micro_batches > 1 || replicas > 1 || is_pipelined)?;
+        let overall = step::build(&mut ir, loss, &training)?;
+        let g = ir.graph_mut();
+        for value in [loss, overall] {
+            if g.value(value)?.output_index().is_none() {
+                g.add_output(value)?;
             }
         }
-        let (step, sums) = (g.clone(), training.sums);
-        let session = Session::with_options(ir, training.session)?;
-        Ok(Self { session, model, step, loss: position, sums, micro_batches, batched, outputs: Vec::new() })
+        let loss = g.value(overall)?.output_index().unwrap_or_default();
+        if is_pipelined {
+            ir.pipeline(micro_batches as usize)?;
+        }
+        let (step, sums, outputs) = (ir.graph().clone(), training.sums, Vec::new());
+        let session = Session::with_options(ir, options)?;
+        Ok(Self { session, model, step, loss, sums, micro_batches, is_pipelined, batches, outputs })
     }
 
-    /// Updates the weights once, and returns the loss from before the update.
+    /// Updates the weights once, and returns the loss from before the update, over all micro-batches and replicas.
     pub fn step<'a>(&mut self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<f64> {
         let (inputs, mut total): (Vec<_>, _) = (inputs.into_iter().collect(), 0.0);
-        for index in 0..self.micro_batches {
-            let parts = self.micro_batch(&inputs, index)?;
-            if self.micro_batches > 1 {
+        let runs = if self.is_pipelined { 1 } else { self.micro_batches };
+        for index in 0..runs {
+            let feeds = self.feeds(&inputs, index)?;
+            if runs > 1 {
                 self.session.write_variable(COUNTER, Tensor::scalar(index))?;
             }
             self.outputs.resize_with(self.outputs.len().max(index as usize + 1), Outputs::default);
             let outputs = &mut self.outputs[index as usize];
-            self.session.run_into(parts.iter().map(|(name, part)| (*name, part)), outputs)?;
-            total += outputs[self.loss].to_f64s()?[0];
+            self.session.run_into(feeds.iter().map(|(name, part)| (*name, part)), outputs)?;
+            // Every replica has the same, and the first one's come first.
+            total +=
+                outputs[self.loss].to_f64s()?.iter().take((self.micro_batches / runs) as usize).sum::<f64>();
         }
         Ok(if self.sums { total } else { total / f64::from(self.micro_batches) })
     }
 
-    /// Compiles a step for these inputs, and runs nothing. The plan is that of one micro-batch.
+    /// Compiles a step for these inputs, and runs nothing. The plan is that of one micro-batch, or of a pipeline.
     pub fn plan<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Plan> {
-        let parts = self.micro_batch(&Vec::from_iter(inputs), 0)?;
-        self.session.plan(parts.iter().map(|(name, part)| (*name, part)))
+        let feeds = self.feeds(&Vec::from_iter(inputs), 0)?;
+        self.session.plan(feeds.iter().map(|(name, part)| (*name, part)))
     }
 
-    fn micro_batch<'a>(&self, inputs: &[(&'a str, &Tensor)], index: u32) -> Result<Vec<(&'a str, Tensor)>> {
-        let part = |name: &str, whole: &Tensor| {
-            let Some((axis, shape)) = self.batched.get(name) else { return Ok(whole.clone()) };
-            let (mut wanted, len, count) = (shape.clone(), shape[*axis], self.micro_batches);
-            wanted[*axis] = len.saturating_mul(count as usize);
-            ensure!(*wanted == *whole.shape(), Shape: "{count} micro-batches of {shape} make {wanted}, but it is {:?}", whole.shape());
-            whole.view(&Layout::contiguous(&wanted).slice(*axis, index as usize * len, len, 1)?)
-        };
-        let named = |&(name, whole): &(&'a str, &Tensor)| {
-            Ok((name, part(name, whole).at(|| format!("input `{}`", name.escape_debug()))?))
-        };
-        inputs.iter().map(named).collect()
+    fn feeds<'a>(&self, inputs: &[(&'a str, &Tensor)], run: u32) -> Result<Vec<(&'a str, Tensor)>> {
+        let micro_batch = (!self.is_pipelined).then_some(run as usize);
+        let mut feeds = self.batches.feeds(inputs, self.session.local_replicas().len(), micro_batch)?;
+        if self.is_pipelined && self.micro_batches > 1 {
+            feeds.push((COUNTER, Tensor::vector(Vec::from_iter(0..self.micro_batches))));
+        }
+        Ok(feeds)
     }
 
-    /// The graph's outputs and anchors in the last step, for each micro-batch.
+    /// The graph's outputs and anchors in the last step, for each micro-batch. Several replicas add a first axis.
+    /// A pipeline gives one entry, with an axis of micro-batches after that.
     pub fn outputs(&self) -> &[Outputs] {
         &self.outputs
     }
@@ -160,7 +173,7 @@ impl Trainer {
         &self.session
     }
 
-    /// The graph of one micro-batch, with its backward pass and updates.
+    /// The graph of one micro-batch, or of a pipeline, with its backward pass and updates.
     pub fn graph(&self) -> &Graph {
         &self.step
     }

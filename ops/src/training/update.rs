@@ -12,8 +12,12 @@ pub(super) const BLOCK: usize = 16 * 1024;
 /// One step of gradient descent.
 #[op(domain = OPWEAVE, types(T = [f32, f64]), flops = 5 * n)]
 pub fn sgd_update<T: Float>(
-    #[shape(..n)] mut weight: InOut<T>,
-    #[shape(..n)] gradient: In<T>,
+    #[shape(..n)]
+    #[sharded]
+    mut weight: InOut<T>,
+    #[shape(..n)]
+    #[sharded]
+    gradient: In<T>,
     /// It multiplies the gradient. Zero skips the update.
     #[shape()]
     factor: In<f32>,
@@ -42,9 +46,15 @@ pub fn sgd_update<T: Float>(
 /// One step of gradient descent along a velocity, which keeps `momentum` of itself and gains the gradient.
 #[op(domain = OPWEAVE, types(T = [f32, f64]), flops = 7 * n, samples = momentum_samples)]
 pub fn momentum_update<T: Float>(
-    #[shape(..n)] mut weight: InOut<T>,
-    #[shape(..n)] mut velocity: InOut<T>,
-    #[shape(..n)] gradient: In<T>,
+    #[shape(..n)]
+    #[sharded]
+    mut weight: InOut<T>,
+    #[shape(..n)]
+    #[sharded]
+    mut velocity: InOut<T>,
+    #[shape(..n)]
+    #[sharded]
+    gradient: In<T>,
     /// It multiplies the gradient. Zero skips the update.
     #[shape()]
     factor: In<f32>,
@@ -77,14 +87,20 @@ pub fn momentum_update<T: Float>(
 /// One step of Adam or AdamW.
 #[op(domain = OPWEAVE, types(T = [f32, f64]), flops = 16 * n, samples = adam_samples)]
 pub fn adam_update<T: Float>(
-    #[shape(..n)] mut weight: InOut<T>,
+    #[shape(..n)]
+    #[sharded]
+    mut weight: InOut<T>,
     /// The running mean of the gradient.
     #[shape(..n)]
+    #[sharded]
     mut mean: InOut<T>,
     /// The running mean of its square.
     #[shape(..n)]
+    #[sharded]
     mut square: InOut<T>,
-    #[shape(..n)] gradient: In<T>,
+    #[shape(..n)]
+    #[sharded]
+    gradient: In<T>,
     /// It multiplies the gradient. Zero skips the update.
     #[shape()]
     factor: In<f32>,

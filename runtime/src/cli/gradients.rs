@@ -14,11 +14,17 @@ pub(super) fn append(graph: &mut Graph, names: &[String], forward: &Session, inp
             // A name was misspelt, and the session knows best how to say so.
             return forward.plan(inputs.named()).map(drop);
         };
-        input.declared.check(tensor.info()).at(|| format!("input `{}`", input.name.escape_debug()))?;
+        let (leading, place) = (if given.is_some() { &input.leading[..] } else { &[] }, || {
+            format!("input `{}`", input.name.escape_debug())
+        });
+        let tensor =
+            if leading.is_empty() { tensor.clone() } else { tensor.unstack(leading, 0).at(place)? };
+        input.declared.check(tensor.info()).at(place)?;
         // The declaration stays, since `--dim` refers to its names.
         (graph[id].dtype, graph[id].info) = (Some(tensor.dtype()), Some(tensor.info().clone()));
-        autodiff.assumed.insert(id, Some(tensor.clone()));
+        autodiff.assumed.insert(id, leading.is_empty().then_some(tensor));
     }
+    graph.bind_replicas(forward.replicas())?;
 
     let sources = || {
         graph

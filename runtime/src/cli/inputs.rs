@@ -139,7 +139,7 @@ impl InputFlags {
                 error!("it was not given")
                     .with_help("give --inputs F.npz, --input NAME=F.npy or --random-inputs")
             };
-            let info = if allowed { self.info(input) } else { Err(refused()) };
+            let info = if allowed { self.info(input).map(|one| input.on_host(&one)) } else { Err(refused()) };
             Ok((input, info.at(|| format!("input `{}` ({})", input.name.escape_debug(), input.declared))?))
         };
         missing.map(shaped).collect()

@@ -31,6 +31,12 @@ pub(super) struct Model {
     /// How many such devices share the model [default: what the profile says]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
     devices: Option<u32>,
+    /// Run this many copies side by side; inputs and outputs gain a leading axis for them
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    replicas: u16,
+    /// Pipeline this many micro-batches over the devices; inputs and outputs gain a leading axis for them
+    #[arg(long, value_name = "N", conflicts_with = "grad", value_parser = clap::value_parser!(u16).range(1..))]
+    pipeline: Option<u16>,
     /// Each device's memory, such as 64MiB [default: what its profile says]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<usize>,
@@ -53,10 +59,9 @@ fn opt() -> impl TypedValueParser<Value = Opt> {
 
 impl Model {
     pub(super) fn options(&self) -> Result<Options> {
-        let mut options = Options::default().opt(self.opt).seed(self.seed);
-        let mut device = Profile::load(&self.device)?;
-        device.devices = self.devices.unwrap_or(device.devices);
-        options = options.device(device).offload(!self.no_offload);
+        let mut options = Options::default().opt(self.opt).seed(self.seed).replicas(self.replicas.into());
+        options = options.device(Profile::load(&self.device)?).offload(!self.no_offload);
+        options = self.devices.into_iter().fold(options, Options::devices);
         options = self.memory.into_iter().fold(options, Options::memory);
         Ok(self.threads.into_iter().fold(options, |options, threads| options.threads(threads.into())))
     }
@@ -65,11 +70,19 @@ impl Model {
         let options = self.options()?;
         let mut graph = progress::during("loading", || onnx::load(&self.path))?;
         if !self.grad.is_empty() {
-            let forward = self.within(Session::with_options(graph.clone(), Options::default().threads(1)))?;
+            let forward = self.within(Session::with_options(
+                graph.clone(),
+                Options::default().threads(1).replicas(self.replicas.into()),
+            ))?;
             let inputs = self.inputs.read_or_invent(&forward, self.seed, true)?;
             self.within(gradients::append(&mut graph, &self.grad, &forward, &inputs))?;
         }
-        self.within(Session::with_options(graph, options))
+        let mut ir = crate::Ir::from(graph);
+        if let Some(micro_batches) = self.pipeline {
+            let placed = ir.graph_mut().place(options.profile().devices);
+            self.within(placed.and_then(|()| ir.pipeline(micro_batches.into())))?;
+        }
+        self.within(Session::with_options(ir, options))
     }
 
     /// The file's name with its folder's, since so many are called `model.onnx`.

@@ -10,6 +10,7 @@ use crate::error::guard;
 use crate::ir::{AttrValue, Infer, Node, Split};
 use crate::plan::{BufferId, Home, Placement, Plan, Step, Work};
 use crate::profile::{Channel, Profile};
+use crate::replica::CollectiveOperator;
 use crate::system::{DeviceCopy, Region};
 use crate::tensor::DataType;
 
@@ -19,7 +20,7 @@ use crate::tensor::DataType;
 pub enum Lane {
     /// The tiles that compute.
     Compute,
-    /// The way to the remote buffers, the host or another device.
+    /// The way to the remote buffers, the host, another device or another replica.
     Transfer,
 }
 
@@ -108,11 +109,11 @@ impl<'a> Clock<'a> {
         let mut ready = SecondaryMap::<BufferId, f64>::new();
         let estimates = plan.steps.iter().map(|step| {
             let (node, cost) = (step.node.map(|id| &plan.graph[id]), Cost::of(plan, step));
-            let (lane, seconds) = match node
-                .filter(|_| matches!(step.work, Work::Run { .. }))
-                .and_then(|node| self.channel(node))
-            {
-                Some(channel) => (Lane::Transfer, channel.seconds(cost.bytes)),
+            let transfer = node.filter(|_| matches!(step.work, Work::Run { .. })).and_then(|node| {
+                self.collective(plan, node).or_else(|| Some(self.channel(node)?.seconds(cost.bytes)))
+            });
+            let (lane, seconds) = match transfer {
+                Some(seconds) => (Lane::Transfer, seconds),
                 None => {
                     let arithmetic = cost.flops as f64 / profile.flops_in(cost.dtype);
                     (Lane::Compute, profile.step_overhead + arithmetic + profile.on_chip.seconds(cost.bytes))
@@ -131,6 +132,18 @@ impl<'a> Clock<'a> {
         let estimates = estimates.collect();
         self.start = self.now() + host(&|buffer| matches!(buffer.home, Home::Output(_)));
         estimates
+    }
+
+    /// The time of a collective, as a ring over the links. Each trip round it passes every piece of the larger
+    /// tensor but one. Scattering or gathering takes one trip, and an op that keeps the size does both.
+    fn collective(&self, plan: &Plan, node: &Node) -> Option<f64> {
+        let members = node.op.groups().find_map(|(_, group)| group.ok()?.size()).filter(|&size| size > 1)?;
+        let bytes = |value| plan.graph.info_of(value).bytes().unwrap_or(0);
+        let (read, written) = (node.input_values().map(bytes).max()?, node.output_values().map(bytes).max()?);
+        let stays = crate::ir::Attr::to_value(&CollectiveOperator::Local);
+        let is_local = node.op.attributes().get("op") == stays.as_ref();
+        let hops = (members - 1) * if read == written { 2 } else { 1 };
+        (!is_local).then(|| hops as f64 * self.profile.link.seconds(read.max(written).div_ceil(members)))
     }
 
     /// The channel that a node transfers over, if it is a transfer.

@@ -14,7 +14,7 @@ use super::transfer::Lane;
 use crate::error::guard;
 use crate::ir::blockwise::BoundTail;
 use crate::ir::mix;
-use crate::kernel::{Frame, Pool, Remote, Sink, Source};
+use crate::kernel::{Frame, Pool, Remote, Replica, Sink, Source};
 use crate::plan::{Placement, Work};
 use crate::tensor::{Tensor, copy_strided, scatter_strided};
 use crate::watch::Watch;
@@ -32,6 +32,7 @@ pub(crate) struct Tensors<'a> {
 pub(crate) struct Launcher<'a> {
     pub pool: &'a Pool,
     pub remote: Option<&'a mut Remote>,
+    pub replica: Replica<'a>,
     /// Where spilled activations go.
     pub spill_folder: Option<&'a Path>,
     /// The seed, and the stream from which each node's own is derived.
@@ -132,7 +133,7 @@ impl Launcher<'_> {
         mut writes: impl Iterator<Item = &'m mut [u8]>,
         own: &mut Remote,
     ) -> Result<()> {
-        let (tail_inputs, tail): (SmallVec<[_; 16]>, _);
+        let (tail_inputs, tail, replica): (SmallVec<[_; 16]>, _, _);
         let mut frame = Frame::new(&call.signature.types, &call.signature.dims, call.output_count, self.pool);
         for (input, (bytes, owner)) in call.inputs.iter().zip(&mut reads) {
             frame.inputs.push(input.as_ref().map(|(dtype, layout)| Source {
@@ -155,6 +156,10 @@ impl Launcher<'_> {
         let definition = call.op.definition();
         if definition.random {
             frame.random = (self.random.0, mix(self.random.1, call.stream));
+        }
+        if definition.replicated {
+            replica = self.replica.at_node(call.stream, call.signature.whole_len);
+            frame.replica = Some(&replica);
         }
         frame.remote = if call.is_own { Some(own) } else { self.remote.as_deref_mut() }
             .filter(|_| definition.remote.is_some());

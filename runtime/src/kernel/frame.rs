@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::buffers::{Sink, Source};
 use super::epilogue::{Epilogue, Tail};
-use super::{Input, Output, Pool, Remote, Rng};
+use super::{Input, Output, Pool, Remote, Replica, Rng};
 use crate::tensor::DataType;
 use crate::{Error, Result, error};
 
@@ -40,6 +40,7 @@ pub struct Frame<'a> {
     pub(crate) pool: &'a Pool,
     pub(crate) prepared: Option<&'a dyn Prepared>,
     pub(crate) remote: Option<&'a mut Remote>,
+    pub(crate) replica: Option<&'a Replica<'a>>,
     pub(crate) tail: Option<&'a dyn Tail>,
     /// The seed and the stream of the node's random numbers.
     pub(crate) random: (u64, u64),
@@ -50,7 +51,19 @@ impl<'a> Frame<'a> {
     pub(crate) fn new(types: &'a [DataType], dims: &'a [usize], output_count: usize, pool: &'a Pool) -> Self {
         let (inputs, sinks) = (SmallVec::new(), SmallVec::new());
         let (prepared, remote, tail) = (None, None, None);
-        Self { types, dims, inputs, sinks, output_count, pool, prepared, remote, tail, random: (0, 0) }
+        Self {
+            types,
+            dims,
+            inputs,
+            sinks,
+            output_count,
+            pool,
+            prepared,
+            remote,
+            replica: None,
+            tail,
+            random: (0, 0),
+        }
     }
 
     /// The data type of each type parameter. Strings appear as `U64`.
@@ -126,6 +139,11 @@ impl<'a> Frame<'a> {
     /// The remote buffers. They can be taken once, by an op whose definition says that it uses them.
     pub fn remote(&mut self) -> Result<&'a mut Remote> {
         self.remote.take().ok_or_else(|| error!(Unsupported: "there are no remote buffers outside a session"))
+    }
+
+    /// The replica that it runs on, for an op whose definition says that it is `replicated`.
+    pub fn replica(&self) -> Replica<'a> {
+        self.replica.copied().unwrap_or_default()
     }
 
     /// The fused elementwise ops.

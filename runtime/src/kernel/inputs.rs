@@ -61,6 +61,10 @@ impl<'a> In<'a, Any> {
         self.units
     }
 
+    pub(crate) fn aligned_bytes(&self) -> &'a [u8] {
+        self.source.aligned()
+    }
+
     /// The bytes in one element.
     pub fn element_size(&self) -> usize {
         self.dtype().size().unwrap_or(0)

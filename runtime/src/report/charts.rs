@@ -189,6 +189,8 @@ pub(super) fn time(out: &mut String, steps: &[Step]) -> fmt::Result {
     };
     let (estimated, measured) =
         lanes.split_at(lanes.len() - usize::from(steps.iter().any(|step| step.time.is_some())));
+    let has_devices = steps.iter().any(|step| step.estimate.device > 0);
+    let row_is_estimate = |name: &String| measured.iter().all(|(other, _)| other != name);
     let are_close = (0.2..5.0).contains(&(end(estimated) / end(measured)));
     for group in if are_close { vec![&lanes[..]] } else { vec![estimated, measured] }
         .into_iter()
@@ -203,6 +205,11 @@ pub(super) fn time(out: &mut String, steps: &[Step]) -> fmt::Result {
                 LEFT - 8.0,
                 axes.y(row + 0.5) + 4.0
             )?;
+            let computes = |&(index, ..): &super::Bar| steps[index].estimate.lane == crate::Lane::Compute;
+            if has_devices && row_is_estimate(name) && bars.iter().all(computes) {
+                let tip = "the bubble: this device has nothing to compute";
+                axes.rectangle(out, "bubble", [0.0, end(estimated)], [row + 0.1, row + 0.9], tip)?;
+            }
             for &(index, start, seconds) in bars {
                 let tip = format!("{}, {}", tip(index, &steps[index]), human_time(seconds));
                 axes.rectangle(

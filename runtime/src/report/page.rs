@@ -66,6 +66,11 @@ fn headline(out: &mut String, plan: &Plan, steps: &[Step]) -> fmt::Result {
         ("remote buffers", Some(human(usage.remote_bytes))),
         ("steps", Some(steps.len().to_string())),
         ("estimated time", Some(human_time(plan.estimated_seconds()))),
+        (
+            "bubble, estimated",
+            (plan.bytes_by_device().len() > 1).then(|| format!("{:.0}%", 100.0 * plan.bubble())),
+        ),
+        ("replicas, each with all this", (plan.replicas() > 1).then(|| plan.replicas().to_string())),
         ("measured on the host", measured.map(|time| human_time(time.as_secs_f64()))),
     ];
     writeln!(out, "<dl>")?;

@@ -43,6 +43,8 @@ pub(super) struct Compiler {
     pub options: Options,
     pub pool: Pool,
     pub budget: Budget,
+    /// Held by the replica that is looking for a stage.
+    pub compiling: Mutex<()>,
     /// The identity of the main graph.
     main: usize,
     /// Whether a run has needed more than one stage.
@@ -60,7 +62,8 @@ impl Compiler {
         let (budget, main) =
             (Budget::new(options.profile(), options.offload, variable_bytes), main.identity());
         Ok(Self {
-            pool: Pool::new(options.threads)?,
+            pool: Pool::new(options.threads_per_replica())?,
+            compiling: Mutex::default(),
             options,
             budget,
             main,
@@ -90,6 +93,7 @@ impl Compiler {
             &self.folds,
             &self.pool,
         );
+        folder.replicas = self.options.replica_count();
         folder.recipes = Some(&self.recipes);
         folder.memory_is_limited = self.budget.device.memory.is_some();
         let Some(segment) = specialize(source, cursor, environment, &mut folder)? else { return Ok(None) };

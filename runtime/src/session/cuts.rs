@@ -71,8 +71,8 @@ impl Runner<'_> {
         }
         let facts: SmallVec<[_; 4]> =
             arguments.iter().map(|held| held.as_ref().map(|held| Facts::of(&held.tensor))).collect();
-        let mut machine = Machine::new(&self.compiler.pool);
-        machine.random = (self.seed, stream);
+        let mut machine = Machine::new(self.pool);
+        (machine.replica, machine.random) = (self.replica, (self.seed, stream));
         machine.remote = node.effects.reads_remote.then(|| &mut self.state().remote);
         Ok(evaluate(&node.op, &facts, &node.wanted_outputs(), &mut machine)?
             .into_iter()

@@ -1,4 +1,4 @@
-//! A step of several batches: splits the inputs, and gathers the anchors.
+//! A step of several batches or replicas: splits the inputs, and gathers the anchors.
 
 use crate::ir::{Ir, Return, ValueId};
 use crate::kernel::Number;
@@ -8,13 +8,15 @@ use crate::{Result, bail, ensure};
 pub(super) struct DataFlow {
     batches: usize,
     micro_batches: usize,
+    /// Those in this process.
+    replicas: usize,
     /// One for each output, anchors included.
     returns: Vec<Return>,
 }
 
 impl DataFlow {
     /// Makes every anchor an output of the graph.
-    pub(super) fn new(ir: &mut Ir) -> Result<Self> {
+    pub(super) fn new(ir: &mut Ir, replicas: usize) -> Result<Self> {
         let anchors = ir.anchors.iter().map(|&(value, returned)| Ok((ir.graph.id_of(value)?, returned)));
         let anchors = anchors.collect::<Result<Vec<(ValueId, _)>>>()?;
         for &(id, _) in &anchors {
@@ -28,6 +30,7 @@ impl DataFlow {
         Ok(Self {
             batches: ir.batches_per_step,
             micro_batches: ir.accumulation_factor,
+            replicas,
             returns: ir.graph.output_ids().iter().map(returned).collect(),
         })
     }
@@ -41,13 +44,39 @@ impl DataFlow {
         [batches, self.micro_batches].into_iter().filter(|&size| size != 1).collect()
     }
 
-    /// One execution's part of an input.
-    pub(super) fn part(&self, input: &Tensor, execution: usize) -> Result<Tensor> {
-        if self.executions() == 1 {
-            Ok(input.clone())
-        } else {
-            input.unstack(&self.leading(self.batches), execution)
+    /// The leading axes of an input, which each replica has its own of or not.
+    pub(super) fn input_axes(&self, is_replicated: bool) -> Shape {
+        let replicas = (is_replicated && self.replicas > 1).then_some(self.replicas);
+        self.leading(self.batches).iter().copied().chain(replicas).collect()
+    }
+
+    /// The leading axes of an output.
+    pub(super) fn output_axes(&self, output: usize) -> Shape {
+        let steps = match self.returns[output] {
+            Return::All => self.leading(self.batches),
+            Return::EveryN(period) => self.leading(self.batches / period),
+            Return::Final | Return::Sum => Shape::default(),
+        };
+        steps.iter().copied().chain((self.replicas > 1).then_some(self.replicas)).collect()
+    }
+
+    /// One replica's part, in one execution, of an input with these leading axes.
+    pub(super) fn part(
+        &self,
+        input: &Tensor,
+        leading: &[usize],
+        execution: usize,
+        local: usize,
+    ) -> Result<Tensor> {
+        if leading.is_empty() {
+            return Ok(input.clone());
         }
+        let copies = leading.iter().product::<usize>() / self.executions();
+        input.unstack(leading, execution * copies + local % copies).map_err(|error| {
+            error.with_help(
+                "those axes count batches, micro-batches and replicas, less any of which there is one",
+            )
+        })
     }
 
     /// Calls `execute` for each execution, and returns the step's outputs.

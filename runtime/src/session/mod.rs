@@ -9,8 +9,10 @@ mod data_flow;
 mod eval;
 mod exchanges;
 mod fit;
+mod host;
 mod options;
 mod program;
+mod replicas;
 mod run;
 mod self_test;
 mod signature;
@@ -34,17 +36,20 @@ pub use summary::{Plan, Step};
 use self::compile::Compiler;
 use self::data_flow::DataFlow;
 use self::program::Program;
-use self::run::{Runner, Workspace};
+use self::replicas::{Local, Turn};
+use self::run::Runner;
 use self::state::State;
-use crate::ir::{Ir, Subgraph};
+use crate::ir::{Ir, StreamMode, Subgraph, mix};
+use crate::kernel::{Pool, Replica};
+use crate::replica::Hub;
 use crate::tensor::{Tensor, TensorInfo};
-use crate::transform::{Environment, Held, Knowledge, fold_literals, settle_remote_buffers};
+use crate::transform::{Environment, Held, Knowledge, fold_literals, settle_remote_buffers, shard_located};
 use crate::{Context, Error, ErrorKind, Limits, Result, RunOptions, ensure, error};
 
 /// A graph that is ready to run.
 ///
 /// It makes a plan for each set of input shapes that it meets. Several threads can run it at once and share
-/// its weights; runs that change variables or use remote buffers take turns.
+/// its weights; runs that change variables, use remote buffers or have several replicas take turns.
 pub struct Session {
     compiler: Compiler,
     program: Arc<Program>,
@@ -53,9 +58,10 @@ pub struct Session {
     input_indices: FxHashMap<String, usize>,
     outputs: Arc<[Parameter]>,
     has_variables: bool,
-    state: Mutex<State>,
-    /// Those of the runs that are not under way.
-    workspaces: Mutex<Vec<Workspace>>,
+    /// The replicas in this process.
+    locals: Vec<Local>,
+    hub: Arc<Hub>,
+    turn: Mutex<Turn>,
     seed: AtomicU64,
     runs: AtomicU64,
 }
@@ -71,21 +77,52 @@ impl Session {
 
     /// A session with these options.
     pub fn with_options(ir: impl Into<Ir>, options: Options) -> Result<Self> {
-        options.limits.unwrap_or_else(Limits::current).scope(|| Self::build(ir.into(), options))
+        let (ir, hub) = (ir.into(), Arc::new(Hub::new(options.peers(), options.replicas)));
+        let fingerprint = (hub.ranks() > 1).then(|| replicas::fingerprint(&ir, options.replicas));
+        let session =
+            options.limits.unwrap_or_else(Limits::current).scope(|| Self::build(ir, options, hub.clone()));
+        replicas::agree(
+            &hub,
+            session.as_ref().map(|_| fingerprint.unwrap_or_default()).map_err(Error::clone),
+        )?;
+        session
     }
 
-    fn build(mut ir: Ir, options: Options) -> Result<Self> {
+    fn build(mut ir: Ir, options: Options, hub: Arc<Hub>) -> Result<Self> {
         options.validate()?;
-        let data_flow = DataFlow::new(&mut ir)?;
+        let data_flow = DataFlow::new(&mut ir, options.replicas)?;
+        replicas::check_groups(&ir.graph, hub.count())?;
+        shard_located(&mut ir, hub.count())?;
         settle_remote_buffers(&mut ir)?;
-        let state = State::new(&ir, options.remote_folder.as_deref())?;
+        let local = |replica| {
+            let state = State::new(&ir, options.remote_folder.as_deref(), replica, hub.count())?;
+            let pool = (replica > hub.local().start)
+                .then(|| Pool::new(options.threads_per_replica()))
+                .transpose()?;
+            Ok(Local { state: Mutex::new(state), workspaces: Mutex::default(), pool })
+        };
+        let locals = hub.local().map(local).collect::<Result<Vec<_>>>()?;
+        let (variable_bytes, has_variables) = {
+            let state = lock(&locals[0].state);
+            (state.device_bytes(), !state.variables.is_empty())
+        };
         if options.opt == Opt::Full {
             fold_literals(&mut ir.graph);
         }
         let main = Subgraph::new(ir.graph)?;
         ensure!(main.captures().is_empty(), Graph: "the graph captures values of another, so it can run only as a subgraph");
-        let inputs = Parameter::list(main.graph(), &main.graph().inputs, "input", true);
-        let compiler = Compiler::new(options, &main, state.device_bytes())?;
+        let (graph, mut inputs) =
+            (main.graph(), Parameter::list(main.graph(), &main.graph().inputs, "input", true));
+        for (input, id) in inputs.iter_mut().zip(graph.inputs()) {
+            input.leading =
+                data_flow.input_axes(graph.value(id)?.settings().stream_mode == StreamMode::Replicate);
+        }
+        let mut outputs = Parameter::list(graph, graph.output_ids(), "output", false);
+        outputs
+            .iter_mut()
+            .enumerate()
+            .for_each(|(index, output)| output.leading = data_flow.output_axes(index));
+        let compiler = Compiler::new(options, &main, variable_bytes)?;
         Ok(Self {
             input_indices: inputs
                 .iter()
@@ -93,12 +130,13 @@ impl Session {
                 .map(|(index, input)| (input.name.clone(), index))
                 .collect(),
             inputs,
-            outputs: Parameter::list(main.graph(), main.graph().output_ids(), "output", false).into(),
+            outputs: outputs.into(),
             program: compiler.program(&main),
             data_flow,
-            has_variables: !state.variables.is_empty(),
-            state: Mutex::new(state),
-            workspaces: Mutex::default(),
+            has_variables,
+            locals,
+            hub,
+            turn: Mutex::default(),
             seed: AtomicU64::new(compiler.options.seed),
             runs: AtomicU64::new(0),
             compiler,
@@ -128,9 +166,9 @@ impl Session {
         inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
         outputs: &mut Outputs,
     ) -> Result<()> {
-        let feeds = self.feeds(inputs)?;
+        let feeds = self.feeds(inputs).map_err(|error| self.refuse_run(error))?;
         outputs.tensors = self
-            .with_runner(|runner| {
+            .with_runner(0, |runner| {
                 runner.workspace.spare.append(&mut outputs.tensors);
                 self.step(runner, &feeds)
             })
@@ -163,7 +201,7 @@ impl Session {
             .inputs
             .iter()
             .filter(left_out)
-            .filter_map(|input| Some((&*input.name, input.declared.info()?)))
+            .filter_map(|input| Some((&*input.name, input.on_host(&input.declared.info()?))))
             .collect();
         let stand_in = |(name, info): (&str, TensorInfo)| Ok((name.to_owned(), Tensor::zeros(info)?));
         let stand_ins = infos
@@ -179,8 +217,8 @@ impl Session {
 
     /// Runs the graph, and returns the whole plan that it followed, with the time of each step.
     pub fn run_timed<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Plan> {
-        let feeds = self.feeds(inputs)?;
-        self.with_runner(|runner| {
+        let feeds = self.feeds(inputs).map_err(|error| self.refuse_run(error))?;
+        self.with_runner(0, |runner| {
             runner.trace = Some(Vec::new());
             self.step(runner, &feeds)?;
             Ok(Plan::new(runner))
@@ -203,9 +241,9 @@ impl Session {
     }
 
     fn plan_once(&self, feeds: &Feeds<'_>, knowledge: Knowledge) -> Result<Plan> {
-        self.with_runner(|runner| {
+        self.with_runner(0, |runner| {
             (runner.trace, runner.dry) = (Some(Vec::new()), true);
-            let mut environment = self.environment(feeds, 0, knowledge)?;
+            let mut environment = self.environment(feeds, 0, 0, knowledge)?;
             let variables = runner.state().variables.iter();
             environment.extend(variables.map(|variable| {
                 (variable.id, Held { tensor: variable.device.clone(), knowledge: Knowledge::Runtime })
@@ -222,15 +260,20 @@ impl Session {
         })
     }
 
-    fn with_runner<R>(&self, work: impl FnOnce(&mut Runner<'_>) -> Result<R>) -> Result<R> {
-        let mut workspace = lock(&self.workspaces).pop().unwrap_or_default();
-        let seed = self.seed.load(Ordering::Relaxed);
+    /// Lends `work` a runner for one of the replicas in this process.
+    fn with_runner<R>(&self, local: usize, work: impl FnOnce(&mut Runner<'_>) -> Result<R>) -> Result<R> {
+        let (Local { state, workspaces, pool }, index) =
+            (&self.locals[local], self.hub.local().start + local);
+        let (mut workspace, seed) =
+            (lock(workspaces).pop().unwrap_or_default(), self.seed.load(Ordering::Relaxed));
+        let seed = if index == 0 { seed } else { mix(seed, index as u64) };
+        let (pool, replica) = (pool.as_ref().unwrap_or(&self.compiler.pool), Replica::new(&self.hub, index));
         let result = self
             .compiler
             .options
-            .bound(|| work(&mut Runner::new(&self.compiler, &self.state, &mut workspace, seed)));
+            .bound(|| work(&mut Runner::new(&self.compiler, state, &mut workspace, pool, replica, seed)));
         workspace.spare.clear();
-        lock(&self.workspaces).push(workspace);
+        lock(workspaces).push(workspace);
         result
     }
 
@@ -254,14 +297,22 @@ impl Session {
         Ok(feeds)
     }
 
-    fn environment(&self, feeds: &Feeds<'_>, execution: usize, knowledge: Knowledge) -> Result<Environment> {
+    fn environment(
+        &self,
+        feeds: &Feeds<'_>,
+        execution: usize,
+        local: usize,
+        knowledge: Knowledge,
+    ) -> Result<Environment> {
         let ids = &self.program.source.subgraph.graph().inputs;
         let mut environment = Environment::with_capacity_and_hasher(ids.len(), Default::default());
         for ((&id, input), feed) in ids.iter().zip(&self.inputs).zip(feeds) {
             let held = match (feed, &input.default) {
-                (Some(tensor), _) => self.data_flow.part(tensor, execution).and_then(|tensor| {
-                    input.declared.check(tensor.info()).map(|()| Held { tensor, knowledge })
-                }),
+                (Some(tensor), _) => {
+                    self.data_flow.part(tensor, &input.leading, execution, local).and_then(|tensor| {
+                        input.declared.check(tensor.info()).map(|()| Held { tensor, knowledge })
+                    })
+                }
                 (None, Some(default)) => Ok(Held { tensor: default.clone(), knowledge: Knowledge::Fixed }),
                 (None, None) => {
                     Err(error!("it was not given")
@@ -274,28 +325,43 @@ impl Session {
     }
 
     fn step(&self, runner: &mut Runner<'_>, feeds: &Feeds<'_>) -> Result<Vec<Tensor>> {
+        if self.hub.count() > 1 {
+            let mut turn = lock(&self.turn);
+            return self.data_flow.step(|execution| self.execute_all(runner, feeds, execution, &mut turn));
+        }
         self.data_flow.step(|execution| {
-            let mut environment = self.environment(feeds, execution, Knowledge::Runtime)?;
-            let mutations = self.program.source.subgraph.mutations();
-            if self.has_variables && self.program.source.subgraph.effects().writes_remote {
-                runner.state().expose_rows();
-            }
-            if self.has_variables {
-                let seed = runner.seed;
-                runner.state().show_seed(seed, self.runs.load(Ordering::Relaxed))?;
-            }
-            let lent =
-                self.has_variables && runner.state().lend(&mut environment, |id| mutations.is_volatile(id));
-            if !lent && self.data_flow.executions() == 1 {
-                runner.release_state();
-            }
-            let results =
-                runner.program(&self.program, &mut environment, self.runs.fetch_add(1, Ordering::Relaxed));
-            if lent {
-                runner.state().take_back(&mut environment, |id| mutations.is_volatile(id));
-            }
-            Ok(results?.into_iter().map(|held| held.tensor).collect())
+            let environment = self.environment(feeds, execution, 0, Knowledge::Runtime)?;
+            self.execute(runner, environment, || self.runs.fetch_add(1, Ordering::Relaxed))
         })
+    }
+
+    /// Runs the graph once on one replica. `number` counts the run, once it is this one's turn.
+    fn execute(
+        &self,
+        runner: &mut Runner<'_>,
+        mut environment: Environment,
+        number: impl FnOnce() -> u64,
+    ) -> Result<Vec<Tensor>> {
+        let subgraph = &self.program.source.subgraph;
+        let is_volatile = |id| subgraph.mutations().is_volatile(id);
+        let (seed, mut lent) = (runner.seed, false);
+        let state = self.has_variables.then(|| runner.state());
+        let run = number();
+        if let Some(state) = state {
+            if subgraph.effects().writes_remote {
+                state.expose_rows();
+            }
+            state.show_seed(seed, run)?;
+            lent = state.lend(&mut environment, is_volatile);
+        }
+        if !lent && self.data_flow.executions() == 1 {
+            runner.release_state();
+        }
+        let results = runner.program(&self.program, &mut environment, run);
+        if lent {
+            runner.state().take_back(&mut environment, is_volatile);
+        }
+        Ok(results?.into_iter().map(|held| held.tensor).collect())
     }
 }
 

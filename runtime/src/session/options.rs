@@ -6,12 +6,19 @@ use std::time::Duration;
 
 use crate::plan::Scheduler;
 use crate::profile::Profile;
+use crate::replica::{CommGroup, Peers};
 use crate::{Limits, RunOptions};
+
+/// Each is a thread.
+const MAX_LOCAL_REPLICAS: usize = 1024;
 
 /// The options of a [`Session`](super::Session): `Options::default().threads(1)`.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub(crate) threads: usize,
+    pub(crate) replicas: usize,
+    #[cfg(feature = "mpi")]
+    world: Option<crate::replica::World>,
     pub(crate) opt: Opt,
     pub(crate) inplace: bool,
     pub(crate) patterns: bool,
@@ -22,6 +29,7 @@ pub struct Options {
     pub(crate) cached_plans: usize,
     device: Profile,
     memory: Option<usize>,
+    devices: Option<u32>,
     pub(crate) offload: bool,
     pub(crate) remote_folder: Option<PathBuf>,
 }
@@ -42,6 +50,9 @@ impl Default for Options {
         let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
         Self {
             threads,
+            replicas: 1,
+            #[cfg(feature = "mpi")]
+            world: None,
             opt: Opt::Full,
             inplace: true,
             patterns: true,
@@ -52,6 +63,7 @@ impl Default for Options {
             cached_plans: 64,
             device: Profile::default(),
             memory: None,
+            devices: None,
             offload: true,
             remote_folder: None,
         }
@@ -63,6 +75,42 @@ impl Options {
     #[must_use]
     pub fn threads(self, threads: usize) -> Self {
         Self { threads, ..self }
+    }
+
+    /// The copies of the program that run side by side in this process, each on a simulated device of its own.
+    /// They divide the threads among them, and have at least one each. Inputs and outputs gain an axis for them.
+    #[must_use]
+    pub fn replicas(self, replicas: usize) -> Self {
+        Self { replicas, ..self }
+    }
+
+    /// Joins the replicas of this process to those of the others. The replicas of rank 0 come first.
+    #[cfg(feature = "mpi")]
+    #[must_use]
+    pub fn world(self, world: &crate::replica::World) -> Self {
+        Self { world: Some(world.clone()), ..self }
+    }
+
+    /// The replicas in all processes.
+    pub fn replica_count(&self) -> usize {
+        #[cfg(feature = "mpi")]
+        if let Some(world) = &self.world {
+            return self.replicas.saturating_mul(world.size());
+        }
+        self.replicas
+    }
+
+    pub(super) fn peers(&self) -> Peers {
+        #[cfg(feature = "mpi")]
+        if let Some(world) = &self.world {
+            return world.open();
+        }
+        Peers::none()
+    }
+
+    pub(super) fn threads_per_replica(&self) -> usize {
+        // No threads at all is left for the pool to refuse.
+        (self.threads / self.replicas).max(self.threads.min(1))
     }
 
     /// How much to optimise.
@@ -125,6 +173,12 @@ impl Options {
         Self { memory: Some(bytes), ..self }
     }
 
+    /// The devices of each replica, whatever the profile says.
+    #[must_use]
+    pub fn devices(self, devices: u32) -> Self {
+        Self { devices: Some(devices), ..self }
+    }
+
     /// Whether what does not fit is kept off the device and streamed, as it is by default, or is an error.
     #[must_use]
     pub fn offload(self, offload: bool) -> Self {
@@ -146,13 +200,25 @@ impl Options {
         }
     }
 
-    /// Checks a profile that is not the default, since its fields may have been set in code.
     pub(super) fn validate(&self) -> crate::Result<()> {
-        if self.device == Profile::default() { Ok(()) } else { self.device.validate() }
+        let replicas = self.replicas;
+        crate::ensure!(
+            (1..=MAX_LOCAL_REPLICAS).contains(&replicas),
+            "the number of replicas in a process must be from 1 to {MAX_LOCAL_REPLICAS}, but is {replicas}"
+        );
+        CommGroup::All.grouping(self.replica_count())?;
+        // Its fields may have been set in code.
+        if self.device == Profile::default() && self.devices.is_none() {
+            Ok(())
+        } else {
+            Profile { memory: self.device.memory, ..self.profile() }.validate()
+        }
     }
 
     /// The device, with the memory that [`memory`](Self::memory) gave it.
     pub(crate) fn profile(&self) -> Profile {
-        Profile { memory: self.memory.or(self.device.memory), ..self.device.clone() }
+        let (memory, devices) =
+            (self.memory.or(self.device.memory), self.devices.unwrap_or(self.device.devices));
+        Profile { memory, devices, ..self.device.clone() }
     }
 }

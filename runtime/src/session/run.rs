@@ -12,7 +12,7 @@ use super::program::{Program, Stage};
 use super::state::State;
 use crate::device::{Arena, Launcher, Tensors};
 use crate::ir::AttrValue;
-use crate::kernel::Remote;
+use crate::kernel::{Pool, Remote, Replica};
 use crate::plan::Home;
 use crate::tensor::{Tensor, TensorInfo};
 use crate::transform::{Cursor, Environment, Held, Knowledge};
@@ -54,7 +54,11 @@ pub(super) type Trace = Vec<(Arc<Stage>, Vec<Duration>)>;
 pub(super) struct Runner<'a> {
     pub compiler: &'a Compiler,
     pub workspace: &'a mut Workspace,
+    pub pool: &'a Pool,
+    pub replica: Replica<'a>,
     pub seed: u64,
+    /// Whether any step has been started.
+    pub has_launched: bool,
     pub trace: Option<Trace>,
     /// Plan only: nothing is launched, and what would be computed is a placeholder.
     pub dry: bool,
@@ -73,12 +77,17 @@ impl<'a> Runner<'a> {
         compiler: &'a Compiler,
         state: &'a Mutex<State>,
         workspace: &'a mut Workspace,
+        pool: &'a Pool,
+        replica: Replica<'a>,
         seed: u64,
     ) -> Self {
         Self {
             compiler,
             workspace,
+            pool,
+            replica,
             seed,
+            has_launched: false,
             trace: None,
             dry: false,
             stopped: None,
@@ -137,6 +146,26 @@ impl<'a> Runner<'a> {
     }
 
     fn stage(&mut self, program: &Program, cursor: &Cursor, environment: &Environment) -> Result<Arc<Stage>> {
+        if self.replica.count() == 1 {
+            return self.find_or_compile(program, cursor, environment);
+        }
+        // Replicas want the same stage at once. One compiles it, but each has buffers of its own to check.
+        self.state();
+        let compiling = lock(&self.compiler.compiling);
+        let stage = self.find_or_compile(program, cursor, environment)?;
+        drop(compiling);
+        if stage.uses_remote {
+            check_transfers(&stage, &mut self.state().remote)?;
+        }
+        Ok(stage)
+    }
+
+    fn find_or_compile(
+        &mut self,
+        program: &Program,
+        cursor: &Cursor,
+        environment: &Environment,
+    ) -> Result<Arc<Stage>> {
         let budget = &self.compiler.budget;
         if let Some(stage) =
             program.find(cursor, environment).filter(|stage| budget.admits(stage, &self.ledger))
@@ -200,8 +229,10 @@ impl<'a> Runner<'a> {
                 self.state();
             }
             stage.standing.most_arena.into_iter().for_each(|bytes| self.workspace.arena.limit(bytes));
+            self.has_launched = true;
             let mut launcher = Launcher {
-                pool: &self.compiler.pool,
+                pool: self.pool,
+                replica: self.replica,
                 remote: self.guard.as_mut().map(|state| &mut state.remote),
                 spill_folder: self.compiler.options.remote_folder.as_deref(),
                 random: (self.seed, stream),

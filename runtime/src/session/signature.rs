@@ -4,7 +4,7 @@ use std::ops::{Deref, Index};
 use std::sync::Arc;
 
 use crate::ir::{Declared, Graph, ValueId};
-use crate::tensor::Tensor;
+use crate::tensor::{Shape, Tensor, TensorInfo};
 use crate::{Result, error};
 
 /// An input or an output of a [`Session`](super::Session).
@@ -15,11 +15,21 @@ pub struct Parameter {
     pub name: String,
     /// Its type and shape, as far as they are known before a run.
     pub declared: Declared,
+    /// The axes that the host's tensor has before those: batches, micro-batches and replicas, less any of size 1.
+    pub leading: Shape,
     /// What an input is when a run leaves it out, if it may.
     pub default: Option<Tensor>,
 }
 
 impl Parameter {
+    /// The info of the host's tensor, given that of one replica's in one micro-batch.
+    pub(crate) fn on_host(&self, one: &TensorInfo) -> TensorInfo {
+        if self.leading.is_empty() {
+            return one.clone();
+        }
+        one.with_shape(self.leading.iter().chain(one.shape()).copied().collect::<Shape>())
+    }
+
     pub(super) fn list(graph: &Graph, values: &[ValueId], prefix: &str, defaults: bool) -> Vec<Self> {
         let parameter = |(index, &id): (usize, &ValueId)| {
             let value = &graph[id];
@@ -27,6 +37,7 @@ impl Parameter {
             Self {
                 name: value.name.as_deref().map_or_else(|| format!("{prefix}_{index}"), str::to_owned),
                 declared: value.declared.as_deref().cloned().or_else(inferred).unwrap_or_default(),
+                leading: Shape::default(),
                 default: value.data.clone().filter(|_| defaults),
             }
         };

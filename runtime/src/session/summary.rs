@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::fit::Footprint;
 use super::program::Stage;
 use super::run::Runner;
-use crate::device::{Clock, Cost, Estimate, MemoryUsage};
+use crate::device::{Clock, Cost, Estimate, Lane, MemoryUsage};
 use crate::plan::{self, Home, Placement, Work};
 use crate::profile::{Profile, human, human_time};
 use crate::system::Region;
@@ -19,6 +19,7 @@ use crate::system::Region;
 pub struct Plan {
     stages: Vec<Visited>,
     device: Profile,
+    replicas: usize,
     remote_bytes: usize,
     cut_at: Option<String>,
 }
@@ -76,7 +77,7 @@ impl Plan {
             }
         }
         let (device, remote_bytes) = (runner.compiler.budget.device.clone(), runner.state().remote.bytes());
-        Self { stages, device, remote_bytes, cut_at: runner.stopped.take() }
+        Self { stages, device, replicas: runner.replica.count(), remote_bytes, cut_at: runner.stopped.take() }
     }
 
     pub(crate) fn parts(&self) -> impl Iterator<Item = &plan::Plan> {
@@ -87,6 +88,11 @@ impl Plan {
     pub fn memory(&self) -> MemoryUsage {
         let usage = MemoryUsage::of(self.stages.iter().map(|visited| &visited.stage.executable));
         MemoryUsage { remote_bytes: usage.remote_bytes.saturating_add(self.remote_bytes), ..usage }
+    }
+
+    /// How many replicas follow it. Every other figure is that of one.
+    pub fn replicas(&self) -> usize {
+        self.replicas
     }
 
     /// The device that it is for.
@@ -134,6 +140,18 @@ impl Plan {
         let mut clock = Clock::new(&self.device);
         self.stages.iter().for_each(|visited| _ = clock.run(&visited.stage.executable.plan, visited.visits));
         clock.now()
+    }
+
+    /// The share of its devices' time in which they do not compute, by the simulated clock. In a pipeline this is
+    /// the bubble: the time that it takes to fill and to drain, and any that a stage waits for a slower one.
+    pub fn bubble(&self) -> f64 {
+        let estimates: Vec<_> = self.steps().into_iter().map(|step| step.estimate).collect();
+        let devices: rustc_hash::FxHashSet<_> = estimates.iter().map(|step| step.device).collect();
+        let busy: f64 =
+            estimates.iter().filter(|step| step.lane == Lane::Compute).map(|step| step.seconds).sum();
+        let first = estimates.iter().map(|step| step.start).fold(f64::INFINITY, f64::min);
+        let last = estimates.iter().map(|step| step.start + step.seconds).fold(0.0, f64::max);
+        if last > first { (1.0 - busy / ((last - first) * devices.len() as f64)).max(0.0) } else { 0.0 }
     }
 
     /// What lies in the arena.
@@ -306,6 +324,9 @@ impl fmt::Display for Plan {
         let by_device = Some(self.bytes_by_device()).filter(|devices| devices.len() > 1);
         for (device, bytes) in by_device.into_iter().flatten().enumerate() {
             writeln!(f, "  on device {device:<7} {:>10}", human(bytes))?;
+        }
+        if self.replicas > 1 {
+            writeln!(f, "replicas            {:>10}  (each has all of this)", self.replicas)?;
         }
         writeln!(f, "remote buffers      {:>10}", human(memory.remote_bytes))?;
         writeln!(

@@ -19,9 +19,12 @@ pub fn init(
     /// The axis that counts samples, if one does.
     #[attr]
     batch_axis: Option<i64>,
+    /// The shape of the whole, if it is a shard.
+    #[attr]
+    meta_shape: Option<&[usize]>,
     mut output: Out<Any>,
 ) {
-    let _ = (shape, data_type, init_type, tensor_type, batch_axis);
+    let _ = (shape, data_type, init_type, tensor_type, batch_axis, meta_shape);
     output.bytes_mut().fill(0);
 }
 
@@ -34,12 +37,14 @@ impl Init {
             init_type: None,
             tensor_type: None,
             batch_axis: None,
+            meta_shape: info.meta_shape().map(<[usize]>::to_vec),
         }
     }
 }
 
 fn init_info(op: &Init, infer: &mut Infer) -> Result<()> {
-    let info = TensorInfo::new(op.data_type, &op.shape[..]);
+    let info = TensorInfo::new(op.data_type, &op.shape[..])
+        .with_meta_shape(op.meta_shape.as_deref().unwrap_or_default());
     info.bytes()?;
     infer.set_info("output", info)
 }
@@ -50,14 +55,14 @@ fn init_samples() -> Result<Vec<Sample>> {
 
 /// A copy in memory of its own, which later changes to the original do not reach.
 #[op(domain = OPWEAVE_DOMAIN, infer = same_info, grad = duplicate_gradient)]
-pub fn duplicate(x: Strided<Any>, mut output: Out<Any>) {
+pub fn duplicate(#[sharded] x: Strided<Any>, #[sharded] mut output: Out<Any>) {
     let element_size = output.element_size();
     copy_strided(output.bytes_mut(), x.bytes(), x.layout(), element_size);
 }
 
 /// A copy on the node's own device of a tensor that lives on another. Placement inserts these.
 #[op(domain = OPWEAVE_DOMAIN, private, infer = same_info)]
-pub(crate) fn device_copy(x: Strided<Any>, #[attr] from: u32, output: Out<Any>) {
+pub(crate) fn device_copy(#[sharded] x: Strided<Any>, #[attr] from: u32, #[sharded] output: Out<Any>) {
     let _ = from;
     duplicate(x, output);
 }
@@ -72,7 +77,14 @@ fn duplicate_gradient(_: &Duplicate, _: &mut Graph, backward: &mut Backward) -> 
 
 /// Replaces `target` by `source`. `AssignInplace` is how a variable, or a view of one, is set.
 #[op(domain = OPWEAVE_DOMAIN, infer = same_type)]
-pub fn assign(#[shape(..all)] mut target: Overwrite<Any>, #[shape(..all)] source: Strided<Any>) {
+pub fn assign(
+    #[shape(..all)]
+    #[sharded]
+    mut target: Overwrite<Any>,
+    #[shape(..all)]
+    #[sharded]
+    source: Strided<Any>,
+) {
     let element_size = target.element_size();
     copy_strided(target.bytes_mut(), source.bytes(), source.layout(), element_size);
 }

@@ -7,7 +7,9 @@ use crate::prelude::*;
 /// Reads one row of a remote buffer. `x` gives the type and shape; without `offset`, the row is 0.
 #[op(domain = GRAPHCORE_DOMAIN, types(O = [i32, u32]))]
 pub fn remote_load<T: Element, O: Int>(
-    #[inplace(priority = 10)] mut x: Overwrite<T>,
+    #[inplace(priority = 10)]
+    #[sharded]
+    mut x: Overwrite<T>,
     #[shape()] offset: Option<In<O>>,
     #[attr] bufferid: i64,
     #[buffer(id = bufferid, row = offset, like = x)] remote: &Remote,
@@ -19,7 +21,7 @@ pub fn remote_load<T: Element, O: Int>(
 /// Writes one row of a remote buffer. Without `offset`, the row is 0.
 #[op(domain = GRAPHCORE_DOMAIN, types(O = [i32, u32]))]
 pub fn remote_store<T: Element, O: Int>(
-    x: In<T>,
+    #[sharded] x: In<T>,
     #[shape()] offset: Option<In<O>>,
     #[attr] bufferid: i64,
     #[buffer(id = bufferid, row = offset, like = x)] remote: &mut Remote,

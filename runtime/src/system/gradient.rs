@@ -28,7 +28,7 @@ fn chain_gradient(_: &Chain, g: &mut Graph, node: &mut Backward) -> Result<()> {
 
 /// `x` itself, as a second value that can have a name of its own.
 #[op(domain = OPWEAVE_DOMAIN, private, view, grad = same_gradient)]
-pub(crate) fn same(x: &Layout) -> Result<Layout> {
+pub(crate) fn same(#[sharded] x: &Layout) -> Result<Layout> {
     Ok(x.clone())
 }
 

@@ -1,5 +1,6 @@
 //! The ops that the runtime inserts or interprets. They are declared with `#[op]`, like any other.
 
+mod collective;
 mod control;
 mod copy;
 mod derivative;
@@ -9,7 +10,12 @@ mod fused;
 mod gradient;
 mod parts;
 mod samples;
+mod stash;
 
+pub use collective::{
+    ReplicaIndex, ReplicatedAllGather, ReplicatedAllReduce, ReplicatedAllReduceInplace,
+    ReplicatedReduceScatter,
+};
 pub use control::{Call, If, Loop};
 pub(crate) use copy::DeviceCopy;
 pub use copy::{Assign, AssignInplace, Duplicate, Init};
@@ -19,5 +25,7 @@ pub use exchange::{HostLoad, HostLoadInplace, HostStore, RemoteLoad, RemoteLoadI
 pub(crate) use fused::{Fused, Region};
 pub(crate) use gradient::{Accumulate, Chain, Fit, Same, SumAxes};
 pub(crate) use parts::{Insert, Part, Permute, RemoteGather};
+pub use stash::{Restore, RestoreInplace, Stash, StashInplace};
+pub(crate) use stash::{Row, Stack};
 
 use crate::ir::OPWEAVE_DOMAIN;

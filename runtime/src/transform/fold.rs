@@ -46,6 +46,8 @@ pub(crate) struct Folder<'a> {
     pub folding: Folding,
     /// Whether the device has a budget, within which a copy of a weight is dear.
     pub memory_is_limited: bool,
+    /// How many replicas run the plan.
+    pub replicas: usize,
     /// Where patterns matched in earlier plans.
     pub recipes: Option<&'a super::Recipes>,
     memo: &'a Folds,
@@ -64,6 +66,7 @@ impl<'a> Folder<'a> {
         Self {
             folding,
             memory_is_limited: false,
+            replicas: 1,
             recipes: None,
             memo,
             pool,

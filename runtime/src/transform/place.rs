@@ -4,17 +4,69 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 
 use super::offload::add;
-use crate::ir::{Graph, Mutations, NodeId, PortKind, Slot, ValueId, ValueKind, positions};
+use crate::ir::{
+    Graph, Mutations, Node, NodeId, NodeSettings, PortKind, Slot, ValueId, ValueKind, positions,
+};
 use crate::profile::Profile;
 use crate::system::DeviceCopy;
-use crate::{Result, error};
+use crate::{Result, ensure, error};
 
 /// A constant up to this size is part of the code of every device that reads it.
 const INLINED_BYTES: usize = 1024;
 /// The fullest device may hold this share more than it must, if less then has to cross.
 const SLACK: usize = 32;
+const MAX_DEVICES: u32 = 1024;
 
-/// If no node has a device, chooses them all; otherwise every node must have one.
+/// What a tensor counts as while its shape is unknown.
+const UNKNOWN_BYTES: usize = 1 << 20;
+
+impl Graph {
+    /// Gives every node one of `devices`, in stretches of even work, as a pipeline wants. A backward pass that is
+    /// added later follows the choice. If some nodes have a device or a pipeline stage, the others go where their inputs are.
+    pub fn place(&mut self, devices: u32) -> Result<()> {
+        ensure!(
+            (1..=MAX_DEVICES).contains(&devices),
+            "the number of devices must be from 1 to {MAX_DEVICES}, but is {devices}"
+        );
+        let order = self.order()?;
+        for &id in &order {
+            let NodeSettings { virtual_graph, pipeline_stage, .. } = *self[id].settings();
+            if let (None, Some(stage)) = (virtual_graph, pipeline_stage) {
+                self.node_settings_mut(id)?.virtual_graph = Some(stage % devices);
+            }
+        }
+        if order.iter().all(|&id| self[id].settings().virtual_graph.is_none()) {
+            assign(self, &order, &super::work::loads(self, &order), devices as usize);
+        }
+        inherit_devices(self, &order, |_| true);
+        Ok(())
+    }
+}
+
+/// Puts each chosen node that has no device where the tensor that it changes is, or else its largest input.
+pub(super) fn inherit_devices(graph: &mut Graph, order: &[NodeId], is_chosen: impl Fn(&Node) -> bool) {
+    for &id in order {
+        let (node, device) = (&graph[id], |id: NodeId| graph[id].settings().virtual_graph);
+        if device(id).is_some() || !is_chosen(node) {
+            continue;
+        }
+        let home = |value: ValueId| match graph.producer_of(value) {
+            Some(producer) => device(producer),
+            None if is_inlined(graph, value) => None,
+            None => graph[value].uses.iter().filter_map(|slot| device(slot.node)).min(),
+        };
+        let changed = node.mutated_inputs().into_iter().find_map(|input| home(node.input(input)?));
+        let largest = || {
+            let placed = node.input_values().filter_map(|input| Some((bytes(graph, input), home(input)?)));
+            placed.min_by_key(|&(bytes, _)| std::cmp::Reverse(bytes)).map(|(_, home)| home)
+        };
+        let chosen = changed.or_else(largest).unwrap_or(0);
+        std::sync::Arc::make_mut(graph[id].label.settings.get_or_insert_default()).virtual_graph =
+            Some(chosen);
+    }
+}
+
+/// If no node has a device, chooses them all; otherwise every node before the loss must have one.
 pub(crate) fn place(graph: &mut Graph, profile: &Profile) -> Result<()> {
     let device = |graph: &Graph, id: NodeId| graph[id].settings().virtual_graph;
     let placed = graph.iter_nodes().filter_map(|(id, _)| Some((device(graph, id)?, id))).max();
@@ -28,8 +80,11 @@ pub(crate) fn place(graph: &mut Graph, profile: &Profile) -> Result<()> {
         return Ok(());
     }
     let order = graph.order()?;
+    if placed.is_some() {
+        inherit_devices(graph, &order, |node| node.settings().after_loss);
+    }
     match (placed, order.iter().find(|&&id| device(graph, id).is_none())) {
-        (None, _) => assign(graph, &order, profile.devices as usize),
+        (None, _) => assign(graph, &order, &loads(graph, &order), profile.devices as usize),
         (Some(_), Some(&id)) => {
             let error = error!(Graph: "it has no device, though other nodes do").at(graph[id].describe());
             return Err(error.with_help("give every node a `virtual_graph`, or none, to have them chosen"));
@@ -39,9 +94,10 @@ pub(crate) fn place(graph: &mut Graph, profile: &Profile) -> Result<()> {
     insert_copies(graph, &order)
 }
 
-/// Cuts the order into stretches whose weights are as even as they can be, where little is live.
-fn assign(graph: &mut Graph, order: &[NodeId], devices: usize) {
-    let (loads, crossing) = (loads(graph, order), crossing_bytes(graph, order));
+/// Cuts the order into stretches whose loads are as even as they can be, where little is live. `loads` has the
+/// total before each position.
+fn assign(graph: &mut Graph, order: &[NodeId], loads: &[usize], devices: usize) {
+    let crossing = crossing_bytes(graph, order);
     // The end of the longest stretch from `start` that holds at most `most`.
     let reach =
         |start: usize, most: usize| loads.partition_point(|&load| load - loads[start].min(load) <= most) - 1;
@@ -53,7 +109,7 @@ fn assign(graph: &mut Graph, order: &[NodeId], devices: usize) {
         let middle = low.midpoint(high);
         if suffices(0, devices, middle) { high = middle } else { low = middle + 1 }
     }
-    let (most, mut start) = (high + high / SLACK, 0);
+    let (most, mut start) = (high.saturating_add(high / SLACK), 0);
     for device in 0..devices {
         let ends = (start..=reach(start, most)).filter(|&end| suffices(end, devices - device - 1, most));
         let end = ends.min_by_key(|&end| (crossing[end], std::cmp::Reverse(end))).unwrap_or(order.len());
@@ -101,7 +157,7 @@ fn crossing_bytes(graph: &Graph, order: &[NodeId]) -> Vec<u128> {
 }
 
 fn bytes(graph: &Graph, value: ValueId) -> usize {
-    graph.info_of(value).bytes().unwrap_or(0)
+    graph[value].info.as_ref().map_or(UNKNOWN_BYTES, |info| info.bytes().unwrap_or(0))
 }
 
 fn is_inlined(graph: &Graph, value: ValueId) -> bool {

@@ -61,6 +61,10 @@ impl Graph {
         let name = self.describe(id);
         let data =
             self[id].data.as_ref().ok_or_else(|| error!(Graph: "{name} has no contents of its own"))?;
+        let is_spread = self[id].info.as_ref().is_some_and(|info| info != data.info());
+        if is_spread && self[id].kind == ValueKind::Variable && kind != ValueKind::Variable {
+            return Err(error!(Graph: "{name} differs between replicas, so it must stay a variable"));
+        }
         if kind != ValueKind::Constant {
             ensure!(data.dtype().size().is_some(), Type: "{name} holds {}, which has no fixed size", data.dtype());
             ensure!(self[id].name.is_some(), Graph: "{name} needs a name to be fed or read by");

@@ -160,7 +160,7 @@ fn adjacent_transfers_merge_unless_one_needs_another() -> Result<()> {
     let session = Session::new(g)?;
     session.write_remote(0, 0, &[1.0_f32, 2.0].into())?;
     assert_eq!(session.run([("x", &[3.0_f32, 4.0].into())])?["old"], [1.0_f32, 2.0].into());
-    assert_eq!(session.take_stream("out"), [[3.0_f32, 4.0].into()]);
+    assert_eq!(session.take_stream("out")?, [[3.0_f32, 4.0].into()]);
     let merged: Vec<_> =
         session.plan_shapes([])?.exchanges().into_iter().map(|exchange| exchange.entries).collect();
     assert_eq!(merged, [vec![load.clone(), store, load], vec![send]]);

@@ -85,6 +85,7 @@ fn properties(op: &Op) -> Vec<(&'static str, TokenStream)> {
         Role::Prepared { from, .. } => Some(("prepared_from", option(op.input_named(from)))),
         Role::Remote { writes, buffer } => Some(("remote", remote(op, *writes, buffer))),
         Role::Rng => Some(("random", code!(true))),
+        Role::Replica => Some(("replicated", code!(true))),
         Role::Epilogue => Some(("epilogue", code!(true))),
         _ => None,
     }));
@@ -176,7 +177,8 @@ fn port(op: &Op, name: &str, doc: &str, port: &Port) -> TokenStream {
         }
     });
     let shape = port.contract.is_some().then(|| code!(.shape(&[#(#terms),*])));
-    code!(__rt::Port::new(#name, __rt::PortKind::#kind, __rt::PortType::#ty) #doc #arity #shape)
+    let sharded = port.sharded.as_ref().map(|(_, set)| code!(.sharded(#set)));
+    code!(__rt::Port::new(#name, __rt::PortKind::#kind, __rt::PortType::#ty) #doc #arity #shape #sharded)
 }
 
 fn size(op: &Op, value: &Size) -> TokenStream {

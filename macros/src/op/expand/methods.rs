@@ -144,6 +144,7 @@ fn call(op: &Op, outcome: TokenStream) -> TokenStream {
             Role::Remote { .. } => code!(frame.remote()?),
             Role::Epilogue => code!(frame.epilogue()),
             Role::Rng => code!(frame.rng()),
+            Role::Replica => code!(frame.replica()),
             Role::Pool => code!(frame.pool()),
             Role::Graph => code!(graph),
         };
@@ -151,6 +152,7 @@ fn call(op: &Op, outcome: TokenStream) -> TokenStream {
         arguments.push(match &param.role {
             Role::Port(port) if port.arity == Arity::Variadic && port.kind.is_input() => code!(&#local),
             Role::Port(Port { arity: Arity::Variadic, .. }) | Role::Rng => code!(&mut #local),
+            Role::Replica => code!(&#local),
             _ => code!(#local),
         });
     }

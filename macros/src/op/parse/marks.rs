@@ -9,8 +9,8 @@ use crate::mistakes::{Mistakes, listed, mistake, suggest};
 use crate::op::model::{Buffer, Contract};
 use crate::syntax::pretty;
 
-const NAMES: [&str; 9] =
-    ["attr", "shape", "dim", "inplace", "per_thread", "prepare", "buffer", "known", "outputs"];
+const NAMES: [&str; 10] =
+    ["attr", "shape", "dim", "inplace", "per_thread", "prepare", "buffer", "known", "outputs", "sharded"];
 
 pub(super) enum Mark {
     Attr { default: Option<Expr>, rename: Option<LitStr> },
@@ -22,6 +22,7 @@ pub(super) enum Mark {
     Buffer(Buffer),
     Known,
     Outputs,
+    Sharded(String),
 }
 
 /// Whether this attribute of a parameter stays on it for the compiler to see.
@@ -64,6 +65,8 @@ fn mark(name: &str, meta: &Meta) -> syn::Result<Mark> {
         "inplace" => inplace(arguments("priority = 10")?),
         "prepare" => prepare(arguments("pack, from = w")?, meta),
         "buffer" => buffer(arguments("id = bufferid, row = offset")?),
+        "sharded" if matches!(meta, Meta::Path(_)) => Ok(Mark::Sharded(String::new())),
+        "sharded" => sharded(arguments("set = weights")?),
         "dim" => bare(Mark::Dim),
         "per_thread" => bare(Mark::PerThread),
         "known" => bare(Mark::Known),
@@ -100,6 +103,13 @@ fn inplace(tokens: TokenStream) -> syn::Result<Mark> {
     const KEYS: [Key; 1] = [Key::value("priority", "10")];
     let [priority] = entries(tokens, &KEYS, "`#[inplace]`")?;
     Ok(Mark::Inplace { priority: priority.map(|entry| entry.parse("a number")).transpose()? })
+}
+
+fn sharded(tokens: TokenStream) -> syn::Result<Mark> {
+    const KEYS: [Key; 1] = [Key::value("set", "weights")];
+    let [set] = entries(tokens, &KEYS, "`#[sharded]`")?;
+    let set: Option<Ident> = set.map(|entry| entry.parse("a name for the set")).transpose()?;
+    Ok(Mark::Sharded(set.map(|set| set.to_string()).unwrap_or_default()))
 }
 
 fn prepare(tokens: TokenStream, meta: &Meta) -> syn::Result<Mark> {

@@ -24,7 +24,7 @@ pub(super) const PORTS: [(&str, Kind); 12] = [
     ("Scratch", Kind::Scratch),
     ("Value", Kind::Value),
 ];
-pub(super) const SERVICES: [&str; 6] = ["Rng", "Pool", "Remote", "Graph", "Layout", "Epilogue"];
+pub(super) const SERVICES: [&str; 7] = ["Rng", "Pool", "Remote", "Replica", "Graph", "Layout", "Epilogue"];
 const HOST_VALUES: [&str; 4] = ["String", "Sequence", "Optional", "Tensor"];
 
 /// What a parameter's meaning depends on.
@@ -164,6 +164,7 @@ impl Scope<'_> {
                 "Rng" => (Role::Rng, "&mut Rng", mutable == Some(true)),
                 "Graph" => (Role::Graph, "&mut Graph", mutable == Some(true)),
                 "Pool" => (Role::Pool, "&Pool", mutable == Some(false)),
+                "Replica" => (Role::Replica, "&Replica", mutable == Some(false)),
                 "Layout" => {
                     (Role::Port(Port::new(Kind::Layout, Elem::Any, arity)), "&Layout", mutable == Some(false))
                 }
@@ -213,6 +214,15 @@ impl Scope<'_> {
             }
             (Mark::PerThread, Role::Port(port)) if port.kind == Kind::Scratch => port.per_thread = true,
             (Mark::Known, Role::Port(port)) if port.kind == Kind::Value => port.kind = Kind::KnownValue,
+            (Mark::Sharded(_), Role::Port(_)) if !matches!(self.form, Form::Kernel | Form::View) => {
+                return refuse("only a kernel or a view has to say which shards it takes; remove it");
+            }
+            (Mark::Sharded(set), Role::Port(port))
+                if !matches!(port.kind, Kind::Scratch | Kind::Host | Kind::HostOut | Kind::DynOut) =>
+            {
+                port.sharded = Some((name.clone(), set));
+            }
+            (Mark::Sharded(_), _) => return refuse("it goes on an input or an output of fixed shape"),
             (Mark::Buffer(named), Role::Remote { buffer, .. }) => *buffer = named,
             (Mark::Shape(_), _) => return refuse("it goes on an input, an output or a `Scratch`"),
             (Mark::Inplace { .. }, _) => return refuse("it goes on an `InOut<T>` or an `Overwrite<T>`"),

@@ -14,6 +14,7 @@ pub(super) fn check(op: &Op, mistakes: &mut Mistakes) {
     outputs(op, mistakes);
     references(op, mistakes);
     priorities(op, mistakes);
+    shards(op, mistakes);
 }
 
 /// What each form must start with.
@@ -58,7 +59,7 @@ fn repeats(op: &Op, mistakes: &mut Mistakes) {
                     mistakes.add(at, format!("two attributes are named `{name}`"), "rename one");
                 }
             }
-            Role::Prepared { .. } | Role::Remote { .. } | Role::Epilogue | Role::Rng => {
+            Role::Prepared { .. } | Role::Remote { .. } | Role::Epilogue | Role::Rng | Role::Replica => {
                 if let Some(first) =
                     earlier.find(|other| discriminant(&other.role) == discriminant(&param.role))
                 {
@@ -118,6 +119,17 @@ fn priorities(op: &Op, mistakes: &mut Mistakes) {
                 format!("`{}` has a priority, but is never overwritten", param.name()),
                 help,
             );
+        }
+    }
+}
+
+fn shards(op: &Op, mistakes: &mut Mistakes) {
+    let has_input =
+        |set: &String| op.inputs().any(|(_, port)| port.sharded.iter().any(|(_, own)| own == set));
+    for (param, port) in op.ports() {
+        if let Some((mark, _)) = port.sharded.as_ref().filter(|(_, set)| !has_input(set)) {
+            let message = format!("`{}` is sharded like no input", param.name());
+            mistakes.add(mark, message, "give the same mark to the input that it follows");
         }
     }
 }

@@ -12,6 +12,8 @@ pub(crate) struct Effects {
     pub reads_remote: bool,
     pub writes_remote: bool,
     pub random: bool,
+    /// It may depend on its replica, and exchange values with the others.
+    pub replicated: bool,
     /// It is, or calls, a composite that cannot be expanded yet, and so may have any effect.
     pub unknown: bool,
 }
@@ -23,6 +25,7 @@ impl Effects {
             reads_remote: definition.remote.is_some(),
             writes_remote: definition.remote.is_some_and(|access| access.writes),
             random: definition.random,
+            replicated: definition.replicated,
             unknown: definition.form == Form::Composite,
         };
         if !definition.has_subgraphs() {
@@ -40,6 +43,7 @@ impl Effects {
             reads_remote: self.reads_remote || other.reads_remote,
             writes_remote: self.writes_remote || other.writes_remote,
             random: self.random || other.random,
+            replicated: self.replicated || other.replicated,
             unknown: self.unknown || other.unknown,
         }
     }
@@ -84,6 +88,12 @@ impl Graph {
             None => Some(0),
         });
         Some(RemoteAccess { resource, row })
+    }
+
+    /// Whether two nodes may touch the same row of the same resource.
+    pub(crate) fn remote_accesses_overlap(&self, one: NodeId, other: NodeId) -> bool {
+        self.remote_access(one)
+            .is_some_and(|one| self.remote_access(other).is_some_and(|other| one.overlaps(&other)))
     }
 
     /// The pairs of remote accesses that must keep the order that they have in `order`.

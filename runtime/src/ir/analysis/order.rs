@@ -135,6 +135,28 @@ impl Graph {
     }
 }
 
+impl Graph {
+    /// Chains the collectives, so that replicas whose plans differ still meet in one order. Each takes its place as
+    /// soon as its inputs exist; but one that makes more than it reads, just before its first reader.
+    pub(crate) fn pin_collectives(&mut self) -> Result<()> {
+        let mut collectives: Vec<_> =
+            self.iter_nodes().filter(|(_, node)| node.effects.replicated).map(|(id, _)| id).collect();
+        if collectives.len() > 1 {
+            let precedence = Precedence::of(self);
+            let positions = positions(&precedence.order()?);
+            collectives.sort_by_cached_key(|&id| {
+                let (node, len) = (&self[id], |value| self.info_of(value).len());
+                let grows = node.output_values().map(len).max() > node.input_values().map(len).max();
+                let waits = !grows && self.predecessors(id).next().is_some();
+                let ready = precedence.befores(id).map(|before| positions[before]).max().filter(|_| waits);
+                (ready.unwrap_or(positions[id]), positions[id])
+            });
+            collectives.windows(2).for_each(|pair| self.topo_cons.insert(pair[0], pair[1], false));
+        }
+        Ok(())
+    }
+}
+
 /// The error for nodes that form a cycle, each described.
 pub(crate) fn cycle_error(nodes: impl ExactSizeIterator<Item = String>) -> Error {
     const LISTED: usize = 20;

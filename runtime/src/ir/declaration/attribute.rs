@@ -4,6 +4,7 @@ use std::fmt::{self, Debug, Display};
 use std::marker::PhantomData;
 
 use super::{Declared, Subgraph};
+use crate::replica::{CollectiveOperator, CommGroup};
 use crate::tensor::{DataType, Element, Tensor};
 use crate::{Context, Error, Result, error};
 
@@ -116,6 +117,8 @@ pub enum AttrKind {
     Graphs,
     /// The declared type of a value, as ONNX's `Optional` takes.
     Type,
+    /// A [`CommGroup`], held as two integers: the stride, then the size. A 0 is as large as the replicas allow.
+    Group,
     /// One of these strings.
     Enum(&'static [&'static str]),
 }
@@ -135,6 +138,7 @@ impl Display for AttrKind {
             Self::Graph => "a graph",
             Self::Graphs => "a list of graphs",
             Self::Type => "a type",
+            Self::Group => "a group of replicas, as [stride, size]",
             Self::Enum(names) => return write!(f, "one of {names:?}"),
         })
     }
@@ -236,6 +240,44 @@ attr!(Tensor, Tensor in Tensor: cloned, Clone::clone);
 attr!(Declared, Type in Type: cloned, Clone::clone);
 attr!(Subgraph, Graph in Graph, Graphs: cloned, Clone::clone);
 attr!(DataType, DataType in Int: |&code| DataType::from_onnx_code(code), |v: &DataType| i64::from(v.onnx_code()));
+
+attr!(CommGroup, Group in Ints: read_group, write_group);
+
+fn read_group(numbers: &[i64]) -> Result<CommGroup> {
+    match numbers.iter().map(narrow).collect::<Result<Vec<usize>>>()?[..] {
+        [1, 0] => Ok(CommGroup::All),
+        [1, 1] => Ok(CommGroup::None),
+        [1, size] => Ok(CommGroup::Consecutive(size)),
+        [0, size] if size > 0 => Ok(CommGroup::Orthogonal(size)),
+        [stride, size] if size > 0 => Ok(CommGroup::Strided { stride, size }),
+        _ => Err(error!(Attribute: "{numbers:?} is no group of replicas")
+            .with_help("give [stride, size]; [1, 0] is all the replicas, and a stride of 0 is the widest")),
+    }
+}
+
+fn write_group(group: &CommGroup) -> Vec<i64> {
+    let stride = match *group {
+        CommGroup::Orthogonal(_) => 0,
+        CommGroup::Strided { stride: 0, .. } => -1,
+        CommGroup::Strided { stride, .. } => stride as i64,
+        _ => 1,
+    };
+    // A zero that was given must not come back as "all".
+    vec![stride, group.size().map_or(0, |size| if size == 0 { -1 } else { size as i64 })]
+}
+
+impl Attr for CollectiveOperator {
+    const KIND: AttrKind = AttrKind::Enum(Self::NAMES);
+
+    fn from_value(value: &AttrValue) -> Result<Self> {
+        let by_code = if let &AttrValue::Int(code) = value { Self::ALL.get(code as usize) } else { None };
+        by_code.map_or_else(|| Ok(Self::ALL[value.variant(Self::NAMES)?]), |&op| Ok(op))
+    }
+
+    fn to_value(&self) -> Option<AttrValue> {
+        Some(AttrValue::String(Self::NAMES[*self as usize].to_owned()))
+    }
+}
 
 /// An attribute that binds the type parameter `T`. The op's struct holds it as a [`DataType`].
 #[derive(Clone, Copy, Debug, Default)]

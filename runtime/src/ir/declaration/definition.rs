@@ -46,6 +46,8 @@ pub struct OpDefinition {
     pub remote: Option<RemoteUse>,
     /// Whether it draws random numbers.
     pub random: bool,
+    /// Whether it takes a `&Replica`, and so may depend on its replica and on the others.
+    pub replicated: bool,
     /// Whether it takes an `Epilogue`.
     pub epilogue: bool,
     /// Whether its two inputs can be swapped.
@@ -87,6 +89,7 @@ impl OpDefinition {
             prepared_from: None,
             remote: None,
             random: false,
+            replicated: false,
             epilogue: false,
             commutative: false,
             private: false,
@@ -105,6 +108,15 @@ impl OpDefinition {
     /// The port of a node's output.
     pub fn output(&self, index: usize) -> Option<&'static Port> {
         port_at(self.outputs, index)
+    }
+
+    /// Each set of inputs and outputs that may be shards, sharded alike. An elementwise op has one, of them all.
+    pub fn sharding_indices(&self) -> Vec<(Vec<usize>, Vec<usize>)> {
+        let set_of = |port: &Port| port.sharded.or((self.form == Form::Elementwise).then_some(""));
+        let sets: std::collections::BTreeSet<_> = self.inputs.iter().filter_map(set_of).collect();
+        let indices =
+            |ports: &[Port], set| (0..ports.len()).filter(|&at| set_of(&ports[at]) == Some(set)).collect();
+        sets.into_iter().map(|set| (indices(self.inputs, set), indices(self.outputs, set))).collect()
     }
 
     pub(crate) fn input_kind(&self, index: usize) -> PortKind {
@@ -183,12 +195,14 @@ pub struct Port {
     pub arity: Arity,
     /// Its shape contract.
     pub shape: Option<&'static [Dim]>,
+    /// If it may be a shard, the name of the set of ports that are sharded alike.
+    pub sharded: Option<&'static str>,
 }
 
 impl Port {
     /// A required port with no contract.
     pub const fn new(name: &'static str, kind: PortKind, ty: PortType) -> Self {
-        Self { name, doc: "", kind, ty, arity: Arity::Required, shape: None }
+        Self { name, doc: "", kind, ty, arity: Arity::Required, shape: None, sharded: None }
     }
 
     /// Sets the documentation.
@@ -200,6 +214,12 @@ impl Port {
     /// Sets the arity.
     pub const fn arity(mut self, arity: Arity) -> Self {
         self.arity = arity;
+        self
+    }
+
+    /// Lets it be a shard, like the other ports of a set.
+    pub const fn sharded(mut self, set: &'static str) -> Self {
+        self.sharded = Some(set);
         self
     }
 

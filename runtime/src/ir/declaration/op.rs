@@ -29,8 +29,9 @@ use std::fmt::{self, Debug};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::{Attributes, Backward, Graph, Infer, OpDefinition, Value};
+use super::{Attr, AttrKind, Attributes, Backward, Graph, Infer, OpDefinition, Value};
 use crate::kernel::{Block, Frame, Prepared};
+use crate::replica::CommGroup;
 use crate::tensor::{DataType, Layout};
 use crate::{Result, error};
 
@@ -126,6 +127,26 @@ impl Operator {
     /// The op's struct, if it is an `O`.
     pub fn downcast<O: Op>(&self) -> Option<&O> {
         (&*self.op as &dyn std::any::Any).downcast_ref()
+    }
+
+    /// Its attributes that are groups of replicas.
+    pub(crate) fn groups(&self) -> impl Iterator<Item = (&'static str, Result<CommGroup>)> + '_ {
+        let declared =
+            self.definition().attributes.iter().filter(|attribute| attribute.kind == AttrKind::Group);
+        declared.filter_map(|attribute| {
+            Some((attribute.name, CommGroup::from_value(self.attributes().get(attribute.name)?)))
+        })
+    }
+
+    /// The same op, with each of its groups checked against the replicas and given a size.
+    pub(crate) fn for_replicas(&self, replicas: usize) -> Result<Self> {
+        let mut bound = None;
+        for (name, group) in self.groups() {
+            let group = CommGroup::from(group?.grouping(replicas)?);
+            bound = Some(bound.unwrap_or_else(|| self.attributes()).with(name, &group));
+        }
+        let Some(attributes) = bound else { return Ok(self.clone()) };
+        Ok((self.definition().create)(&attributes)?.with_inplace(self.inplace))
     }
 
     pub(crate) fn with_inplace(&self, inplace: bool) -> Self {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::blockwise::Builder;
 use super::{Facts, Form, Inferred, Operator, PortKind, Signature, composite, infer_declared, view};
 use crate::error::guard;
-use crate::kernel::{Frame, Pool, Remote, Sink, Target};
+use crate::kernel::{Frame, Pool, Remote, Replica, Sink, Target};
 use crate::tensor::{DataType, Layout, Shape, Tensor, TensorInfo, room_for_strings};
 use crate::{Context, Result, bail, error};
 
@@ -15,6 +15,7 @@ use crate::{Context, Result, bail, error};
 pub(crate) struct Machine<'a> {
     pub pool: &'a Pool,
     pub remote: Option<&'a mut Remote>,
+    pub replica: Replica<'a>,
     /// The seed and the stream of the node's random numbers.
     pub random: (u64, u64),
     /// The byte that outputs and scratch tensors start out full of.
@@ -24,7 +25,7 @@ pub(crate) struct Machine<'a> {
 
 impl<'a> Machine<'a> {
     pub(crate) fn new(pool: &'a Pool) -> Self {
-        Self { pool, remote: None, random: (0, 0), fill: 0, depth: 0 }
+        Self { pool, remote: None, replica: Replica::default(), random: (0, 0), fill: 0, depth: 0 }
     }
 
     fn allocate(&self, info: &TensorInfo) -> Result<Tensor> {
@@ -46,6 +47,7 @@ pub(crate) fn evaluate(
     wanted: &[bool],
     machine: &mut Machine<'_>,
 ) -> Result<Results> {
+    let op = &op.for_replicas(machine.replica.count())?;
     evaluate_inferred(op, inputs, &infer_declared(op, inputs, wanted)?, machine)
 }
 
@@ -179,6 +181,7 @@ fn run_kernel(
     }
 
     let layouts = view::contiguous_layouts(inputs);
+    let replica = machine.replica.at_node(machine.random.1, signature.whole_len);
     let mut frame = Frame::new(&signature.types, &signature.dims, inferred.outputs.len(), machine.pool);
     frame.inputs.extend(view::sources(inputs, &layouts));
     for (index, (tensor, info)) in tensors.iter_mut().zip(&infos).enumerate() {
@@ -197,6 +200,7 @@ fn run_kernel(
         });
     }
     (frame.remote, frame.random) = (machine.remote.as_deref_mut(), machine.random);
+    frame.replica = Some(&replica);
     op.run(&mut frame)?;
     drop(frame);
 

@@ -7,6 +7,7 @@ use super::declaration::contract::Bindings;
 use super::{Effects, Facts, Form, OpDefinition, Operator, PortKind, PortType, check, composite, view};
 use crate::error::guard;
 use crate::limits::check_rank;
+use crate::replica::CommGroup;
 use crate::tensor::{DataType, Element, Layout, Shape, Tensor, TensorInfo, broadcast_shapes};
 use crate::{Result, ensure, error};
 
@@ -21,6 +22,8 @@ pub(crate) struct Signature {
     /// The upper bound of each output, if any is a `DynOut`.
     pub bounds: Vec<Option<Shape>>,
     pub flops: Option<u64>,
+    /// The elements of the tensor that its sharded inputs are part of.
+    pub whole_len: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -89,7 +92,7 @@ pub(crate) fn infer_declared(
         };
         if inputs.iter().enumerate().all(is_ready) {
             let types = types.iter().flatten().copied().collect();
-            inferred.signature = Some(resolve(op, types, inputs, &mut inferred.outputs)?);
+            inferred.signature = resolve(op, types, inputs, &mut inferred.outputs)?;
         }
         Ok(inferred)
     })
@@ -111,22 +114,23 @@ fn declared_type(
     }
 }
 
-/// Computes the outputs of a node whose inputs are all known.
+/// Computes the outputs of a node whose inputs are all known, unless they depend on the number of replicas.
 fn resolve(
     op: &Operator,
     types: SmallVec<[DataType; 8]>,
     inputs: &[Option<Facts<'_>>],
     outputs: &mut [Option<OutputFacts>],
-) -> Result<Signature> {
+) -> Result<Option<Signature>> {
     let definition = op.definition();
     let infos: SmallVec<[_; 4]> = inputs.iter().map(|input| input.and_then(|facts| facts.info)).collect();
+    let sharded = super::sharding::check(definition, &infos)?;
     let bindings = Bindings::solve(&**op, &infos)?;
     let interned = |&dtype: &DataType| if dtype == DataType::String { DataType::U64 } else { dtype };
     let dims = definition.dims.iter().map(|name| bindings.dim(name)).collect();
     let mut signature =
         Signature { types: types.iter().map(interned).collect(), dims, ..Signature::default() };
 
-    let mut cx = Infer { definition, inputs, outputs: SmallVec::new(), scratch: Vec::new(), flops: None };
+    let mut cx = Infer::reading(definition, inputs);
     let first_erased = |(index, info): (usize, &Option<&TensorInfo>)| {
         info.filter(|_| definition.input(index).is_some_and(|port| port.ty == PortType::Any))
             .map(|info| info.dtype())
@@ -153,6 +157,22 @@ fn resolve(
     }
     cx.apply_form(op, &signature, &infos)?;
     op.infer(&mut cx)?;
+    if cx.awaits_replicas {
+        outputs
+            .iter_mut()
+            .zip(cx.outputs)
+            .for_each(|(output, draft)| output.iter_mut().for_each(|output| output.dtype = draft.dtype));
+        return Ok(None);
+    }
+    for (set, shard) in &sharded {
+        for (index, draft) in cx.outputs.iter_mut().enumerate() {
+            let is_alike = definition.output(index).is_some_and(|port| port.sharded == Some(set));
+            if is_alike && draft.shape.as_deref() == Some(shard.shape()) {
+                draft.meta = shard.meta_shape().map(Shape::from);
+            }
+        }
+    }
+    signature.whole_len = super::sharding::whole_len(&sharded);
 
     signature.flops = cx.flops.or_else(|| op.flops(&signature.dims));
     for (port, draft) in definition.scratch.iter().zip(cx.scratch) {
@@ -177,7 +197,7 @@ fn resolve(
         }
     }
     check::inplace_outputs(op, &infos, outputs)?;
-    Ok(signature)
+    Ok(Some(signature))
 }
 
 fn unset(port: &str) -> crate::Error {
@@ -224,12 +244,20 @@ pub struct Infer<'a> {
     outputs: SmallVec<[Draft; 2]>,
     scratch: Vec<Draft>,
     flops: Option<u64>,
+    awaits_replicas: bool,
 }
 
 impl<'a> Infer<'a> {
     /// A context that only reads.
     pub(crate) fn reading(definition: &'static OpDefinition, inputs: &'a [Option<Facts<'a>>]) -> Self {
-        Self { definition, inputs, outputs: SmallVec::new(), scratch: Vec::new(), flops: None }
+        Self {
+            definition,
+            inputs,
+            outputs: SmallVec::new(),
+            scratch: Vec::new(),
+            flops: None,
+            awaits_replicas: false,
+        }
     }
 
     /// Sets what follows from the op's form.
@@ -327,6 +355,14 @@ impl<'a> Infer<'a> {
     /// The values of a `Known` input.
     pub fn known<T: Element>(&self, name: &str) -> Result<&'a [T]> {
         self.known_tensor(name)?.data()
+    }
+
+    /// The members of each group of a `CommGroup` attribute. For all the replicas it is `None` until a session
+    /// knows their number: return then, and the hook is called again.
+    pub fn group_size(&mut self, group: CommGroup) -> Option<usize> {
+        self.awaits_replicas |= group.size().is_none();
+        // A group of none is refused with the other impossible ones.
+        group.size().map(|size| size.max(1))
     }
 
     /// How many outputs the node has.

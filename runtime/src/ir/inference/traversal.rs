@@ -31,6 +31,7 @@ impl Graph {
                 (Some(id), _) if self[id].effects.random || self[id].effects.reads_remote => {
                     return unknown("differs from run to run");
                 }
+                (Some(id), _) if self[id].effects.replicated => return unknown("differs between replicas"),
                 (Some(id), _) if needed.contains(id) => {}
                 (Some(id), _) => {
                     needed.insert(id);

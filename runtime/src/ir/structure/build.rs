@@ -10,6 +10,7 @@ use super::{
     ValueKind,
 };
 use crate::limits::check_rank;
+use crate::replica::VariableSettings;
 use crate::tensor::{DataType, Element, Shape, Tensor, TensorInfo};
 use crate::{Context, Result, ensure, error};
 
@@ -87,6 +88,24 @@ impl Graph {
         let initial = initial.into();
         ensure!(initial.dtype().size().is_some(), Type: "the variable `{name}` cannot hold {}", initial.dtype());
         self.add_named(name, ValueData::with_data(ValueKind::Variable, initial))
+    }
+
+    /// A variable of which each group of the `replicas` has its own value. If there are several groups, `initial`
+    /// has a first axis for them, which the value in the graph lacks.
+    pub fn variable_with(
+        &mut self,
+        name: &str,
+        initial: impl Into<Tensor>,
+        settings: VariableSettings,
+        replicas: usize,
+    ) -> Result<Value> {
+        let initial = initial.into();
+        let shape = settings.shape_on_replica(initial.shape(), replicas);
+        let info = initial.info().with_shape(shape.at(|| format!("the variable `{}`", name.escape_debug()))?);
+        let variable = self.variable(name, initial)?;
+        self[variable.id].info = Some(info);
+        self.value_settings_mut(variable)?.variable = settings;
+        Ok(variable)
     }
 
     fn add_named(&mut self, name: &str, data: ValueData) -> Result<Value> {

@@ -153,11 +153,14 @@ impl Graph {
                 || is_spared(value))
         };
         let isolated: Vec<_> = self.values.iter().filter(is_isolated).map(|(id, _)| id).collect();
-        for &id in &isolated {
-            self.forget_name(id);
-            (self[id].erased, self[id].data) = (true, None);
-        }
+        isolated.iter().for_each(|&id| self.erase_value(id));
         isolated.len()
+    }
+
+    /// Makes the handle and the name of a value invalid.
+    pub(crate) fn erase_value(&mut self, id: ValueId) {
+        self.forget_name(id);
+        (self[id].erased, self[id].data) = (true, None);
     }
 
     /// Replaces a variable's first contents or an input's default by a tensor of the same type and shape.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{Graph, Ir, Role, TileSet, Value, ValueData, ValueKind};
+use crate::replica::CommGroup;
 use crate::tensor::TensorInfo;
 use crate::{Result, ensure, error};
 
@@ -15,19 +16,26 @@ pub struct TensorLocation {
     pub storage: Storage,
     /// The tiles that make its transfers.
     pub load_tiles: TileSet,
+    /// The replicas that share one copy of a weight or a variable, each storing a shard. [`CommGroup::All`] means
+    /// all those of its group.
+    pub sharding: Option<CommGroup>,
 }
 
 impl TensorLocation {
     /// On the device.
-    pub const ON_CHIP: Self = Self { storage: Storage::OnChip, load_tiles: TileSet::Compute };
+    pub const ON_CHIP: Self = Self { storage: Storage::OnChip, load_tiles: TileSet::Compute, sharding: None };
     /// In a remote buffer, and loaded by the compute tiles.
-    pub const OFF_CHIP: Self = Self { storage: Storage::OffChip, load_tiles: TileSet::Compute };
+    pub const OFF_CHIP: Self = Self { storage: Storage::OffChip, ..Self::ON_CHIP };
+    /// A shard in a remote buffer of each replica. A tensor that is not sharded after all stays on the chip.
+    pub const SHARDED: Self = Self { sharding: Some(CommGroup::All), ..Self::ON_CHIP };
+    /// The default of [`Ir::set_min_sharded_elements`].
+    pub const MIN_SHARDED_ELEMENTS: usize = 8192;
     /// A tensor of fewer elements stays on the chip, wherever it is told to be.
     pub const MIN_OFF_CHIP_ELEMENTS: usize = 2;
 
-    /// Whether it is in a remote buffer.
+    /// Whether it is in a remote buffer, as every shard is.
     pub fn is_remote(&self) -> bool {
-        self.storage == Storage::OffChip
+        self.storage == Storage::OffChip || self.sharding.is_some()
     }
 }
 
@@ -150,14 +158,23 @@ impl Ir {
         self.class_locations.insert(class, location);
     }
 
+    /// Sets the fewest elements in a tensor that its class shards. A collective costs more than a small one saves.
+    pub fn set_min_sharded_elements(&mut self, elements: usize) {
+        self.min_sharded_elements = elements;
+    }
+
     /// Where a tensor of the main graph is kept: as it was told, or else as its class was.
     pub fn location<T>(&self, value: Value<T>) -> Result<TensorLocation> {
         let data = self.graph.data_of(value)?;
         let own = data.settings.as_ref().and_then(|settings| settings.location);
-        let told =
+        let mut told =
             own.or_else(|| self.class_locations.get(&TensorClass::of(data)?).copied()).unwrap_or_default();
-        let is_small =
-            data.info.as_ref().is_some_and(|info| info.len() < TensorLocation::MIN_OFF_CHIP_ELEMENTS);
+        let len =
+            data.info.as_ref().map(|info| info.with_shape(info.meta_shape().unwrap_or(info.shape())).len());
+        let is_small = len.is_some_and(|len| len < TensorLocation::MIN_OFF_CHIP_ELEMENTS);
+        if data.data.is_none() || (own.is_none() && len < Some(self.min_sharded_elements)) {
+            told.sharding = None;
+        }
         Ok(match self.remote_variable(value) {
             Some(_) => TensorLocation { storage: Storage::OffChip, ..told },
             None if is_small || data.dtype.is_some_and(|dtype| dtype.size().is_none()) => {

@@ -15,6 +15,7 @@ pub struct Ir {
     /// The buffer and the row of each variable that is kept in one.
     pub(crate) remote_variables: BTreeMap<ValueId, (i64, i64)>,
     pub(crate) class_locations: BTreeMap<TensorClass, TensorLocation>,
+    pub(crate) min_sharded_elements: usize,
     pub(crate) batches_per_step: usize,
     pub(crate) accumulation_factor: usize,
     pub(crate) anchors: Vec<(Value, Return)>,
@@ -59,6 +60,7 @@ impl From<Graph> for Ir {
             remote_buffers: BTreeMap::new(),
             remote_variables: BTreeMap::new(),
             class_locations: BTreeMap::new(),
+            min_sharded_elements: TensorLocation::MIN_SHARDED_ELEMENTS,
             batches_per_step: 1,
             accumulation_factor: 1,
             anchors: Vec::new(),

@@ -106,7 +106,7 @@ impl<'a> ValueRef<'a> {
         self.stored().info.as_ref()
     }
 
-    /// A constant's data, a variable's first contents, or an input's default.
+    /// A constant's data, an input's default, or a variable's first contents as the host sees them.
     pub fn tensor(self) -> Option<&'a Tensor> {
         self.stored().data.as_ref()
     }
@@ -117,6 +117,17 @@ impl<'a> ValueRef<'a> {
             .ok_or_else(|| error!(Graph: "it has no data before a run"))
             .and_then(Tensor::data)
             .at(|| self)
+    }
+
+    /// The replicas that share one copy of a variable, if it is sharded.
+    pub fn shard_grouping(self) -> Option<crate::replica::ReplicaGrouping> {
+        self.settings().shards
+    }
+
+    /// The shape that reading a variable gives, with this many replicas.
+    pub fn returned_shape(self, replicas: usize) -> Result<crate::tensor::Shape> {
+        let info = self.graph.info(self.handle())?;
+        self.settings().variable.returned_shape(info.meta_shape().unwrap_or(info.shape()), replicas)
     }
 
     /// Its settings.

@@ -1,5 +1,7 @@
 //! What a user or a pass can record about a node or a value, beyond what it computes.
 
+use crate::replica::{CommGroup, ReplicaGrouping, Retrieval, VariableSettings};
+
 /// Settings of one node. Nodes that a pass makes from it inherit them.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -120,6 +122,10 @@ pub struct ValueSettings {
     pub location: Option<super::TensorLocation>,
     /// How training changes a variable.
     pub update: Update,
+    /// Which replicas share a variable's first contents, and which return theirs.
+    pub variable: VariableSettings,
+    /// The replicas that a variable has been sharded over.
+    pub(crate) shards: Option<ReplicaGrouping>,
     /// The axis of an input that counts samples.
     pub batch_axis: BatchAxis,
     /// How an input reaches the replicas.
@@ -135,6 +141,8 @@ impl ValueSettings {
         roles: Vec::new(),
         location: None,
         update: Update::Gradient,
+        variable: VariableSettings::new(CommGroup::All, Retrieval::OnePerGroup),
+        shards: None,
         batch_axis: BatchAxis::First,
         stream_mode: StreamMode::Replicate,
         tile_set: TileSet::Compute,

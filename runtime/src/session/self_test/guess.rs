@@ -120,6 +120,7 @@ impl Guesser {
                     self.pick(bound.map_or(&usual, |parameter| parameter.allowed)).onnx_code().into(),
                 )
             }
+            AttrKind::Group => AttrValue::Ints(vec![1, 1]),
             AttrKind::Type => AttrValue::Type(DataType::F32.into()),
             AttrKind::Graph | AttrKind::Graphs => return None,
         })

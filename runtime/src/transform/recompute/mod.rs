@@ -36,6 +36,7 @@ pub(crate) fn has_backward_pass(graph: &Graph) -> bool {
 fn is_repeatable(node: &Node, mutations: &Mutations) -> bool {
     !(node.settings().after_loss
         || node.effects.reads_remote
+        || node.effects.replicated
         || node.effects.unknown
         || mutations.involves(node))
 }

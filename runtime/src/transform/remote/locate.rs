@@ -42,7 +42,7 @@ pub(super) fn locate(ir: &mut Ir, ids: &mut Ids) -> Result<()> {
 
 fn own_row(ir: &mut Ir, id: ValueId, data: Tensor, ids: &mut Ids) -> Result<(i64, i64)> {
     let buffer = ids.fresh();
-    ir.add_remote_buffer(buffer, data.info().clone(), 1)?;
+    ir.add_remote_buffer(buffer, ir.graph.info_of(id).clone(), 1)?;
     if ir.graph[id].kind == ValueKind::Variable {
         ir.remote_variables.insert(id, (buffer, 0));
     } else {
@@ -74,6 +74,7 @@ impl Place {
         }
         if graph[self.value].kind == ValueKind::Variable && graph[self.value].is_used() {
             let loaded = self.load(graph, writers.first().copied())?;
+            self.make_early(graph, loaded)?;
             graph.replace_uses(self.value, loaded);
             if let Some(&last) = writers.last() {
                 let inputs = [Some(loaded), Some(self.row(graph)?)].into_iter().collect();
@@ -85,6 +86,21 @@ impl Place {
                 )?;
                 writers.iter().for_each(|&writer| graph.topo_cons.insert(writer, store, false));
             }
+        }
+        Ok(())
+    }
+
+    /// Moves a load to the context, phase and stage of the value's first use.
+    fn make_early(&self, graph: &mut Graph, loaded: ValueId) -> Result<()> {
+        let users = graph[self.value].uses.iter().map(|slot| graph[slot.node].settings());
+        let Some(first) = users.map(|user| (user.context, user.execution_phase, user.pipeline_stage)).min()
+        else {
+            return Ok(());
+        };
+        let load = graph.producer_of(loaded);
+        for id in load.into_iter().chain(load.and_then(|load| graph.producer_of(graph[load].input(0)?))) {
+            let settings = graph.node_settings_mut(id)?;
+            (settings.context, settings.execution_phase, settings.pipeline_stage) = first;
         }
         Ok(())
     }

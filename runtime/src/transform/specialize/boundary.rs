@@ -73,6 +73,7 @@ pub(crate) fn specialize(
     let Emitter { graph: mut specialised, imports, guards, .. } = top.emitter;
     top.scope.copy_constraints(&mut specialised);
     specialised.pin_conflicts(&specialised.iter_nodes().map(|(id, _)| id).collect::<Vec<_>>())?;
+    specialised.pin_collectives()?;
     Ok(Some(Segment { graph: specialised, imports, exports, guards, end, cut }))
 }
 

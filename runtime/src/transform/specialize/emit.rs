@@ -225,6 +225,7 @@ impl<'a, 'f> Emitter<'a, 'f> {
         // A certain view of memory that nothing changes is no different from a plain one.
         let op =
             if node.op.is_inplace() && !is_volatile { node.op.with_inplace(false) } else { node.op.clone() };
+        let op = if definition.replicated { op.for_replicas(self.folder.replicas).at(place)? } else { op };
         let inferred = infer_declared(&op, &facts, &wanted).at(place)?;
         let signature =
             inferred.signature.as_ref().ok_or_else(|| error!(Internal: "a shape is unknown").at(place()))?;

@@ -1,0 +1,193 @@
+//! The ops by which replicas share values, and their gradients.
+
+use super::Chain;
+use crate::ir::{GRAPHCORE_DOMAIN, OPWEAVE_DOMAIN};
+use crate::prelude::*;
+use crate::replica::{CollectiveOperator, CommGroup, Shards};
+
+use CollectiveOperator::{Add, Local, Max, Mean, Min, Mul, SquareAdd};
+
+/// Gives every member of a group the reduction of their tensors.
+#[op(domain = GRAPHCORE_DOMAIN, infer = reducible, grad = all_reduce_gradient, samples = all_reduce_samples)]
+pub fn replicated_all_reduce(
+    #[sharded] mut x: InOut<Any>,
+    #[attr(default = Add)] op: CollectiveOperator,
+    #[attr(default = CommGroup::All)] group: CommGroup,
+    replica: &Replica,
+) -> Result<()> {
+    replica.all_reduce_bytes(group, op, x.dtype(), x.bytes_mut())
+}
+
+fn reducible(op: &ReplicatedAllReduce, infer: &mut Infer) -> Result<()> {
+    op.op.check(infer.info("x")?.dtype())
+}
+
+fn all_reduce_gradient(op: &ReplicatedAllReduce, g: &mut Graph, node: &mut Backward) -> Result<()> {
+    let summing = ReplicatedAllReduce { op: if op.op == Local { Local } else { Add }, group: op.group };
+    let total = summing.apply(g, node.gradient("x")?)?;
+    node.set("x", through_reduction(op.op, op.group, g, node.input("x")?, total)?)
+}
+
+/// Reduces the members' tensors, flattened, and gives member `i` piece `i` of the result. The pieces are equal,
+/// so the last are padded with zeros.
+#[op(domain = GRAPHCORE_DOMAIN, infer = scattered, grad = reduce_scatter_gradient, samples = reduce_scatter_samples)]
+pub fn replicated_reduce_scatter(
+    x: In<Any>,
+    #[attr(default = Add)] op: CollectiveOperator,
+    #[attr(default = CommGroup::All)] group: CommGroup,
+    /// Whether the result is a shard, which has the input's shape as its meta shape.
+    #[attr(default = false)]
+    sharded: bool,
+    mut output: Out<Any>,
+    replica: &Replica,
+) -> Result<()> {
+    let _ = sharded;
+    replica.reduce_scatter_bytes(group, op, x.dtype(), x.aligned_bytes(), output.bytes_mut())
+}
+
+fn scattered(op: &ReplicatedReduceScatter, infer: &mut Infer) -> Result<()> {
+    let x = infer.info("x")?;
+    op.op.check(x.dtype())?;
+    let Some(members) = infer.group_size(op.group) else { return Ok(()) };
+    let piece = x.with_shape([x.len().div_ceil(members)]);
+    infer.set_info("output", if op.sharded { Shards::new(x, members)?.info() } else { piece })
+}
+
+fn reduce_scatter_gradient(op: &ReplicatedReduceScatter, g: &mut Graph, node: &mut Backward) -> Result<()> {
+    let x = node.input("x")?;
+    let gather = ReplicatedAllGather { group: op.group, shape: Some(g.shape(x)?.to_vec()), gradient: Local };
+    let total = gather.apply(g, node.gradient("output")?)?;
+    node.set("x", through_reduction(op.op, op.group, g, x, total)?)
+}
+
+/// Gives every member of a group their tensors, flattened and end to end. A shard gets its meta shape back.
+#[op(domain = GRAPHCORE_DOMAIN, infer = gathered, grad = all_gather_gradient, samples = all_gather_samples)]
+pub fn replicated_all_gather(
+    #[sharded] x: In<Any>,
+    #[attr(default = CommGroup::All)] group: CommGroup,
+    /// The shape of the result. It may leave out the padding that a reduce-scatter of that shape would add.
+    #[attr]
+    shape: Option<&[usize]>,
+    /// How the members' gradients are reduced. `local` presumes that they are equal; `add` is right for any.
+    #[attr(default = Local)]
+    gradient: CollectiveOperator,
+    mut output: Out<Any>,
+    replica: &Replica,
+) -> Result<()> {
+    let _ = (shape, gradient);
+    replica.all_gather_bytes(group, x.dtype(), x.bytes(), output.bytes_mut())
+}
+
+fn gathered(op: &ReplicatedAllGather, infer: &mut Infer) -> Result<()> {
+    let (x, Some(members)) = (infer.info("x")?, infer.group_size(op.group)) else { return Ok(()) };
+    let flat = [x.len().saturating_mul(members)];
+    let whole = x.with_shape(op.shape.as_deref().or(x.meta_shape()).unwrap_or(&flat));
+    let is_whole = x.meta_shape().is_none_or(|meta| x.with_shape(meta).len() == whole.len());
+    ensure!(is_whole && whole.len().div_ceil(members) == x.len(), Shape: "{members} parts of {x:?} do not make {whole:?}");
+    infer.set_info("output", whole)
+}
+
+fn all_gather_gradient(op: &ReplicatedAllGather, g: &mut Graph, node: &mut Backward) -> Result<()> {
+    let x = g.info(node.input("x")?)?.clone();
+    let mut gradient = node.gradient("output")?;
+    if let Some(meta) = x.meta_shape() {
+        gradient = Reshaped { shape: meta.to_vec() }.apply(g, gradient)?;
+    }
+    let scatter =
+        ReplicatedReduceScatter { op: op.gradient, group: op.group, sharded: x.meta_shape().is_some() };
+    let piece = scatter.apply(g, gradient)?;
+    node.set("x", if x.rank() == 1 { piece } else { Reshaped { shape: x.shape().to_vec() }.apply(g, piece)? })
+}
+
+/// Which replica this is, counting through all processes.
+#[op(domain = OPWEAVE_DOMAIN, grad = none)]
+pub fn replica_index(#[shape()] mut index: Out<u32>, replica: &Replica) {
+    index[0] = replica.index() as u32;
+}
+
+/// The gradient of a member's `x`, from the whole gradient of the reduction.
+fn through_reduction(
+    op: CollectiveOperator,
+    group: CommGroup,
+    g: &mut Graph,
+    x: Value,
+    total: Value,
+) -> Result<Value> {
+    if matches!(op, Add | Local) {
+        return Ok(total);
+    }
+    let slope = ReductionSlope { op, group }.apply(g, x)?;
+    Chain.apply(g, total, slope)
+}
+
+/// The derivative of a reduction with respect to this member's element. Members that tie share it.
+#[op(domain = OPWEAVE_DOMAIN, private, samples = slope_samples)]
+fn reduction_slope<T: Float>(
+    #[shape(..all)]
+    #[sharded]
+    x: In<T>,
+    #[attr] op: CollectiveOperator,
+    #[attr] group: CommGroup,
+    #[shape(..all)]
+    #[sharded]
+    mut slope: Out<T>,
+    replica: &Replica,
+) -> Result<()> {
+    let members = group.grouping(replica.count())?.group_size();
+    if matches!(op, Mean | SquareAdd) {
+        let of = |x: T| if op == Mean { T::of(1.0 / members as f64) } else { x + x };
+        slope.iter_mut().zip(x.iter()).for_each(|(slope, &x)| *slope = of(x));
+        return Ok(());
+    }
+    replica.share(group, T::DATA_TYPE, bytemuck::cast_slice(&x), |start, own, parts| {
+        let parts: Vec<&[T]> = parts.iter().map(|part| T::from_bytes(part).unwrap_or_default()).collect();
+        for (index, slope) in slope[start / size_of::<T>()..][..parts[own].len()].iter_mut().enumerate() {
+            let (all, x) = (parts.iter().map(|part| part[index].to_f64()), parts[own][index].to_f64());
+            *slope = T::of(match op {
+                Mul => all.enumerate().filter(|&(member, _)| member != own).map(|(_, x)| x).product(),
+                Min if all.clone().any(|other| other < x) => 0.0,
+                Max if all.clone().any(|other| other > x) => 0.0,
+                _ => 1.0 / all.filter(|&other| other == x).count() as f64,
+            });
+        }
+    })
+}
+
+/// `x` in another shape.
+#[op(domain = OPWEAVE_DOMAIN, private, view, grad = reshaped_gradient, samples = reshaped_samples)]
+fn reshaped(x: &Layout, #[attr] shape: &[usize]) -> Result<Layout> {
+    x.reshape(shape)
+}
+
+fn reshaped_gradient(_: &Reshaped, g: &mut Graph, node: &mut Backward) -> Result<()> {
+    let shape = g.shape(node.input("x")?)?.to_vec();
+    node.set("x", Reshaped { shape }.apply(g, node.gradient("output")?)?)
+}
+
+fn reshaped_samples() -> Result<Vec<Sample>> {
+    Ok(vec![Sample::new(Reshaped { shape: vec![3, 2] }).random([6])])
+}
+
+// The self-test has one replica.
+const ALONE: CommGroup = CommGroup::None;
+const SAMPLED: [CollectiveOperator; 7] = [Add, Mean, Mul, Min, Max, SquareAdd, Local];
+
+fn all_reduce_samples() -> Result<Vec<Sample>> {
+    Ok(SAMPLED.map(|op| Sample::new(ReplicatedAllReduce { op, group: ALONE }).random([2, 3])).into())
+}
+
+fn reduce_scatter_samples() -> Result<Vec<Sample>> {
+    let sample =
+        |op| Sample::new(ReplicatedReduceScatter { op, group: ALONE, sharded: false }).random([2, 3]);
+    Ok(SAMPLED.map(sample).into())
+}
+
+fn all_gather_samples() -> Result<Vec<Sample>> {
+    let sample =
+        |shape| Sample::new(ReplicatedAllGather { group: ALONE, shape, gradient: Local }).random([2, 3]);
+    Ok(vec![sample(None), sample(Some(vec![3, 2]))])
+}
+
+fn slope_samples() -> Result<Vec<Sample>> {
+    Ok([Mean, Mul, Max].map(|op| Sample::new(ReductionSlope { op, group: ALONE }).random([3])).into())
+}

@@ -1,0 +1,103 @@
+//! Pipelines: their results, their stashes and their bubble.
+
+use opweave::ir::{BatchAxis, ExecutionContext};
+use opweave::prelude::*;
+use opweave::{Ir, Lane, Options, Profile, Session};
+use opweave_ops::{Add, AddInplace, Mul, Optimizer, Sqrt, Training};
+use opweave_tests::network::Network;
+
+use super::{assert_refused, counting};
+
+fn on(devices: u32) -> Options {
+    Options::default().threads(1).device(Profile::ipu_mk2()).devices(devices)
+}
+
+fn in_stage<R>(g: &mut Graph, stage: u32, build: impl FnOnce(&mut Graph) -> R) -> R {
+    g.with_settings(|settings| settings.pipeline_stage = Some(stage), build)
+}
+
+#[test]
+fn a_pipeline_gives_what_the_micro_batches_give_in_turn() -> Result<()> {
+    for micro_batches in [1, 2, 7] {
+        let mut g = Graph::new();
+        let (x, scale) = (g.input::<f32>("x", [2])?.erase(), g.input::<f32>("scale", [1])?.erase());
+        g.value_settings_mut(scale)?.batch_axis = BatchAxis::None;
+        let (total, last) = (g.variable("total", [0.0_f32; 2])?, g.variable("last", [0.0_f32; 2])?);
+        // Stages 0 and 2 share a device, so the square waits in a stash.
+        let square = in_stage(&mut g, 0, |g| Mul.apply(g, x, x))?;
+        let scaled =
+            in_stage(&mut g, 1, |g| Sqrt.apply(g, square).and_then(|root| Mul.apply(g, root, scale)))?;
+        let y = in_stage(&mut g, 2, |g| Add.apply(g, square, scaled))?;
+        AddInplace.apply(&mut g, total, y)?;
+        g.with_settings(
+            |settings| settings.context = ExecutionContext::AccumulateOuter,
+            |g| AddInplace.apply(g, last, y),
+        )?;
+        g.output("y", y)?;
+
+        // ANCHOR: pipeline
+        g.place(2)?;
+        let mut ir = Ir::from(g);
+        ir.pipeline(micro_batches)?;
+        // ANCHOR_END: pipeline
+        let rings = ir.graph().nodes().filter(|node| node.op().to_string() == "StashInplace");
+        let depths: Vec<_> = rings.map(|node| ir.graph().shape(node.input(0).unwrap()).unwrap()[0]).collect();
+        assert_eq!(depths, vec![micro_batches.min(3); micro_batches]);
+
+        let (session, x) = (Session::with_options(ir, on(2))?, counting(&[micro_batches, 2]));
+        let wanted: Vec<_> = x.to_f64s()?.into_iter().map(|x| x * x + 10.0 * x).collect();
+        let y = &session.run([("x", &x), ("scale", &[10.0_f32].into())])?["y"];
+        assert_eq!((y.shape(), &y.to_f64s()?), (x.shape(), &wanted));
+        let sums = [0, 1].map(|column| wanted.iter().skip(column).step_by(2).sum::<f64>());
+        assert_eq!(session.read_variable("total")?.to_f64s()?, sums);
+        assert_eq!(session.read_variable("last")?.to_f64s()?, wanted[wanted.len() - 2..]);
+    }
+    Ok(())
+}
+
+#[test]
+fn what_would_change_a_result_is_refused_and_leaves_the_graph() -> Result<()> {
+    let mut g = Graph::new();
+    let (x, v) = (g.input::<f32>("x", [1])?.erase(), g.variable("v", [0.0_f32])?);
+    let y = in_stage(&mut g, 1, |g| Add.apply(g, x, v))?;
+    let (mut early, mut racing) = (g.clone(), g);
+    in_stage(&mut early, 0, |g| Sqrt.apply(g, y))?;
+    in_stage(&mut racing, 2, |g| AddInplace.apply(g, v, y))?;
+    for (graph, words) in [(early, "no node can wait for one of a later"), (racing, "changes in stage 2")] {
+        let (text, mut ir) = (graph.to_string(), Ir::from(graph));
+        assert_refused(ir.pipeline(3), words);
+        assert_refused(ir.pipeline(0), "at least one micro-batch");
+        assert_refused(ir.pipeline(usize::MAX), "would have too many nodes");
+        assert_eq!(ir.graph().to_string(), text);
+    }
+    Ok(())
+}
+
+#[test]
+fn devices_overlap_and_the_bubble_shrinks_with_more_micro_batches() -> Result<()> {
+    let network = Network { widths: &[256; 5], batch: 64 };
+    let plan = |micro_batches| {
+        let training =
+            Training::new(Optimizer::sgd(0.1)).accumulate(micro_batches).pipeline(4).session(on(1));
+        let (x, y) = network.data(64 * micro_batches, 0);
+        network.start(training)?.plan([("x", &x), ("y", &y)])
+    };
+    let (few, many) = (plan(1)?, plan(12)?);
+    let steps = many.steps();
+    assert!(
+        ["Stash", "Restore", "DeviceCopy"].iter().all(|op| steps.iter().any(|step| step.op.starts_with(op)))
+    );
+    let busy_at = |time: f64| {
+        let computing = steps.iter().map(|step| step.estimate).filter(|step| step.lane == Lane::Compute);
+        computing.filter(|step| (step.start..step.start + step.seconds).contains(&time)).count()
+    };
+    assert_eq!(steps.iter().map(|step| busy_at(step.estimate.start)).max(), Some(4));
+    assert!(
+        few.bubble() > 0.6 && many.bubble() < few.bubble() - 0.2,
+        "{} and {}",
+        few.bubble(),
+        many.bubble()
+    );
+    assert!(many.report("pipeline").contains("class=\"bubble\""));
+    Ok(())
+}
