@@ -48,6 +48,7 @@ fn obstacle(definition: &OpDefinition) -> Option<&'static str> {
         (is_standard(definition), "the standard domains are onnxruntime's own"),
         (definition.private, "it is private"),
         (definition.remote.is_some(), "it uses remote buffers or host streams, which only a session has"),
+        (definition.replicated, "it uses replicas, which only a session has"),
         (definition.form == Form::Composite, "it is a composite, with no kernel of its own"),
         (definition.form == Form::Intrinsic, "it is an intrinsic, which only a session interprets"),
         (
@@ -97,6 +98,7 @@ mod tests {
             (declare(|op| op.domain = "ai.onnx.ml"), "standard"),
             (declare(|op| op.private = true), "private"),
             (declare(|op| op.remote = Some(RemoteUse::new(false))), "remote"),
+            (declare(|op| op.replicated = true), "replicas"),
             (declare(|op| op.form = Form::Composite), "composite"),
             (declare(|op| op.form = Form::Intrinsic), "intrinsic"),
             (declare(|op| op.attributes = &BODY), "graph"),

@@ -23,7 +23,7 @@ pub(in crate::python) fn to_attribute<'py>(
             AttrValue::Int(object.extract::<bool>().map(i64::from).or_else(|_| object.extract())?)
         }
         AttrKind::Int => AttrValue::Int(object.extract()?),
-        AttrKind::Ints => AttrValue::Ints(object.extract()?),
+        AttrKind::Ints | AttrKind::Group => AttrValue::Ints(object.extract()?),
         AttrKind::Float => AttrValue::Float(object.extract()?),
         AttrKind::Floats => AttrValue::Floats(object.extract()?),
         AttrKind::String | AttrKind::Enum(_) => AttrValue::String(object.extract()?),

@@ -20,7 +20,7 @@ impl FromPyObject<'_, '_> for Location {
             return Err(error!(Type: "expected a TensorLocation, but was given {}", object.repr()?).into());
         }
         let (Member(storage), Member(load_tiles)) = object.extract()?;
-        Ok(Self(TensorLocation { storage, load_tiles }))
+        Ok(Self(TensorLocation { storage, load_tiles, sharding: None }))
     }
 }
 

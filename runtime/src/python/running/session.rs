@@ -294,15 +294,12 @@ impl PySession {
     /// Queues a copy of an array for the next `host_load` of a stream.
     fn push_stream(&self, stream: &str, data: &Bound<'_, PyAny>) -> PyResult<()> {
         let contents = to_tensor(data, None, Sharing::Never)?;
-        self.with(data.py(), |session| {
-            session.push_stream(stream, contents);
-            Ok(())
-        })
+        self.with(data.py(), |session| session.push_stream(stream, contents))
     }
 
     /// Takes what `host_store` has put on a stream, oldest first.
     fn take_stream<'py>(&self, py: Python<'py>, stream: &str) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let tensors = self.with(py, |session| Ok(session.take_stream(stream)))?;
+        let tensors = self.with(py, |session| session.take_stream(stream))?;
         tensors.into_iter().map(|tensor| to_array(py, tensor)).collect()
     }
 
