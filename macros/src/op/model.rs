@@ -111,7 +111,7 @@ pub(super) struct Port {
     pub priority: Option<Expr>,
     pub per_thread: bool,
     /// The `#[sharded]` mark, and the name of its set.
-    pub sharded: Option<(Path, String)>,
+    pub sharded: Option<Box<(Path, String)>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -177,7 +177,7 @@ fn port(op: &Op, name: &str, doc: &str, port: &Port) -> TokenStream {
         }
     });
     let shape = port.contract.is_some().then(|| code!(.shape(&[#(#terms),*])));
-    let sharded = port.sharded.as_ref().map(|(_, set)| code!(.sharded(#set)));
+    let sharded = port.sharded.as_deref().map(|(_, set)| code!(.sharded(#set)));
     code!(__rt::Port::new(#name, __rt::PortKind::#kind, __rt::PortType::#ty) #doc #arity #shape #sharded)
 }
 

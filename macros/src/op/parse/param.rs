@@ -220,7 +220,7 @@ impl Scope<'_> {
             (Mark::Sharded(set), Role::Port(port))
                 if !matches!(port.kind, Kind::Scratch | Kind::Host | Kind::HostOut | Kind::DynOut) =>
             {
-                port.sharded = Some((name.clone(), set));
+                port.sharded = Some(Box::new((name.clone(), set)));
             }
             (Mark::Sharded(_), _) => return refuse("it goes on an input or an output of fixed shape"),
             (Mark::Buffer(named), Role::Remote { buffer, .. }) => *buffer = named,

@@ -124,10 +124,11 @@ fn priorities(op: &Op, mistakes: &mut Mistakes) {
 }
 
 fn shards(op: &Op, mistakes: &mut Mistakes) {
-    let has_input =
-        |set: &String| op.inputs().any(|(_, port)| port.sharded.iter().any(|(_, own)| own == set));
+    let has_input = |set: &String| {
+        op.inputs().any(|(_, port)| port.sharded.as_deref().is_some_and(|(_, own)| own == set))
+    };
     for (param, port) in op.ports() {
-        if let Some((mark, _)) = port.sharded.as_ref().filter(|(_, set)| !has_input(set)) {
+        if let Some((mark, _)) = port.sharded.as_deref().filter(|(_, set)| !has_input(set)) {
             let message = format!("`{}` is sharded like no input", param.name());
             mistakes.add(mark, message, "give the same mark to the input that it follows");
         }
