@@ -1,5 +1,6 @@
 //! Runs training steps.
 
+use std::fmt;
 use std::path::Path;
 
 use opweave::ir::{Return, TensorClass, TensorLocation, ValueKind};
@@ -24,6 +25,12 @@ pub struct Trainer {
     is_pipelined: bool,
     batches: Batches,
     outputs: Vec<Outputs>,
+}
+
+impl fmt::Debug for Trainer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Trainer").field("session", &self.session).finish_non_exhaustive()
+    }
 }
 
 impl Trainer {

@@ -19,6 +19,7 @@ mod signature;
 mod state;
 mod summary;
 
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -362,6 +363,13 @@ impl Session {
             runner.state().take_back(&mut environment, is_volatile);
         }
         Ok(results?.into_iter().map(|held| held.tensor).collect())
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Session");
+        fields.field("inputs", &self.inputs).field("outputs", &self.outputs).finish_non_exhaustive()
     }
 }
 

@@ -281,6 +281,12 @@ fn destination(plan: &plan::Plan, index: usize) -> String {
     plan.steps[index].work.written().map(show).collect::<Vec<_>>().join(", ")
 }
 
+impl fmt::Debug for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let steps = self.steps();
