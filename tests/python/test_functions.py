@@ -69,6 +69,8 @@ def test_arrays_alone_are_computed_at_once() -> None:
     assert ow.sqrt([4, 9]).tolist() == [2, 3]
     assert ow.where(BOOLS, 0, INTS).dtype == np.int32
     assert ow.concat([INTS[0], [5]], axis=0).tolist() == [-7, -2, 1, 5]
+    assert ow.pad(FLOATS, [0, 1], 5, [1]).tolist()[0] == [-7.5, -2, 0.5, 5]
+    assert ow.dequantize_linear(INTS.astype(np.int8), 2.0, 1).tolist()[1] == [4, 6, 16]
     assert ow.string_concat(["a"], "b").tolist() == ["ab"]
 
 

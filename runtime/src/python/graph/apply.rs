@@ -6,7 +6,7 @@ use pyo3::types::{PyDict, PyList, PyTuple};
 
 use super::contexts::entered;
 use super::{Held, PyGraph, PyTensor};
-use crate::ir::{Arity, Attributes, Entry, Graph, Operator, Port, PortType, Value};
+use crate::ir::{Arity, Attributes, Entry, Graph, Operator, Port, PortKind, PortType, Value};
 use crate::python::convert::arrays::{to_array, to_tensor};
 use crate::python::convert::attributes::to_attribute;
 use crate::python::convert::memory::Sharing;
@@ -107,8 +107,14 @@ impl<'py> Application<'py> {
                         false => convert(preferred.or(allowed.first()).copied())?,
                     }
                 }
-                // Ports of any type need not agree, so the neighbour's is only a preference.
-                (_, dtype) => convert(dtype).or_else(|_| convert(None))?,
+                // Ports of any type need not agree: one may be a list of axes, or the scale of integers.
+                (_, neighbour) => {
+                    let plain = convert(None)?;
+                    let suits = |dtype: &DataType| {
+                        port.kind != PortKind::Known && (!dtype.is_fixed_point() || !plain.dtype().is_float())
+                    };
+                    neighbour.filter(suits).and_then(|dtype| convert(Some(dtype)).ok()).unwrap_or(plain)
+                }
             };
             self.operands[index].1 = Operand::Data(tensor);
         }
@@ -155,8 +161,8 @@ impl<'py> Application<'py> {
 
     fn compute(self, py: Python<'py>, outputs: usize) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let Self { op, operands, .. } = self;
-        let definition = op.definition();
-        if op.is_inplace() || definition.remote.is_some() || definition.random || definition.has_subgraphs() {
+        let (definition, has_subgraphs) = (op.definition(), op.attributes().subgraphs().next().is_some());
+        if op.is_inplace() || definition.remote.is_some() || definition.random || has_subgraphs {
             let error = error!(Graph: "{op} can only be added to a graph");
             return Err(error
                 .with_help("give it one of the graph's tensors, or call it within `with graph:`")
@@ -204,9 +210,10 @@ fn add(
         Input::Constant(data) => Some(*constants.push_mut(graph.constant(data))),
     };
     let mut inputs: Vec<_> = operands.into_iter().map(value).collect();
-    if op.definition().has_subgraphs() {
+    let captures: Vec<_> = op.attributes().subgraphs().flat_map(|body| body.captures()).copied().collect();
+    if !captures.is_empty() {
         inputs.resize(inputs.len().max(op.definition().inputs.len().saturating_sub(1)), None);
-        inputs.extend(op.attributes().subgraphs().flat_map(|body| body.captures()).copied().map(Some));
+        inputs.extend(captures.into_iter().map(Some));
     }
     let values = graph.apply(op, &inputs, outputs).inspect_err(|_| {
         for constant in constants {
