@@ -92,3 +92,13 @@ def test_training() -> None:
         loss = trainer.step({"x": [[1, 0], [0, 1], [1, 1]], "y": [2, -3, -1]})
     assert loss < 1e-6 and np.allclose(trainer.session.read_variable("w"), [2, -3])
     # ANCHOR_END: training
+
+
+def test_replicas() -> None:
+    # ANCHOR: replicas
+    g = ow.Graph()
+    x = g.input("x", np.float32, [])
+    g.output("sums", ow.replicated_all_reduce(x, group=ow.CommGroup.consecutive(2)))
+    (sums,) = ow.InferenceSession(g, replicas=4).run(None, {"x": [1, 2, 10, 20]})
+    assert sums.tolist() == [3, 3, 30, 30]
+    # ANCHOR_END: replicas

@@ -30,6 +30,8 @@ class Trainer:
         clip_norm: float | None = None,
         loss_scale: float | None = None,
         automatic_loss_scale: bool = False,
+        shard: bool | int = False,
+        pipeline: int | None = None,
     ) -> Self: ...
     @property
     def session(self) -> Session: ...

@@ -76,6 +76,14 @@ impl PyOptimizer {
     }
 }
 
+/// The weights to shard.
+#[derive(FromPyObject)]
+#[pyo3(crate = "opweave::python::pyo3")]
+enum Shard {
+    Large(bool),
+    From(usize),
+}
+
 struct Held(Trainer);
 
 impl AsRef<Session> for Held {
@@ -94,6 +102,8 @@ impl AsRef<Session> for Held {
 /// clip_norm: the limit on the norm of all the gradients together.
 /// loss_scale: scales the backward pass, so that small gradients survive in float16.
 /// automatic_loss_scale: the scale halves at an overflow, and doubles after 2,000 steps with none.
+/// shard: whether the replicas shard the large weights and their state, or the fewest elements in one that they do.
+/// pipeline: the devices of each replica, over which the micro-batches run as a pipeline.
 #[pyclass(name = "Trainer", frozen, crate = "opweave::python::pyo3")]
 struct PyTrainer {
     held: Arc<Shared<Held>>,
@@ -107,7 +117,7 @@ impl PyTrainer {
     #[new]
     #[pyo3(signature = (
         loss, optimizer, options = None, *, weights = None, accumulate = 1, serialize_batch = 1, summed_loss = false,
-        clip_norm = None, loss_scale = None, automatic_loss_scale = false
+        clip_norm = None, loss_scale = None, automatic_loss_scale = false, shard = Shard::Large(false), pipeline = None
     ))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
@@ -122,6 +132,8 @@ impl PyTrainer {
         clip_norm: Option<f32>,
         loss_scale: Option<f32>,
         automatic_loss_scale: bool,
+        shard: Shard,
+        pipeline: Option<u32>,
     ) -> PyResult<Self> {
         let (graph, options) = (loss.graph(py), session_options(options)?);
         let ir = graph.try_borrow()?.ir().clone();
@@ -133,6 +145,12 @@ impl PyTrainer {
             if let Some(chosen) = chosen {
                 training = training.weights(move |name| chosen.contains(name));
             }
+            training = match shard {
+                Shard::Large(false) => training,
+                Shard::Large(true) => training.shard(),
+                Shard::From(elements) => training.shard_from(elements),
+            };
+            training = pipeline.into_iter().fold(training, Training::pipeline);
             if summed_loss {
                 training = training.summed_loss();
             }

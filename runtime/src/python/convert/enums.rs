@@ -9,6 +9,7 @@ use crate::ir::{
     ExchangeStrategy, ExecutionContext, Recompute, Storage, StreamMode, TensorClass, TileSet, ValueKind,
 };
 use crate::python::module::{defined, package_of};
+use crate::replica::Retrieval;
 use crate::tensor::{Access, DataType};
 use crate::{SyncState, error};
 
@@ -163,6 +164,8 @@ enumerations! {
     TensorType = TensorType { ActGrad, Const, Stream, Unknown, Variable }
     /// A share of a device's tiles.
     TileSet = TileSet { Compute, Io }
+    /// The copies that reading a variable gives. ALL_REDUCE_REPLICAS has a shape, but cannot be read.
+    VariableRetrievalMode = Retrieval { OnePerGroup, AllReplicas, AllReduceReplicas }
     /// How training changes a variable.
     VariableUpdateType = UpdateType { None, Gradient, Copy }
 }

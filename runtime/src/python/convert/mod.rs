@@ -6,10 +6,13 @@ pub(super) mod dtypes;
 pub(super) mod enums;
 pub(super) mod info;
 pub(super) mod memory;
+pub(super) mod replicas;
 
 use pyo3::prelude::*;
 
 pub(super) fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
     enums::add_all(module)?;
+    module.add_class::<replicas::PyReplicaGrouping>()?;
+    module.add_class::<replicas::PyVariableSettings>()?;
     module.add_class::<info::PyTensorInfo>()
 }

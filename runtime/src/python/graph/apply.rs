@@ -162,7 +162,8 @@ impl<'py> Application<'py> {
     fn compute(self, py: Python<'py>, outputs: usize) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let Self { op, operands, .. } = self;
         let (definition, has_subgraphs) = (op.definition(), op.attributes().subgraphs().next().is_some());
-        if op.is_inplace() || definition.remote.is_some() || definition.random || has_subgraphs {
+        let needs_session = definition.remote.is_some() || definition.random || definition.replicated;
+        if op.is_inplace() || needs_session || has_subgraphs {
             let error = error!(Graph: "{op} can only be added to a graph");
             return Err(error
                 .with_help("give it one of the graph's tensors, or call it within `with graph:`")

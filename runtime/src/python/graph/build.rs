@@ -9,6 +9,7 @@ use crate::python::convert::arrays::{to_input, to_tensor};
 use crate::python::convert::dtypes::TypeLike;
 use crate::python::convert::info::{Size, to_declared};
 use crate::python::convert::memory::Sharing;
+use crate::python::convert::replicas::PyVariableSettings;
 use crate::python::errors::Placed;
 use crate::tensor::Tensor;
 use crate::{ensure, error};
@@ -96,17 +97,22 @@ impl PyGraph {
     ///
     /// With `copy=False` it borrows the array, and a session reads that until a run first writes the variable.
     /// `Tensor.write_data` and `Session.weights_to_host` then write to the array, unless it is read-only.
-    #[pyo3(signature = (name, data, dtype = None, *, copy = true))]
+    ///
+    /// If `settings` make several groups of the `replicas`, `data` has a first axis for them.
+    #[pyo3(signature = (name, data, dtype = None, *, copy = true, settings = None, replicas = 1))]
     fn variable(
         slf: &Bound<'_, Self>,
         name: &str,
         data: &Bound<'_, PyAny>,
         dtype: Option<TypeLike>,
         copy: bool,
+        settings: Option<&PyVariableSettings>,
+        replicas: usize,
     ) -> PyResult<PyTensor> {
         let sharing = if copy { Sharing::Never } else { Sharing::Always };
         let tensor = contents(data, dtype, sharing).of(slf.py(), || format!("the variable `{name}`"))?;
-        let variable = slf.build(|graph| graph.variable(name, tensor.clone()))?;
+        let settings = settings.map(|settings| settings.0).unwrap_or_default();
+        let variable = slf.build(|graph| graph.variable_with(name, tensor.clone(), settings, replicas))?;
         if !copy {
             let lent = Lent { name: name.to_owned(), array: data.clone().unbind(), tensor };
             slf.try_borrow_mut()?.lent.push((variable, lent));

@@ -185,6 +185,16 @@ impl PyGraph {
         slf.edit(|ir| ir.graph_mut().infer_shapes())
     }
 
+    /// Tells the collectives how many replicas there will be, so that their shapes are known, as `gradients` needs.
+    fn bind_replicas(slf: &Bound<'_, Self>, replicas: Size) -> PyResult<()> {
+        slf.edit(|ir| ir.graph_mut().bind_replicas(replicas.0))
+    }
+
+    /// Gives every op one of `devices` now, as a session would later, so that a pipeline can follow the choice.
+    fn place(slf: &Bound<'_, Self>, devices: u32) -> PyResult<()> {
+        slf.edit(|ir| ir.graph_mut().place(devices))
+    }
+
     /// Checks that the graph is well formed.
     fn verify(slf: &Bound<'_, Self>) -> PyResult<()> {
         slf.read(Graph::verify)

@@ -90,6 +90,20 @@ impl PyIr {
         graph.edit(|ir| ir.anchor(value, returned))
     }
 
+    /// Sets the fewest elements in a tensor that its class shards.
+    fn set_min_sharded_elements(&self, py: Python<'_>, elements: Size) -> PyResult<()> {
+        self.main_graph.bind(py).edit(|ir| {
+            ir.set_min_sharded_elements(elements.0);
+            Ok(())
+        })
+    }
+
+    /// Makes a run a pipeline of `micro_batches`, for which inputs and outputs gain a first axis. The ops need
+    /// devices, and handles from before may no longer stand for anything.
+    fn pipeline(&self, py: Python<'_>, micro_batches: Size) -> PyResult<()> {
+        self.main_graph.bind(py).edit(|ir| ir.pipeline(micro_batches.0))
+    }
+
     fn __eq__(&self, other: &Self) -> bool {
         self.main_graph.is(&other.main_graph)
     }

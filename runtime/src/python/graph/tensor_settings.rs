@@ -1,12 +1,14 @@
 //! What can be recorded about a tensor: where it is kept, how it is fed and how it is updated.
 
 use pyo3::prelude::*;
+use pyo3::types::PyTuple;
 
 use super::{Held, PyTensor};
 use crate::error;
 use crate::ir::{BatchAxis, ExchangeStrategy, StreamMode, TensorLocation, TileSet, Update, ValueSettings};
 use crate::python::convert::enums::{Member, UpdateType};
 use crate::python::convert::info::Size;
+use crate::python::convert::replicas::{Group, PyReplicaGrouping, PyVariableSettings, shape};
 use crate::python::module::defined;
 
 /// A `TensorLocation`, as an argument or a result.
@@ -19,8 +21,8 @@ impl FromPyObject<'_, '_> for Location {
         if !object.is_instance(&defined(object.py(), "TensorLocation")?)? {
             return Err(error!(Type: "expected a TensorLocation, but was given {}", object.repr()?).into());
         }
-        let (Member(storage), Member(load_tiles)) = object.extract()?;
-        Ok(Self(TensorLocation { storage, load_tiles, sharding: None }))
+        let (Member(storage), Member(load_tiles), sharding) = object.extract::<(_, _, Option<Group>)>()?;
+        Ok(Self(TensorLocation { storage, load_tiles, sharding: sharding.map(|group| group.0) }))
     }
 }
 
@@ -30,7 +32,8 @@ impl<'py> IntoPyObject<'py> for Location {
     type Error = PyErr;
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
-        defined(py, "TensorLocation")?.call1((Member(self.0.storage), Member(self.0.load_tiles)))
+        let TensorLocation { storage, load_tiles, sharding } = self.0;
+        defined(py, "TensorLocation")?.call1((Member(storage), Member(load_tiles), sharding.map(Group)))
     }
 }
 
@@ -116,6 +119,22 @@ impl PyTensor {
     #[setter]
     fn set_exchange_strategy(&self, py: Python<'_>, strategy: Member<ExchangeStrategy>) -> PyResult<()> {
         self.configure(py, |own| own.exchange = strategy.0)
+    }
+
+    /// Which replicas start with the same value of a variable, and which return theirs.
+    #[getter]
+    fn variable_settings(&self, py: Python<'_>) -> PyResult<PyVariableSettings> {
+        self.read(py, |value| PyVariableSettings(value.settings().variable))
+    }
+
+    /// The shape that reading a variable gives, with this many replicas.
+    fn returned_shape<'py>(&self, py: Python<'py>, replicas: Size) -> PyResult<Bound<'py, PyTuple>> {
+        shape(py, self.read(py, |value| value.returned_shape(replicas.0))?)
+    }
+
+    /// Shards a variable. The ops that use it so far get the whole, gathered; from now on it stands for the shard.
+    fn shard(&self, py: Python<'_>, over: &PyReplicaGrouping) -> PyResult<()> {
+        self.graph(py).build(|graph| graph.shard_variable(self.value, over.0))
     }
 
     /// How training changes a variable. For `COPY`, set `copy_from_tensor`.

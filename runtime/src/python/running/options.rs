@@ -56,11 +56,10 @@ impl FromPyObject<'_, '_> for Seconds {
 pub fn session_options(object: Option<&Bound<'_, PyAny>>) -> PyResult<Options> {
     let Some(object) = object else { return Ok(Options::default()) };
     expect(object, "SessionOptions")?;
-    let mut device = Profile::load(field::<PathBuf>(object, "device")?)?;
-    device.devices = field::<Option<u32>>(object, "devices")?.unwrap_or(device.devices);
     let is_optimised = field::<u32>(object, "graph_optimization_level")? > 0;
     let mut options = Options::default()
-        .device(device)
+        .device(Profile::load(field::<PathBuf>(object, "device")?)?)
+        .replicas(field::<Size>(object, "replicas")?.0)
         .limits(limits(Some(&object.getattr("limits")?))?)
         .opt(if is_optimised { Opt::Full } else { Opt::None })
         .offload(field(object, "offload")?)
@@ -68,6 +67,9 @@ pub fn session_options(object: Option<&Bound<'_, PyAny>>) -> PyResult<Options> {
         .cached_plans(field::<Size>(object, "cached_plans")?.0);
     if let Size(threads @ 1..) = field(object, "intra_op_num_threads")? {
         options = options.threads(threads);
+    }
+    if let Some(devices) = field(object, "devices")? {
+        options = options.devices(devices);
     }
     if let Some(Bytes(memory)) = field(object, "memory")? {
         options = options.memory(memory);

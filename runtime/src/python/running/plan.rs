@@ -53,6 +53,12 @@ impl PyPlan {
         self.0.estimated_seconds()
     }
 
+    /// The share of its devices' time in which they do not compute, by the simulated clock.
+    #[getter]
+    fn bubble(&self) -> f64 {
+        self.0.bubble()
+    }
+
     /// The op from which the plan depends on data, and so is made only in a run.
     #[getter]
     fn cut_at(&self) -> Option<&str> {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{PyDict, PyList, PyTuple};
@@ -10,7 +11,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{PyPlan, PyRunOptions, Shared, session_options};
-use crate::ir::Declared;
+use crate::ir::{Declared, Extent};
 use crate::python::convert::arrays::{to_array, to_input, to_output, to_tensor, to_view};
 use crate::python::convert::dtypes::onnx_name;
 use crate::python::convert::enums::Member;
@@ -148,8 +149,9 @@ impl PySession {
 
     /// A copy of an array that is to replace a variable's contents.
     fn contents(&self, name: &str, data: &Bound<'_, PyAny>) -> PyResult<Tensor> {
-        let dtype = self.with(data.py(), |session| Ok(session.host_copy(name)?.dtype()))?;
-        to_tensor(data, Some(dtype), Sharing::Never).of(data.py(), || format!("the variable `{name}`"))
+        let own_type = || self.with(data.py(), |session| Ok(session.host_copy(name)?.dtype()));
+        let dtype = (!data.is_instance_of::<PyUntypedArray>()).then(own_type).transpose()?;
+        to_tensor(data, dtype, Sharing::Never).of(data.py(), || format!("the variable `{name}`"))
     }
 }
 
@@ -327,10 +329,11 @@ fn node_args<'a, 'py>(
     parameters: impl Iterator<Item = &'a Parameter>,
 ) -> PyResult<Vec<Bound<'py, PyAny>>> {
     let class = defined(py, "NodeArg")?;
-    let node_arg = |Parameter { name, declared, .. }: &Parameter| {
+    let node_arg = |Parameter { name, declared, leading, .. }: &Parameter| {
         let content = declared.content.as_deref().filter(|_| declared.dtype == Some(DataType::Optional));
-        let shape = content.unwrap_or(declared).shape.as_deref().unwrap_or_default();
-        class.call1((name, type_name(Some(declared)), axes(py, shape)))
+        let on_host = |own: &Vec<_>| leading.iter().copied().map(Extent::Fixed).chain(own.clone()).collect();
+        let shape: Vec<_> = content.unwrap_or(declared).shape.as_ref().map(on_host).unwrap_or_default();
+        class.call1((name, type_name(Some(declared)), axes(py, &shape)))
     };
     parameters.map(node_arg).collect()
 }

@@ -47,6 +47,7 @@ class SessionOptions:
     intra_op_num_threads: the threads that share the work of one run; 0 is one for each core.
     device: the device to simulate: "host", "ipu-mk2", or a profile's TOML file.
     devices: how many such devices share the model, whatever the profile says.
+    replicas: the copies of the program that run side by side. Inputs and outputs gain an axis for them.
     memory: each device's memory, in bytes or as text such as "64MiB".
     offload: whether what does not fit is streamed, or is an error.
     remote_folder: where remote buffers and spilled activations go, in temporary files.
@@ -62,6 +63,7 @@ class SessionOptions:
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     device: str | os.PathLike[str] = "host"
     devices: int | None = None
+    replicas: int = 1
     memory: int | str | None = None
     offload: bool = True
     remote_folder: str | os.PathLike[str] | None = None
@@ -89,8 +91,8 @@ class SessionOptions:
 class InferenceSession(Session):
     """A session with the constructor of onnxruntime's, for an ONNX model or a graph.
 
-    `threads`, `device` and `memory` take the place of those in `sess_options`. Any provider but the CPU's gets a
-    warning. A model read from a path maps its weights, so its files must not be overwritten while it is in use.
+    `threads`, `device`, `memory` and `replicas` take the place of those in `sess_options`. Any provider but the CPU's
+    gets a warning. A model read from a path maps its weights, so its files must not be overwritten while it is in use.
     """
 
     def __init__(
@@ -103,9 +105,10 @@ class InferenceSession(Session):
         threads: int | None = None,
         device: str | os.PathLike[str] | None = None,
         memory: int | str | None = None,
+        replicas: int | None = None,
     ) -> None:
         self.set_providers(providers, provider_options)
-        given: dict[str, Any] = {"intra_op_num_threads": threads, "device": device, "memory": memory}
+        given: dict[str, Any] = dict(intra_op_num_threads=threads, device=device, memory=memory, replicas=replicas)
         if not isinstance(options := sess_options or SessionOptions(), SessionOptions):
             raise DataTypeError(f"expected the SessionOptions of {__name__}, but was given {options!r}")
         options = dataclasses.replace(options, **{name: one for name, one in given.items() if one is not None})

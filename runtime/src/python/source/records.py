@@ -7,7 +7,7 @@ import numpy as np
 if TYPE_CHECKING:
     from opweave import AccessType, DataTypeError, ExecutionContext, RecomputeType, TensorStorage, TileSet
 
-__all__ = ["MemoryUsage", "ModelMetadata", "NodeArg", "OpSettings", "Region", "Step", "TensorLocation"]
+__all__ = ["CommGroup", "MemoryUsage", "ModelMetadata", "NodeArg", "OpSettings", "Region", "Step", "TensorLocation"]
 
 
 class NodeArg(NamedTuple):
@@ -63,11 +63,39 @@ class Region(NamedTuple):
     access: AccessType
 
 
+class CommGroup(NamedTuple):
+    """Groups of `size` replicas, `stride` apart. A size of 0 takes them all, and a stride of 0 is the widest."""
+
+    stride: int
+    size: int
+
+    @staticmethod
+    def all() -> "CommGroup":
+        """One group of all."""
+        return CommGroup(1, 0)
+
+    @staticmethod
+    def consecutive(size: int) -> "CommGroup":
+        """Groups of this many neighbours."""
+        return CommGroup(1, size)
+
+    @staticmethod
+    def orthogonal(size: int) -> "CommGroup":
+        """Groups of this many, as far apart as they can be."""
+        return CommGroup(0, size)
+
+    @staticmethod
+    def none() -> "CommGroup":
+        """Each replica alone."""
+        return CommGroup(1, 1)
+
+
 class TensorLocation(NamedTuple):
-    """Where a tensor is while no op uses it, and the tiles that make its transfers."""
+    """Where a tensor is while no op uses it, the tiles that make its transfers, and the replicas that shard it."""
 
     storage: TensorStorage = TensorStorage.ON_CHIP
     load_tile_set: TileSet = TileSet.COMPUTE
+    sharding: CommGroup | None = None
 
 
 class OpSettings(TypedDict, total=False):
