@@ -21,7 +21,7 @@ import enum
 import numpy as np
 import numpy.typing as npt
 import os
-__all__ = ['AccessType', 'AnchorReturnType', 'CancelledError', 'DataType', 'DataTypeError', 'DeadlineError', 'Error', 'ExchangeStrategy', 'ExecutionContext', 'ExecutionMode', 'FileError', 'Graph', 'GraphError', 'GraphOptimizationLevel', 'Hyper', 'InferenceSession', 'InternalError', 'InvalidArgumentError', 'Ir', 'LimitError', 'MemoryUsage', 'ModelMetadata', 'NodeArg', 'Op', 'OpSettings', 'Optimizer', 'OutOfMemoryError', 'Plan', 'RecomputeType', 'Region', 'ReplicatedStreamMode', 'RunOptions', 'Session', 'SessionOptions', 'Step', 'SyncState', 'Tensor', 'TensorClass', 'TensorInfo', 'TensorLocation', 'TensorStorage', 'TensorType', 'TileSet', 'Trainer', 'UnsupportedError', 'VariableUpdateType', '__version__', 'abs', 'abs_inplace', 'acos', 'acos_inplace', 'acosh', 'acosh_inplace', 'adagrad', 'adam', 'adam_update', 'adam_update_inplace', 'add', 'add_inplace', 'affine_grid', 'and_', 'and_inplace', 'arg_max', 'arg_min', 'array_feature_extractor', 'asin', 'asin_inplace', 'asinh', 'asinh_inplace', 'assign', 'assign_inplace', 'atan', 'atan_inplace', 'atanh', 'atanh_inplace', 'attention', 'average_pool', 'batch_normalization', 'bernoulli', 'binarizer', 'binarizer_inplace', 'bit_cast', 'bit_shift', 'bit_shift_inplace', 'bitwise_and', 'bitwise_and_inplace', 'bitwise_not', 'bitwise_not_inplace', 'bitwise_or', 'bitwise_or_inplace', 'bitwise_xor', 'bitwise_xor_inplace', 'blackman_window', 'call', 'cast', 'cast_like', 'cast_then_pow2_scale', 'causal_conv_with_state', 'ceil', 'ceil_inplace', 'celu', 'celu_inplace', 'center_crop_pad', 'clip', 'clip_inplace', 'col2im', 'compress', 'concat', 'concat_from_sequence', 'constant', 'constant_of_shape', 'conv', 'conv_integer', 'conv_pow2_scaled', 'conv_transpose', 'cos', 'cos_inplace', 'cosh', 'cosh_inplace', 'cum_prod', 'cum_prod_inplace', 'cum_sum', 'cum_sum_inplace', 'deform_conv', 'depth_to_space', 'dequantize_linear', 'dequantize_packed', 'det', 'dft', 'div', 'div_inplace', 'dropout', 'duplicate', 'dynamic_quantize_linear', 'einsum', 'elu', 'elu_inplace', 'equal', 'erf', 'erf_inplace', 'exp', 'exp_inplace', 'expand', 'expand_inplace', 'expm1', 'expm1_inplace', 'eye_like', 'flatten', 'flatten_inplace', 'flex_attention', 'floor', 'floor_inplace', 'gather', 'gather_elements', 'gather_nd', 'geglu', 'gelu', 'gelu_inplace', 'gemm', 'get_available_providers', 'get_device', 'global_average_pool', 'global_lp_pool', 'global_max_pool', 'greater', 'greater_or_equal', 'grid_sample', 'group_normalization', 'grouped_matmul', 'gru', 'hamming_window', 'hann_window', 'hard_sigmoid', 'hard_sigmoid_inplace', 'hard_swish', 'hard_swish_inplace', 'hardmax', 'hardmax_inplace', 'host_load', 'host_load_inplace', 'host_store', 'identity', 'identity_inplace', 'if_', 'init', 'instance_normalization', 'is_inf', 'is_nan', 'label_encoder', 'layer_normalization', 'leaky_relu', 'leaky_relu_inplace', 'less', 'less_or_equal', 'linear_attention', 'log', 'log1p', 'log1p_inplace', 'log_cum_sum_exp', 'log_cum_sum_exp_inplace', 'log_inplace', 'log_softmax', 'log_softmax_inplace', 'loop', 'lp_normalization', 'lp_pool', 'lrn', 'lstm', 'matmul', 'matmul_integer', 'matmul_pow2_scaled', 'max', 'max_pool', 'max_roi_pool', 'max_unpool', 'mean', 'mean_variance_normalization', 'mel_weight_matrix', 'min', 'mish', 'mish_inplace', 'mod', 'mod_inplace', 'momentum', 'momentum_update', 'momentum_update_inplace', 'mul', 'mul_inplace', 'multinomial', 'neg', 'neg_inplace', 'negative_log_likelihood_loss', 'non_max_suppression', 'non_zero', 'not_', 'not_inplace', 'one_hot', 'op', 'optional', 'optional_get_element', 'optional_has_element', 'or_', 'or_inplace', 'pack', 'pad', 'pow', 'pow2_scale_then_cast', 'prelu', 'prelu_inplace', 'qlinear_conv', 'qlinear_matmul', 'quantize_linear', 'random_normal', 'random_normal_like', 'random_uniform', 'random_uniform_like', 'range', 'reciprocal', 'reciprocal_inplace', 'reduce_l1', 'reduce_l2', 'reduce_log_sum', 'reduce_log_sum_exp', 'reduce_max', 'reduce_mean', 'reduce_min', 'reduce_prod', 'reduce_sum', 'reduce_sum_square', 'regex_full_match', 'relu', 'relu_inplace', 'remote_load', 'remote_load_inplace', 'remote_store', 'reshape', 'reshape_inplace', 'resize', 'reverse_sequence', 'rms_normalization', 'rnn', 'roi_align', 'rotary_embedding', 'round', 'round_inplace', 'scan', 'scatter', 'scatter_elements', 'scatter_elements_inplace', 'scatter_nd', 'scatter_nd_inplace', 'selu', 'selu_inplace', 'sequence_at', 'sequence_construct', 'sequence_empty', 'sequence_erase', 'sequence_insert', 'sequence_length', 'sequence_map', 'set_default_logger_severity', 'sgd_update', 'sgd_update_inplace', 'shape', 'shrink', 'sigmoid', 'sigmoid_inplace', 'sign', 'sign_inplace', 'sin', 'sin_inplace', 'sinh', 'sinh_inplace', 'size', 'slice', 'slice_inplace', 'softmax', 'softmax_cross_entropy_loss', 'softmax_inplace', 'softplus', 'softplus_inplace', 'softsign', 'softsign_inplace', 'space_to_depth', 'split', 'split_inplace', 'split_to_sequence', 'sqrt', 'sqrt_inplace', 'squeeze', 'squeeze_inplace', 'stft', 'string_concat', 'string_normalizer', 'string_split', 'sub', 'sub_inplace', 'sum', 'swiglu', 'swish', 'swish_inplace', 'tan', 'tan_inplace', 'tanh', 'tanh_inplace', 'tensor_scatter', 'tensor_scatter_inplace', 'tf_idf_vectorizer', 'thresholded_relu', 'thresholded_relu_inplace', 'tile', 'top_k', 'transpose', 'transpose_inplace', 'trilu', 'trilu_inplace', 'unique', 'unpack', 'unsqueeze', 'unsqueeze_inplace', 'upsample', 'where', 'write_stubs', 'xor', 'xor_inplace']
+__all__ = ['AccessType', 'AnchorReturnType', 'CancelledError', 'CommGroup', 'DataType', 'DataTypeError', 'DeadlineError', 'Error', 'ExchangeStrategy', 'ExecutionContext', 'ExecutionMode', 'FileError', 'Graph', 'GraphError', 'GraphOptimizationLevel', 'Hyper', 'InferenceSession', 'InternalError', 'InvalidArgumentError', 'Ir', 'LimitError', 'MemoryUsage', 'ModelMetadata', 'NodeArg', 'Op', 'OpSettings', 'Optimizer', 'OutOfMemoryError', 'Plan', 'RecomputeType', 'Region', 'ReplicaGrouping', 'ReplicatedStreamMode', 'RunOptions', 'Session', 'SessionOptions', 'Step', 'SyncState', 'Tensor', 'TensorClass', 'TensorInfo', 'TensorLocation', 'TensorStorage', 'TensorType', 'TileSet', 'Trainer', 'UnsupportedError', 'VariableRetrievalMode', 'VariableSettings', 'VariableUpdateType', '__version__', 'abs', 'abs_inplace', 'acos', 'acos_inplace', 'acosh', 'acosh_inplace', 'adagrad', 'adam', 'adam_update', 'adam_update_inplace', 'add', 'add_inplace', 'affine_grid', 'and_', 'and_inplace', 'arg_max', 'arg_min', 'array_feature_extractor', 'asin', 'asin_inplace', 'asinh', 'asinh_inplace', 'assign', 'assign_inplace', 'atan', 'atan_inplace', 'atanh', 'atanh_inplace', 'attention', 'average_pool', 'batch_normalization', 'bernoulli', 'binarizer', 'binarizer_inplace', 'bit_cast', 'bit_shift', 'bit_shift_inplace', 'bitwise_and', 'bitwise_and_inplace', 'bitwise_not', 'bitwise_not_inplace', 'bitwise_or', 'bitwise_or_inplace', 'bitwise_xor', 'bitwise_xor_inplace', 'blackman_window', 'call', 'cast', 'cast_like', 'cast_then_pow2_scale', 'causal_conv_with_state', 'ceil', 'ceil_inplace', 'celu', 'celu_inplace', 'center_crop_pad', 'clip', 'clip_inplace', 'col2im', 'compress', 'concat', 'concat_from_sequence', 'constant', 'constant_of_shape', 'conv', 'conv_integer', 'conv_pow2_scaled', 'conv_transpose', 'cos', 'cos_inplace', 'cosh', 'cosh_inplace', 'cum_prod', 'cum_prod_inplace', 'cum_sum', 'cum_sum_inplace', 'deform_conv', 'depth_to_space', 'dequantize_linear', 'dequantize_packed', 'det', 'dft', 'div', 'div_inplace', 'dropout', 'duplicate', 'dynamic_quantize_linear', 'einsum', 'elu', 'elu_inplace', 'equal', 'erf', 'erf_inplace', 'exp', 'exp_inplace', 'expand', 'expand_inplace', 'expm1', 'expm1_inplace', 'eye_like', 'flatten', 'flatten_inplace', 'flex_attention', 'floor', 'floor_inplace', 'gather', 'gather_elements', 'gather_nd', 'geglu', 'gelu', 'gelu_inplace', 'gemm', 'get_available_providers', 'get_device', 'global_average_pool', 'global_lp_pool', 'global_max_pool', 'greater', 'greater_or_equal', 'grid_sample', 'group_normalization', 'grouped_matmul', 'gru', 'hamming_window', 'hann_window', 'hard_sigmoid', 'hard_sigmoid_inplace', 'hard_swish', 'hard_swish_inplace', 'hardmax', 'hardmax_inplace', 'host_load', 'host_load_inplace', 'host_store', 'identity', 'identity_inplace', 'if_', 'init', 'instance_normalization', 'is_inf', 'is_nan', 'label_encoder', 'layer_normalization', 'leaky_relu', 'leaky_relu_inplace', 'less', 'less_or_equal', 'linear_attention', 'log', 'log1p', 'log1p_inplace', 'log_cum_sum_exp', 'log_cum_sum_exp_inplace', 'log_inplace', 'log_softmax', 'log_softmax_inplace', 'loop', 'lp_normalization', 'lp_pool', 'lrn', 'lstm', 'matmul', 'matmul_integer', 'matmul_pow2_scaled', 'max', 'max_pool', 'max_roi_pool', 'max_unpool', 'mean', 'mean_variance_normalization', 'mel_weight_matrix', 'min', 'mish', 'mish_inplace', 'mod', 'mod_inplace', 'momentum', 'momentum_update', 'momentum_update_inplace', 'mul', 'mul_inplace', 'multinomial', 'neg', 'neg_inplace', 'negative_log_likelihood_loss', 'non_max_suppression', 'non_zero', 'not_', 'not_inplace', 'one_hot', 'op', 'optional', 'optional_get_element', 'optional_has_element', 'or_', 'or_inplace', 'pack', 'pad', 'pow', 'pow2_scale_then_cast', 'prelu', 'prelu_inplace', 'qlinear_conv', 'qlinear_matmul', 'quantize_linear', 'random_normal', 'random_normal_like', 'random_uniform', 'random_uniform_like', 'range', 'reciprocal', 'reciprocal_inplace', 'reduce_l1', 'reduce_l2', 'reduce_log_sum', 'reduce_log_sum_exp', 'reduce_max', 'reduce_mean', 'reduce_min', 'reduce_prod', 'reduce_sum', 'reduce_sum_square', 'regex_full_match', 'relu', 'relu_inplace', 'remote_load', 'remote_load_inplace', 'remote_store', 'replica_index', 'replicated_all_gather', 'replicated_all_reduce', 'replicated_all_reduce_inplace', 'replicated_reduce_scatter', 'reshape', 'reshape_inplace', 'resize', 'restore', 'restore_inplace', 'reverse_sequence', 'rms_normalization', 'rnn', 'roi_align', 'rotary_embedding', 'round', 'round_inplace', 'scan', 'scatter', 'scatter_elements', 'scatter_elements_inplace', 'scatter_nd', 'scatter_nd_inplace', 'selu', 'selu_inplace', 'sequence_at', 'sequence_construct', 'sequence_empty', 'sequence_erase', 'sequence_insert', 'sequence_length', 'sequence_map', 'set_default_logger_severity', 'sgd_update', 'sgd_update_inplace', 'shape', 'shrink', 'sigmoid', 'sigmoid_inplace', 'sign', 'sign_inplace', 'sin', 'sin_inplace', 'sinh', 'sinh_inplace', 'size', 'slice', 'slice_inplace', 'softmax', 'softmax_cross_entropy_loss', 'softmax_inplace', 'softplus', 'softplus_inplace', 'softsign', 'softsign_inplace', 'space_to_depth', 'split', 'split_inplace', 'split_to_sequence', 'sqrt', 'sqrt_inplace', 'squeeze', 'squeeze_inplace', 'stash', 'stash_inplace', 'stft', 'string_concat', 'string_normalizer', 'string_split', 'sub', 'sub_inplace', 'sum', 'swiglu', 'swish', 'swish_inplace', 'tan', 'tan_inplace', 'tanh', 'tanh_inplace', 'tensor_scatter', 'tensor_scatter_inplace', 'tf_idf_vectorizer', 'thresholded_relu', 'thresholded_relu_inplace', 'tile', 'top_k', 'transpose', 'transpose_inplace', 'trilu', 'trilu_inplace', 'unique', 'unpack', 'unsqueeze', 'unsqueeze_inplace', 'upsample', 'where', 'write_stubs', 'xor', 'xor_inplace']
 class AccessType(enum.Enum):
     """What an op does to a region."""
     NONE = 0
@@ -90,6 +90,12 @@ class TileSet(enum.Enum):
     """A share of a device's tiles."""
     COMPUTE = 0
     IO = 1
+
+class VariableRetrievalMode(enum.Enum):
+    """The copies that reading a variable gives. ALL_REDUCE_REPLICAS has a shape, but cannot be read."""
+    ONE_PER_GROUP = 0
+    ALL_REPLICAS = 1
+    ALL_REDUCE_REPLICAS = 2
 
 class VariableUpdateType(enum.Enum):
     """How training changes a variable."""
@@ -187,6 +193,55 @@ class TensorInfo:
         """The info that two of the same data type broadcast to."""
 
 @final
+class ReplicaGrouping:
+    """The groups that a `CommGroup` makes of a number of replicas."""
+
+    def __new__(cls, replicas: int, group: CommGroup=...) -> Self:
+        ...
+
+    @property
+    def replicas(self) -> int:
+        """All the replicas."""
+
+    @property
+    def group(self) -> CommGroup:
+        """The same groups, for a collective or a variable."""
+
+    @property
+    def groups(self) -> list[list[int]]:
+        """The members of every group."""
+
+    def group_of(self, replica: int) -> int:
+        """The group that a replica is in."""
+
+    def index_in_group(self, replica: int) -> int:
+        """Which member of its group a replica is."""
+
+    def transpose(self) -> ReplicaGrouping:
+        """The grouping whose group `i` holds member `i` of each of these."""
+
+@final
+class VariableSettings:
+    """Which replicas start with the same value of a variable, and which return theirs."""
+
+    def __new__(cls, group: CommGroup=..., retrieval: VariableRetrievalMode=...) -> Self:
+        ...
+
+    @property
+    def group(self) -> CommGroup:
+        """The replicas that start alike. With several groups, the host's array has a leading axis for them."""
+
+    @property
+    def retrieval(self) -> VariableRetrievalMode:
+        """The copies that reading the variable gives."""
+
+    def shape_on_host(self, on_replica: Sequence[int], replicas: int) -> tuple[int, ...]:
+        """The shape that the host gives a variable of this shape on each replica."""
+
+    def shape_on_replica(self, on_host: Sequence[int], replicas: int) -> tuple[int, ...]:
+        """The shape on each replica of a variable that the host gives in this shape."""
+
+@final
 class Ir:
     """A main graph, with its remote buffers and its data flow. A session takes either, to the same effect."""
 
@@ -210,6 +265,13 @@ session. An id that an op uses and nobody registers gets one row."""
     def set_batches_per_step(self, batches: int, micro_batches: int=1) -> None:
         """Makes one run execute the graph for `batches` batches of `micro_batches` each. Inputs gain those two leading
 axes, less any of size 1."""
+
+    def set_min_sharded_elements(self, elements: int) -> None:
+        """Sets the fewest elements in a tensor that its class shards."""
+
+    def pipeline(self, micro_batches: int) -> None:
+        """Makes a run a pipeline of `micro_batches`, for which inputs and outputs gain a first axis. The ops need
+devices, and handles from before may no longer stand for anything."""
 
     def anchor(self, tensor: Tensor, return_type: AnchorReturnType=..., period: int | None=None) -> None:
         """Returns a tensor after the graph's outputs, or says how an output is returned. `EVERY_N` takes a period."""
@@ -275,11 +337,13 @@ What is left open can differ from run to run. An input with a `default` may be l
     def constant(self, data: npt.ArrayLike, dtype: _DType | None=None, *, name: str | None=None) -> Tensor:
         """Adds a constant that holds a copy of `data`. Python's numbers take `dtype`, or else int64 or float32."""
 
-    def variable(self, name: str, data: npt.ArrayLike, dtype: _DType | None=None, *, copy: bool=True) -> Tensor:
+    def variable(self, name: str, data: npt.ArrayLike, dtype: _DType | None=None, *, copy: bool=True, settings: VariableSettings | None=None, replicas: int=1) -> Tensor:
         """Adds a variable, which keeps what inplace ops write to it from one run to the next.
 
 With `copy=False` it borrows the array, and a session reads that until a run first writes the variable.
-`Tensor.write_data` and `Session.weights_to_host` then write to the array, unless it is read-only."""
+`Tensor.write_data` and `Session.weights_to_host` then write to the array, unless it is read-only.
+
+If `settings` make several groups of the `replicas`, `data` has a first axis for them."""
 
     def random_seed(self) -> Tensor:
         """A variable that shows the session's seed and the number of the run."""
@@ -380,6 +444,12 @@ An input, variable or constant whose name this graph already has is not copied: 
 
     def infer_shapes(self) -> None:
         """Works out the shapes that were unknown when their ops were added, as after `Tensor.fix_shape`."""
+
+    def bind_replicas(self, replicas: int) -> None:
+        """Tells the collectives how many replicas there will be, so that their shapes are known, as `gradients` needs."""
+
+    def place(self, devices: int) -> None:
+        """Gives every op one of `devices` now, as a session would later, so that a pipeline can follow the choice."""
 
     def verify(self) -> None:
         """Checks that the graph is well formed."""
@@ -509,6 +579,16 @@ class Tensor:
     @property
     def virtual_graph_id_and_tile_set(self) -> tuple[int, TileSet] | None:
         """The device and the tiles that it lives on, if its producer or a consumer is placed."""
+
+    @property
+    def variable_settings(self) -> VariableSettings:
+        """Which replicas start with the same value of a variable, and which return theirs."""
+
+    def returned_shape(self, replicas: int) -> tuple[int, ...]:
+        """The shape that reading a variable gives, with this many replicas."""
+
+    def shard(self, over: ReplicaGrouping) -> None:
+        """Shards a variable. The ops that use it so far get the whole, gathered; from now on it stands for the shard."""
 
     def fix_shape(self, shape: Sequence[int]) -> None:
         """Narrows an input to one shape, as training needs. `Graph.infer_shapes` then updates what follows from it."""
@@ -701,6 +781,10 @@ class Plan:
         """An estimate of the time of one run on the device, from the simulated clock."""
 
     @property
+    def bubble(self) -> float:
+        """The share of its devices' time in which they do not compute, by the simulated clock."""
+
+    @property
     def cut_at(self) -> str | None:
         """The op from which the plan depends on data, and so is made only in a run."""
 
@@ -823,9 +907,11 @@ serialize_batch: a step runs the graph's batch in this many parts.
 summed_loss: micro-batches add up; by default they are averaged.
 clip_norm: the limit on the norm of all the gradients together.
 loss_scale: scales the backward pass, so that small gradients survive in float16.
-automatic_loss_scale: the scale halves at an overflow, and doubles after 2,000 steps with none."""
+automatic_loss_scale: the scale halves at an overflow, and doubles after 2,000 steps with none.
+shard: whether the replicas shard the large weights and their state, or the fewest elements in one that they do.
+pipeline: the devices of each replica, over which the micro-batches run as a pipeline."""
 
-    def __new__(cls, loss: Tensor, optimizer: Optimizer, options: SessionOptions | None=None, *, weights: Collection[str] | Callable[[str], object] | None=None, accumulate: int=1, serialize_batch: int=1, summed_loss: bool=False, clip_norm: float | None=None, loss_scale: float | None=None, automatic_loss_scale: bool=False) -> Self:
+    def __new__(cls, loss: Tensor, optimizer: Optimizer, options: SessionOptions | None=None, *, weights: Collection[str] | Callable[[str], object] | None=None, accumulate: int=1, serialize_batch: int=1, summed_loss: bool=False, clip_norm: float | None=None, loss_scale: float | None=None, automatic_loss_scale: bool=False, shard: bool | int=False, pipeline: int | None=None) -> Self:
         ...
 
     @property
@@ -941,10 +1027,32 @@ class Region(NamedTuple):
     upper: tuple[int, ...]
     access: AccessType
 
+class CommGroup(NamedTuple):
+    """Groups of `size` replicas, `stride` apart. A size of 0 takes them all, and a stride of 0 is the widest."""
+    stride: int
+    size: int
+
+    @staticmethod
+    def all() -> 'CommGroup':
+        """One group of all."""
+
+    @staticmethod
+    def consecutive(size: int) -> 'CommGroup':
+        """Groups of this many neighbours."""
+
+    @staticmethod
+    def orthogonal(size: int) -> 'CommGroup':
+        """Groups of this many, as far apart as they can be."""
+
+    @staticmethod
+    def none() -> 'CommGroup':
+        """Each replica alone."""
+
 class TensorLocation(NamedTuple):
-    """Where a tensor is while no op uses it, and the tiles that make its transfers."""
+    """Where a tensor is while no op uses it, the tiles that make its transfers, and the replicas that shard it."""
     storage: TensorStorage = TensorStorage.ON_CHIP
     load_tile_set: TileSet = TileSet.COMPUTE
+    sharding: CommGroup | None = None
 
 class OpSettings(TypedDict, total=False):
     """The settings of an op. Among ops that are free to run, a higher `schedule_priority` runs earlier."""
@@ -978,6 +1086,7 @@ class SessionOptions:
     intra_op_num_threads: the threads that share the work of one run; 0 is one for each core.
     device: the device to simulate: "host", "ipu-mk2", or a profile's TOML file.
     devices: how many such devices share the model, whatever the profile says.
+    replicas: the copies of the program that run side by side. Inputs and outputs gain an axis for them.
     memory: each device's memory, in bytes or as text such as "64MiB".
     offload: whether what does not fit is streamed, or is an error.
     remote_folder: where remote buffers and spilled activations go, in temporary files.
@@ -992,6 +1101,7 @@ class SessionOptions:
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
     device: str | os.PathLike[str] = 'host'
     devices: int | None = None
+    replicas: int = 1
     memory: int | str | None = None
     offload: bool = True
     remote_folder: str | os.PathLike[str] | None = None
@@ -1017,11 +1127,11 @@ class SessionOptions:
 class InferenceSession(Session):
     """A session with the constructor of onnxruntime's, for an ONNX model or a graph.
 
-    `threads`, `device` and `memory` take the place of those in `sess_options`. Any provider but the CPU's gets a
-    warning. A model read from a path maps its weights, so its files must not be overwritten while it is in use.
+    `threads`, `device`, `memory` and `replicas` take the place of those in `sess_options`. Any provider but the CPU's
+    gets a warning. A model read from a path maps its weights, so its files must not be overwritten while it is in use.
     """
 
-    def __init__(self, path_or_bytes: str | bytes | os.PathLike[str] | Graph | Ir, sess_options: SessionOptions | None=None, providers: Sequence[str | tuple[str, dict[Any, Any]]] | None=None, provider_options: Sequence[dict[Any, Any]] | None=None, *, threads: int | None=None, device: str | os.PathLike[str] | None=None, memory: int | str | None=None) -> None:
+    def __init__(self, path_or_bytes: str | bytes | os.PathLike[str] | Graph | Ir, sess_options: SessionOptions | None=None, providers: Sequence[str | tuple[str, dict[Any, Any]]] | None=None, provider_options: Sequence[dict[Any, Any]] | None=None, *, threads: int | None=None, device: str | os.PathLike[str] | None=None, memory: int | str | None=None, replicas: int | None=None) -> None:
         ...
 
     def get_modelmeta(self) -> ModelMetadata:
@@ -2127,7 +2237,7 @@ def identity_inplace(x: _Operand, *, name: str | None=None) -> Any:
 def if_(condition: _Operand, arguments: Sequence[_Operand], *, then_branch: Graph, else_branch: Graph, outputs: int, name: str | None=None) -> Any:
     """Runs one of two subgraphs. The arguments are the inputs of the first, followed by those of the second."""
 
-def init(*, shape: Sequence[int], data_type: _DType, init_type: int | None=None, tensor_type: int | None=None, batch_axis: int | None=None, name: str | None=None) -> Any:
+def init(*, shape: Sequence[int], data_type: _DType, init_type: int | None=None, tensor_type: int | None=None, batch_axis: int | None=None, meta_shape: Sequence[int] | None=None, name: str | None=None) -> Any:
     """A new tensor of zeros, usually to give a load its type and shape."""
 
 @overload
@@ -2861,6 +2971,42 @@ def remote_load_inplace(x: _Operand, offset: _Operand | None=None, *, bufferid: 
 def remote_store(x: _Operand, offset: _Operand | None=None, *, bufferid: int) -> None:
     """Writes one row of a remote buffer. Without `offset`, the row is 0."""
 
+def replica_index(*, name: str | None=None) -> Any:
+    """Which replica this is, counting through all processes."""
+
+@overload
+def replicated_all_gather(x: Tensor, *, group: CommGroup=..., shape: Sequence[int] | None=None, gradient: Literal['add', 'mean', 'mul', 'min', 'max', 'logical_and', 'logical_or', 'square_add', 'local']='local', name: str | None=None) -> Tensor:
+    """Gives every member of a group their tensors, flattened and end to end. A shard gets its meta shape back."""
+
+@overload
+def replicated_all_gather(x: _Operand, *, group: CommGroup=..., shape: Sequence[int] | None=None, gradient: Literal['add', 'mean', 'mul', 'min', 'max', 'logical_and', 'logical_or', 'square_add', 'local']='local', name: str | None=None) -> Any:
+    ...
+
+@overload
+def replicated_all_reduce(x: Tensor, *, op: Literal['add', 'mean', 'mul', 'min', 'max', 'logical_and', 'logical_or', 'square_add', 'local']='add', group: CommGroup=..., name: str | None=None) -> Tensor:
+    """Gives every member of a group the reduction of their tensors."""
+
+@overload
+def replicated_all_reduce(x: _Operand, *, op: Literal['add', 'mean', 'mul', 'min', 'max', 'logical_and', 'logical_or', 'square_add', 'local']='add', group: CommGroup=..., name: str | None=None) -> Any:
+    ...
+
+@overload
+def replicated_all_reduce_inplace(x: Tensor, *, op: Literal['add', 'mean', 'mul', 'min', 'max', 'logical_and', 'logical_or', 'square_add', 'local']='add', group: CommGroup=..., name: str | None=None) -> Tensor:
+    """As ReplicatedAllReduce, but it changes its input for certain or, as a view, aliases it."""
+
+@overload
+def replicated_all_reduce_inplace(x: _Operand, *, op: Literal['add', 'mean', 'mul', 'min', 'max', 'logical_and', 'logical_or', 'square_add', 'local']='add', group: CommGroup=..., name: str | None=None) -> Any:
+    ...
+
+@overload
+def replicated_reduce_scatter(x: Tensor, *, op: Literal['add', 'mean', 'mul', 'min', 'max', 'logical_and', 'logical_or', 'square_add', 'local']='add', group: CommGroup=..., sharded: bool | int=False, name: str | None=None) -> Tensor:
+    """Reduces the members' tensors, flattened, and gives member `i` piece `i` of the result. The pieces are equal,
+so the last are padded with zeros."""
+
+@overload
+def replicated_reduce_scatter(x: _Operand, *, op: Literal['add', 'mean', 'mul', 'min', 'max', 'logical_and', 'logical_or', 'square_add', 'local']='add', group: CommGroup=..., sharded: bool | int=False, name: str | None=None) -> Any:
+    ...
+
 @overload
 def reshape(x: Tensor, shape: _Operand, *, allowzero: bool | int=False, name: str | None=None) -> Tensor:
     """The same elements under another shape."""
@@ -2883,6 +3029,22 @@ def resize(x: Tensor, roi: _Operand | None=None, scales: _Operand | None=None, s
 
 @overload
 def resize(x: _Operand, roi: _Operand | None=None, scales: _Operand | None=None, sizes: _Operand | None=None, *, mode: Literal['nearest', 'linear', 'cubic']='nearest', coordinate_transformation_mode: Literal['half_pixel', 'half_pixel_symmetric', 'pytorch_half_pixel', 'align_corners', 'asymmetric', 'tf_half_pixel_for_nn', 'tf_crop_and_resize']='half_pixel', nearest_mode: Literal['round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil']='round_prefer_floor', cubic_coeff_a: float=-0.75, exclude_outside: bool | int=False, extrapolation_value: float=0.0, antialias: bool | int=False, axes: Sequence[int] | None=None, keep_aspect_ratio_policy: Literal['stretch', 'not_larger', 'not_smaller']='stretch', name: str | None=None) -> Any:
+    ...
+
+@overload
+def restore(x: Tensor, ring: _Operand, *, index: int, name: str | None=None) -> Tensor:
+    """Gives back what `Stash` kept for a micro-batch. `RestoreInplace` writes it over `x`."""
+
+@overload
+def restore(x: _Operand, ring: _Operand, *, index: int, name: str | None=None) -> Any:
+    ...
+
+@overload
+def restore_inplace(x: Tensor, ring: _Operand, *, index: int, name: str | None=None) -> Tensor:
+    """As Restore, but it changes its input for certain or, as a view, aliases it."""
+
+@overload
+def restore_inplace(x: _Operand, ring: _Operand, *, index: int, name: str | None=None) -> Any:
     ...
 
 @overload
@@ -3279,6 +3441,22 @@ def squeeze_inplace(x: Tensor, axes: _Operand | None=None, *, name: str | None=N
 
 @overload
 def squeeze_inplace(x: _Operand, axes: _Operand | None=None, *, name: str | None=None) -> Any:
+    ...
+
+@overload
+def stash(ring: Tensor, x: _Operand, *, index: int, name: str | None=None) -> Tensor:
+    """Keeps `x` in a ring buffer, whose rows it takes in turn: micro-batch `index` has row `index % depth`."""
+
+@overload
+def stash(ring: _Operand, x: _Operand, *, index: int, name: str | None=None) -> Any:
+    ...
+
+@overload
+def stash_inplace(ring: Tensor, x: _Operand, *, index: int, name: str | None=None) -> Tensor:
+    """As Stash, but it changes its input for certain or, as a view, aliases it."""
+
+@overload
+def stash_inplace(ring: _Operand, x: _Operand, *, index: int, name: str | None=None) -> Any:
     ...
 
 @overload

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -120,3 +122,14 @@ def test_a_child_forked_during_a_run_is_refused_the_session() -> None:
     with ticking(lambda *_: threading.Thread(target=fork).start()), pytest.raises(opweave.CancelledError):
         session.run(None, FOREVER, options)
     assert forked == [True]
+
+
+def test_the_interpreter_exits_with_a_run_under_way_and_an_array_on_loan() -> None:
+    script = """
+import threading, time, numpy, opweave, examples
+lent = opweave.Graph().variable("v", numpy.zeros(9), copy=False)
+threading.Thread(target=examples.counter().run, args=(None, examples.FOREVER), daemon=True).start()
+time.sleep(0.01)
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=os.path.dirname(__file__), capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")

@@ -30,7 +30,7 @@ class Trainer:
         clip_norm: float | None = None,
         loss_scale: float | None = None,
         automatic_loss_scale: bool = False,
-        shard: bool | int = False,
+        shard: bool | int | None = None,
         pipeline: int | None = None,
     ) -> Self: ...
     @property

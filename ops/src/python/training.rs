@@ -117,7 +117,7 @@ impl PyTrainer {
     #[new]
     #[pyo3(signature = (
         loss, optimizer, options = None, *, weights = None, accumulate = 1, serialize_batch = 1, summed_loss = false,
-        clip_norm = None, loss_scale = None, automatic_loss_scale = false, shard = Shard::Large(false), pipeline = None
+        clip_norm = None, loss_scale = None, automatic_loss_scale = false, shard = None, pipeline = None
     ))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn new(
@@ -132,7 +132,7 @@ impl PyTrainer {
         clip_norm: Option<f32>,
         loss_scale: Option<f32>,
         automatic_loss_scale: bool,
-        shard: Shard,
+        shard: Option<Shard>,
         pipeline: Option<u32>,
     ) -> PyResult<Self> {
         let (graph, options) = (loss.graph(py), session_options(options)?);
@@ -145,7 +145,7 @@ impl PyTrainer {
             if let Some(chosen) = chosen {
                 training = training.weights(move |name| chosen.contains(name));
             }
-            training = match shard {
+            training = match shard.unwrap_or(Shard::Large(false)) {
                 Shard::Large(false) => training,
                 Shard::Large(true) => training.shard(),
                 Shard::From(elements) => training.shard_from(elements),

@@ -9,6 +9,7 @@ use super::dtypes::TypeLike;
 use super::enums::Member;
 use super::info::{PyTensorInfo, to_declared};
 use super::memory::Sharing;
+use super::replicas::Group;
 use crate::ir::{Attr, AttrKind, AttrValue, Subgraph};
 use crate::tensor::DataType;
 
@@ -51,6 +52,7 @@ pub(in crate::python) fn from_attribute<'py>(
             Member(DataType::from_value(value)?).into_pyobject(py)
         }
         AttrValue::Int(value) => value.into_bound_py_any(py),
+        AttrValue::Ints(_) if kind == AttrKind::Group => Group(Attr::from_value(value)?).into_pyobject(py),
         AttrValue::Ints(values) => PyTuple::new(py, values).map(Bound::into_any),
         AttrValue::Float(value) => shortest(*value).into_bound_py_any(py),
         AttrValue::Floats(values) => {

@@ -99,7 +99,7 @@ impl PyIr {
     }
 
     /// Makes a run a pipeline of `micro_batches`, for which inputs and outputs gain a first axis. The ops need
-    /// devices, and handles from before may no longer stand for anything.
+    /// devices: see `Graph.place`.
     fn pipeline(&self, py: Python<'_>, micro_batches: Size) -> PyResult<()> {
         self.main_graph.bind(py).edit(|ir| ir.pipeline(micro_batches.0))
     }

@@ -28,6 +28,7 @@ _ANNOTATIONS = {
     "Strings": "Sequence[str]",
     "Tensor": "npt.ArrayLike",
     "DataType": "_DType",
+    "Group": "CommGroup",
     "Graph": "Graph",
     "Graphs": "Sequence[Graph]",
     "Type": "TensorInfo | _DType",

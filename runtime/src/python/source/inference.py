@@ -109,9 +109,9 @@ class InferenceSession(Session):
     ) -> None:
         self.set_providers(providers, provider_options)
         given: dict[str, Any] = dict(intra_op_num_threads=threads, device=device, memory=memory, replicas=replicas)
-        if not isinstance(options := sess_options or SessionOptions(), SessionOptions):
-            raise DataTypeError(f"expected the SessionOptions of {__name__}, but was given {options!r}")
-        options = dataclasses.replace(options, **{name: one for name, one in given.items() if one is not None})
+        if not isinstance(base := sess_options or SessionOptions(), SessionOptions):
+            raise DataTypeError(f"expected the SessionOptions of {__name__}, but was given {base!r}")
+        options: Any = dataclasses.replace(base, **{name: one for name, one in given.items() if one is not None})
         model = path_or_bytes.main_graph if isinstance(path_or_bytes, Ir) else path_or_bytes
         graph = model if isinstance(model, Graph) else Graph.load(model, options.limits)
         super().__init__(graph, options)
