@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::Result;
+use crate::{ErrorKind, Result};
 
 /// Compiles and runs tensor graphs on a simulated accelerator
 #[derive(Parser)]
@@ -72,6 +72,9 @@ pub fn main() -> ExitCode {
         Ok(Ok(())) => ExitCode::SUCCESS,
         Ok(Err(error)) => {
             eprintln!("error: {error}");
+            if error.kind() == ErrorKind::Internal {
+                eprintln!("help: opweave has met a fault of its own; please report it");
+            }
             ExitCode::FAILURE
         }
         Err(payload) => {

@@ -35,9 +35,8 @@ pub(super) fn read(path: &Path) -> Result<Profile> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, Limit: "a profile may have at most {MAX_FILE_BYTES} bytes");
-    let text =
-        String::from_utf8(bytes).map_err(|_| error!(Format: "it is not UTF-8 text, as TOML must be"))?;
-    text.parse()
+    let not_text = |_| error!(Format: "it is not UTF-8 text, as TOML must be").with_help("save it as UTF-8");
+    String::from_utf8(bytes).map_err(not_text)?.parse()
 }
 
 fn line_of(text: &str, offset: usize) -> usize {
@@ -69,7 +68,12 @@ impl<'a> Entry<'a> {
     }
 
     fn wanted(&self, what: &str) -> Error {
-        error!(Format: "it must be {what}").at(self.place())
+        let error = error!(Format: "it must be {what}").at(self.place());
+        let is_quoted = |text: &str| text.parse::<f64>().is_ok() || text.parse::<bool>().is_ok();
+        match self.value.get_ref().as_str() {
+            Some(text) if is_quoted(text) => error.with_help("write it without quotes"),
+            _ => error,
+        }
     }
 
     fn unknown(&self, known: &[&str]) -> Error {
@@ -201,8 +205,19 @@ impl FromStr for Profile {
         let table = DeTable::parse(text).map_err(|error| {
             let line = line_of(text, error.span().map_or(0, |span| span.start));
             let excerpt: String = text.lines().nth(line - 1).unwrap_or("").trim().chars().take(60).collect();
-            error!(Format: "{}", error.message())
-                .at(format!("line {line}: `{}`", excerpt.replace(char::is_control, "?")))
+            let error = error!(Format: "{}", error.message())
+                .at(format!("line {line}: `{}`", excerpt.replace(char::is_control, "?")));
+            // Text that is copied from a page has these, and they cannot be seen.
+            match text
+                .lines()
+                .nth(line - 1)
+                .and_then(|line| line.chars().find(|c| c.is_whitespace() && !c.is_ascii()))
+            {
+                Some(space) => {
+                    error.with_help(format!("the line holds U+{:04X}; use a plain space", u32::from(space)))
+                }
+                None => error,
+            }
         })?;
         let entries = Entry::all(text, "", table.get_ref());
         let find = |key: &str| entries.iter().find(|entry| entry.key == key);

@@ -34,6 +34,10 @@ fn a_mistake_names_its_line_and_key() {
         ("[link]\nbandwidth = nan", "line 3: `link.bandwidth`: it must be a finite number"),
         ("[link]\nlatency = -1.0", "line 3: `link.latency`: it must be a number of seconds"),
         ("[flops]\nfloat32 = 0", "line 3: `flops.float32`: it must be a finite number"),
+        (
+            "tiles = \"4\"",
+            "line 2: `tiles`: it must be a whole number from 1 to 4294967295\nhelp: write it without",
+        ),
         ("remote = 3", "line 2: `remote`: it must be a table"),
         ("tiles = 1\ntiles = 2", "line 3: `tiles = 2`: duplicate key"),
     ];
@@ -48,6 +52,8 @@ fn a_mistake_names_its_line_and_key() {
             .to_string()
             .contains("`version`: it must be 1")
     );
+    let pasted = "version =\u{a0}1".parse::<Profile>().unwrap_err();
+    assert_eq!(pasted.help(), Some("the line holds U+00A0; use a plain space"));
     assert!("".parse::<Profile>().unwrap_err().to_string().contains("`version` is missing"));
     assert_eq!(Profile::load("ipu-mk3").unwrap_err().help(), Some("did you mean `ipu-mk2`?"));
 }

@@ -1,6 +1,7 @@
 //! What keeps a stranger's file from doing harm: limits, deadlines, cancelling, and parsers that take anything.
 
 mod command_line;
+mod manual;
 mod mutations;
 mod sizes;
 mod stopping;

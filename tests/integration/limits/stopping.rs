@@ -38,10 +38,7 @@ fn each_means_ends_an_endless_loop() -> Result<()> {
     refused(run(soon()), ErrorKind::Deadline, "the deadline has passed");
     refused(soon().scope(|| run(RunOptions::default().deadline(Duration::MAX))), ErrorKind::Deadline, "");
 
-    let cancel = Cancel::new();
-    let options = RunOptions::default().cancel(cancel.clone());
-    thread::spawn(move || cancel.cancel());
-    refused(run(options), ErrorKind::Cancelled, "the run was cancelled");
+    refused(run(cancelled()), ErrorKind::Cancelled, "the run was cancelled");
 
     let (calls, caller) = (Arc::new(AtomicUsize::new(0)), thread::current().id());
     let counted = calls.clone();
