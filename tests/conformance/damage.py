@@ -105,6 +105,9 @@ class Variant:
         """Changes a size wherever an input has it, and has the program make the inputs up."""
         dims = [dim for info in self.model.graph.input for dim in info.type.tensor_type.shape.dim]
         old, new = self.rng.choice(dims).dim_value, self.integer()
+        # These would spend most of the script's time on drawing random numbers, so they are made rarer.
+        if 10**6 <= new <= 2**31 and self.rng.random() < 0.75:
+            raise IndexError
         for info in self.model.graph.input:
             for dim in info.type.tensor_type.shape.dim:
                 if dim.dim_value == old:
@@ -137,8 +140,9 @@ class Variant:
         node = self.rng.choice(self.nodes())
         known = onnx.defs.get_schema(node.op_type, domain=node.domain).attributes
         name = self.rng.choice(sorted(known.keys() - {held.name for held in node.attribute}))
-        ints = [1] * self.rng.randint(1, 4) if known[name].type == AttributeProto.INTS else []
-        self.spoil(node.attribute.add(name=name, type=int(known[name].type), ints=ints))
+        kind = AttributeProto.AttributeType.Value(str(known[name].type).rpartition(".")[2])
+        ints = [1] * self.rng.randint(1, 4) if kind == AttributeProto.INTS else []
+        self.spoil(node.attribute.add(name=name, type=kind, ints=ints))
 
     def spoil(self, held: AttributeProto) -> None:
         if held.type == AttributeProto.INT:
@@ -176,7 +180,7 @@ class Variant:
         left = self.rng.choice([1, 1, 2, 3])
         while left:
             # What is damaged already may be beyond NumPy or the ONNX package.
-            with suppress(IndexError, ValueError, TypeError, KeyError, onnx.defs.SchemaError):
+            with suppress(IndexError, ValueError, TypeError, KeyError, NotImplementedError, onnx.defs.SchemaError):
                 self.rng.choice([*ways, self.opset])()
                 left -= 1
 
