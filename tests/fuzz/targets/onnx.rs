@@ -32,10 +32,10 @@ fuzz_mutator!(|bytes: &mut [u8], len: usize, most: usize, seed: u32| {
 });
 
 fuzz_crossover!(|first: &[u8], second: &[u8], into: &mut [u8], seed: u32| {
-    let joined = || {
+    let mut joined = || {
         let mut model = ModelProto::decode(first).ok().filter(|_| seed % 4 == 0)?;
         mutate::append(&mut model, ModelProto::decode(second).ok()?)?;
         put(&model, into)
     };
-    { joined }().unwrap_or(0)
+    joined().unwrap_or(0)
 });
