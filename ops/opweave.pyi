@@ -271,7 +271,7 @@ axes, less any of size 1."""
 
     def pipeline(self, micro_batches: int) -> None:
         """Makes a run a pipeline of `micro_batches`, for which inputs and outputs gain a first axis. The ops need
-devices, and handles from before may no longer stand for anything."""
+devices: see `Graph.place`."""
 
     def anchor(self, tensor: Tensor, return_type: AnchorReturnType=..., period: int | None=None) -> None:
         """Returns a tensor after the graph's outputs, or says how an output is returned. `EVERY_N` takes a period."""
@@ -911,7 +911,7 @@ automatic_loss_scale: the scale halves at an overflow, and doubles after 2,000 s
 shard: whether the replicas shard the large weights and their state, or the fewest elements in one that they do.
 pipeline: the devices of each replica, over which the micro-batches run as a pipeline."""
 
-    def __new__(cls, loss: Tensor, optimizer: Optimizer, options: SessionOptions | None=None, *, weights: Collection[str] | Callable[[str], object] | None=None, accumulate: int=1, serialize_batch: int=1, summed_loss: bool=False, clip_norm: float | None=None, loss_scale: float | None=None, automatic_loss_scale: bool=False, shard: bool | int=False, pipeline: int | None=None) -> Self:
+    def __new__(cls, loss: Tensor, optimizer: Optimizer, options: SessionOptions | None=None, *, weights: Collection[str] | Callable[[str], object] | None=None, accumulate: int=1, serialize_batch: int=1, summed_loss: bool=False, clip_norm: float | None=None, loss_scale: float | None=None, automatic_loss_scale: bool=False, shard: bool | int | None=None, pipeline: int | None=None) -> Self:
         ...
 
     @property
