@@ -51,13 +51,20 @@ impl Budget {
         Self { device, offload, variable_bytes, is_frugal: AtomicBool::new(false) }
     }
 
-    /// What the compute tiles have beside the variables.
-    fn room(&self) -> Option<usize> {
-        Some(self.device.compute_memory()?.saturating_sub(self.variable_bytes))
+    /// The variables that a stage does not use. It cannot tell where they are, so they count against every device.
+    fn unused_variables(&self, stage: &Footprint) -> usize {
+        self.variable_bytes.saturating_sub(stage.all_variable_bytes)
+    }
+
+    /// What the compute tiles have for a stage.
+    fn room(&self, stage: &Footprint) -> usize {
+        self.device
+            .compute_memory()
+            .map_or(usize::MAX, |memory| memory.saturating_sub(self.unused_variables(stage)))
     }
 
     pub(super) fn folding(&self) -> Folding {
-        Folding::UpTo(self.room().map_or(usize::MAX, |_| MOST_FOLDED_BYTES))
+        Folding::UpTo(self.device.memory.map_or(usize::MAX, |_| MOST_FOLDED_BYTES))
     }
 
     pub(super) fn is_frugal(&self) -> bool {
@@ -66,7 +73,7 @@ impl Budget {
 
     /// Whether a stage that was made earlier can join a run.
     pub(super) fn admits(&self, stage: &Stage, ledger: &Ledger) -> bool {
-        let fits = |shared| !self.is_frugal() && Some(ledger.with(shared).bytes()) <= self.room();
+        let fits = |shared| !self.is_frugal() && ledger.with(shared).bytes() <= self.room(shared);
         stage.standing.shared.as_ref().is_none_or(fits)
     }
 
@@ -81,16 +88,17 @@ impl Budget {
     ) -> Result<(Plan, Provision, Standing)> {
         let Backend { finish, plan } = backend;
         let narrows = self.device.narrow_integers;
-        let Some(room) = self.room() else {
+        if self.device.compute_memory().is_none() {
             finish(&mut graph)?;
             let provision = Provision { buffers, prepared_bytes: usize::MAX, narrows, is_alone: false };
             return Ok((plan(graph)?, provision, Standing::default()));
-        };
+        }
         let mut whole = graph.clone();
         finish(&mut whole)?;
         let total =
             |trial: &Trial| ledger.map_or(trial.footprint.clone(), |ledger| ledger.with(&trial.footprint));
         let trial = Trial::new(plan(whole)?, buffers, Vec::new());
+        let (room, unused) = (self.room(&trial.footprint), self.unused_variables(&trial.footprint));
         let mut trial = trial.recomputed(&mut graph, |trial| total(trial).bytes() <= room, backend)?;
         let mut total = total(&trial);
         let offloads = self.offload && (total.bytes() > room || ledger.is_some() && self.is_frugal());
@@ -100,7 +108,7 @@ impl Budget {
                 Fitter { budget: room, keeps_weights: ledger.is_none(), backend }.offload(&graph, trial)?;
             total = trial.footprint.clone();
         }
-        let shortfall = Shortfall::of(&trial.plan, &total, self.variable_bytes, &self.device, self.offload);
+        let shortfall = Shortfall::of(&trial.plan, &total, unused, &self.device, self.offload);
         let shared = ledger.filter(|_| !offloads).map(|_| trial.footprint.clone());
         if shortfall.is_none() {
             trial.read_weights(folder)?;

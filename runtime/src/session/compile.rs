@@ -45,8 +45,8 @@ pub(super) struct Compiler {
     pub budget: Budget,
     /// Held by the replica that is looking for a stage.
     pub compiling: Mutex<()>,
-    /// The identity of the main graph.
-    main: usize,
+    /// The identity of each graph that a run starts with.
+    mains: Vec<usize>,
     /// Whether a run has needed more than one stage.
     is_staged: AtomicBool,
     folds: Folds,
@@ -57,16 +57,22 @@ pub(super) struct Compiler {
 }
 
 impl Compiler {
-    pub(super) fn new(options: Options, main: &Subgraph, variable_bytes: usize) -> Result<Self> {
+    pub(super) fn new<'a>(
+        options: Options,
+        mains: impl Iterator<Item = &'a Subgraph>,
+        variable_bytes: usize,
+    ) -> Result<Self> {
         let (folds, recipes, preparations, programs, is_staged) = Default::default();
-        let (budget, main) =
-            (Budget::new(options.profile(), options.offload, variable_bytes), main.identity());
+        let (budget, mains) = (
+            Budget::new(options.profile(), options.offload, variable_bytes),
+            mains.map(Subgraph::identity).collect(),
+        );
         Ok(Self {
             pool: Pool::new(options.threads_per_replica())?,
             compiling: Mutex::default(),
             options,
             budget,
-            main,
+            mains,
             is_staged,
             folds,
             recipes,
@@ -111,7 +117,7 @@ impl Compiler {
         spill_located(&mut graph, &mut buffers)?;
         cross_tile_sets(&mut graph)?;
 
-        let is_whole = source.subgraph.identity() == self.main
+        let is_whole = self.mains.contains(&source.subgraph.identity())
             && cursor.position == 0
             && end == source.subgraph.order().len();
         self.is_staged.fetch_or(!is_whole, Ordering::Relaxed);

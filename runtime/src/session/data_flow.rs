@@ -1,9 +1,9 @@
 //! A step of several batches or replicas: splits the inputs, and gathers the anchors.
 
-use crate::ir::{Ir, Return, ValueId};
+use crate::ir::{ExecutionContext, Graph, Ir, NodeId, Return, ValueId};
 use crate::kernel::Number;
 use crate::tensor::{Shape, Tensor, bf16, f16};
-use crate::{Result, bail, ensure};
+use crate::{Result, bail, ensure, error};
 
 pub(super) struct DataFlow {
     batches: usize,
@@ -33,6 +33,34 @@ impl DataFlow {
             replicas,
             returns: ir.graph.output_ids().iter().map(returned).collect(),
         })
+    }
+
+    /// Whether an execution is the last micro-batch of its batch.
+    pub(super) fn ends_batch(&self, execution: usize) -> bool {
+        (execution + 1).is_multiple_of(self.micro_batches)
+    }
+
+    /// The graph of the other micro-batches, if it differs: it lacks the contexts after the normal one.
+    pub(super) fn inner_graph(&self, main: &Graph) -> Result<Option<Graph>> {
+        let is_outer = |&id: &NodeId| main[id].settings().context > ExecutionContext::Normal;
+        let nodes = main.iter_nodes().map(|(id, _)| id).filter(|_| self.micro_batches > 1);
+        let outer: Vec<_> = nodes.filter(is_outer).collect();
+        if outer.is_empty() {
+            return Ok(None);
+        }
+        let mut inner = main.clone();
+        for (index, &output) in main.output_ids().iter().enumerate() {
+            if main.producer_of(output).as_ref().is_some_and(is_outer) {
+                if self.returns[index] != Return::Final {
+                    let error = error!(Graph: "{} is computed only once in a batch", main.describe(output));
+                    return Err(error.with_help("anchor it with `Return::Final`"));
+                }
+                let stand_in = inner.scalar(false);
+                inner.replace_output(index, stand_in)?;
+            }
+        }
+        outer.into_iter().for_each(|id| drop(inner.remove(id)));
+        Ok(Some(inner))
     }
 
     /// How many times one step runs the graph.

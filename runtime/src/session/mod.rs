@@ -54,6 +54,8 @@ use crate::{Context, Error, ErrorKind, Limits, Result, RunOptions, ensure, error
 pub struct Session {
     compiler: Compiler,
     program: Arc<Program>,
+    /// What runs for each micro-batch of a batch but the last, if that differs.
+    inner: Option<Arc<Program>>,
     data_flow: DataFlow,
     inputs: Vec<Parameter>,
     input_indices: FxHashMap<String, usize>,
@@ -123,7 +125,8 @@ impl Session {
             .iter_mut()
             .enumerate()
             .for_each(|(index, output)| output.leading = data_flow.output_axes(index));
-        let compiler = Compiler::new(options, &main, variable_bytes)?;
+        let inner = data_flow.inner_graph(graph)?.map(Subgraph::new).transpose()?;
+        let compiler = Compiler::new(options, std::iter::once(&main).chain(&inner), variable_bytes)?;
         Ok(Self {
             input_indices: inputs
                 .iter()
@@ -133,6 +136,7 @@ impl Session {
             inputs,
             outputs: outputs.into(),
             program: compiler.program(&main),
+            inner: inner.map(|inner| compiler.program(&inner)),
             data_flow,
             has_variables,
             locals,
@@ -332,7 +336,7 @@ impl Session {
         }
         self.data_flow.step(|execution| {
             let environment = self.environment(feeds, execution, 0, Knowledge::Runtime)?;
-            self.execute(runner, environment, || self.runs.fetch_add(1, Ordering::Relaxed))
+            self.execute(runner, execution, environment, || self.runs.fetch_add(1, Ordering::Relaxed))
         })
     }
 
@@ -340,10 +344,13 @@ impl Session {
     fn execute(
         &self,
         runner: &mut Runner<'_>,
+        execution: usize,
         mut environment: Environment,
         number: impl FnOnce() -> u64,
     ) -> Result<Vec<Tensor>> {
-        let subgraph = &self.program.source.subgraph;
+        let program =
+            self.inner.as_ref().filter(|_| !self.data_flow.ends_batch(execution)).unwrap_or(&self.program);
+        let subgraph = &program.source.subgraph;
         let is_volatile = |id| subgraph.mutations().is_volatile(id);
         let (seed, mut lent) = (runner.seed, false);
         let state = self.has_variables.then(|| runner.state());
@@ -358,7 +365,7 @@ impl Session {
         if !lent && self.data_flow.executions() == 1 {
             runner.release_state();
         }
-        let results = runner.program(&self.program, &mut environment, run);
+        let results = runner.program(program, &mut environment, run);
         if lent {
             runner.state().take_back(&mut environment, is_volatile);
         }

@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Mutex;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use super::run::{Runner, Workspace};
@@ -66,7 +66,7 @@ impl Session {
         let environments = (0..self.locals.len()).map(environment).collect::<Result<Vec<_>>>();
         self.hub.meet(RUN, environments.as_ref().map(|_| Vec::new()).map_err(Error::clone))?;
 
-        let (results, has_launched) = self.side_by_side(first, environments?);
+        let (results, has_launched) = self.side_by_side(first, execution, environments?);
         let met = self.hub.meet("end a run", results.as_ref().map(|_| Vec::new()).map_err(Error::clone));
         let outcome = met.and(self.hub.reset());
         turn.is_torn = outcome.is_err() && (turn.is_torn || has_launched);
@@ -87,11 +87,12 @@ impl Session {
     fn side_by_side(
         &self,
         first: &mut Runner<'_>,
+        execution: usize,
         environments: Vec<Environment>,
     ) -> (Result<Vec<Vec<Tensor>>>, bool) {
         let (watch, stop, failure) = (Watch::current(), Cancel::new(), Mutex::new(None));
         let (run, base) = (self.runs.fetch_add(1, Ordering::Relaxed), self.hub.local().start);
-        let limits = Limits::current();
+        let (limits, has_launched) = (Limits::current(), AtomicBool::new(false));
         let end = |local: usize, outputs: Result<Vec<Tensor>>| {
             // The cause is recorded before the others can fail for want of this replica.
             let outputs = outputs.unwrap_or_else(|error| {
@@ -104,7 +105,9 @@ impl Session {
         };
         let execute = |runner: &mut Runner<'_>, environment| {
             let stoppable = RunOptions::default().cancel(stop.clone());
-            stoppable.scope(|| guard(|| self.execute(runner, environment, || run)))
+            let outputs = stoppable.scope(|| guard(|| self.execute(runner, execution, environment, || run)));
+            has_launched.fetch_or(runner.has_launched, Ordering::Relaxed);
+            outputs
         };
         let results = thread::scope(|scope| {
             let mut environments = environments.into_iter().enumerate();
@@ -127,7 +130,7 @@ impl Session {
                 .collect()
         });
         let failure = lock(&failure).take();
-        (failure.map_or(Ok(results), Err), first.has_launched)
+        (failure.map_or(Ok(results), Err), has_launched.into_inner())
     }
 }
 

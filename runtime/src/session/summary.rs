@@ -100,8 +100,8 @@ impl Plan {
         &self.device
     }
 
-    /// For each device that it uses, the bytes there of weights, arena, inputs and outputs. Variables and
-    /// prepared state are not among them.
+    /// For each device that it uses, the bytes there of weights, variables, arena, inputs and outputs. Prepared
+    /// state is not among them.
     pub fn bytes_by_device(&self) -> Vec<usize> {
         let devices = self.parts().map(|plan| plan.device_arenas.len()).max().unwrap_or(0);
         let on =

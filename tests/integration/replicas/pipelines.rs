@@ -55,6 +55,74 @@ fn a_pipeline_gives_what_the_micro_batches_give_in_turn() -> Result<()> {
     Ok(())
 }
 
+/// Values skip stages and come back to devices in every way, so rings wrap and are shared by several readers.
+#[test]
+fn random_placements_give_what_one_device_gives() -> Result<()> {
+    for seed in 0..25 {
+        let (mut rng, mut g) = (fastrand::Rng::with_seed(seed), Graph::new());
+        let total = g.variable("total", [0.0_f32; 4])?;
+        let mut values = vec![g.input::<f32>("x", [4])?.erase(), g.variable("w", counting(&[4]))?];
+        for _ in 0..rng.usize(2..12) {
+            let (a, b, device) = (values[values.len() - 1], values[rng.usize(..values.len())], rng.u32(..3));
+            let node = |g: &mut Graph| match rng.u8(..3) {
+                0 => Add.apply(g, a, b),
+                1 => Mul.apply(g, a, b).and_then(|product| opweave_ops::Tanh.apply(g, product)),
+                _ => opweave_ops::Identity.apply(g, b),
+            };
+            let value = g.with_settings(|settings| settings.virtual_graph = Some(device), node)?;
+            values.push(value);
+        }
+        AddInplace.apply(&mut g, total, values[values.len() - 1])?;
+        let y = Add.apply(&mut g, values[0], values[rng.usize(..values.len())])?;
+        g.output("y", y).and_then(|()| g.place(3))?;
+
+        let (micro_batches, mut in_turn, mut pipelined) = (rng.usize(2..9), Ir::from(g.clone()), Ir::from(g));
+        in_turn.set_batches_per_step(1, micro_batches).and_then(|()| pipelined.pipeline(micro_batches))?;
+        let results = |ir| {
+            let session = Session::with_options(ir, on(3))?;
+            let outputs = session.run([("x", &counting(&[micro_batches, 4]))])?;
+            Ok::<_, opweave::Error>([outputs["y"].clone(), session.read_variable("total")?])
+        };
+        assert_eq!(results(pipelined)?, results(in_turn)?, "seed {seed}");
+    }
+    Ok(())
+}
+
+#[test]
+fn without_a_pipeline_the_outer_context_also_runs_once_a_batch() -> Result<()> {
+    let mut g = Graph::new();
+    let x = g.input::<f32>("x", [1])?.erase();
+    let (total, weight) = (g.variable("total", [0.0_f32])?, g.variable("weight", [0.0_f32])?);
+    let total = AddInplace.apply(&mut g, total, x)?;
+    let outer =
+        |settings: &mut opweave::ir::NodeSettings| settings.context = ExecutionContext::AccumulateOuter;
+    let updated = g.with_settings(outer, |g| AddInplace.apply(g, weight, total))?;
+    g.output("updated", updated)?;
+    let mut ir = Ir::from(g);
+    ir.set_batches_per_step(2, 3)?;
+    assert_refused(Session::new(ir.clone()), "`updated` is computed only once in a batch");
+    ir.anchor(updated, opweave::ir::Return::Final)?;
+    // The totals after each batch are 3 and 15.
+    assert_eq!(Session::new(ir)?.run([("x", &counting(&[2, 3, 1]))])?["updated"], Tensor::from([18.0_f32]));
+    Ok(())
+}
+
+#[test]
+fn a_pipeline_trains_a_model_that_no_one_device_holds() -> Result<()> {
+    let network = Network { widths: &[64; 9], batch: 1 };
+    let (x, y) = network.data(2, 0);
+    let plan = |devices| {
+        // The weights, their accumulators and Adam's state take 520 KiB.
+        let options = Options::default().threads(1).memory(200 << 10).offload(false);
+        let training = Training::new(Optimizer::adam(0.1)).accumulate(2).pipeline(devices).session(options);
+        network.start(training)?.plan([("x", &x), ("y", &y)])
+    };
+    assert_refused(plan(2), "out of memory");
+    let by_device = plan(4)?.bytes_by_device();
+    assert!(by_device.len() == 4 && by_device.iter().all(|&bytes| bytes > 128 << 10), "{by_device:?}");
+    Ok(())
+}
+
 #[test]
 fn what_would_change_a_result_is_refused_and_leaves_the_graph() -> Result<()> {
     let mut g = Graph::new();

@@ -1,9 +1,9 @@
-//! What plans take of the compute tiles' memory, variables and prepared state aside.
+//! What plans take of the compute tiles' memory, prepared state aside.
 
 use rustc_hash::FxHashSet;
 
 use crate::ir::{ValueId, ValueKind};
-use crate::plan::{Home, Plan};
+use crate::plan::{Buffer, Home, Plan};
 use crate::tensor::Excerpt;
 
 /// One plan's share.
@@ -14,6 +14,10 @@ pub(in crate::session) struct Footprint {
     pub weight_bytes: usize,
     pub arena_bytes: usize,
     pub stream_bytes: usize,
+    /// The plan's variables that are on this device.
+    pub variable_bytes: usize,
+    /// Those that are on any.
+    pub all_variable_bytes: usize,
 }
 
 impl Footprint {
@@ -27,14 +31,18 @@ impl Footprint {
 
     pub(in crate::session) fn on(device: u32, plan: &Plan, unread: &[(ValueId, Excerpt)]) -> Self {
         let stand_ins: FxHashSet<_> = unread.iter().map(|&(value, _)| value).collect();
-        let (mut weights, mut stream_bytes) = (Vec::new(), 0_usize);
+        let (mut weights, mut stream_bytes, mut variable_bytes) = (Vec::new(), 0_usize, 0);
+        let is_variable = |buffer: &Buffer| {
+            !matches!(buffer.home, Home::Arena(_))
+                && buffer.owner.is_some_and(|owner| plan.graph[owner].kind == ValueKind::Variable)
+        };
         for buffer in plan.buffers.values().filter(|buffer| plan.device_of(buffer) == device) {
             let is = |test: &dyn Fn(ValueId) -> bool| buffer.owner.is_some_and(test);
             match &buffer.home {
                 Home::Arena(_) => {}
                 Home::Constant(_) if is(&|owner| stand_ins.contains(&owner)) => {}
                 Home::Constant(tensor) => weights.extend(buffer.life.map(|_| tensor.identity())),
-                _ if is(&|owner| plan.graph[owner].kind == ValueKind::Variable) => {}
+                _ if is_variable(buffer) => variable_bytes += buffer.bytes,
                 _ => stream_bytes = stream_bytes.saturating_add(buffer.bytes),
             }
         }
@@ -51,11 +59,20 @@ impl Footprint {
             weights,
             arena_bytes: plan.device_arenas.get(device as usize).copied().unwrap_or(0),
             stream_bytes,
+            variable_bytes,
+            all_variable_bytes: plan
+                .buffers
+                .values()
+                .filter(|buffer| is_variable(buffer))
+                .map(|buffer| buffer.bytes)
+                .sum(),
         }
     }
 
     pub(in crate::session) fn bytes(&self) -> usize {
-        self.weight_bytes.saturating_add(self.arena_bytes).saturating_add(self.stream_bytes)
+        [self.weight_bytes, self.arena_bytes, self.stream_bytes]
+            .into_iter()
+            .fold(self.variable_bytes, usize::saturating_add)
     }
 }
 
@@ -76,6 +93,8 @@ impl Ledger {
             weight_bytes: self.total.weight_bytes + stage.weight_bytes - shared,
             arena_bytes: self.total.arena_bytes.max(stage.arena_bytes),
             stream_bytes: self.total.stream_bytes.max(stage.stream_bytes),
+            variable_bytes: stage.variable_bytes,
+            all_variable_bytes: stage.all_variable_bytes,
         }
     }
 

@@ -19,7 +19,7 @@ pub(in crate::session) struct Shortfall {
 }
 
 impl Shortfall {
-    /// `total` is what the compute tiles must hold beside the variables. Returns `None` if everything fits.
+    /// `total` is what the compute tiles must hold beside other stages' variables. Returns `None` if everything fits.
     pub(in crate::session) fn of(
         plan: &Plan,
         total: &Footprint,
@@ -41,8 +41,12 @@ impl Shortfall {
             human(has),
             human(needed_there - has),
         );
-        let [weights, arena, streams] =
-            [total.weight_bytes + variable_bytes, total.arena_bytes, total.stream_bytes].map(human);
+        let [weights, arena, streams] = [
+            total.weight_bytes + total.variable_bytes + variable_bytes,
+            total.arena_bytes,
+            total.stream_bytes,
+        ]
+        .map(human);
         message += &format!("\n  weights take {weights}, the arena {arena}, inputs and outputs {streams}");
         message += &at_the_peak(plan);
 
