@@ -64,7 +64,7 @@ def build(crate: Path, products: Path) -> None:
     root = crate / "src" / "lib.rs"
     root.write_text(root.read_text().replace("_library!()", '_library!(DOMAIN, "ai.opweave")'))
     maturin = sys.executable, "-m", "maturin", "build", "--quiet", "--profile", "dev"
-    run(*maturin, "--features", "python,onnxruntime", "--out", crate / "dist", cwd=crate)
+    run(*maturin, "--features", "cli,python,onnxruntime", "--out", crate / "dist", cwd=crate)
     with zipfile.ZipFile(next((crate / "dist").glob("*.whl"))) as wheel:
         wheel.extractall(products / "wheel")
 

@@ -119,7 +119,19 @@ def test_the_wheel_has_a_function_for_each_op(case: Case) -> None:
 def test_the_wheel_writes_stubs_that_describe_it(tmp_path: Path) -> None:
     importlib.import_module("my_ops").write_stubs(tmp_path / "my_ops.pyi")
     assert "end: Literal['largest', 'smallest']='largest'" in (tmp_path / "my_ops.pyi").read_text()
-    subprocess.run([sys.executable, "-m", "mypy.stubtest", "my_ops"], cwd=tmp_path, check=True)
+    # maturin puts the native module inside a package of the same name.
+    (tmp_path / "allowed").write_text("my_ops.my_ops")
+    subprocess.run(
+        [sys.executable, "-m", "mypy.stubtest", "my_ops", "--allowlist", "allowed"], cwd=tmp_path, check=True
+    )
+
+
+def test_the_wheel_builds_graphs_of_its_own_ops_and_the_standard_ones() -> None:
+    my_ops = importlib.import_module("my_ops")
+    g = my_ops.Graph()
+    g.output("y", my_ops.leaky_inplace(my_ops.softcap(g.input("x", np.float32, [2]), cap=2.0) - 1, alpha=0.5))
+    assert my_ops.Session(g).run(None, {"x": floats([0, 1000])})[0].tolist() == [-0.5, 1]
+    assert "root mean square" in my_ops.rms_norm.__doc__
 
 
 def test_the_wheel_is_also_a_library_of_the_domains_that_it_names() -> None:
