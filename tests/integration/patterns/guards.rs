@@ -126,7 +126,7 @@ fn a_faulty_pattern_is_named() {
         (11, ErrorKind::Graph, "a pattern may only add to the graph"),
     ];
     for (which, kind, text) in cases {
-        let error = marked(which).compile(Options::default()).err().expect(text);
+        let error = marked(which).compile(Options::default()).expect_err(text);
         assert!(error.kind() == kind && error.to_string().contains(text), "{error}");
     }
     assert_eq!(marked(9).steps(), "Mark", "a replacement cannot read the value that it replaces");
