@@ -15,7 +15,10 @@ pub(super) fn may_touch(
     let settings = graph[root].settings();
     let is_free = |&id: &NodeId| {
         let node = &graph[id];
+        // A replacement may use an op that takes no shard.
+        let is_shard = |value| graph.info_of(value).meta_shape().is_some();
         node.effects.is_pure()
+            && !node.output_values().any(is_shard)
             && !mutations.involves(node)
             && (std::ptr::eq(node.settings(), settings) || node.settings() == settings)
     };
