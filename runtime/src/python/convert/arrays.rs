@@ -103,10 +103,10 @@ fn strings(array: &Bound<'_, PyUntypedArray>) -> PyResult<Tensor> {
         match (item.cast::<PyString>(), item.cast::<PyBytes>()) {
             (Ok(text), _) => Ok(text.to_str()?.to_owned()),
             (_, Ok(bytes)) => bytes.call_method0("decode")?.extract(),
-            _ => {
-                Err(error!(Type: "an array of objects must hold strings, not {}", item.get_type().name()?)
-                    .into())
-            }
+            _ => Err(
+                error!(Type: "expected an array of numbers or one of strings, but found {}", item.get_type())
+                    .into(),
+            ),
         }
     };
     let strings = array.getattr("flat")?.try_iter()?.map(string).collect::<PyResult<_>>()?;
