@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Installs opweave in each of the ways that the book gives, outside the checkout, and runs a model with each.
+"""Installs opweave in each of five ways, outside the checkout, and runs a model with each.
 
     installs.py [--release] [WAY...]
 
