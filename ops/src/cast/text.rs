@@ -1,6 +1,7 @@
 //! Casts between numbers and strings.
 
 use opweave::prelude::*;
+use opweave::tensor::room_for_strings;
 
 use super::codec::{Exact, Overflow, RoundMode, codec};
 use crate::OPWEAVE;
@@ -16,7 +17,11 @@ pub(super) fn to_text(x: In<Any>, mut y: HostOut<String>) -> Result<()> {
         Exact::Float(value) if x.dtype() == DataType::F64 => value.to_string(),
         Exact::Float(value) => (value as f32).to_string(),
     };
-    y.set(x.shape(), x.bytes().chunks_exact(x.element_size()).map(text).collect())
+    // Most numbers have about this many characters; a float far from 1 has up to some hundreds.
+    let elements = x.bytes().chunks_exact(x.element_size());
+    let mut strings = room_for_strings(elements.len(), elements.len().saturating_mul(16))?;
+    strings.extend(interruptible(elements).map(text));
+    y.set(x.shape(), strings)
 }
 
 /// Reads each string as a number in decimal or scientific notation, `INF` or `NaN`.

@@ -1,7 +1,7 @@
 //! Fourier transforms. They are computed in `f64`, and a last axis of size 2 holds a complex number.
 
 use opweave::prelude::*;
-use opweave::tensor::normalize_axis;
+use opweave::tensor::{normalize_axis, try_with_capacity};
 use rustfft::{FftDirection, FftPlannerScalar};
 
 use super::samples;
@@ -139,12 +139,16 @@ pub(super) fn fft(
     #[attr] inverse: bool,
     #[dim] n: usize,
     pool: &Pool,
-) {
+) -> Result<()> {
     if !x.is_empty() {
+        // The planner allocates as it likes: for an awkward length, several tables of up to four times that length.
+        let tables = n.saturating_mul(16 + 8 * pool.threads().min(x.len() / 2 / n));
+        std::hint::black_box(try_with_capacity::<[f64; 2]>(tables)?);
         let direction = if inverse { FftDirection::Inverse } else { FftDirection::Forward };
         let plan = FftPlannerScalar::<f64>::new().plan_fft(n, direction);
         pool.rows(bytemuck::cast_slice_mut(&mut x), n, |_, rows| plan.process(rows));
     }
+    Ok(())
 }
 
 /// Each direction is the other's transpose.

@@ -6,9 +6,12 @@ use super::program::{Program, Stage};
 use super::run::Runner;
 use crate::ir::{Facts, Machine, Node, ValueId, evaluate, mix};
 use crate::system::Loop;
-use crate::tensor::{DataType, Shape, Tensor, TensorInfo};
+use crate::tensor::{DataType, Shape, Tensor, TensorInfo, try_with_capacity};
 use crate::transform::{Cut, Environment, Held, Knowledge, Source};
 use crate::{Context, Result, ensure, error};
+
+/// The rows that a loop's scan output gets before its growth is watched.
+const UNCHECKED_ROWS: i64 = 1000;
 
 /// A node's inputs. What it writes to them for its caller is left here.
 type Arguments = [Option<Held>];
@@ -36,7 +39,11 @@ impl Runner<'_> {
         let stream = mix(stream, node.label.stream);
         let results = match (cut, &stage.body) {
             (Cut::Nested(_, inputs), Some(body)) => self.nested(body, &mut arguments[inputs.clone()], stream),
-            (Cut::Loop(_), Some(body)) => self.repeat(node, body, &mut arguments, stream),
+            (Cut::Loop(_), Some(body)) => {
+                // A loop that carries nothing may leave out its last inputs, the limit and the condition.
+                arguments.resize(arguments.len().max(2), None);
+                self.repeat(node, body, &mut arguments, stream)
+            }
             _ => self.on_host(node, &arguments, stream),
         };
         let mut results = results.at(|| node.describe())?.into_iter();
@@ -156,6 +163,9 @@ impl Runner<'_> {
                     .for_each(|old| self.workspace.recycle(old.tensor));
             }
             stacks.iter_mut().zip(results).for_each(|(stack, row)| stack.push(row.tensor));
+            if (iteration as u64 + 1).is_power_of_two() && iteration >= UNCHECKED_ROWS {
+                check_room_to_double(&stacks)?;
+            }
         }
         if self.dry && !stacks.is_empty() {
             return Err(self.stop(node.describe()));
@@ -172,6 +182,21 @@ impl Runner<'_> {
         }
         Ok(outputs)
     }
+}
+
+/// Each row of a scan output is a small allocation, whose failure could not be reported. So as the rows double,
+/// this makes sure that there is room for as many again. Stacking them will need that much in any case.
+fn check_room_to_double(stacks: &[Vec<Tensor>]) -> Result<()> {
+    const OVERHEAD: usize = 4 * size_of::<Tensor>();
+    let mut rooms = Vec::new();
+    for (index, rows) in stacks.iter().enumerate() {
+        let row = rows.last().map_or(0, |row| row.bytes().len()) + OVERHEAD;
+        rooms.push(
+            try_with_capacity::<u8>(row.saturating_mul(rows.len())).at(|| format!("scan output {index}"))?,
+        );
+    }
+    std::hint::black_box(rooms);
+    Ok(())
 }
 
 fn computed(tensor: Tensor) -> Held {

@@ -24,10 +24,11 @@ fn put(model: &ModelProto, mut into: &mut [u8]) -> Option<usize> {
 
 fuzz_mutator!(|bytes: &mut [u8], len: usize, most: usize, seed: u32| {
     let rng = &mut fastrand::Rng::with_seed(seed.into());
-    let by_field = ModelProto::decode(&bytes[..len]).ok().filter(|_| rng.u8(..8) > 0).and_then(|mut model| {
-        (0..8).find_map(|_| mutate::mutate(&mut model, rng))?;
-        put(&model, &mut bytes[..most])
-    });
+    let by_field =
+        ModelProto::decode(&bytes[..len]).ok().filter(|_| rng.u8(..8) > 0).and_then(|mut model| {
+            (0..8).find_map(|_| mutate::mutate(&mut model, rng))?;
+            put(&model, &mut bytes[..most])
+        });
     by_field.unwrap_or_else(|| fuzzer_mutate(bytes, len, most))
 });
 

@@ -82,6 +82,31 @@ fn the_text_of_strings_counts() {
 }
 
 #[test]
+fn what_an_op_allocates_for_itself_counts() {
+    let rows = graph("i going", [], "going i");
+    let cases = [
+        (&[1, 20_011, 1][..], node("DFT", "x", "y"), "(Fft, in DFT): it needs"),
+        (&[50_000], node("Cast", "x", "y").with("to", 8), "it needs"),
+        (&[50_000], node("SplitToSequence", "x", "y"), "a sequence of 50000 parts: it needs"),
+        (&[], node("Loop", "", "y").with_graph("body", rows), "scan output 0: it needs"),
+    ];
+    for (shape, node, words) in cases {
+        let model = Model::new(17, from_zeros(shape, [node]));
+        refused(with("tensor_bytes", 1 << 20).scope(|| run(&model)), ErrorKind::Limit, words);
+    }
+}
+
+#[test]
+fn an_input_that_decides_a_shape_is_short() {
+    let long = Tensor::zeros(TensorInfo::new(DataType::I64, [5_000_000])).unwrap();
+    refused(
+        opweave::eval(opweave_ops::Tile, [Tensor::scalar(1.0_f32), long]),
+        ErrorKind::Limit,
+        "input 1 decides a shape",
+    );
+}
+
+#[test]
 fn what_is_too_much_to_fold_is_left_to_the_run() -> Result<()> {
     let model = Model::new(18, from_zeros(&[64, 64], [node("Exp", "x", "y")]));
     let steps = |work| {

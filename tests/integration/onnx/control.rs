@@ -22,6 +22,13 @@ fn captures_follow_a_loops_omitted_inputs() {
 }
 
 #[test]
+fn a_loop_may_have_only_its_limit() {
+    let body = graph("i going", [node("Neg", "i", "row")], "going row");
+    let main = graph("n", [node("Loop", "n", "y").with_graph("body", body)], "y");
+    gives(&Model::new(16, main), &[("n", Tensor::scalar(3_i64))], "[3] 0 -1 -2");
+}
+
+#[test]
 fn a_branch_need_not_suit_the_shapes_that_avoid_it() {
     let squeeze = graph("", [node("Squeeze", "x axes", "p")], "p").constant("axes", [0_i64]);
     let choice =

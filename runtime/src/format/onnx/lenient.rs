@@ -55,6 +55,9 @@ pub mod encoding {
         ) -> Merged {
             let too_many = || refuse(Limit::messages().exceeded(&"it holds ever more protobuf messages"));
             MESSAGES_LEFT.set(MESSAGES_LEFT.get().checked_sub(1).ok_or_else(too_many)?);
+            if MESSAGES_LEFT.get().is_multiple_of(4096) {
+                crate::watch::Watch::current().check().map_err(refuse)?;
+            }
             prost::encoding::message::merge(wire, into, buf, cx)
         }
 

@@ -11,6 +11,9 @@ use crate::replica::CommGroup;
 use crate::tensor::{DataType, Element, Layout, Shape, Tensor, TensorInfo, broadcast_shapes};
 use crate::{Result, ensure, error};
 
+/// Hooks copy a `Known` input freely, and quote it in their errors.
+const MAX_KNOWN: usize = 1 << 22;
+
 /// What a call of an op needs beyond its operands.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Signature {
@@ -123,6 +126,12 @@ fn resolve(
 ) -> Result<Option<Signature>> {
     let definition = op.definition();
     let infos: SmallVec<[_; 4]> = inputs.iter().map(|input| input.and_then(|facts| facts.info)).collect();
+    for (index, info) in
+        infos.iter().enumerate().filter(|&(index, _)| definition.input_kind(index) == PortKind::Known)
+    {
+        let len = info.map_or(0, TensorInfo::len);
+        ensure!(len <= MAX_KNOWN, Limit: "input {index} decides a shape, so it can have {MAX_KNOWN} elements, but it has {len}");
+    }
     let sharded = super::sharding::check(definition, &infos)?;
     let bindings = Bindings::solve(&**op, &infos)?;
     let interned = |&dtype: &DataType| if dtype == DataType::String { DataType::U64 } else { dtype };
