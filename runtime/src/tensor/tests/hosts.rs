@@ -60,15 +60,17 @@ fn views_share_or_gather() {
 #[test]
 fn bad_sizes_and_types_are_errors() {
     let info = |dtype, len| TensorInfo::new(dtype, [len]);
+    let limits = crate::Limits { tensor_bytes: u64::MAX, ..Default::default() };
+    let unlimited = |info| limits.scope(|| Tensor::zeros(info));
     let cases = [
         (Tensor::new([2, 2], [1.0f32; 3]), ErrorKind::Shape),
         (Tensor::from_bytes(info(DataType::F32, 1), &[0; 3]), ErrorKind::Shape),
         (Tensor::from_strings([2], Vec::new()), ErrorKind::Shape),
         (Tensor::from_owner(info(DataType::U8, 4), Arc::new([0; 3]), 0..4), ErrorKind::Invalid),
         (Tensor::zeros(info(DataType::F32, usize::MAX / 4)), ErrorKind::Limit),
-        (Tensor::zeros(info(DataType::U8, usize::MAX / 2)), ErrorKind::OutOfMemory),
-        (Tensor::zeros(info(DataType::U8, usize::MAX / 4)), ErrorKind::OutOfMemory),
-        (Tensor::zeros(info(DataType::String, usize::MAX / 4)), ErrorKind::OutOfMemory),
+        (unlimited(info(DataType::U8, usize::MAX / 2)), ErrorKind::OutOfMemory),
+        (unlimited(info(DataType::U8, usize::MAX / 4)), ErrorKind::OutOfMemory),
+        (unlimited(info(DataType::String, usize::MAX / 4)), ErrorKind::OutOfMemory),
         (Tensor::zeros(info(DataType::Undefined, 1)), ErrorKind::Type),
     ];
     for (index, (result, want)) in cases.into_iter().enumerate() {
