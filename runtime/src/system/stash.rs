@@ -8,7 +8,9 @@ use crate::tensor::copy_strided;
 /// Keeps `x` in a ring buffer, whose rows it takes in turn: micro-batch `index` has row `index % depth`.
 #[op(domain = GRAPHCORE_DOMAIN, infer = same_type, samples = stash_samples)]
 pub fn stash(
-    #[shape(depth, ..row)] mut ring: InOut<Any>,
+    #[shape(depth, ..row)]
+    #[inplace(priority = 100)]
+    mut ring: InOut<Any>,
     #[shape(..row)] x: Strided<Any>,
     #[attr] index: usize,
     #[dim] depth: usize,

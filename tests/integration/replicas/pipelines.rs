@@ -40,7 +40,7 @@ fn a_pipeline_gives_what_the_micro_batches_give_in_turn() -> Result<()> {
         let mut ir = Ir::from(g);
         ir.pipeline(micro_batches)?;
         // ANCHOR_END: pipeline
-        let rings = ir.graph().nodes().filter(|node| node.op().to_string() == "StashInplace");
+        let rings = ir.graph().nodes().filter(|node| node.op().to_string() == "Stash");
         let depths: Vec<_> = rings.map(|node| ir.graph().shape(node.input(0).unwrap()).unwrap()[0]).collect();
         assert_eq!(depths, vec![micro_batches.min(3); micro_batches]);
 
@@ -155,6 +155,7 @@ fn devices_overlap_and_the_bubble_shrinks_with_more_micro_batches() -> Result<()
     assert!(
         ["Stash", "Restore", "DeviceCopy"].iter().all(|op| steps.iter().any(|step| step.op.starts_with(op)))
     );
+    assert!(steps.iter().all(|step| step.op != "Stash" || step.inplace), "{many}");
     let busy_at = |time: f64| {
         let computing = steps.iter().map(|step| step.estimate).filter(|step| step.lane == Lane::Compute);
         computing.filter(|step| (step.start..step.start + step.seconds).contains(&time)).count()

@@ -2,7 +2,8 @@
 //!
 //! The pipeline is written out in full. In cycle `c`, stage `s` works on micro-batch `c - s`, and execution phases
 //! hold the nodes to that order. What a later stage on the same device needs waits in a stash: a ring with a row for
-//! each micro-batch that can be between the two.
+//! each micro-batch that can be between the two. The planner makes `Stash` and `Restore` work in place. To call their
+//! inplace variants here would bar the readers from every rewrite, and keep stashes that turn out to have none.
 
 mod stages;
 
@@ -14,7 +15,7 @@ use rustc_hash::FxHashMap;
 use self::stages::Stages;
 use super::offload::add;
 use crate::ir::{
-    BatchAxis, ExecutionContext, Extent, Graph, Ir, Label, Mutations, NodeId, Operator, PortKind, Slot,
+    BatchAxis, ExecutionContext, Extent, Form, Graph, Ir, Label, Mutations, NodeId, PortKind, Slot,
     ValueData, ValueId, ValueKind, infer, mix,
 };
 use crate::limits::Limit;
@@ -44,8 +45,9 @@ impl Ir {
 }
 
 fn write_out(graph: &mut Graph, micro_batches: usize, kept: &[ValueId]) -> Result<()> {
+    super::place::inherit_devices(graph, &graph.order()?, |_| true);
+    repeat_views(graph)?;
     let order = graph.order()?;
-    super::place::inherit_devices(graph, &order, |_| true);
     graph.pin_conflicts(&order)?;
     let mutations = Mutations::of(graph, &order)?;
     let (inside, once): (Vec<_>, Vec<_>) =
@@ -74,6 +76,34 @@ fn write_out(graph: &mut Graph, micro_batches: usize, kept: &[ValueId]) -> Resul
         }
     }
     pipeline.finish(&inside, &once, kept)
+}
+
+/// Gives the backward pass views of its own, so that a tensor is stashed once and not once for each view of it.
+fn repeat_views(graph: &mut Graph) -> Result<()> {
+    let order = graph.order()?;
+    let mutations = Mutations::of(graph, &order)?;
+    for id in order.into_iter().rev() {
+        let node = &graph[id];
+        let is_free = node.definition().form == Form::View
+            && !mutations.involves(node)
+            && !graph.topo_cons.involves(id);
+        let uses = node.output_values().flat_map(|output| &graph[output].uses);
+        let late: Vec<_> = uses.copied().filter(|slot| graph[slot.node].settings().after_loss).collect();
+        if !is_free || node.settings().after_loss || late.is_empty() {
+            continue;
+        }
+        let (node, mut label) = (node.clone(), node.label.clone());
+        let settings = Arc::make_mut(label.settings.get_or_insert_default());
+        (settings.after_loss, settings.execution_phase, settings.pipeline_stage) = (true, None, None);
+        let copy = graph.insert(node.op.clone(), node.inputs.clone(), &node.wanted_outputs(), label)?;
+        for slot in late {
+            let read = graph[slot.node].input(slot.index as usize);
+            let same =
+                node.outputs.iter().position(|&output| output == read).and_then(|at| graph[copy].output(at));
+            same.into_iter().for_each(|same| graph.set_input(slot, same));
+        }
+    }
+    Ok(())
 }
 
 struct Pipeline<'a> {
@@ -199,12 +229,11 @@ impl<'a> Pipeline<'a> {
         let empty = Init::like(&stacked(depth, self.graph.info_of(value)));
         let ring = newest.map_or_else(|| add(self.graph, empty, &[], label).map(|added| added.1), Ok)?;
         let operands = [ring, self.value(value, batch, label)?];
-        let (_, newest) = add(self.graph, Operator::inplace(Stash { index: batch }), &operands, label)?;
+        let (_, newest) = add(self.graph, Stash { index: batch }, &operands, label)?;
         self.rings[value] = Some(Ring { depth, newest: Some(newest) });
         Ok(())
     }
 
-    /// The planner runs it as `RestoreInplace`. To call that here would bar its readers from every rewrite.
     fn restore(&mut self, value: ValueId, ring: ValueId, batch: usize, label: &Label) -> Result<ValueId> {
         if let Some(&restored) = self.restored.get(&value) {
             return Ok(restored);
