@@ -100,11 +100,16 @@ def layers(model: Model, nodes: int, rows: int = 4, width: int = 16) -> None:
 def differentiated(model: Model, nodes: int) -> None:
     """A chain whose every step is kept for the backward pass."""
     y, value = model.input(16)
-    step, slope = np.float32(1 / nodes), np.ones(16)
+    step, cosines = np.float32(1 / nodes), []
     factor = model.constant(np.array(step))
     for _ in range(nodes // 3):
         y = model.node("Add", y, model.node("Mul", model.node("Sin", y), factor))
-        value, slope = value + np.sin(value) * step, slope * (1 + np.cos(value) * step)
+        cosines.append(np.cos(value))
+        value = value + np.sin(value) * step
+    # Backwards and in float32, as the graph does it: over so many tiny steps, rounding adds up to 1e-3.
+    slope = np.ones(16, np.float32)
+    for cosine in reversed(cosines):
+        slope = slope + slope * step * cosine
     model.outputs[y], model.gradients["Gradient___x0"] = value, slope
 
 
