@@ -2,6 +2,7 @@
 
 mod flex;
 mod kernel;
+mod legacy;
 mod linear;
 mod mask;
 mod plain;
