@@ -70,7 +70,7 @@ limits! {
     function_nodes = 1_000_000,
     /// The nodes of a graph once its calls and composites are inlined: 4,000,000.
     nodes = 4_000_000,
-    /// The bytes of one tensor that has to be allocated, as a mapped weight does not: 32 GiB.
+    /// The bytes of one tensor that has to be allocated, other than a weight in a file: 32 GiB.
     tensor_bytes = 32 << 30,
     /// The bytes written and the operations done to fold constants for one plan: 2³⁵. What is left is not
     /// refused, but computed by each run.

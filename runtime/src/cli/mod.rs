@@ -19,6 +19,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+use crate::format::inputs::protected;
 use crate::{ErrorKind, Result};
 
 /// Compiles and runs tensor graphs on a simulated accelerator
@@ -68,7 +69,7 @@ pub fn main() -> ExitCode {
         Verb::New(new) => new.execute(),
         Verb::Completions(completions) => completions.execute(),
     };
-    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(execute)) {
+    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| protected(execute))) {
         Ok(Ok(())) => ExitCode::SUCCESS,
         Ok(Err(error)) => {
             eprintln!("error: {error}");

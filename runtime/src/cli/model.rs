@@ -8,7 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use super::bounds::Bounds;
 use super::inputs::InputFlags;
 use super::{gradients, progress};
-use crate::format::onnx;
+use crate::format::{inputs::note, onnx};
 use crate::profile::parse_size;
 use crate::{Context, Opt, Options, Profile, Result, Session};
 
@@ -61,6 +61,7 @@ impl Model {
     pub(super) fn options(&self) -> Result<Options> {
         let mut options = Options::default().opt(self.opt).seed(self.seed).replicas(self.replicas.into());
         options = options.device(Profile::load(&self.device)?).offload(!self.no_offload);
+        note(&self.device);
         options = self.devices.into_iter().fold(options, Options::devices);
         options = self.memory.into_iter().fold(options, Options::memory);
         Ok(self.threads.into_iter().fold(options, |options, threads| options.threads(threads.into())))
@@ -70,10 +71,8 @@ impl Model {
         let options = self.options()?;
         let mut graph = progress::during("loading", || onnx::load(&self.path))?;
         if !self.grad.is_empty() {
-            let forward = self.within(Session::with_options(
-                graph.clone(),
-                Options::default().threads(1).replicas(self.replicas.into()),
-            ))?;
+            // It has the budget too, or it would read every weight.
+            let forward = self.within(Session::with_options(graph.clone(), options.clone()))?;
             let inputs = self.inputs.read_or_invent(&forward, self.seed, true)?;
             self.within(gradients::append(&mut graph, &self.grad, &forward, &inputs))?;
         }

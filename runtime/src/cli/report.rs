@@ -6,7 +6,8 @@ use clap::Args;
 
 use super::model::Model;
 use super::{print, progress};
-use crate::format::write_atomically;
+use crate::format::inputs::check_output;
+use crate::format::{Replacements, write_atomically};
 use crate::{Options, Profile, Result};
 
 #[derive(Args)]
@@ -26,6 +27,8 @@ impl Report {
         let session = self.model.open()?;
         let plan = if self.model.inputs.are_given() {
             let inputs = self.model.inputs.read(&session, self.model.seed)?;
+            // Writing would refuse these too, but only after the runs.
+            self.trace.iter().chain([&self.output]).try_for_each(|path| check_output(path))?;
             // The first run compiles, and warms the caches.
             let profile = || session.run(inputs.named()).and_then(|_| session.run_timed(inputs.named()));
             progress::during("running", profile)
@@ -33,8 +36,12 @@ impl Report {
             progress::during("planning", || self.model.inputs.plan(&session))
         };
         let plan = self.model.within(plan)?;
-        write(&self.output, &plan.report(&self.model.title()))?;
-        self.trace.iter().try_for_each(|path| write(path, &plan.trace()))
+        let mut files = Replacements::default();
+        files.add(&self.output, |file| Ok(file.write_all(plan.report(&self.model.title()).as_bytes())?))?;
+        if let Some(path) = &self.trace {
+            files.add(path, |file| Ok(file.write_all(plan.trace().as_bytes())?))?;
+        }
+        files.commit()
     }
 }
 

@@ -6,6 +6,7 @@ use clap::Args;
 
 use super::model::Model;
 use super::{print, progress};
+use crate::format::inputs::check_output;
 use crate::format::{Replacements, write_npz, write_value};
 use crate::tensor::{DataType, Tensor};
 use crate::{Context, Outputs, Result};
@@ -23,6 +24,9 @@ impl Run {
     pub(super) fn execute(&self) -> Result<()> {
         let session = self.model.open()?;
         let inputs = self.model.inputs.read(&session, self.model.seed)?;
+        if let Some(path) = &self.output {
+            check_outputs(path, session.outputs().len())?;
+        }
         let outputs = self.model.within(progress::during("running", || session.run(inputs.named())))?;
         drop(session);
         match &self.output {
@@ -34,6 +38,16 @@ impl Run {
     }
 }
 
+fn file_in(folder: &Path, index: usize) -> PathBuf {
+    folder.join(format!("output_{index}.pb"))
+}
+
+/// Writing would refuse these too, but only after the run.
+fn check_outputs(path: &Path, count: usize) -> Result<()> {
+    check_output(path)?;
+    (0..count).try_for_each(|index| check_output(&file_in(path, index)))
+}
+
 fn write(path: &Path, outputs: &Outputs) -> Result<()> {
     if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz")) {
         let mut seen = rustc_hash::FxHashSet::default();
@@ -42,7 +56,7 @@ fn write(path: &Path, outputs: &Outputs) -> Result<()> {
     std::fs::create_dir_all(path).at(|| format!("creating the folder `{}`", path.display()))?;
     let mut files = Replacements::default();
     for (index, (name, tensor)) in outputs.named().enumerate() {
-        files.add(&path.join(format!("output_{index}.pb")), |writer| write_value(writer, name, tensor))?;
+        files.add(&file_in(path, index), |writer| write_value(writer, name, tensor))?;
     }
     files.commit()
 }

@@ -53,7 +53,7 @@ impl Launcher<'_> {
             let mut states = executable.states.iter().zip(&*tensors.written).peekable();
             for (index, (&input, tensor)) in plan.graph.inputs.iter().zip(tensors.inputs).enumerate() {
                 let tensor = states.next_if(|&(&state, _)| state == index).map_or(tensor, |(_, state)| state);
-                check_range(tensor.dtype(), tensor.bytes()).at(|| plan.graph.describe(input))?;
+                check_range(tensor.dtype(), tensor.try_bytes()?).at(|| plan.graph.describe(input))?;
             }
         }
         let mut own = own_remote::open(&provision.buffers, self.spill_folder)?;

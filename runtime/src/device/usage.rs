@@ -83,8 +83,9 @@ impl MemoryUsage {
         weights.sort_unstable();
         let mut counted_to = 0;
         for (address, bytes) in weights {
-            usage.weight_bytes += (address + bytes).saturating_sub(counted_to.max(address));
-            counted_to = counted_to.max(address + bytes);
+            let end = address + bytes as u64;
+            usage.weight_bytes += end.saturating_sub(counted_to.max(address)) as usize;
+            counted_to = counted_to.max(end);
         }
         usage
     }

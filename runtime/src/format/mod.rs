@@ -5,6 +5,7 @@
 
 mod files;
 mod identify;
+pub(crate) mod inputs;
 mod npy;
 mod npy_header;
 mod npz;
@@ -27,5 +28,5 @@ pub(crate) use {
     replace::{Replacements, exit},
 };
 
-// Files hold little-endian numbers, and mapped weights are used as they lie.
+// Files hold little-endian numbers, and weights are used as they are read.
 const _: () = assert!(cfg!(target_endian = "little"), "opweave needs a little-endian target");

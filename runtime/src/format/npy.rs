@@ -3,21 +3,20 @@
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use super::files::{Contents, quoted};
+use super::files::{head, read_file};
 use super::identify::FileKind;
 use super::npy_header::{Encoding, Header, write_header};
 use super::write_atomically;
 use crate::tensor::{DataType, Layout, Shape, Tensor, TensorInfo, try_with_capacity};
-use crate::{Context, Result, error};
+use crate::{Result, error};
 
 /// Reads a `.npy` file of numbers or strings, in either order and either byte order.
 pub fn read_npy(path: impl AsRef<Path>) -> Result<Tensor> {
-    let read = |contents: Contents| {
-        let bytes = &contents.bytes[..];
-        read_array(&mut { bytes }, bytes.len() as u64)
-            .map_err(|error| FileKind::Npy.mistaken(bytes).unwrap_or(error))
-    };
-    Contents::of(path.as_ref()).and_then(read).at(|| quoted(path.as_ref()))
+    read_file(path.as_ref(), |reader| {
+        let head = head(reader)?;
+        let len = reader.len() as u64;
+        read_array(reader, len).map_err(|error| FileKind::Npy.mistaken(&head).unwrap_or(error))
+    })
 }
 
 /// Writes a `.npy` file. Types that NumPy lacks, such as `bf16`, are refused.
@@ -80,14 +79,14 @@ fn string_width(strings: &[String]) -> usize {
 pub(super) fn data_size(tensor: &Tensor) -> usize {
     tensor
         .strings()
-        .map_or(tensor.bytes().len(), |strings| strings.len().saturating_mul(4 * string_width(strings)))
+        .map_or(tensor.byte_len(), |strings| strings.len().saturating_mul(4 * string_width(strings)))
 }
 
 pub(super) fn write_array(writer: &mut dyn Write, tensor: &Tensor) -> Result<()> {
     let strings = tensor.strings().unwrap_or_default();
     let width = string_width(strings);
     write_header(writer, tensor.info(), width)?;
-    writer.write_all(tensor.bytes())?;
+    writer.write_all(tensor.in_memory()?.bytes())?;
     for text in strings {
         let codes: Vec<u8> = text.chars().flat_map(|code| u32::from(code).to_le_bytes()).collect();
         io::copy(&mut codes.chain(io::repeat(0)).take(4 * width as u64), writer)?;

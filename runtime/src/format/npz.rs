@@ -1,6 +1,6 @@
 //! NumPy's zip archive of named arrays.
 
-use std::io::{self, Cursor};
+use std::io::{self, BufReader};
 use std::path::Path;
 
 use rustc_hash::FxHashSet;
@@ -8,12 +8,12 @@ use zip::result::ZipError;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::files::{Contents, quoted};
+use super::files::{head, read_file};
 use super::identify::{FileKind, cut_short};
 use super::npy::{data_size, read_array, write_array};
 use super::write_atomically;
 use crate::limits::Limit;
-use crate::tensor::Tensor;
+use crate::tensor::{Reader, Tensor};
 use crate::watch::Watch;
 use crate::{Context, Error, ErrorKind, Result, ensure};
 
@@ -21,22 +21,24 @@ const SUFFIX: &str = ".npy";
 
 /// Reads the named arrays of a `.npz` file, in their stored order.
 pub fn read_npz(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)>> {
-    let read = |contents: Contents| {
-        read_archive(&contents.bytes).map_err(|error| match error.kind() {
-            ErrorKind::Format => FileKind::Npz.mistaken(&contents.bytes).unwrap_or(error),
+    read_file(path.as_ref(), |reader| {
+        let head = head(reader)?;
+        read_archive(reader).map_err(|error| match error.kind() {
+            ErrorKind::Format => FileKind::Npz.mistaken(&head).unwrap_or(error),
             _ => error,
         })
-    };
-    Contents::of(path.as_ref()).and_then(read).at(|| quoted(path.as_ref()))
+    })
 }
 
-pub(super) fn read_archive(bytes: &[u8]) -> Result<Vec<(String, Tensor)>> {
+fn read_archive(reader: &mut Reader<'_>) -> Result<Vec<(String, Tensor)>> {
     let damaged = |fault: ZipError| FileKind::Npz.damaged(fault);
-    let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(|fault| {
-        // The list of contents comes last, and ends with a record of at most this size.
-        let tail = &bytes[bytes.len().saturating_sub(22 + usize::from(u16::MAX))..];
+    let len = reader.len();
+    let head = head(reader)?;
+    // The list of contents comes last, and ends with a record of at most this size.
+    let tail = reader.bytes(len.saturating_sub(22 + usize::from(u16::MAX))..len)?;
+    let mut archive = ZipArchive::new(BufReader::new(reader)).map_err(|fault| {
         let ends = tail.windows(22).any(|record| record.starts_with(b"PK\x05\x06"));
-        if bytes.starts_with(b"PK") && !ends {
+        if head.starts_with(b"PK") && !ends {
             cut_short("its list of contents is missing")
         } else {
             damaged(fault)
@@ -46,7 +48,7 @@ pub(super) fn read_archive(bytes: &[u8]) -> Result<Vec<(String, Tensor)>> {
     for index in 0..count {
         total = total.saturating_add(archive.by_index_raw(index).map_err(damaged)?.size());
     }
-    if total > bytes.len() as u64 {
+    if total > len as u64 {
         Limit::decompressed_bytes()
             .check(total as usize, || format!("it would decompress to {total} bytes"))?;
     }
@@ -61,7 +63,7 @@ pub(super) fn read_archive(bytes: &[u8]) -> Result<Vec<(String, Tensor)>> {
             ensure!(surplus == 0, Format: "it has more bytes than its shape accounts for");
             Ok(tensor)
         });
-        // The archive is in memory, so a failure to read it is a fault in its contents.
+        // A wrong checksum and a broken stream come as failures to read.
         let tensor = tensor.map_err(|error| match error.kind() {
             ErrorKind::Io => FileKind::Npy.damaged(error.message()),
             _ => error,

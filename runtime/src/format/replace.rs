@@ -8,8 +8,11 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use rustc_hash::FxHashSet;
+
 use super::files::{folder_of, quoted};
-use crate::{Context, Result, ensure};
+use super::inputs;
+use crate::{Context, Result, ensure, error};
 
 /// More files than this take their hidden names early, since one without a name must stay open.
 const KEPT_OPEN: usize = 64;
@@ -38,27 +41,36 @@ pub(crate) fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -
 
 /// Files that replace their targets only once all are complete. Errors name the file.
 #[derive(Default)]
-pub(crate) struct Replacements(Vec<NewFile>);
+pub(crate) struct Replacements {
+    files: Vec<NewFile>,
+    targets: FxHashSet<PathBuf>,
+}
 
 impl Replacements {
     pub fn add(&mut self, path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        inputs::check_output(path)?;
         let mut file = NewFile::write(path, write).at(|| quoted(path))?;
-        if let Some(file) = file.as_mut().filter(|_| self.0.len() >= KEPT_OPEN) {
+        if let Some(new) = &file
+            && !self.targets.insert(new.target.clone())
+        {
+            return Err(error!("two outputs would be this one file").at(quoted(path)));
+        }
+        if let Some(file) = file.as_mut().filter(|_| self.files.len() >= KEPT_OPEN) {
             file.close().at(|| quoted(path))?;
         }
-        self.0.extend(file);
+        self.files.extend(file);
         Ok(())
     }
 
     pub fn commit(mut self) -> Result<()> {
-        self.0.iter_mut().try_for_each(|file| file.close().at(|| quoted(&file.target)))?;
+        self.files.iter_mut().try_for_each(|file| file.close().at(|| quoted(&file.target)))?;
         let names = hidden();
-        let renamed = self.0.iter().try_for_each(|NewFile { name, target, .. }| {
+        let renamed = self.files.iter().try_for_each(|NewFile { name, target, .. }| {
             name.iter().try_for_each(|name| fs::rename(name, target)).at(|| quoted(target))
         });
         drop(names);
         // A new name outlasts a power cut once its folder is synced too, which not every system can do.
-        let mut folders: Vec<_> = self.0.iter().map(|file| folder_of(&file.target)).collect();
+        let mut folders: Vec<_> = self.files.iter().map(|file| folder_of(&file.target)).collect();
         folders.dedup();
         folders.into_iter().for_each(|folder| _ = File::open(folder).and_then(|folder| folder.sync_all()));
         renamed
@@ -90,6 +102,8 @@ impl NewFile {
         let folder = folder_of(&target);
         ensure!(folder.is_dir(), Io: "there is no folder {}", quoted(folder));
         let nameless = nameless::create(folder);
+        // One spelling for each target, even for one that does not exist yet.
+        let target = fs::canonicalize(folder)?.join(target.file_name().unwrap_or_default());
         let mut new = Self { target, open: None, name: None };
         let file = nameless.or_else(|_| new.hide(|name| File::create_new(name)))?;
         if let Some(metadata) = existing {

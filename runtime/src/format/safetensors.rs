@@ -1,15 +1,16 @@
 //! The safetensors format: named tensors, and text about them.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::Path;
 
+use safetensors::Dtype;
 use safetensors::tensor::Metadata;
-use safetensors::{Dtype, SafeTensors};
 
-use super::files::{Contents, quoted};
+use super::files::read_file;
 use super::write_atomically;
 use crate::limits::check_rank;
-use crate::tensor::{DataType, Tensor, TensorInfo};
+use crate::tensor::{DataType, Reader, Tensor, TensorInfo};
 use crate::{Context, Result, ensure, error};
 
 const TYPES: [(DataType, Dtype); 19] = [
@@ -37,6 +38,28 @@ const TYPES: [(DataType, Dtype); 19] = [
 /// The header keeps its text under this key, so no tensor can have it.
 const METADATA: &str = "__metadata__";
 
+/// The format allows no longer header.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+/// Reads the header, and checks that its tensors fill the rest of the file.
+fn read_header(reader: &mut Reader<'_>) -> Result<Metadata> {
+    let broken = |why: &dyn Display| error!(Format: "this is not a whole safetensors file: {why}");
+    let mut len = [0; 8];
+    reader.read_at(0, &mut len).map_err(|_| broken(&"it has no header"))?;
+    let rest = reader.len() - len.len();
+    let header_len = u64::from_le_bytes(len);
+    if header_len > MAX_HEADER_BYTES.min(rest as u64) {
+        return Err(broken(&format!("its header would take {header_len} bytes")));
+    }
+    let text = reader.bytes(len.len()..len.len() + header_len as usize)?;
+    let header: Metadata = serde_json::from_slice(&text).map_err(|fault| broken(&fault))?;
+    let (needed, held) = (header.data_len(), rest - text.len());
+    if needed != held {
+        return Err(broken(&format!("its tensors take {needed} bytes, but it has {held} for them")));
+    }
+    Ok(header)
+}
+
 /// What a safetensors file holds.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Safetensors {
@@ -49,20 +72,23 @@ pub struct Safetensors {
 impl Safetensors {
     /// Reads a file. The tensors are copied, so the file is then free to change.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        Contents::of(path).and_then(|contents| Self::parse(&contents.bytes)).at(|| quoted(path))
+        read_file(path.as_ref(), Self::parse)
     }
 
-    fn parse(bytes: &[u8]) -> Result<Self> {
-        let (_, header) = SafeTensors::read_metadata(bytes)
-            .map_err(|fault| error!(Format: "this is not a whole safetensors file: {fault}"))?;
-        let data = &bytes[bytes.len() - header.data_len()..];
-        let tensor = |held: &safetensors::tensor::TensorInfo| {
+    fn parse(reader: &mut Reader<'_>) -> Result<Self> {
+        let header = read_header(reader)?;
+        let data_start = reader.len() - header.data_len();
+        let mut tensor = |held: &safetensors::tensor::TensorInfo| {
             let known = TYPES.iter().find(|(_, dtype)| *dtype == held.dtype);
             let (dtype, _) = known.ok_or_else(|| error!(Unsupported: "{} is not supported", held.dtype))?;
             check_rank(held.shape.len())?;
-            let (start, end) = held.data_offsets;
-            Tensor::from_bytes(TensorInfo::new(*dtype, &held.shape[..]), &data[start..end])
+            let mut tensor = Tensor::zeros(TensorInfo::new(*dtype, &held.shape[..]))?;
+            let bytes = tensor.bytes_mut()?;
+            reader.read_at(data_start + held.data_offsets.0, bytes)?;
+            if *dtype == DataType::Bool {
+                bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+            }
+            Result::<_>::Ok(tensor)
         };
         let named = |(name, held): (String, _)| {
             tensor(held).at(|| format!("tensor `{}`", name.escape_debug())).map(|tensor| (name, tensor))
@@ -82,7 +108,10 @@ impl Safetensors {
             let header = self.header(&tensors)?;
             writer.write_all(&(header.len() as u64).to_le_bytes())?;
             writer.write_all(&header)?;
-            Ok(tensors.iter().try_for_each(|(_, tensor)| writer.write_all(tensor.bytes()))?)
+            for (_, tensor) in &tensors {
+                writer.write_all(tensor.in_memory()?.bytes())?;
+            }
+            Ok(())
         })
     }
 
@@ -93,7 +122,7 @@ impl Safetensors {
             let &(_, dtype) = TYPES.iter().find(|(dtype, _)| *dtype == tensor.dtype()).ok_or_else(
                 || error!(Type: "`{}` holds {}, which safetensors cannot", name.escape_debug(), tensor.dtype()),
             )?;
-            let (shape, data_offsets) = (tensor.shape().to_vec(), (end, end + tensor.bytes().len()));
+            let (shape, data_offsets) = (tensor.shape().to_vec(), (end, end + tensor.byte_len()));
             entries.push((name.clone(), safetensors::tensor::TensorInfo { dtype, shape, data_offsets }));
             end = data_offsets.1;
         }

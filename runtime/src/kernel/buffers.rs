@@ -38,7 +38,7 @@ pub struct Source<'a> {
     pub(crate) dtype: DataType,
     /// Indexes `bytes`. A contiguous layout covers `bytes` exactly.
     pub(crate) layout: &'a Layout,
-    /// May be misaligned, if mapped from a file.
+    /// May be misaligned, if borrowed.
     pub(crate) bytes: &'a [u8],
     /// The host tensor that `bytes` is part of, and where in it they start.
     pub(crate) owner: Option<(&'a Tensor, usize)>,

@@ -128,7 +128,7 @@ impl<'a, T: Stored> Strided<'a, T> {
         self.0.layout
     }
 
-    /// The storage as bytes. Those of a weight mapped from a file may be misaligned; reading them
+    /// The storage as bytes. Those of a borrowed tensor may be misaligned; reading them
     /// here, as a `prepare` hook might, avoids the aligned copy that `storage` would make.
     pub fn bytes(&self) -> &'a [u8] {
         self.0.bytes

@@ -107,7 +107,7 @@ impl Remote {
     pub(crate) fn write_row(&mut self, id: i64, row: i64, tensor: &Tensor) -> Result<()> {
         self.require(id, tensor.info(), Some(row))?;
         let buffer = self.buffers.get_mut(&id).ok_or_else(|| unregistered(id))?;
-        buffer.rows.write(buffer.check_row(row)?, tensor.bytes()).at(|| place(id))
+        buffer.rows.write(buffer.check_row(row)?, tensor.in_memory()?.bytes()).at(|| place(id))
     }
 
     /// The size of all buffers when full.

@@ -44,7 +44,9 @@ impl Shards {
     pub fn split(&self, whole: &Tensor, index: usize) -> Result<Tensor> {
         ensure!(*whole.info() == self.whole, Shape: "expected {:?}, but was given {:?}", self.whole, whole.info());
         ensure!(index < self.count, "there is no shard {index}: there are {}", self.count);
-        let (mut shard, bytes) = (Tensor::zeros(self.info())?, &whole.bytes()[self.byte_range(index)]);
+        let whole = whole.in_memory()?;
+        let bytes = &whole.bytes()[self.byte_range(index)];
+        let mut shard = Tensor::zeros(self.info())?;
         shard.bytes_mut()?[..bytes.len()].copy_from_slice(bytes);
         Ok(shard)
     }
@@ -57,7 +59,7 @@ impl Shards {
         let mut whole = Tensor::zeros(self.whole.clone())?;
         for (index, shard) in shards.iter().enumerate() {
             let range = self.byte_range(index);
-            whole.bytes_mut()?[range.clone()].copy_from_slice(&shard.bytes()[..range.len()]);
+            whole.bytes_mut()?[range.clone()].copy_from_slice(&shard.try_bytes()?[..range.len()]);
         }
         Ok(whole)
     }

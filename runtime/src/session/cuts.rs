@@ -190,7 +190,7 @@ fn check_room_to_double(stacks: &[Vec<Tensor>]) -> Result<()> {
     const OVERHEAD: usize = 4 * size_of::<Tensor>();
     let mut rooms = Vec::new();
     for (index, rows) in stacks.iter().enumerate() {
-        let row = rows.last().map_or(0, |row| row.bytes().len()) + OVERHEAD;
+        let row = rows.last().map_or(0, |row| row.byte_len()) + OVERHEAD;
         rooms.push(
             try_with_capacity::<u8>(row.saturating_mul(rows.len())).at(|| format!("scan output {index}"))?,
         );

@@ -61,9 +61,10 @@ impl Host<'_> {
             return fetched
                 .and_then(|()| spread.assemble(holders, |at| Ok(own(at - hub.local().start).clone())));
         }
-        let (locals, len) = (self.states.len(), host.bytes().len());
-        let parts =
-            fetched.map(|()| (0..locals).map(|local| own(local).bytes()).collect::<Vec<_>>().concat());
+        let (locals, len) = (self.states.len(), host.byte_len());
+        let parts = fetched.and_then(|()| {
+            Ok((0..locals).map(|local| own(local).try_bytes()).collect::<Result<Vec<_>>>()?.concat())
+        });
         let all = hub.meet(&format!("read {}", place(name)), parts)?;
         spread.assemble(holders, |at| {
             Tensor::from_bytes(host.info().clone(), &all[at / locals][at % locals * len..][..len])

@@ -18,6 +18,7 @@ mod self_test;
 mod signature;
 mod state;
 mod summary;
+mod weights;
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -40,6 +41,7 @@ use self::program::Program;
 use self::replicas::{Local, Turn};
 use self::run::Runner;
 use self::state::State;
+use self::weights::WeightFiles;
 use crate::ir::{Ir, StreamMode, Subgraph, mix};
 use crate::kernel::{Pool, Replica};
 use crate::replica::Hub;
@@ -51,6 +53,9 @@ use crate::{Context, Error, ErrorKind, Limits, Result, RunOptions, ensure, error
 ///
 /// It makes a plan for each set of input shapes that it meets. Several threads can run it at once and share
 /// its weights; runs that change variables, use remote buffers or have several replicas take turns.
+///
+/// With no memory size, it reads all of a loaded model's weights when it is made, and needs the files no more.
+/// With one, it reads them as it runs, and a file that has been written to is an error.
 pub struct Session {
     compiler: Compiler,
     program: Arc<Program>,
@@ -61,6 +66,7 @@ pub struct Session {
     input_indices: FxHashMap<String, usize>,
     outputs: Arc<[Parameter]>,
     has_variables: bool,
+    files: WeightFiles,
     /// The replicas in this process.
     locals: Vec<Local>,
     hub: Arc<Hub>,
@@ -93,6 +99,7 @@ impl Session {
 
     fn build(mut ir: Ir, options: Options, hub: Arc<Hub>) -> Result<Self> {
         options.validate()?;
+        let files = WeightFiles::open(&ir, &options)?;
         let data_flow = DataFlow::new(&mut ir, options.replicas)?;
         replicas::check_groups(&ir.graph, hub.count())?;
         shard_located(&mut ir, hub.count())?;
@@ -139,6 +146,7 @@ impl Session {
             inner: inner.map(|inner| compiler.program(&inner)),
             data_flow,
             has_variables,
+            files,
             locals,
             hub,
             turn: Mutex::default(),
@@ -348,6 +356,7 @@ impl Session {
         mut environment: Environment,
         number: impl FnOnce() -> u64,
     ) -> Result<Vec<Tensor>> {
+        self.files.check()?;
         let program =
             self.inner.as_ref().filter(|_| !self.data_flow.ends_batch(execution)).unwrap_or(&self.program);
         let subgraph = &program.source.subgraph;
@@ -369,7 +378,7 @@ impl Session {
         if lent {
             runner.state().take_back(&mut environment, is_volatile);
         }
-        Ok(results?.into_iter().map(|held| held.tensor).collect())
+        results?.into_iter().map(|held| weights::detached(held.tensor)).collect()
     }
 }
 

@@ -8,7 +8,7 @@ use super::budget::Standing;
 use super::lock;
 use crate::device::{Executable, MemoryUsage};
 use crate::ir::{NodeId, Subgraph, ValueId};
-use crate::tensor::{MappedFile, Tensor};
+use crate::tensor::Tensor;
 use crate::transform::{Cursor, Cut, Environment, Guard, Remembered, Source};
 
 /// A compiled segment. Its fields are those of [`Segment`](crate::transform::Segment).
@@ -37,18 +37,13 @@ impl Stage {
 
 pub(super) struct Program {
     pub source: Source,
-    /// The files that its constants are mapped from.
-    pub files: Vec<Arc<MappedFile>>,
     /// For each start, the stages from it, most recently used last.
     stages: Mutex<FxHashMap<Cursor, Vec<Arc<Stage>>>>,
 }
 
 impl Program {
     pub(super) fn new(subgraph: Subgraph) -> Self {
-        let constants = subgraph.graph().values.values().filter_map(|value| value.data.as_ref());
-        let mut files: Vec<_> = constants.filter_map(|data| Some(data.file_range()?.0.clone())).collect();
-        files.dedup_by_key(|file| Arc::as_ptr(file));
-        Self { files, source: Source::new(subgraph), stages: Mutex::default() }
+        Self { source: Source::new(subgraph), stages: Mutex::default() }
     }
 
     /// A stage whose guards hold.

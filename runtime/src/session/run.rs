@@ -170,16 +170,12 @@ impl<'a> Runner<'a> {
         if let Some(stage) =
             program.find(cursor, environment).filter(|stage| budget.admits(stage, &self.ledger))
         {
-            return program.files.iter().try_for_each(|file| file.recheck_whole()).map(|()| stage);
+            return Ok(stage);
         }
-        program.files.iter().try_for_each(|file| file.check_whole())?;
         let Some(stage) = self.compiler.compile(&program.source, cursor, environment, &self.ledger)? else {
             let subgraph = &program.source.subgraph;
             return Err(self.stop(subgraph.graph()[subgraph.order()[cursor.position]].describe()));
         };
-        if budget.device.memory.is_some() {
-            program.files.iter().for_each(|file| file.release_pages());
-        }
         if stage.uses_remote {
             check_transfers(&stage, &mut self.state().remote)?;
         }

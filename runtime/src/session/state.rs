@@ -41,7 +41,10 @@ impl Variable {
         if self.sync == SyncState::HostNewer {
             match self.row {
                 Some((buffer, row)) => remote.write_row(buffer, row, &self.host)?,
-                None => self.device = self.host.clone(),
+                None => {
+                    self.host = self.host.in_memory()?;
+                    self.device = self.host.clone();
+                }
             }
             self.sync = SyncState::InSync;
         }
@@ -139,7 +142,7 @@ impl State {
 
     /// The bytes that the variables take on the device.
     pub(super) fn device_bytes(&self) -> usize {
-        self.variables.iter().map(|variable| variable.device.bytes().len()).sum()
+        self.variables.iter().map(|variable| variable.device.byte_len()).sum()
     }
 
     /// Puts the variables in a run's environment. Those that it may change are moved there, so that they are

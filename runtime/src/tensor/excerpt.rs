@@ -1,13 +1,5 @@
-//! Reads part of a host tensor without mapping it in.
-//!
-//! Pages of a map that were touched count as the process's memory, and touching one beyond the end of a file
-//! that was cut short raises a signal. Positioned reads have neither fault.
+//! Reads part of a host tensor, and leaves the rest where it is, which may be in a file.
 
-use std::fs::File;
-use std::io::ErrorKind;
-
-use super::mapped::cut_short;
-use super::positioned::read_at;
 use super::{Layout, Tensor, TensorInfo, copy_strided};
 use crate::{Context, Result};
 
@@ -41,7 +33,7 @@ impl Excerpt {
     }
 
     pub fn is_in_file(&self) -> bool {
-        self.tensor.file_range().is_some()
+        self.tensor.is_in_file()
     }
 
     /// A tensor that depends on no file.
@@ -60,7 +52,7 @@ impl Excerpt {
             return Ok(());
         }
         let runs = Runs::of(&self.layout, self.element_size());
-        let Some((mapped, range)) = self.tensor.file_range() else {
+        let Some((file, range)) = self.tensor.file_range() else {
             let bytes = self.tensor.bytes();
             if into.len() == self.bytes() {
                 copy_strided(into, bytes, &self.layout, self.element_size());
@@ -71,29 +63,22 @@ impl Excerpt {
                 Ok(())
             });
         };
-        let read = mapped.with_file(|file| {
+        let read = file.reading(|reader| {
             if runs.pitch() >= NEAR_BYTES {
-                return runs.each(first, into, |at, part| read_part(file, range.start + at, part));
+                return runs.each(first, into, |at, part| Ok(reader.read_at(range.start + at, part)?));
             }
             let (mut window, mut held) = ([0; WINDOW_BYTES], 0..0);
             runs.each(first, into, |at, part| {
                 if at < held.start || at + part.len() > held.end {
                     held = at..range.len().min(at + WINDOW_BYTES);
-                    read_part(file, range.start + at, &mut window[..held.len()])?;
+                    reader.read_at(range.start + at, &mut window[..held.len()])?;
                 }
                 part.copy_from_slice(&window[at - held.start..][..part.len()]);
                 Ok(())
             })
         });
-        read.at(|| mapped.place())
+        read.at(|| file.place())
     }
-}
-
-fn read_part(file: &File, at: usize, into: &mut [u8]) -> Result<()> {
-    read_at(file, at as u64, into).map_err(|fault| match fault.kind() {
-        ErrorKind::UnexpectedEof => cut_short(),
-        _ => fault.into(),
-    })
 }
 
 /// A layout as equally long runs of adjacent bytes.
@@ -148,15 +133,17 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::tensor::MappedFile;
+    use crate::tensor::SourceFile;
 
     #[test]
     fn any_part_of_any_layout_reads_as_its_view() -> Result<()> {
         let tensor = Tensor::new([6, 20, 700], (0..84_000).collect::<Vec<u32>>())?;
         let mut file = tempfile::NamedTempFile::new()?;
         file.write_all(&[&[7], tensor.bytes()].concat())?;
-        let stored = |mapped| Tensor::from_file(tensor.info().clone(), Arc::new(mapped), 1..336_001);
-        let map = || MappedFile::new(file.reopen()?, file.path());
+        let stored = |file| Tensor::from_file(tensor.info().clone(), &Arc::new(file), 1..336_001);
+        let open = || SourceFile::new(file.reopen()?, file.path());
+        let copied = open()?;
+        copied.keep_private_copy()?;
         let whole = Layout::contiguous(tensor.shape());
         let layouts = [
             whole.slice(2, 5, 600, 1)?,
@@ -165,7 +152,7 @@ mod tests {
             whole.slice(2, 699, 1, 1)?,
             whole,
         ];
-        for source in [stored(map()?)?, stored(map()?.closed())?, tensor.clone()] {
+        for source in [stored(open()?)?, stored(open()?.closed())?, stored(copied)?, tensor.clone()] {
             for layout in &layouts {
                 let (wanted, excerpt) =
                     (tensor.view(layout)?, Excerpt { tensor: source.clone(), layout: layout.clone() });

@@ -3,16 +3,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::file::load_parts;
 use super::layout::check_reshape;
 use super::shape::addressable;
-use super::storage::{Owner, Storage, room_for_strings};
-use super::{DataType, Element, Layout, MappedFile, Shape, TensorInfo, copy_strided};
+use super::storage::{Storage, room_for_strings};
+use super::{DataType, Element, Layout, Shape, SourceFile, TensorInfo, copy_strided};
+use crate::error::abandon;
 use crate::{Error, Result, bail, ensure, error};
 
 /// A value on the host: numbers or strings in row-major order, a sequence of tensors, or an optional one.
 ///
 /// Clones share their storage until one of them is written to. Tensors are equal if their infos and bits are,
 /// so NaN equals itself and 0.0 differs from -0.0.
+///
+/// A weight from [`onnx::load`](crate::format::onnx::load) stays in its file until its elements are first needed.
+/// If the file has changed by then, asking for them is an error, and the tensor equals only its clones.
 ///
 /// ```
 /// use opweave::tensor::Tensor;
@@ -88,16 +93,7 @@ impl Tensor {
         owner: Arc<dyn AsRef<[u8]> + Send + Sync>,
         range: Range<usize>,
     ) -> Result<Self> {
-        Self::borrowed(info, Owner::Caller(owner), range)
-    }
-
-    /// As [`from_owner`](Self::from_owner), and remembers the file.
-    pub(crate) fn from_file(info: TensorInfo, file: Arc<MappedFile>, range: Range<usize>) -> Result<Self> {
-        Self::borrowed(info, Owner::File(file), range)
-    }
-
-    fn borrowed(info: TensorInfo, owner: Owner, range: Range<usize>) -> Result<Self> {
-        let len = owner.bytes().len();
+        let len = (*owner).as_ref().len();
         ensure!(
             range.start <= range.end && range.end <= len,
             "bytes {range:?} are not within a buffer of {len}"
@@ -106,8 +102,14 @@ impl Tensor {
         Self::fixed(info, Storage::borrowed(owner, range))
     }
 
+    /// A tensor whose elements are read from `range` of a file when they are needed. It must lie within the file.
+    pub(crate) fn from_file(info: TensorInfo, file: &Arc<SourceFile>, range: Range<usize>) -> Result<Self> {
+        check_bytes(&info, range.len())?;
+        Self::fixed(info, Storage::in_file(file, range)?)
+    }
+
     fn fixed(info: TensorInfo, mut storage: Storage) -> Result<Self> {
-        if info.dtype() == DataType::Bool && storage.bytes().iter().fold(0, |bits, byte| bits | byte) > 1 {
+        if info.dtype() == DataType::Bool && storage.bytes()?.iter().fold(0, |bits, byte| bits | byte) > 1 {
             storage.bytes_mut()?.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
         Ok(Self { info, data: Data::Fixed(storage) })
@@ -173,9 +175,26 @@ impl Tensor {
 
     /// The elements as stored, which may be misaligned if they are borrowed. Empty for strings, sequences and
     /// optionals.
+    ///
+    /// # Panics
+    ///
+    /// If they are still in a model's file and cannot be read, which [`try_bytes`](Self::try_bytes) reports as an
+    /// error. Within an op or a pattern, it ends the run with that error.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        self.storage().map_or(&[], Storage::bytes)
+        self.try_bytes().unwrap_or_else(|error| fail(error))
+    }
+
+    /// As [`bytes`](Self::bytes), with an error in place of the panic.
+    #[inline]
+    pub fn try_bytes(&self) -> Result<&[u8]> {
+        self.storage().map_or(Ok(&[]), Storage::bytes)
+    }
+
+    /// The length of [`bytes`](Self::bytes). It reads no file.
+    #[inline]
+    pub fn byte_len(&self) -> usize {
+        self.storage().map_or(0, Storage::len)
     }
 
     /// As [`bytes`](Self::bytes), but aligned for the data type. Misaligned bytes are copied once, for all clones.
@@ -185,7 +204,7 @@ impl Tensor {
     /// If there is no memory for that copy, which [`data`](Self::data) reports as an error.
     #[inline]
     pub(crate) fn aligned_bytes(&self) -> &[u8] {
-        self.try_aligned_bytes().unwrap_or_else(|error| panic!("{error}"))
+        self.try_aligned_bytes().unwrap_or_else(|error| fail(error))
     }
 
     /// As [`aligned_bytes`](Self::aligned_bytes), with an error in place of the panic.
@@ -260,7 +279,7 @@ impl Tensor {
         let info = self.info.with_shape(shape);
         check_reshape(self.shape(), info.shape())?;
         match &self.data {
-            Data::Fixed(storage) => check_bytes(&info, storage.bytes().len())?,
+            Data::Fixed(storage) => check_bytes(&info, storage.len())?,
             Data::Strings(_) => {}
             Data::Items(_) => {
                 ensure!(info.rank() == 0, Shape: "{} values have no shape to change", self.dtype())
@@ -289,10 +308,10 @@ impl Tensor {
             Data::Fixed(storage) => {
                 let (bytes, size) = (info.bytes()?, self.dtype().size().unwrap_or(1));
                 let picked = if layout.is_contiguous() {
-                    storage.slice(span.start * size..span.end * size)
+                    storage.slice(span.start * size..span.end * size)?
                 } else {
                     let mut gathered = Storage::zeroed(bytes)?;
-                    copy_strided(gathered.bytes_mut()?, storage.bytes(), layout, size);
+                    copy_strided(gathered.bytes_mut()?, storage.in_memory()?.bytes()?, layout, size);
                     gathered
                 };
                 Ok(Self { info, data: Data::Fixed(picked) })
@@ -306,18 +325,39 @@ impl Tensor {
     }
 
     /// The address and length of the data, which are the same for clones.
-    pub(crate) fn identity(&self) -> (usize, usize) {
+    pub(crate) fn identity(&self) -> (u64, usize) {
         match &self.data {
-            Data::Fixed(storage) => (storage.bytes().as_ptr().addr(), storage.bytes().len()),
-            Data::Strings(strings) => (Arc::as_ptr(strings).addr(), strings.len()),
-            Data::Items(items) => (Arc::as_ptr(items).addr(), items.len()),
+            Data::Fixed(storage) => (storage.address(), storage.len()),
+            Data::Strings(strings) => (Arc::as_ptr(strings).addr() as u64, strings.len()),
+            Data::Items(items) => (Arc::as_ptr(items).addr() as u64, items.len()),
         }
     }
 
-    /// The file that holds the elements and where in it they are, if they are mapped.
-    pub(crate) fn file_range(&self) -> Option<(&Arc<MappedFile>, Range<usize>)> {
+    /// The file that holds the elements and where in it they are, unless they are in memory.
+    pub(crate) fn file_range(&self) -> Option<(Arc<SourceFile>, Range<usize>)> {
         self.storage()?.file_range()
     }
+
+    pub(crate) fn is_in_file(&self) -> bool {
+        self.file_range().is_some()
+    }
+
+    /// The same tensor in memory. If it is in a file, this is a copy, and its clones stay there.
+    pub(crate) fn in_memory(&self) -> Result<Self> {
+        let Some(storage) = self.storage() else { return Ok(self.clone()) };
+        Ok(Self { info: self.info.clone(), data: Data::Fixed(storage.in_memory()?) })
+    }
+
+    /// Reads those of the tensors that are in files, for all their clones.
+    pub(crate) fn load_all(tensors: &[Tensor], threads: usize) -> Result<()> {
+        load_parts(tensors.iter().filter_map(|tensor| tensor.storage()?.file_part()).collect(), threads)
+    }
+}
+
+#[cold]
+fn fail(error: Error) -> ! {
+    abandon(error.clone());
+    panic!("{error}")
 }
 
 impl PartialEq for Tensor {
@@ -328,6 +368,10 @@ impl PartialEq for Tensor {
                 _ if self.identity() == other.identity() => true,
                 (Data::Strings(ours), Data::Strings(theirs)) => ours == theirs,
                 (Data::Items(ours), Data::Items(theirs)) => ours == theirs,
+                _ if self.is_in_file() || other.is_in_file() => match (self.in_memory(), other.in_memory()) {
+                    (Ok(ours), Ok(theirs)) => ours.bytes() == theirs.bytes(),
+                    _ => false,
+                },
                 _ => self.bytes() == other.bytes(),
             }
     }

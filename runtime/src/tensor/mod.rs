@@ -4,10 +4,10 @@ mod convert;
 mod data_type;
 mod element;
 mod excerpt;
+mod file;
 mod host;
 mod info;
 mod layout;
-mod mapped;
 mod minifloat;
 mod narrow;
 mod overlap;
@@ -25,11 +25,11 @@ pub(crate) mod tests;
 pub use data_type::DataType;
 pub use element::{Complex64, Complex128, Element};
 pub(crate) use excerpt::Excerpt;
+pub(crate) use file::{FileId, Reader, SourceFile};
 pub use half::{bf16, f16};
 pub use host::Tensor;
 pub use info::TensorInfo;
 pub use layout::{Layout, Offsets};
-pub(crate) use mapped::MappedFile;
 pub use narrow::{
     F4E2M1, F6E2M3, F6E3M2, F8E4M3Fn, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F8E8M0, I2, I4, Rounding, U2, U4,
     check_log2_scale,

@@ -21,11 +21,9 @@ impl Tensor {
         }
         let row_bytes = first.info().bytes()?;
         let mut stacked = Self::zeros(TensorInfo::new(first.dtype(), shape))?;
-        stacked
-            .bytes_mut()?
-            .chunks_exact_mut(row_bytes.max(1))
-            .zip(parts)
-            .for_each(|(row, part)| row.copy_from_slice(part.bytes()));
+        for (row, part) in stacked.bytes_mut()?.chunks_exact_mut(row_bytes.max(1)).zip(parts) {
+            row.copy_from_slice(part.try_bytes()?);
+        }
         Ok(stacked)
     }
 

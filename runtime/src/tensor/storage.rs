@@ -1,14 +1,17 @@
-//! The bytes behind a host tensor: our own or borrowed, shared between clones, and copied on write.
+//! The bytes behind a host tensor: our own, borrowed or still in a file. They are shared between clones, and
+//! copied on write.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::MappedFile;
+use super::file::{FilePart, SourceFile};
 use crate::limits::check_tensor_bytes;
-use crate::{Error, Result, error};
+use crate::{Context, Error, Result, error};
 
 /// A cache line, and the widest vector.
-const ALIGNMENT: usize = 64;
+pub(super) const ALIGNMENT: usize = 64;
+/// No tensor of this many bytes or fewer waits in a file. Passes look at the contents of small constants freely.
+const ALWAYS_READ_BYTES: usize = 1024;
 
 pub(crate) fn out_of_memory(bytes: usize) -> Error {
     error!(OutOfMemory: "the host cannot allocate {bytes} bytes")
@@ -39,7 +42,7 @@ fn reserved<T>(len: usize) -> Result<Vec<T>> {
 
 /// Bytes that start on a cache line. They are padded rather than allocated with that alignment, because the
 /// allocator hands out untouched zero pages only at its ordinary one.
-struct Aligned {
+pub(super) struct Aligned {
     padded: Vec<u8>,
     start: usize,
 }
@@ -49,7 +52,7 @@ impl Aligned {
         address.addr().wrapping_neg() % ALIGNMENT
     }
 
-    fn zeroed(len: usize) -> Result<Self> {
+    pub fn zeroed(len: usize) -> Result<Self> {
         let mut padded = bytemuck::try_zeroed_vec(len + ALIGNMENT - 1).map_err(|()| out_of_memory(len))?;
         let start = Self::padding(padded.as_ptr());
         padded.truncate(start + len);
@@ -65,27 +68,17 @@ impl Aligned {
     }
 
     #[inline]
-    fn bytes(&self) -> &[u8] {
+    pub fn bytes(&self) -> &[u8] {
         &self.padded[self.start..]
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.padded[self.start..]
     }
 }
 
 /// Whoever keeps borrowed bytes alive.
-#[derive(Clone)]
-pub(super) enum Owner {
-    File(Arc<MappedFile>),
-    Caller(Arc<dyn AsRef<[u8]> + Send + Sync>),
-}
-
-impl Owner {
-    #[inline]
-    pub fn bytes(&self) -> &[u8] {
-        match self {
-            Self::File(file) => file.bytes(),
-            Self::Caller(buffer) => (**buffer).as_ref(),
-        }
-    }
-}
+pub(super) type Owner = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
 enum Buffer {
     Owned(Aligned),
@@ -95,6 +88,8 @@ enum Buffer {
         range: Range<usize>,
         realigned: OnceLock<Aligned>,
     },
+    /// It is read when someone first needs it in memory.
+    File(Arc<FilePart>),
 }
 
 /// A range of a shared buffer.
@@ -126,19 +121,60 @@ impl Storage {
         }
     }
 
+    /// `range` must lie within the file.
+    pub fn in_file(file: &Arc<SourceFile>, range: Range<usize>) -> Result<Self> {
+        if range.len() <= ALWAYS_READ_BYTES {
+            return Self::read(file, range);
+        }
+        Ok(Self { range: 0..range.len(), buffer: Arc::new(Buffer::File(file.part(range))) })
+    }
+
+    fn read(file: &SourceFile, range: Range<usize>) -> Result<Self> {
+        let mut bytes = Aligned::zeroed(range.len())?;
+        file.reading(|reader| Ok(reader.read_at(range.start, bytes.bytes_mut())?)).at(|| file.place())?;
+        Ok(Self::owned(bytes))
+    }
+
     #[inline]
-    pub fn bytes(&self) -> &[u8] {
+    pub fn len(&self) -> usize {
+        self.range.len()
+    }
+
+    /// The bytes. If they are in a file they are read, and stay in memory.
+    #[inline]
+    pub fn bytes(&self) -> Result<&[u8]> {
         let whole = match &*self.buffer {
             Buffer::Owned(bytes) => bytes.bytes(),
-            Buffer::Borrowed { owner, range, .. } => &owner.bytes()[range.clone()],
+            Buffer::Borrowed { owner, range, .. } => &(**owner).as_ref()[range.clone()],
+            Buffer::File(part) => part.bytes()?,
         };
-        &whole[self.range.clone()]
+        Ok(&whole[self.range.clone()])
+    }
+
+    /// The same bytes in memory. If they are in a file, this is a copy, and the clones leave them there.
+    pub fn in_memory(&self) -> Result<Self> {
+        match self.file_range() {
+            Some((file, range)) => Self::read(&file, range),
+            None => Ok(self.clone()),
+        }
+    }
+
+    /// Where the bytes start. Bytes from a file keep one made-up address, whether or not they have been read.
+    pub fn address(&self) -> u64 {
+        let whole = match &*self.buffer {
+            Buffer::Owned(bytes) => bytes.bytes().as_ptr().addr() as u64,
+            Buffer::Borrowed { owner, range, .. } => {
+                ((**owner).as_ref().as_ptr().addr() + range.start) as u64
+            }
+            Buffer::File(part) => part.address(),
+        };
+        whole + self.range.start as u64
     }
 
     /// The bytes at an address that is a multiple of `alignment`, the size of the numbers that they hold.
     #[inline]
     pub fn aligned(&self, alignment: usize) -> Result<&[u8]> {
-        let bytes = self.bytes();
+        let bytes = self.bytes()?;
         match &*self.buffer {
             Buffer::Borrowed { owner, range, realigned }
                 if !bytes.as_ptr().addr().is_multiple_of(alignment) =>
@@ -146,7 +182,7 @@ impl Storage {
                 let copy = match realigned.get() {
                     Some(copy) => copy,
                     None => {
-                        let copy = Aligned::copy_of(&owner.bytes()[range.clone()])?;
+                        let copy = Aligned::copy_of(&(**owner).as_ref()[range.clone()])?;
                         realigned.get_or_init(|| copy)
                     }
                 };
@@ -162,35 +198,46 @@ impl Storage {
 
     pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
         if !self.is_unique() {
-            *self = Self::copy_of(self.bytes())?;
+            *self = match self.file_range() {
+                Some((file, range)) => Self::read(&file, range)?,
+                None => Self::copy_of(self.bytes()?)?,
+            };
         }
         match Arc::get_mut(&mut self.buffer) {
-            Some(Buffer::Owned(bytes)) => Ok(&mut bytes.padded[bytes.start..][self.range.clone()]),
+            Some(Buffer::Owned(bytes)) => Ok(&mut bytes.bytes_mut()[self.range.clone()]),
             _ => unreachable!("a buffer that was unique or has just been copied has one owner"),
         }
     }
 
     /// Shares a range of these bytes, which must lie within them.
-    pub fn slice(&self, part: Range<usize>) -> Self {
+    pub fn slice(&self, part: Range<usize>) -> Result<Self> {
+        // Reading a part of a large weight should not read all of it.
+        if let Some((file, range)) = self.file_range() {
+            return Self::in_file(&file, shift(&part, range.start));
+        }
         let part = shift(&part, self.range.start);
-        match &*self.buffer {
-            // Realigning a part of a large weight should not copy all of it.
+        Ok(match &*self.buffer {
+            // Nor should realigning a part copy all of it.
             Buffer::Borrowed { owner, range, realigned }
                 if part != self.range && realigned.get().is_none() =>
             {
                 Self::borrowed(owner.clone(), shift(&part, range.start))
             }
             _ => Self { buffer: self.buffer.clone(), range: part },
+        })
+    }
+
+    pub fn file_part(&self) -> Option<&FilePart> {
+        match &*self.buffer {
+            Buffer::File(part) => Some(part),
+            _ => None,
         }
     }
 
-    pub fn file_range(&self) -> Option<(&Arc<MappedFile>, Range<usize>)> {
-        match &*self.buffer {
-            Buffer::Borrowed { owner: Owner::File(file), range, .. } => {
-                Some((file, shift(&self.range, range.start)))
-            }
-            _ => None,
-        }
+    /// The file that has the bytes and where they are in it, unless they are in memory.
+    pub fn file_range(&self) -> Option<(Arc<SourceFile>, Range<usize>)> {
+        let (file, start) = self.file_part()?.unread()?;
+        Some((file, shift(&self.range, start)))
     }
 }
 

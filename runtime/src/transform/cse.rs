@@ -61,7 +61,7 @@ fn merge_constants(graph: &mut Graph) {
 
 fn hash_tensor(tensor: &Tensor, hasher: &mut FxHasher) {
     (tensor.dtype(), tensor.shape()).hash(hasher);
-    if tensor.bytes().len() <= SMALL_BYTES {
+    if tensor.byte_len() <= SMALL_BYTES {
         tensor.bytes().hash(hasher)
     } else {
         tensor.identity().hash(hasher)

@@ -102,7 +102,7 @@ impl<'a> Folder<'a> {
                 .map(|(index, input)| input.and_then(|facts| facts.data).filter(|_| !is_meta(index)))
         };
         let outputs = || inferred.outputs.iter().flatten().filter_map(|output| output.info.as_ref());
-        let read: usize = data().flatten().map(|tensor| tensor.bytes().len()).sum();
+        let read: usize = data().flatten().map(|tensor| tensor.byte_len()).sum();
         let written = outputs().map(|info| info.bytes().unwrap_or(0)).fold(0, usize::saturating_add);
         let is_free = definition.form == Form::View && shares_storage(op, inputs, inferred);
         let is_worthwhile = match self.folding {

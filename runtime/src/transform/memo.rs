@@ -77,8 +77,7 @@ impl<V> Memo<V> {
 }
 
 fn is_small(tensor: &Tensor) -> bool {
-    // Reading one that is mapped would bring in its pages, and no composite makes such a tensor.
-    tensor.bytes().len() <= SMALL_BYTES && tensor.file_range().is_none()
+    tensor.byte_len() <= SMALL_BYTES
 }
 
 fn same(one: &Operand, other: &Operand) -> bool {

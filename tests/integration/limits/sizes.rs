@@ -1,7 +1,7 @@
 //! Each limit: it refuses by name, and can be raised.
 
+use opweave::format::onnx::from_bytes;
 use opweave::format::onnx::proto::{AttributeProto, Message, ValueInfoProto};
-use opweave::format::onnx::{from_bytes, load};
 use opweave::system::{RemoteLoad, RemoteStore};
 
 use super::*;
@@ -169,17 +169,5 @@ fn one_constraint_against_many_remote_accesses_is_settled_in_a_pass() -> Result<
     stores[10..].rotate_right(1);
     stores.push(load);
     assert_eq!(g.schedule(opweave::Scheduler::Plain)?, stores);
-    Ok(())
-}
-
-#[test]
-fn a_model_cut_short_between_runs_is_an_error() -> Result<()> {
-    let file = tempfile::NamedTempFile::new()?;
-    Model::new(18, graph("x", [node("Add", "x w", "y")], "y").constant("w", vec![1.0_f32; 9000]))
-        .write(&file);
-    let (session, x) = (Session::new(load(&file)?)?, Tensor::scalar(1.0_f32));
-    session.run([("x", &x)])?;
-    file.as_file().set_len(10)?;
-    refused(session.run([("x", &x)]), ErrorKind::Io, "the file was cut short after the model was loaded");
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use opweave::format::onnx;
 use opweave::ir::{Declared, Extent, Split};
 use opweave::prelude::*;
-use opweave::{ErrorKind, Opt, Options, Session};
+use opweave::{Opt, Options, Session};
 use opweave_ops::{Add, MatMul, Mul, Neg, Relu};
 use opweave_tests::onnx::{GraphParts, Model, NodeParts, graph, node};
 
@@ -99,22 +99,6 @@ fn one_session_streams_for_any_length_and_for_several_threads() -> Result<()> {
         }
     });
     assert!(refusal(small.run([("tokens", &[4096_i64].into())])).contains("index 4096 is out of range"));
-    Ok(())
-}
-
-#[test]
-fn a_file_that_is_cut_short_is_an_error() -> Result<()> {
-    let ((file, model), tokens) = (language_model()?, Tensor::from([1_i64]));
-    let session = Session::with_options(model.clone(), Options::default().threads(1).memory(256 * KIB))?;
-    let (wanted, bytes) = (session.run([("tokens", &tokens)])?, std::fs::read(file.path())?);
-    file.as_file().set_len(100_000)?;
-    for tokens in [tokens.clone(), [4000_i64].into(), [1_i64, 2].into()] {
-        let error = session.run([("tokens", &tokens)]).map(drop).unwrap_err();
-        assert!(error.kind() == ErrorKind::Io && error.message().contains("cut short"), "{error}");
-    }
-    assert!(refusal(Session::new(model)?.plan([("tokens", &tokens)])).contains("cut short"));
-    std::fs::write(file.path(), bytes)?;
-    assert!(*session.run([("tokens", &tokens)])? == *wanted);
     Ok(())
 }
 

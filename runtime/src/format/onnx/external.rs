@@ -3,7 +3,7 @@
 //! A model comes from a stranger, so it may name only files within its own folder, once symbolic links are
 //! followed. Where the model is itself a link, as in a download cache, its target's folder is its own too.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
@@ -12,9 +12,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use rustc_hash::FxHashMap;
 
 use super::proto::StringStringEntryProto;
-use crate::format::files::folder_of;
+use crate::format::files::{folder_of, head, open};
 use crate::format::identify::{placeholder, shorter_than};
-use crate::tensor::MappedFile;
+use crate::tensor::SourceFile;
 use crate::{Context, Error, Result, bail, ensure, error};
 
 /// Some exporters write a file per tensor, and would exhaust the process's descriptors.
@@ -24,12 +24,12 @@ pub(super) struct ExternalFiles {
     /// The model's path, if it has one.
     model: Option<PathBuf>,
     /// By canonical path.
-    mapped: Mutex<FxHashMap<PathBuf, Arc<MappedFile>>>,
+    opened: Mutex<FxHashMap<PathBuf, Arc<SourceFile>>>,
 }
 
 impl ExternalFiles {
     pub fn beside(model: Option<&Path>) -> Self {
-        Self { model: model.and_then(|path| std::path::absolute(path).ok()), mapped: Mutex::default() }
+        Self { model: model.and_then(|path| std::path::absolute(path).ok()), opened: Mutex::default() }
     }
 
     /// The file and the range in it that a tensor's entries name. `size` is the length to assume if they give none.
@@ -37,7 +37,7 @@ impl ExternalFiles {
         &self,
         entries: &[StringStringEntryProto],
         size: usize,
-    ) -> Result<(Arc<MappedFile>, Range<usize>)> {
+    ) -> Result<(Arc<SourceFile>, Range<usize>)> {
         let entry =
             |key: &str| entries.iter().rfind(|entry| entry.key == key).map(|entry| entry.value.as_str());
         let number = |key: &str, default: usize| match entry(key) {
@@ -53,28 +53,27 @@ impl ExternalFiles {
             let start = number("offset", 0)?;
             // Some writers give 0 for a length that they leave to be worked out.
             let length = Some(number("length", size)?).filter(|&length| length > 0).unwrap_or(size);
-            let (file, end) = (self.map(Path::new(location))?, start.saturating_add(length));
-            let bytes = file.bytes();
-            if end > bytes.len() {
-                return Err(shorter_than(end as u64, bytes.len() as u64));
+            let (file, end) = (self.file(Path::new(location))?, start.saturating_add(length));
+            if end > file.len() {
+                return Err(shorter_than(end as u64, file.len() as u64));
             }
             Ok((file, start..end))
         };
         locate().at(|| format!("external data `{location}`"))
     }
 
-    fn map(&self, location: &Path) -> Result<Arc<MappedFile>> {
+    fn file(&self, location: &Path) -> Result<Arc<SourceFile>> {
         let path = self.resolve(location)?;
-        let mut mapped = self.mapped.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(file) = mapped.get(&path) {
+        let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(file) = opened.get(&path) {
             return Ok(file.clone());
         }
         // Checked first, because opening a pipe would wait for ever.
         ensure!(path.is_file(), Io: "it is not a regular file");
-        let file = MappedFile::new(File::open(&path)?, &path)?;
-        placeholder(file.bytes()).map_or(Ok(()), Err)?;
-        let file = Arc::new(if mapped.len() < KEPT_OPEN { file } else { file.closed() });
-        mapped.insert(path, file.clone());
+        let file = SourceFile::new(open(&path)?, &path)?;
+        placeholder(&file.reading(head)?).map_or(Ok(()), Err)?;
+        let file = Arc::new(if opened.len() < KEPT_OPEN { file } else { file.closed() });
+        opened.insert(path, file.clone());
         Ok(file)
     }
 

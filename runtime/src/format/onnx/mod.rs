@@ -1,5 +1,7 @@
 //! ONNX models, to and from a [`Graph`](crate::ir::Graph).
 
+#[cfg(feature = "python")]
+mod detach;
 mod export;
 mod external;
 mod import;
@@ -10,11 +12,14 @@ pub(super) mod pb;
 #[doc(hidden)]
 pub mod proto;
 pub(crate) mod reserved;
+mod skim;
 mod sparse;
 mod tensors;
 mod types;
 mod wire;
 
+#[cfg(feature = "python")]
+pub(crate) use detach::detach;
 pub use export::{Export, save, to_bytes};
 #[cfg(feature = "python")]
 pub(crate) use import::import;

@@ -38,7 +38,7 @@ pub(super) fn unpack(info: TensorInfo, packed: &[u8], bits: usize) -> Result<Ten
 /// The inverse of [`unpack`].
 pub(super) fn pack(tensor: &Tensor, bits: usize) -> Result<Vec<u8>> {
     let mut packed = try_with_capacity(stored_size(tensor.info())?)?;
-    for elements in tensor.bytes().chunks(8) {
+    for elements in tensor.try_bytes()?.chunks(8) {
         let word = elements.iter().rfold(0, |word, &byte| word << bits | u64::from(byte) & ((1 << bits) - 1));
         packed.extend_from_slice(&word.to_le_bytes()[..(elements.len() * bits).div_ceil(8)]);
     }

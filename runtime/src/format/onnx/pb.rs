@@ -9,17 +9,18 @@ use prost::encoding::{WireType, encode_key, encode_varint};
 use super::proto::{Bytes, ContainerProto, Message, ModelProto, TensorProto, ValueKind};
 use super::tensors::TensorReader;
 use super::wire;
-use crate::format::files::{Contents, quoted};
+use crate::format::files::read_file;
 use crate::format::identify::FileKind;
 use crate::format::write_atomically;
 use crate::tensor::{DataType, Tensor, try_with_capacity};
-use crate::{Context, Result, ensure};
+use crate::{Result, ensure};
 
 /// Reads a `.pb` file. Nothing in one says which message it holds, so `kind` must be `Sequence` or `Optional`
 /// to read those; with anything else it is read as a tensor, of whatever type it has.
 pub fn read_pb(path: impl AsRef<Path>, kind: Option<DataType>) -> Result<Tensor> {
     let path = path.as_ref();
-    let read = |Contents { bytes, .. }| {
+    read_file(path, |reader| {
+        let bytes = Bytes::from(reader.bytes(0..reader.len())?);
         read_value(&bytes, kind, &TensorReader::copying(Some(path))).map_err(|error| {
             if wire::decode::<ModelProto>(&bytes, FileKind::OnnxModel)
                 .is_ok_and(|model| model.ir_version > 0 && model.graph.is_some())
@@ -28,8 +29,7 @@ pub fn read_pb(path: impl AsRef<Path>, kind: Option<DataType>) -> Result<Tensor>
             }
             FileKind::OnnxValue.mistaken(&bytes).unwrap_or(error)
         })
-    };
-    Contents::of(path).and_then(read).at(|| quoted(path))
+    })
 }
 
 pub(super) fn read_value(bytes: &Bytes, kind: Option<DataType>, reader: &TensorReader) -> Result<Tensor> {

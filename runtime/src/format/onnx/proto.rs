@@ -149,6 +149,10 @@ messages! {
         #[prost(message, repeated, tag = "13")] pub external_data: Vec<StringStringEntryProto>,
         #[prost(enumeration = "DataLocation", tag = "14")] pub data_location: i32,
         #[prost(message, repeated, tag = "16")] pub metadata_props: Vec<StringStringEntryProto>,
+        /// Not ONNX's: where in the model's file `raw_data` starts, if it was left there.
+        #[prost(uint64, tag = "536870910")] pub raw_data_start: u64,
+        /// Not ONNX's: the length of that `raw_data`, or 0.
+        #[prost(uint64, tag = "536870911")] pub raw_data_len: u64,
     }
 
     pub struct SparseTensorProto {

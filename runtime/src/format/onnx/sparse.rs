@@ -37,7 +37,7 @@ impl TensorReader {
         }
         let mut dense = Tensor::zeros(info)?;
         let elements = dense.bytes_mut()?;
-        for (position, value) in positions.iter().zip(values.bytes().chunks_exact(size)) {
+        for (position, value) in positions.iter().zip(values.try_bytes()?.chunks_exact(size)) {
             elements[position * size..][..size].copy_from_slice(value);
         }
         Ok(dense)

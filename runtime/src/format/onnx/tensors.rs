@@ -9,32 +9,32 @@ use super::external::ExternalFiles;
 use super::packing::{check_stored_size, pack, packed_bits, stored_size, unpack};
 use super::proto::{Bytes, DataLocation, TensorProto};
 use crate::limits::check_rank;
-use crate::tensor::{DataType, MappedFile, Shape, Tensor, TensorInfo, try_with_capacity};
+use crate::tensor::{DataType, Shape, SourceFile, Tensor, TensorInfo, try_with_capacity};
 use crate::{Error, Result, bail, ensure, error};
 
-/// Up to this many bytes are copied, which is cheaper than keeping a file alive and realigning them later.
-const SMALL: usize = 256;
+/// Up to this many bytes of a model in memory are copied, which is cheaper than realigning them later.
+const SMALL: usize = 1024;
 
 /// Reads the tensors of one file.
 pub(super) struct TensorReader {
     /// The file that the messages were decoded from.
-    source: Option<Arc<MappedFile>>,
+    source: Option<Arc<SourceFile>>,
     external: ExternalFiles,
-    /// Tensors of more bytes than this borrow them.
-    copy_up_to: usize,
+    /// Whether its tensors must be in memory of their own.
+    copies: bool,
     /// The bytes that its sparse tensors have taken so far.
     pub densified: Cell<usize>,
 }
 
 impl TensorReader {
-    pub fn new(source: Option<Arc<MappedFile>>, path: Option<&Path>) -> Self {
+    pub fn new(source: Option<Arc<SourceFile>>, path: Option<&Path>) -> Self {
         let external = ExternalFiles::beside(path);
-        Self { source, external, copy_up_to: SMALL, densified: Cell::new(0) }
+        Self { source, external, copies: false, densified: Cell::new(0) }
     }
 
     /// A reader whose tensors do not depend on any file.
     pub fn copying(path: Option<&Path>) -> Self {
-        Self { copy_up_to: usize::MAX, ..Self::new(None, path) }
+        Self { copies: true, ..Self::new(None, path) }
     }
 
     pub fn read(&self, proto: &TensorProto) -> Result<Tensor> {
@@ -50,39 +50,39 @@ impl TensorReader {
         }
         if proto.data_location() == DataLocation::External {
             let (file, range) = self.external.locate(&proto.external_data, stored_size(&info)?)?;
-            return self.stored(info, &file.bytes()[range.clone()], |info| {
-                Tensor::from_file(info, file.clone(), range)
-            });
+            return self.in_file(info, &file, range);
         }
         let raw = &proto.raw_data;
         if raw.is_empty() {
-            return read_typed(proto, info);
+            return match self.place_in_source(proto) {
+                Some((file, range)) => self.in_file(info, file, range),
+                None => read_typed(proto, info),
+            };
         }
-        self.stored(info, raw, |info| match self.place_in_source(raw) {
-            Some((file, range)) => Tensor::from_file(info, file.clone(), range),
-            None => Tensor::from_owner(info, Arc::new(raw.clone()), 0..raw.len()),
-        })
-    }
-
-    /// Makes a tensor of bytes in their stored form, by `borrow` where they can be used as they lie.
-    fn stored(
-        &self,
-        info: TensorInfo,
-        bytes: &[u8],
-        borrow: impl FnOnce(TensorInfo) -> Result<Tensor>,
-    ) -> Result<Tensor> {
-        check_stored_size(&info, bytes.len())?;
+        check_stored_size(&info, raw.len())?;
         match packed_bits(info.dtype()) {
-            Some(bits) => unpack(info, bytes, bits),
-            None if bytes.len() <= self.copy_up_to => Tensor::from_bytes(info, bytes),
-            None => borrow(info),
+            Some(bits) => unpack(info, raw, bits),
+            None if self.copies || raw.len() <= SMALL => Tensor::from_bytes(info, raw),
+            None => Tensor::from_owner(info, Arc::new(raw.clone()), 0..raw.len()),
         }
     }
 
-    fn place_in_source(&self, bytes: &[u8]) -> Option<(&Arc<MappedFile>, Range<usize>)> {
+    /// Makes a tensor of bytes in their stored form. They stay in the file if they can be used as they are.
+    fn in_file(&self, info: TensorInfo, file: &Arc<SourceFile>, range: Range<usize>) -> Result<Tensor> {
+        check_stored_size(&info, range.len())?;
+        match packed_bits(info.dtype()) {
+            Some(bits) => unpack(info, &file.reading(|reader| reader.bytes(range))?, bits),
+            None if self.copies => Tensor::from_file(info, file, range)?.in_memory(),
+            None => Tensor::from_file(info, file, range),
+        }
+    }
+
+    /// Where a tensor's `raw_data` is, if it was left in the file.
+    fn place_in_source(&self, proto: &TensorProto) -> Option<(&Arc<SourceFile>, Range<usize>)> {
         let file = self.source.as_ref()?;
-        let start = bytes.as_ptr().addr().checked_sub(file.bytes().as_ptr().addr())?;
-        (start < file.bytes().len()).then_some((file, start..start + bytes.len()))
+        let end = proto.raw_data_start.checked_add(proto.raw_data_len)?;
+        let is_there = proto.raw_data_len > 0 && end <= file.len() as u64;
+        is_there.then_some((file, proto.raw_data_start as usize..end as usize))
     }
 }
 
@@ -166,7 +166,7 @@ impl TensorProto {
                 proto.string_data = tensor.strings()?.iter().cloned().map(Bytes::from).collect()
             }
             (_, Some(bits)) => proto.raw_data = pack(tensor, bits)?.into(),
-            (_, None) => proto.raw_data = Bytes::from_owner(Elements(tensor.clone())),
+            (_, None) => proto.raw_data = Bytes::from_owner(Elements(tensor.in_memory()?)),
         }
         Ok(proto)
     }

@@ -1,11 +1,10 @@
 //! Protobuf decoding that says why it failed.
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 
 use crate::format::identify::{FileKind, shorter_than};
-use crate::tensor::MappedFile;
 use crate::{Result, error};
 
 /// Bytes as text. Those that are not UTF-8 become `\xNN`, so that names which differ only there still differ.
@@ -15,51 +14,7 @@ pub(crate) fn text(bytes: &[u8]) -> String {
 
 /// Decodes a file that should be of this kind. Byte fields share `bytes`.
 pub(super) fn decode<M: Message + Default>(bytes: &Bytes, kind: FileKind) -> Result<M> {
-    decode_mapped(bytes, None, kind)
-}
-
-/// Bytes that are being decoded. Reading the name of a weight brings in the pages around it, which over a
-/// large model add up to more than a small budget; so they are let go of now and then.
-struct Decoding<'a> {
-    rest: Bytes,
-    file: Option<&'a MappedFile>,
-    /// How many bytes were left when the pages were last let go of.
-    released_at: usize,
-}
-
-impl Buf for Decoding<'_> {
-    #[inline]
-    fn remaining(&self) -> usize {
-        self.rest.len()
-    }
-
-    #[inline]
-    fn chunk(&self) -> &[u8] {
-        &self.rest
-    }
-
-    #[inline]
-    fn advance(&mut self, count: usize) {
-        self.rest.advance(count);
-    }
-
-    fn copy_to_bytes(&mut self, len: usize) -> Bytes {
-        const RELEASE_EVERY: usize = 16 << 20;
-        if self.released_at - self.rest.len() > RELEASE_EVERY {
-            self.file.into_iter().for_each(MappedFile::release_pages);
-            self.released_at = self.rest.len();
-        }
-        self.rest.split_to(len)
-    }
-}
-
-/// As [`decode`], where `bytes` may be those of a map.
-pub(super) fn decode_mapped<M: Message + Default>(
-    bytes: &Bytes,
-    file: Option<&MappedFile>,
-    kind: FileKind,
-) -> Result<M> {
-    super::lenient::decode(Decoding { rest: bytes.clone(), file, released_at: bytes.len() })?.map_err(|fault| {
+    super::lenient::decode(bytes.clone())?.map_err(|fault| {
         // The text lists every enclosing message before the cause.
         let fault = fault.to_string();
         let cause = fault.rsplit_once("Proto.").and_then(|(_, last)| last.split_once(": "));

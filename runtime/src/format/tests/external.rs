@@ -25,18 +25,20 @@ fn read(model: &Path, location: &str) -> Result<Tensor> {
 }
 
 #[test]
-fn tensors_share_one_map_of_their_file() {
+fn tensors_share_their_file() {
     let folder = Folder::new();
-    folder.file("data/w.bin", Tensor::vector(Vec::from_iter((0..200u8).map(f32::from))).bytes());
+    folder.file("data/w.bin", Tensor::vector(Vec::from_iter((0..2000u16).map(f32::from))).bytes());
     let file = ModelFile::open(folder.file("m.onnx", model_of(Vec::new()))).unwrap();
     let at =
         |len, offset: &str| file.tensor(&external(len, &[("location", "data/w.bin"), ("offset", offset)]));
     assert_eq!([at(2, "4").unwrap(), at(2, "12").unwrap()], [[1f32, 2.0], [3.0, 4.0]].map(Tensor::from));
-    let (first, second) = (at(100, "0").unwrap(), at(100, "400").unwrap());
-    assert!(Arc::ptr_eq(first.file_range().unwrap().0, second.file_range().unwrap().0));
-    assert_eq!(second.file_range().unwrap().1, 400..800);
+    let (first, second) = (at(1000, "0").unwrap(), at(1000, "4000").unwrap());
+    assert!(Arc::ptr_eq(&first.file_range().unwrap().0, &second.file_range().unwrap().0));
+    assert_eq!(second.file_range().unwrap().1, 4000..8000);
+    // Two tensors of the same bytes are in memory once.
+    assert_eq!(first.bytes().as_ptr(), at(1000, "0").unwrap().bytes().as_ptr());
 
-    assert_refused(at(100, "404"), "cut short: it has 800 bytes, and should have at least 804");
+    assert_refused(at(1000, "4004"), "cut short: it has 8000 bytes, and should have at least 8004");
     assert_refused(at(1, &usize::MAX.to_string()), "cut short");
     assert_refused(at(1, "-4"), "its offset is `-4`");
     assert_refused(

@@ -139,11 +139,12 @@ fn weights_stay_in_the_file() {
     let (folder, weight) = (Folder::new(), Tensor::from([1.5f32; 1000]));
     let bytes = model_of(vec![TensorProto::from_tensor("w", &weight).unwrap()]);
     let first = |file: ModelFile| file.tensor(&file.model().graph.as_ref().unwrap().initializer[0]).unwrap();
-    let mapped = first(ModelFile::open(folder.file("m.onnx", &bytes)).unwrap());
-    let (file, range) = mapped.file_range().unwrap();
+    let stored = first(ModelFile::open(folder.file("m.onnx", &bytes)).unwrap());
+    let (file, range) = stored.file_range().unwrap();
     assert!(file.place().contains(&*folder.path("m.onnx").to_string_lossy()));
     assert_eq!(&bytes[range], weight.bytes());
-    assert_eq!(mapped.data::<f32>().unwrap(), [1.5; 1000]);
+    assert_eq!(stored.data::<f32>().unwrap(), [1.5; 1000]);
+    assert!(!stored.is_in_file());
 
     let buffer = bytes.as_ptr_range();
     assert!(buffer.contains(&first(ModelFile::from_bytes(bytes).unwrap()).bytes().as_ptr()));

@@ -63,6 +63,7 @@ fn a_file_cut_anywhere_says_so() {
     let [model, pb, npy, npz] = samples(&folder);
     for len in 1..model.len() {
         assert_refused(ModelFile::from_bytes(model[..len].to_vec()), "cut short");
+        assert_refused(ModelFile::open(folder.file("cut", &model[..len])), "cut short");
     }
     for len in (10..pb.len()).step_by(7) {
         assert_refused(read_pb(folder.file("cut", &pb[..len]), None), "cut short");
@@ -114,5 +115,26 @@ fn damage_gives_a_value_or_an_error_that_names_the_file() {
             read_npz(&path).err(),
         ];
         assert!(errors.iter().flatten().all(|error| error.to_string().contains(&format!("damaged{seed}`"))));
+    }
+}
+
+#[test]
+fn a_file_that_changes_while_it_is_parsed_is_an_error() {
+    let folder = Folder::new();
+    for replacement in [&[2; 100][..], &[]] {
+        let path = folder.file("array", [1; 100]);
+        // On a coarse clock, two writes in a row could have one time.
+        std::fs::File::options()
+            .write(true)
+            .open(&path)
+            .unwrap()
+            .set_modified(std::time::UNIX_EPOCH)
+            .unwrap();
+        let parsed = crate::format::files::read_file(&path, |reader| {
+            let first = reader.bytes(0..50)?;
+            std::fs::write(&path, replacement)?;
+            Ok([first, reader.bytes(50..100)?])
+        });
+        assert_refused(parsed, "after it was opened");
     }
 }

@@ -77,6 +77,10 @@ pub(crate) fn evaluate_inferred(
             let mut strings = Strings::default();
             let intern =
                 |(index, input): (usize, &Option<Facts<'_>>)| match input.and_then(|facts| facts.data) {
+                    // A copy, so that under a budget the weight does not stay in memory.
+                    Some(tensor) if tensor.is_in_file() && definition.input_kind(index) != PortKind::Meta => {
+                        tensor.in_memory().map(Some)
+                    }
                     Some(tensor) if definition.input_kind(index) != PortKind::Host => strings.intern(tensor),
                     _ => Ok(None),
                 };
@@ -183,7 +187,7 @@ fn run_kernel(
     let layouts = view::contiguous_layouts(inputs);
     let replica = machine.replica.at_node(machine.random.1, signature.whole_len);
     let mut frame = Frame::new(&signature.types, &signature.dims, inferred.outputs.len(), machine.pool);
-    frame.inputs.extend(view::sources(inputs, &layouts));
+    frame.inputs.extend(view::sources(op, inputs, &layouts));
     for (index, (tensor, info)) in tensors.iter_mut().zip(&infos).enumerate() {
         frame.sinks.push(match (info, inferred.outputs.get(index)) {
             (Some(info), _) => tensor

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Facts, Graph, Layouts, NodeId, Operator, Signature};
+use super::{Facts, Form, Graph, Layouts, NodeId, Operator, PortKind, Signature};
 use crate::error::guard;
 use crate::kernel::{Frame, Pool, Source};
 use crate::tensor::Layout;
@@ -18,10 +18,12 @@ pub(crate) fn layouts(
 ) -> Result<Layouts> {
     let (pool, whole) = (Pool::serial(), contiguous_layouts(inputs));
     let mut frame = Frame::new(&signature.types, &signature.dims, output_count, &pool);
-    frame.inputs.extend(sources(inputs, &whole));
     // The function sees storage that starts where its input does, so it cannot reach in front of it.
     let span = input.span();
-    let outputs = guard(|| op.view(&input.shifted(-(span.start as isize)), &mut frame))?;
+    let outputs = guard(|| {
+        frame.inputs.extend(sources(op, inputs, &whole));
+        op.view(&input.shifted(-(span.start as isize)), &mut frame)
+    })?;
     ensure!(outputs.len() == output_count, Graph: "the view gave {} outputs, but the node has {output_count}", outputs.len());
     let inside = |output: &Layout| output.is_empty() || output.span().end <= span.len();
     ensure!(outputs.iter().all(inside), Shape: "the view reaches outside its input");
@@ -34,13 +36,18 @@ pub(in crate::ir) fn contiguous_layouts(inputs: &[Option<Facts<'_>>]) -> SmallVe
 
 /// The inputs as a kernel takes them. One without data has no bytes, which suits `Meta`.
 pub(in crate::ir) fn sources<'a>(
+    op: &Operator,
     inputs: &'a [Option<Facts<'a>>],
     layouts: &'a [Option<Layout>],
 ) -> impl Iterator<Item = Option<Source<'a>>> {
-    inputs.iter().zip(layouts).map(|(input, layout)| {
+    let definition = op.definition();
+    inputs.iter().zip(layouts).enumerate().map(move |(index, (input, layout))| {
         let (facts, layout) = (input.as_ref()?, layout.as_ref()?);
         let empty = Source { dtype: facts.dtype?, layout, bytes: &[], owner: None };
-        Some(facts.data.map_or(empty, |tensor| Source::of(tensor, layout)))
+        // A weight stays in its file unless the op reads its elements.
+        let is_viewed = definition.form == Form::View && index == 0;
+        let is_read = !is_viewed && definition.input_kind(index) != PortKind::Meta;
+        Some(facts.data.filter(|_| is_read).map_or(empty, |tensor| Source::of(tensor, layout)))
     })
 }
 

@@ -10,6 +10,7 @@ pub(super) mod node;
 pub(super) mod query;
 pub(super) mod seed;
 pub(super) mod settings;
+mod stored;
 pub(super) mod subgraph;
 pub(super) mod text;
 pub(super) mod topo_cons;

@@ -268,7 +268,7 @@ pub(super) fn give<'py>(
 
 /// A read-only array that shares a tensor's memory.
 pub(super) fn lend(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
-    let bytes = ptr::from_ref(tensor.bytes()).cast_mut();
+    let bytes = ptr::from_ref(tensor.try_bytes()?).cast_mut();
     // SAFETY: a shared tensor is copied before it is written, and NumPy refuses to make writable an array whose
     // base exports no buffer.
     unsafe { wrap(py, tensor, bytes, 0, Weak::new()) }

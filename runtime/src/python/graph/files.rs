@@ -24,11 +24,21 @@ enum Source {
 impl PyGraph {
     /// Reads an ONNX model from a path or from bytes.
     ///
-    /// Large weights are mapped from a path, not copied, so its files must not be overwritten in place while the
-    /// graph, or a session made from it, is alive. `limits` is as in `SessionOptions`.
+    /// The graph does not depend on the model's files, which may then change. The weights of a large model wait in
+    /// a temporary file until they are needed. `limits` is as in `SessionOptions`.
     #[staticmethod]
     #[pyo3(signature = (path_or_bytes, limits = None))]
     fn load(path_or_bytes: &Bound<'_, PyAny>, limits: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+        let graph = Self::open(path_or_bytes, limits)?;
+        let loaded = graph.graph();
+        blocking(path_or_bytes.py(), || onnx::detach(loaded))?;
+        Ok(graph)
+    }
+
+    /// As `load`, but the weights stay in the model's files, for a session to read.
+    #[staticmethod]
+    #[pyo3(name = "_open", signature = (path_or_bytes, limits = None))]
+    fn open(path_or_bytes: &Bound<'_, PyAny>, limits: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
         let (py, model, limits) = (path_or_bytes.py(), path_or_bytes, self::limits(limits)?);
         let is_bytes = model.is_instance_of::<PyBytes>()
             || model.is_instance_of::<PyByteArray>()

@@ -92,7 +92,10 @@ class InferenceSession(Session):
     """A session with the constructor of onnxruntime's, for an ONNX model or a graph.
 
     `threads`, `device`, `memory` and `replicas` take the place of those in `sess_options`. Any provider but the CPU's
-    gets a warning. A model read from a path maps its weights, so its files must not be overwritten while it is in use.
+    gets a warning.
+
+    With no memory size, the session reads the whole model and needs its files no more. With one, it reads weights
+    as it runs, and a run raises an error if a file has been written to.
     """
 
     def __init__(
@@ -113,7 +116,7 @@ class InferenceSession(Session):
             raise DataTypeError(f"expected the SessionOptions of {__name__}, but was given {base!r}")
         options: Any = dataclasses.replace(base, **{name: one for name, one in given.items() if one is not None})
         model = path_or_bytes.main_graph if isinstance(path_or_bytes, Ir) else path_or_bytes
-        graph = model if isinstance(model, Graph) else Graph.load(model, options.limits)
+        graph = model if isinstance(model, Graph) else Graph._open(model, options.limits)
         super().__init__(graph, options)
         self._options = options
         self._metadata = graph.metadata or ModelMetadata("", graph.id, "", "", 0, {})

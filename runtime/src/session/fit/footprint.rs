@@ -10,7 +10,7 @@ use crate::tensor::Excerpt;
 #[derive(Clone, Debug, Default)]
 pub(in crate::session) struct Footprint {
     /// The address and size of each weight, by which stages know those that they share.
-    weights: Vec<(usize, usize)>,
+    weights: Vec<(u64, usize)>,
     pub weight_bytes: usize,
     pub arena_bytes: usize,
     pub stream_bytes: usize,
@@ -79,7 +79,7 @@ impl Footprint {
 /// The stages of one run together: their weights add up, and the rest is reused.
 #[derive(Default)]
 pub(in crate::session) struct Ledger {
-    weights: FxHashSet<(usize, usize)>,
+    weights: FxHashSet<(u64, usize)>,
     total: Footprint,
 }
 

@@ -50,8 +50,7 @@ impl Trial {
         if other.bytes() < self.bytes() { other } else { self }
     }
 
-    /// Reads the resident weights into memory of their own. Mapped, they would take twice the room: the pages,
-    /// and a copy that is aligned.
+    /// Reads the resident weights into memory of their own, which is freed with the plan.
     pub(super) fn read_weights(&mut self, folder: &mut Folder<'_>) -> Result<()> {
         let mut unread: rustc_hash::FxHashMap<_, _> = self.unread.drain(..).collect();
         let Plan { buffers, graph, .. } = &mut self.plan;

@@ -87,7 +87,7 @@ impl Units {
             for (input, _) in graph[id].indexed_inputs() {
                 let weight = weights.read_by(&graph, id, input);
                 let Some((constant, Excerpt { tensor, layout })) =
-                    weight.filter(|(_, weight)| weight.tensor.bytes().len() > PINNED_BYTES)
+                    weight.filter(|(_, weight)| weight.tensor.byte_len() > PINNED_BYTES)
                 else {
                     continue;
                 };

@@ -19,7 +19,7 @@ impl Weights {
         let mutations = Mutations::of(graph, order)?;
         let mut found = Self { places: SecondaryMap::new(), views: EntitySet::new(), mutations };
         for (id, value) in &graph.values {
-            let tensor = value.constant().filter(|tensor| !tensor.bytes().is_empty());
+            let tensor = value.constant().filter(|tensor| tensor.byte_len() > 0);
             found.places[id] = tensor.map(|tensor| (id, Layout::contiguous(tensor.shape())));
         }
         for &id in order.iter().filter(|&&id| graph[id].definition().form == Form::View) {

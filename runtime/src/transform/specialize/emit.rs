@@ -155,7 +155,8 @@ impl<'a, 'f> Emitter<'a, 'f> {
         let held =
             self.environment.get(&guard.value).filter(|held| held.knowledge != Knowledge::Placeholder)?;
         // A copy, since the memory may be the caller's, who can change it after the run.
-        let tensor = Tensor::from_bytes(held.tensor.info().clone(), held.tensor.bytes())
+        let tensor = (held.tensor.try_bytes())
+            .and_then(|bytes| Tensor::from_bytes(held.tensor.info().clone(), bytes))
             .unwrap_or_else(|_| held.tensor.clone());
         guard.data = Some(tensor.clone());
         Some(*constant.get_or_insert_with(|| self.graph.push_constant(tensor)))

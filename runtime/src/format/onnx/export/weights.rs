@@ -11,7 +11,7 @@ use crate::{Result, error};
 /// Smaller tensors stay in the model, where other tools' shape inference can read them.
 const MIN_BYTES: usize = 1024;
 
-/// Enough for any vector load from the mapped file.
+/// Enough for any vector load by a reader that maps the file.
 const ALIGNMENT: usize = 64;
 
 pub(super) struct ExternalData {

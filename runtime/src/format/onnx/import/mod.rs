@@ -23,8 +23,11 @@ use crate::ir::Graph;
 use crate::watch::Watch;
 use crate::{Context, Result};
 
-/// Reads the model in a file. Large weights are mapped, not copied, so the files must not change while
-/// the graph, or a session made from it, is alive. [`Limits`](crate::Limits) bound how far a small file may grow.
+/// Reads the model in a file. [`Limits`](crate::Limits) bound how far a small file may grow.
+///
+/// Large weights stay in their files until they are needed. A [`Session`](crate::Session) with no memory size reads
+/// them all when it is made, for the graph and its clones too. Until then the files stay open: they may be renamed
+/// over or removed, but reading from one that has been written to is an error.
 pub fn load(path: impl AsRef<Path>) -> Result<Graph> {
     let path = path.as_ref();
     import(&ModelFile::open(path)?).at(|| quoted(path))
