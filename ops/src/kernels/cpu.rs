@@ -17,12 +17,14 @@ const WORTH_A_THREAD: usize = 1 << 17;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cpu<'a> {
     pub(super) backend: Backend,
+    /// Whether it may use VNNI, if the processor has it.
+    pub(super) vnni: bool,
     pub(super) pool: &'a Pool,
 }
 
 impl<'a> Cpu<'a> {
     pub(crate) fn new(pool: &'a Pool) -> Self {
-        Self { backend: Backend::new(Isa::current()), pool }
+        Self { backend: Backend::new(Isa::current()), vnni: Isa::allows_vnni(), pool }
     }
 
     /// This, or only the calling thread if the multiplications (the product of `factors`) are few.

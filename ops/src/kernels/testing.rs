@@ -8,7 +8,7 @@ use super::{Cpu, Images, Window};
 /// Runs `test` with every backend, and with one thread and with three.
 pub(super) fn on_every_cpu(test: impl Fn(Cpu<'_>)) {
     let (serial, parallel) = (Pool::serial(), Pool::new(3).unwrap());
-    Backend::all().for_each(|backend| test(Cpu { backend, pool: &parallel }));
+    Backend::all().for_each(|backend| test(Cpu { backend, ..Cpu::new(&parallel) }));
     test(Cpu::new(&serial));
 }
 

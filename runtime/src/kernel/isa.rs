@@ -19,16 +19,46 @@ pub enum Isa {
 
 const LEVELS: [Isa; 3] = [Isa::Portable, Isa::Avx2, Isa::Avx512];
 
+/// The most that `OPWEAVE_ISA` allows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Cap {
+    level: Isa,
+    vnni: bool,
+}
+
+static CAP: LazyLock<Cap> = LazyLock::new(|| Cap::named(&std::env::var("OPWEAVE_ISA").unwrap_or_default()));
+
+impl Cap {
+    const NONE: Self = Self { level: Isa::Avx512, vnni: true };
+
+    fn named(name: &str) -> Self {
+        match name.to_ascii_lowercase().as_str() {
+            "portable" => Self { level: Isa::Portable, vnni: false },
+            "avx2" => Self { level: Isa::Avx2, vnni: false },
+            "avx2-vnni" => Self { level: Isa::Avx2, vnni: true },
+            "avx512" => Self { level: Isa::Avx512, vnni: false },
+            "avx512-vnni" => Self { level: Isa::Avx512, vnni: true },
+            _ => Self::NONE,
+        }
+    }
+}
+
 impl Isa {
     /// The level that kernels use. It is always one that this processor runs.
     ///
-    /// The environment variable `OPWEAVE_ISA` (`portable`, `avx2` or `avx512`) caps it. Any other
-    /// value is ignored.
+    /// The environment variable `OPWEAVE_ISA` caps it: `portable`, `avx2`, `avx2-vnni`, `avx512` or
+    /// `avx512-vnni`. Any other value is ignored.
     #[inline]
     pub fn current() -> Self {
-        static CURRENT: LazyLock<Isa> =
-            LazyLock::new(|| Isa::detect().capped(&std::env::var("OPWEAVE_ISA").unwrap_or_default()));
+        static CURRENT: LazyLock<Isa> = LazyLock::new(|| Isa::detect().min(CAP.level));
         *CURRENT
+    }
+
+    /// Whether kernels may use the byte products of VNNI, at the current level's width, where the processor has
+    /// them. A cap allows that only if its name ends in `-vnni`.
+    #[inline]
+    pub fn allows_vnni() -> bool {
+        CAP.vnni
     }
 
     /// Every level that this processor runs, lowest first, whatever the cap.
@@ -44,13 +74,6 @@ impl Isa {
             Self::Avx2 => "avx2",
             Self::Avx512 => "avx512",
         }
-    }
-
-    fn capped(self, cap: &str) -> Self {
-        LEVELS
-            .into_iter()
-            .find(|level| level.name().eq_ignore_ascii_case(cap))
-            .map_or(self, |cap| self.min(cap))
     }
 
     fn detect() -> Self {
@@ -126,11 +149,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_cap_only_lowers_the_level() {
-        assert_eq!(Isa::Avx512.capped("avx2"), Isa::Avx2);
-        assert_eq!(Isa::Avx2.capped("Portable"), Isa::Portable);
-        assert_eq!(Isa::Avx2.capped("avx512"), Isa::Avx2);
-        assert_eq!(Isa::Avx2.capped("mmx"), Isa::Avx2);
+    fn a_cap_allows_vnni_only_by_name() {
+        for level in LEVELS {
+            assert_eq!(Cap::named(level.name()), Cap { level, vnni: false });
+        }
+        assert_eq!(Cap::named("AVX2-VNNI"), Cap { level: Isa::Avx2, vnni: true });
+        assert_eq!(Cap::named("avx512-vnni"), Cap { level: Isa::Avx512, vnni: true });
+        assert_eq!([Cap::named(""), Cap::named("mmx")], [Cap::NONE; 2]);
     }
 
     #[test]

@@ -113,7 +113,7 @@ impl Attention<'_> {
             return;
         }
         assert!(heads.is_multiple_of(key_heads), "heads must share keys evenly");
-        let Cpu { backend, pool } =
+        let Cpu { backend, pool, .. } =
             cpu.for_work(&[batch, heads, queries.max(TILE_ROWS), keys, depth + value_depth]);
         let mut blocks = Split::new(queries, TILE_ROWS, MOST_QUERIES);
         while batch * heads * blocks.parts() < 4 * (pool.threads() - 1)

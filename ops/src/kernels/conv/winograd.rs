@@ -186,7 +186,7 @@ impl Winograd {
         y: &mut [f32],
         scratch: &mut [f32],
     ) {
-        let Cpu { backend, pool } = cpu.for_work(&[y.len(), self.inputs, 2]);
+        let Cpu { backend, pool, .. } = cpu.for_work(&[y.len(), self.inputs, 2]);
         let (images, bands) = (&conv.images, self.outputs.div_ceil(BAND));
         let blocks = self.blocks(images, pool.threads());
         let spare = self.spare(blocks.longest());

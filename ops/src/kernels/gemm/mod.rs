@@ -137,7 +137,7 @@ impl<'a> Gemm<'a> {
         const MOST_COLS: usize = 4096;
         const MOST_DEPTH: usize = 1024;
         let GemmShape { batch, n, k, .. } = self.shape();
-        let Cpu { backend, pool } = cpu.for_work(&[batch, micro::TILE_ROWS, n, k]);
+        let Cpu { backend, pool, .. } = cpu.for_work(&[batch, micro::TILE_ROWS, n, k]);
         let most_cols = (n * batch).div_ceil(pool.threads()).next_multiple_of(WIDEST_PANEL).min(MOST_COLS);
         let task_cols = Split::new(n, WIDEST_PANEL, most_cols).longest();
         assert!(batch == 0 || c.len() >= (batch - 1) * stride + n, "the output must hold every result");

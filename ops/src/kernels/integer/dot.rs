@@ -7,6 +7,7 @@
 
 use std::sync::atomic::{Ordering, compiler_fence};
 
+use crate::kernels::Cpu;
 use crate::kernels::gemm::micro::TILE_ROWS;
 use crate::kernels::gemm::pack::WIDEST_PANEL;
 use crate::kernels::simd::Backend;
@@ -25,27 +26,29 @@ pub(super) struct Dot {
 }
 
 impl Dot {
-    pub(super) fn new(backend: Backend) -> Self {
-        match backend {
+    pub(super) fn new(cpu: Cpu<'_>) -> Self {
+        match cpu.backend {
             Backend::Portable(_) => Self { group: 2, width: 8, tile: portable::<2, 8> },
             #[cfg(test)]
             Backend::Wide(_) => Self { group: 4, width: 64, tile: portable::<4, 64> },
             #[cfg(target_arch = "x86_64")]
-            Backend::Avx512(_) if is_x86_feature_detected!("avx512vnni") => {
+            Backend::Avx512(_) if cpu.vnni && is_x86_feature_detected!("avx512vnni") => {
                 Self { group: 4, width: 64, tile: x86::avx512_vnni }
             }
             #[cfg(target_arch = "x86_64")]
-            _ if is_x86_feature_detected!("avxvnni") => Self { group: 4, width: 16, tile: x86::avx_vnni },
+            _ if cpu.vnni && is_x86_feature_detected!("avxvnni") => {
+                Self { group: 4, width: 16, tile: x86::avx_vnni }
+            }
             #[cfg(target_arch = "x86_64")]
             _ => Self { group: 2, width: 16, tile: x86::avx2 },
         }
     }
 
     /// A quicker way, if there is one, that holds the sum of each pair of products in 16 bits.
-    pub(super) fn saturating(backend: Backend) -> Option<Self> {
-        match backend {
+    pub(super) fn saturating(cpu: Cpu<'_>) -> Option<Self> {
+        match cpu.backend {
             #[cfg(target_arch = "x86_64")]
-            Backend::Avx2(_) | Backend::Avx512(_) if Self::new(backend).group == 2 => {
+            Backend::Avx2(_) | Backend::Avx512(_) if Self::new(cpu).group == 2 => {
                 Some(Self { group: 4, width: 16, tile: x86::avx2_saturating })
             }
             _ => None,

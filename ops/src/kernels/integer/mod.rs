@@ -52,7 +52,7 @@ pub(crate) struct PackedBytes {
 
 impl PackedBytes {
     pub(crate) fn new(cpu: Cpu<'_>, b: ByteMatrix<'_>) -> Result<Self> {
-        if let Some(dot) = Dot::saturating(cpu.backend) {
+        if let Some(dot) = Dot::saturating(cpu) {
             let mut packed = Self::for_dot(cpu, dot, b)?;
             let panels = packed.buffer.as_mut_slice().chunks_mut(panel_len(dot, b.shape[0]));
             let outliers =
@@ -61,7 +61,7 @@ impl PackedBytes {
                 return Ok(Self { outliers, ..packed });
             }
         }
-        Self::for_dot(cpu, Dot::new(cpu.backend), b)
+        Self::for_dot(cpu, Dot::new(cpu), b)
     }
 
     fn for_dot(cpu: Cpu<'_>, dot: Dot, b: ByteMatrix<'_>) -> Result<Self> {
@@ -168,14 +168,14 @@ impl IntGemm<'_> {
     pub(crate) fn run(&self, cpu: Cpu<'_>, c: &mut [i32], stride: usize, scratch: &mut [f32]) {
         let [m, k] = self.a.shape;
         let (dot, [depth, n], b_signed) = match self.b {
-            IntRhs::Plain(b) => (Dot::new(cpu.backend), b.shape, b.signed),
+            IntRhs::Plain(b) => (Dot::new(cpu), b.shape, b.signed),
             IntRhs::Packed(b) => (b.dot, b.shape, b.signed),
         };
         assert!(depth == k && n <= stride, "the operands must agree with each other and the output");
         if m == 0 || n == 0 {
             return;
         }
-        let Cpu { backend, pool } = cpu.for_work(&[m.max(TILE_ROWS), n, k]);
+        let Cpu { backend, pool, .. } = cpu.for_work(&[m.max(TILE_ROWS), n, k]);
         let rows = row_blocks(m, k);
         let cols = Split::new(
             n,

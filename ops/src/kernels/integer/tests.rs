@@ -1,5 +1,35 @@
 use super::*;
-use crate::kernels::testing::{on_every_cpu, poisoned, random};
+use crate::kernels::testing::{self, poisoned, random};
+
+/// Runs `test` on every backend with VNNI and without, whatever `OPWEAVE_ISA` says.
+fn on_every_cpu(test: impl Fn(Cpu<'_>)) {
+    testing::on_every_cpu(|cpu| {
+        for vnni in [false, true] {
+            test(Cpu { vnni, ..cpu });
+        }
+    });
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn the_tests_reach_every_kernel_of_the_processor_and_vnni_only_where_it_is_allowed() {
+    use crate::kernels::simd::Backend;
+
+    let has_narrow_vnni = is_x86_feature_detected!("avxvnni");
+    let has_wide_vnni = is_x86_feature_detected!("avx512vnni");
+    on_every_cpu(|cpu| {
+        // Of the exact kernels, only those of VNNI take four bytes at a step.
+        let wanted = match cpu.backend {
+            Backend::Portable(_) | Backend::Wide(_) => return,
+            Backend::Avx512(_) if cpu.vnni && has_wide_vnni => (4, 64),
+            _ if cpu.vnni && has_narrow_vnni => (4, 16),
+            _ => (2, 16),
+        };
+        let dot = Dot::new(cpu);
+        assert_eq!((dot.group, dot.width), wanted, "on {cpu:?}");
+        assert_eq!(Dot::saturating(cpu).is_some(), wanted == (2, 16), "on {cpu:?}");
+    });
+}
 
 fn bytes(seed: u32, len: usize) -> Vec<u8> {
     random(seed, len).iter().map(|x| (x * 128.0 + 128.0) as u8).collect()
@@ -86,7 +116,7 @@ fn weights_that_could_saturate_are_set_aside_while_they_are_few() {
         on_every_cpu(|cpu| {
             let outliers = PackedBytes::new(cpu, b).unwrap().outliers;
             let count = outliers.iter().map(|panel| panel.len()).reduce(|a, b| a + b);
-            assert_eq!(count, Dot::saturating(cpu.backend).and(want), "on {cpu:?}");
+            assert_eq!(count, Dot::saturating(cpu).and(want), "on {cpu:?}");
         });
     }
 }
