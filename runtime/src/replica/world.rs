@@ -42,22 +42,31 @@ struct Office {
 
 impl World {
     /// Starts MPI, which a process can do only once. Without `mpirun`, the world is this process alone.
+    ///
+    /// It is an error if the library does not grant `MPI_THREAD_FUNNELED`.
     pub fn join() -> Result<Self> {
         static STARTING: Mutex<()> = Mutex::new(());
         let _alone = STARTING.lock();
         let ((orders, inbox), (started, start)) = (mpsc::channel(), mpsc::channel());
         let serve = move || {
-            let Some((universe, _)) = mpi::initialize_with_threading(Threading::Funneled) else { return };
+            let Some((universe, granted)) = mpi::initialize_with_threading(Threading::Funneled) else {
+                return;
+            };
+            if let Err(error) = check_threading(granted) {
+                drop(universe);
+                started.send(Err(error)).ok();
+                return;
+            }
             // A communicator of our own keeps these messages apart from any that the program sends.
             let communicator = universe.world().duplicate();
-            started.send((communicator.rank() as usize, communicator.size() as usize)).ok();
+            started.send(Ok((communicator.rank() as usize, communicator.size() as usize))).ok();
             Clerk { communicator, inbox, sorter: Sorter::default(), listeners: 0 }.serve();
         };
         let clerk = thread::Builder::new().name("opweave-mpi".to_owned()).spawn(serve)?;
         let (rank, ranks) = start.recv().map_err(|_| {
             error!(Unsupported: "MPI has been started before in this process")
                 .with_help("call `World::join` once, and clone the result")
-        })?;
+        })??;
         Ok(Self(Arc::new(Office { rank, ranks, orders, sessions: Mutex::new(0), clerk: Some(clerk) })))
     }
 
@@ -81,6 +90,16 @@ impl World {
         let mailbox = mailbox.recv().unwrap_or_default();
         Peers { rank: self.rank(), ranks: self.size(), mailbox, line: Some(Arc::new(line)) }
     }
+}
+
+/// A library may grant less than it was asked for. At the lowest level, the process may have no second thread.
+fn check_threading(granted: Threading) -> Result<()> {
+    if granted == Threading::Single {
+        let error =
+            error!(Unsupported: "the MPI library grants only MPI_THREAD_SINGLE, but opweave uses threads");
+        return Err(error.with_help("use a build of MPI that supports MPI_THREAD_FUNNELED"));
+    }
+    Ok(())
 }
 
 impl fmt::Debug for World {
@@ -323,5 +342,18 @@ impl Sorter {
             mail.reports.entry(rank).or_default().push_back(Report { label: header.label, outcome });
         });
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_library_that_allows_no_threads_is_refused() {
+        assert!(check_threading(Threading::Single).unwrap_err().message().contains("MPI_THREAD_SINGLE"));
+        for granted in [Threading::Funneled, Threading::Serialized, Threading::Multiple] {
+            assert!(check_threading(granted).is_ok());
+        }
     }
 }
