@@ -5,6 +5,7 @@ mod control;
 mod cookbook;
 mod devices;
 mod dsl;
+mod figures;
 mod files;
 mod gradients;
 mod inplace;

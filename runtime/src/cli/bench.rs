@@ -27,8 +27,9 @@ pub(super) struct Bench {
 }
 
 /// All the steps of one op, in one run.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct OpTotal {
+    /// A step counts each time that it runs.
     steps: usize,
     seconds: f64,
     flops: f64,
@@ -52,13 +53,14 @@ impl Bench {
             self.model.within(session.run_into(inputs.named(), &mut outputs))?;
             times.push(start.elapsed());
         }
+        // Stages that depend on data are compiled in this run, and so are not part of loading.
+        let first_ms = milliseconds(times[0]);
         let times = &mut times[2..];
         let (median_ms, min_ms) = (milliseconds(median(times)), milliseconds(times[0]));
         let ops = if self.profile { self.model.within(self.by_op(&session, &inputs))? } else { Vec::new() };
 
         if self.json {
-            let mut figures =
-                json!({ "load_ms": load_ms, "median_ms": median_ms, "min_ms": min_ms, "runs": self.runs });
+            let mut figures = json!({ "load_ms": load_ms, "first_ms": first_ms, "median_ms": median_ms, "min_ms": min_ms, "runs": self.runs });
             let row = |(op, total): &(String, OpTotal)| {
                 let (gflops, gbs) = total.rates();
                 json!({ "op": op, "steps": total.steps, "ms": total.seconds * 1e3, "gflop_per_s": gflops, "gb_per_s": gbs })
@@ -69,7 +71,7 @@ impl Bench {
             return print(format_args!("{figures:#}\n"));
         }
         print(format_args!(
-            "load    {load_ms:9.3} ms\nmedian  {median_ms:9.3} ms\nfastest {min_ms:9.3} ms, of {} runs\n",
+            "load    {load_ms:9.3} ms\nfirst   {first_ms:9.3} ms\nmedian  {median_ms:9.3} ms\nfastest {min_ms:9.3} ms, of {} runs\n",
             self.runs
         ))?;
         if self.profile {
@@ -78,26 +80,30 @@ impl Bench {
         let all: f64 = ops.iter().map(|(_, total)| total.seconds).sum();
         ops.iter().try_for_each(|(op, total)| {
             let ((gflops, gbs), ms, share) =
-                (total.rates(), total.seconds * 1e3, 100.0 * total.seconds / all);
+                (total.rates(), total.seconds * 1e3, 100.0 * total.seconds / all.max(f64::MIN_POSITIVE));
             print(format_args!("{ms:9.3} {share:5.1}% {:6} {gflops:8.1} {gbs:8.1}  {op}\n", total.steps))
         })
     }
 
-    /// The median time of each step, summed by op, slowest first.
+    /// For each op, its steps in the run in which they took their median time. The slowest op comes first.
     fn by_op(&self, session: &Session, inputs: &Inputs) -> Result<Vec<(String, OpTotal)>> {
-        let runs = (0..self.runs)
-            .map(|_| Ok(session.run_timed(inputs.named())?.steps()))
-            .collect::<Result<Vec<_>>>()?;
-        let mut totals = BTreeMap::<_, OpTotal>::new();
-        for (index, step) in runs[0].iter().enumerate() {
-            let mut times: Vec<_> = runs.iter().filter_map(|steps| steps.get(index)?.time).collect();
-            let total = totals.entry(step.op.clone()).or_default();
-            total.steps += 1;
-            total.seconds += median(&mut times).as_secs_f64();
-            total.flops += step.flops as f64;
-            total.bytes += step.bytes as f64;
+        // Runs need not have the same steps, since a branch may depend on random numbers.
+        let runs = self.runs as usize;
+        let mut by_run = BTreeMap::<_, Vec<OpTotal>>::new();
+        for run in 0..runs {
+            for step in session.run_timed(inputs.named())?.steps() {
+                let total = &mut by_run.entry(step.op).or_insert_with(|| vec![OpTotal::default(); runs])[run];
+                total.steps += step.runs;
+                total.seconds += step.time.unwrap_or_default().as_secs_f64();
+                total.flops += step.flops as f64;
+                total.bytes += step.bytes as f64;
+            }
         }
-        let mut totals: Vec<_> = totals.into_iter().collect();
+        let mut totals = Vec::new();
+        for (op, mut each) in by_run {
+            each.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
+            totals.push((op, each.swap_remove(runs / 2)));
+        }
         totals.sort_by(|(_, one), (_, other)| other.seconds.total_cmp(&one.seconds));
         Ok(totals)
     }

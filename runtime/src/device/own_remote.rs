@@ -29,13 +29,14 @@ pub(super) fn open(buffers: &OwnBuffers, folder: Option<&Path>) -> Result<Remote
     Ok(remote)
 }
 
-impl OwnBuffers {
-    /// The bytes of them all.
-    pub(super) fn bytes(&self) -> usize {
-        // The pieces and the table of a tied weight are the same bytes.
-        let mut shares = rustc_hash::FxHashMap::<_, usize>::default();
+/// The bytes of the buffers of plans that run one after another.
+pub(super) fn bytes<'a>(plans: impl Iterator<Item = &'a OwnBuffers>) -> usize {
+    // The pieces and the table of a tied weight are the same bytes, and so are those that several plans read.
+    let mut shares = rustc_hash::FxHashMap::<_, usize>::default();
+    let mut most_spilled = 0;
+    for buffers in plans {
         let mut spilled = 0;
-        for (_, kept) in self.iter() {
+        for (_, kept) in buffers.iter() {
             match kept {
                 Kept::Weight(part) | Kept::Table(part) => {
                     *shares.entry(part.tensor.identity()).or_default() += part.bytes()
@@ -43,6 +44,7 @@ impl OwnBuffers {
                 Kept::Activation(info) => spilled += info.bytes().unwrap_or(0),
             }
         }
-        spilled + shares.into_iter().map(|((_, whole), parts)| whole.min(parts)).sum::<usize>()
+        most_spilled = most_spilled.max(spilled);
     }
+    most_spilled + shares.into_iter().map(|((_, whole), parts)| whole.min(parts)).sum::<usize>()
 }

@@ -40,7 +40,7 @@ impl MemoryUsage {
     /// largest; otherwise weights add up, and the rest is reused.
     pub(crate) fn of<'a>(executables: impl IntoIterator<Item = &'a Executable>) -> Self {
         let all: Vec<_> = executables.into_iter().collect();
-        let remote_bytes = all.iter().map(|one| one.provision.buffers.bytes()).sum();
+        let remote_bytes = super::own_remote::bytes(all.iter().map(|one| &one.provision.buffers));
         let each = all.iter().map(|&one| Self::together([one]));
         let largest = all.iter().any(|one| one.provision.is_alone).then(|| each.max_by_key(Self::peak_bytes));
         Self { remote_bytes, ..largest.flatten().unwrap_or_else(|| Self::together(all)) }

@@ -25,7 +25,8 @@ type Bar = (usize, f64, f64);
 /// The lanes of the simulated clock, then the measured times end to end, if there are any.
 fn timeline(steps: &[crate::Step]) -> Vec<(String, Vec<Bar>)> {
     let mut lanes = std::collections::BTreeMap::<_, Vec<Bar>>::new();
-    for (index, estimate) in steps.iter().map(|step| step.estimate).enumerate() {
+    for (index, step) in steps.iter().enumerate().filter(|(_, step)| !step.on_host) {
+        let estimate = step.estimate;
         lanes.entry((estimate.device, estimate.lane)).or_default().push((
             index,
             estimate.start,

@@ -89,14 +89,16 @@ fn headline(out: &mut String, plan: &Plan, steps: &[Step]) -> fmt::Result {
 
 fn table(out: &mut String, steps: &[Step]) -> fmt::Result {
     write!(out, "<table><thead><tr>")?;
-    for heading in ["step", "op", "node", "MFLOP", "traffic", "live", "estimated", "measured"] {
+    for heading in ["step", "op", "node", "runs", "MFLOP", "traffic", "live", "estimated", "measured"] {
         write!(out, "<th><button>{heading}</button></th>")?;
     }
     writeln!(out, "</tr></thead><tbody>")?;
     for (index, step) in steps.iter().enumerate() {
         let number = |value: f64, text: String| format!(r#"<td data-value="{value}">{text}</td>"#);
         let [traffic, live] = [step.bytes, step.live_bytes].map(|bytes| number(bytes as f64, human(bytes)));
-        let times = [Some(step.estimate.seconds), step.time.map(|time| time.as_secs_f64())];
+        let runs = number(step.runs as f64, step.runs.to_string());
+        let times =
+            [Some(step.estimate.seconds).filter(|_| !step.on_host), step.time.map(|time| time.as_secs_f64())];
         let [estimated, measured] =
             times.map(|time| number(time.unwrap_or(0.0), time.map(human_time).unwrap_or_default()));
         let (index, flops) = (
@@ -105,7 +107,7 @@ fn table(out: &mut String, steps: &[Step]) -> fmt::Result {
         );
         writeln!(
             out,
-            "<tr>{index}<td>{}</td><td>{}</td>{flops}{traffic}{live}{estimated}{measured}</tr>",
+            "<tr>{index}<td>{}</td><td>{}</td>{runs}{flops}{traffic}{live}{estimated}{measured}</tr>",
             Escaped(&step.op),
             Escaped(&step.name)
         )?;

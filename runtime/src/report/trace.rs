@@ -15,7 +15,7 @@ impl Plan {
             );
             events.extend(bars.into_iter().map(|(index, start, seconds)| {
                 let step = &steps[index];
-                let args = json!({ "step": index, "node": step.name, "flops": step.flops, "bytes": step.bytes });
+                let args = json!({ "step": index, "node": step.name, "runs": step.runs, "flops": step.flops, "bytes": step.bytes });
                 json!({ "ph": "X", "pid": 1, "tid": track, "name": step.op, "ts": start * 1e6, "dur": seconds * 1e6, "args": args })
             }));
         }

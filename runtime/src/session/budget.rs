@@ -26,6 +26,8 @@ pub(super) struct Budget {
     /// The variables that are on the device, whichever stage is running.
     variable_bytes: usize,
     is_frugal: AtomicBool,
+    /// Set in a survey, which goes on past stages that do not fit: the most that one may need and still be run.
+    pub survey: Option<usize>,
 }
 
 /// How a stage stands with the budget.
@@ -35,7 +37,7 @@ pub(super) struct Standing {
     pub shared: Option<Footprint>,
     /// The most that the arena may take while it runs.
     pub most_arena: Option<usize>,
-    /// Set if it does not fit, and so was made only to plan the stages after it.
+    /// Set if it does not fit, and so was made only to find the stages after it.
     pub shortfall: Option<Shortfall>,
 }
 
@@ -48,7 +50,7 @@ pub(super) struct Backend<'a> {
 
 impl Budget {
     pub(super) fn new(device: Profile, offload: bool, variable_bytes: usize) -> Self {
-        Self { device, offload, variable_bytes, is_frugal: AtomicBool::new(false) }
+        Self { device, offload, variable_bytes, is_frugal: AtomicBool::new(false), survey: None }
     }
 
     /// The variables that a stage does not use. It cannot tell where they are, so they count against every device.
@@ -74,7 +76,11 @@ impl Budget {
     /// Whether a stage that was made earlier can join a run.
     pub(super) fn admits(&self, stage: &Stage, ledger: &Ledger) -> bool {
         let fits = |shared| !self.is_frugal() && ledger.with(shared).bytes() <= self.room(shared);
-        stage.standing.shared.as_ref().is_none_or(fits)
+        self.survey.is_some() || stage.standing.shared.as_ref().is_none_or(fits)
+    }
+
+    pub(super) fn runs_despite(&self, shortfall: &Shortfall) -> bool {
+        self.survey.is_some_and(|most_bytes| shortfall.least <= most_bytes)
     }
 
     /// Plans a graph within the budget. `ledger` has the run's earlier stages, unless this is its only one.
@@ -110,7 +116,7 @@ impl Budget {
         }
         let shortfall = Shortfall::of(&trial.plan, &total, unused, &self.device, self.offload);
         let shared = ledger.filter(|_| !offloads).map(|_| trial.footprint.clone());
-        if shortfall.is_none() {
+        if shortfall.as_ref().is_none_or(|shortfall| self.runs_despite(shortfall)) {
             trial.read_weights(folder)?;
         }
 

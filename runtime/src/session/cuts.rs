@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::program::{Program, Stage};
 use super::run::Runner;
+use super::trace::Trace;
 use crate::ir::{Facts, Machine, Node, ValueId, evaluate, mix};
 use crate::system::Loop;
 use crate::tensor::{DataType, Shape, Tensor, TensorInfo, try_with_capacity};
@@ -37,6 +38,7 @@ impl Runner<'_> {
         };
         let mut arguments: SmallVec<[_; 4]> = node.inputs.iter().map(held).collect();
         let stream = mix(stream, node.label.stream);
+        let started = self.trace.as_ref().filter(|_| !self.dry).map(Trace::start_cut);
         let results = match (cut, &stage.body) {
             (Cut::Nested(_, inputs), Some(body)) => self.nested(body, &mut arguments[inputs.clone()], stream),
             (Cut::Loop(_), Some(body)) => {
@@ -46,7 +48,14 @@ impl Runner<'_> {
             }
             _ => self.on_host(node, &arguments, stream),
         };
-        let mut results = results.at(|| node.describe())?.into_iter();
+        let results = results.at(|| node.describe())?;
+        if let Some((trace, started)) = self.trace.as_mut().zip(started) {
+            // What a body reads and writes is counted by its own steps.
+            let operands = arguments.iter().flatten().chain(&results).map(|held| held.tensor.byte_len());
+            let bytes = if stage.body.is_none() { operands.sum() } else { 0 };
+            trace.end_cut(started, graph, node, bytes);
+        }
+        let mut results = results.into_iter();
 
         // A subgraph gives every output; anything else, those that are wanted.
         let is_subgraph = node.definition().form == crate::ir::Form::Intrinsic;
@@ -128,6 +137,9 @@ impl Runner<'_> {
         let [limit, condition, ..] = &*arguments else {
             return Err(error!(Internal: "a loop lacks its first inputs"));
         };
+        let is_real = |held: &Held| held.knowledge != Knowledge::Placeholder;
+        // Whether a dry run can tell how many iterations there are.
+        let mut is_counted = limit.iter().chain(condition).all(is_real);
         let limit = limit.as_ref().map_or(Ok(i64::MAX), |limit| only::<i64>(limit, "the trip limit"))?;
         let mut goes_on =
             condition.as_ref().map_or(Ok(true), |condition| only::<bool>(condition, "the condition"))?;
@@ -139,19 +151,40 @@ impl Runner<'_> {
             .flatten()
             .for_each(|held| held.knowledge = held.knowledge.changeable());
 
-        for iteration in 0..if self.dry { 1 } else { limit } {
-            if !goes_on && !self.dry {
+        // A dry run lets one iteration stand for all, so it may rely on nothing that differs between them.
+        let stands_for_all = self.dry && !(is_counted && limit <= 1);
+        let trace_start = self.trace.as_ref().map_or(0, Trace::end);
+        goes_on |= self.dry && !is_counted;
+        for iteration in 0..if stands_for_all { 1 } else { limit } {
+            if !goes_on {
                 break;
             }
             arguments[0] = Some(computed(Tensor::scalar(iteration)));
             arguments[1] = Some(computed(Tensor::scalar(true)));
+            if stands_for_all {
+                for (index, held) in arguments[..carried.end].iter_mut().enumerate() {
+                    // The condition is true in every iteration.
+                    if let Some(held) = held.as_mut().filter(|_| index != 1) {
+                        held.knowledge = Knowledge::Placeholder;
+                    }
+                }
+            }
             let mut results = self
                 .nested(body, arguments, mix(stream, iteration as u64))
                 .at(|| format!("iteration {iteration}"))?
                 .into_iter();
-            goes_on = results
-                .next()
-                .map_or(Ok(false), |condition| only::<bool>(&condition, "the body's condition"))?;
+            let condition = results.next();
+            is_counted &= condition.iter().all(is_real);
+            goes_on =
+                condition.map_or(Ok(false), |condition| only::<bool>(&condition, "the body's condition"))?;
+            if let Some(trace) = &mut self.trace
+                && stands_for_all
+                && is_counted
+                && goes_on
+                && limit < i64::MAX
+            {
+                trace.repeat_from(trace_start, limit as usize);
+            }
             for (slot, next) in arguments[carried.clone()].iter_mut().zip(&mut results) {
                 let is_steady = slot.as_ref().is_some_and(|held| held.tensor.info() == next.tensor.info());
                 if self.dry && !(is_steady && stacks.is_empty()) {

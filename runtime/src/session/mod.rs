@@ -10,6 +10,7 @@ mod eval;
 mod exchanges;
 mod fit;
 mod host;
+mod least;
 mod options;
 mod program;
 mod replicas;
@@ -18,6 +19,7 @@ mod self_test;
 mod signature;
 mod state;
 mod summary;
+mod trace;
 mod weights;
 
 use std::fmt;
@@ -41,13 +43,14 @@ use self::program::Program;
 use self::replicas::{Local, Turn};
 use self::run::Runner;
 use self::state::State;
+use self::trace::Trace;
 use self::weights::WeightFiles;
 use crate::ir::{Ir, StreamMode, Subgraph, mix};
 use crate::kernel::{Pool, Replica};
 use crate::replica::Hub;
 use crate::tensor::{Tensor, TensorInfo};
 use crate::transform::{Environment, Held, Knowledge, fold_literals, settle_remote_buffers, shard_located};
-use crate::{Context, Error, ErrorKind, Limits, Result, RunOptions, ensure, error};
+use crate::{Context, Error, Limits, Result, RunOptions, ensure, error};
 
 /// A graph that is ready to run.
 ///
@@ -185,7 +188,7 @@ impl Session {
                 runner.workspace.spare.append(&mut outputs.tensors);
                 self.step(runner, &feeds)
             })
-            .map_err(|error| self.in_full(error, &feeds))?;
+            .map_err(|error| self.with_least_memory(error, &feeds, Knowledge::Runtime))?;
         outputs.parameters = Some(self.outputs.clone());
         Ok(())
     }
@@ -200,7 +203,8 @@ impl Session {
         options.scope(|| self.run_into(inputs, outputs))
     }
 
-    /// Compiles for these inputs, and runs nothing.
+    /// Compiles for these inputs, and runs nothing. If they do not fit the memory, it may have to compute with them
+    /// to say what would; that changes nothing in the session.
     pub fn plan<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Plan> {
         self.plan_ahead(&self.feeds(inputs)?, Knowledge::Runtime)
     }
@@ -228,49 +232,41 @@ impl Session {
         )
     }
 
-    /// Runs the graph, and returns the whole plan that it followed, with the time of each step.
+    /// Runs the graph, and returns the whole plan that it followed, with the time of each step. The nodes
+    /// that run on the host, between stages, are among the steps.
     pub fn run_timed<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Plan> {
         let feeds = self.feeds(inputs).map_err(|error| self.refuse_run(error))?;
         self.with_runner(0, |runner| {
-            runner.trace = Some(Vec::new());
+            runner.trace = Some(Trace::default());
             self.step(runner, &feeds)?;
             Ok(Plan::new(runner))
         })
-    }
-
-    /// A run stops at the first stage that lacks memory. Planning ahead finds the one that lacks most.
-    fn in_full(&self, error: Error, feeds: &Feeds<'_>) -> Error {
-        let is_short = |error: &Error| error.kind() == ErrorKind::OutOfMemory;
-        let fuller = (is_short(&error) && self.compiler.is_staged())
-            .then(|| self.plan_ahead(feeds, Knowledge::Runtime));
-        fuller.and_then(Result::err).filter(is_short).unwrap_or(error)
+        .map_err(|error| self.with_least_memory(error, &feeds, Knowledge::Runtime))
     }
 
     fn plan_ahead(&self, feeds: &Feeds<'_>, knowledge: Knowledge) -> Result<Plan> {
         let was_frugal = self.compiler.budget.is_frugal();
-        let plan = self.plan_once(feeds, knowledge);
+        let plan = self.plan_once(feeds, knowledge)?;
         // The first stages were then planned as they will not be run.
-        if was_frugal == self.compiler.budget.is_frugal() { plan } else { self.plan_once(feeds, knowledge) }
+        if was_frugal == self.compiler.budget.is_frugal() {
+            Ok(plan)
+        } else {
+            self.plan_once(feeds, knowledge)
+        }
     }
 
     fn plan_once(&self, feeds: &Feeds<'_>, knowledge: Knowledge) -> Result<Plan> {
         self.with_runner(0, |runner| {
-            (runner.trace, runner.dry) = (Some(Vec::new()), true);
-            let mut environment = self.environment(feeds, 0, 0, knowledge)?;
-            let variables = runner.state().variables.iter();
-            environment.extend(variables.map(|variable| {
-                (variable.id, Held { tensor: variable.device.clone(), knowledge: Knowledge::Runtime })
-            }));
+            runner.trace = Some(Trace::default());
+            runner.dry = true;
+            let variables = least::variables_of(runner.state());
             runner.release_state();
-            let ended = runner.program(&self.program, &mut environment, 0);
-            if let Some(shortfall) = runner.shortfall.take() {
-                return Err(shortfall.error);
-            }
-            match ended {
+            match self.rehearse(runner, feeds, knowledge, variables) {
                 Err(error) if runner.stopped.is_none() => Err(error),
                 _ => Ok(Plan::new(runner)),
             }
         })
+        .map_err(|error| self.with_least_memory(error, feeds, knowledge))
     }
 
     /// Lends `work` a runner for one of the replicas in this process.

@@ -1,7 +1,6 @@
 //! Runs a program: stage after stage, each compiled when it is first met.
 
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -10,6 +9,7 @@ use super::fit::{Ledger, Shortfall};
 use super::lock;
 use super::program::{Program, Stage};
 use super::state::State;
+use super::trace::Trace;
 use crate::device::{Arena, Launcher, Tensors};
 use crate::ir::AttrValue;
 use crate::kernel::{Pool, Remote, Replica};
@@ -48,9 +48,6 @@ impl Workspace {
     }
 }
 
-/// The stages that a run went through, with the time of each launch if they were run.
-pub(super) type Trace = Vec<(Arc<Stage>, Vec<Duration>)>;
-
 pub(super) struct Runner<'a> {
     pub compiler: &'a Compiler,
     pub workspace: &'a mut Workspace,
@@ -64,7 +61,7 @@ pub(super) struct Runner<'a> {
     pub dry: bool,
     /// Why planning ahead could not go on.
     pub stopped: Option<String>,
-    /// In a dry run, the worst lack of memory so far.
+    /// The worst lack of memory so far.
     pub shortfall: Option<Shortfall>,
     ledger: Ledger,
     state: &'a Mutex<State>,
@@ -180,20 +177,23 @@ impl<'a> Runner<'a> {
             check_transfers(&stage, &mut self.state().remote)?;
         }
         let stage = Arc::new(stage);
-        match stage.standing.shortfall.clone() {
-            None => program.remember(
-                cursor,
-                stage.clone(),
-                self.compiler.options.cached_plans,
-                budget.device.memory,
-            ),
-            // A later stage may need more still.
-            Some(shortfall) if self.dry => {
-                self.shortfall =
-                    self.shortfall.take().into_iter().chain([shortfall]).max_by_key(|one| one.least)
+        if let Some(shortfall) = &stage.standing.shortfall {
+            if self.shortfall.as_ref().is_none_or(|worst| worst.least < shortfall.least) {
+                self.shortfall = Some(shortfall.clone());
             }
-            Some(shortfall) => return Err(shortfall.error),
+            let goes_on = budget.runs_despite(shortfall) || self.dry && budget.survey.is_some();
+            if !goes_on {
+                let shortfall = shortfall.clone();
+                // A later stage may need more still.
+                return Err(if self.compiler.is_staged() {
+                    shortfall.into_lower_bound()
+                } else {
+                    shortfall.error
+                });
+            }
         }
+        let memory = budget.device.memory.filter(|_| budget.survey.is_none());
+        program.remember(cursor, stage.clone(), self.compiler.options.cached_plans, memory);
         Ok(stage)
     }
 
@@ -246,7 +246,7 @@ impl<'a> Runner<'a> {
         }
         ran?;
         if let Some(trace) = &mut self.trace {
-            trace.push((stage.clone(), times));
+            trace.push(stage.clone(), times);
         }
 
         let result = |&buffer| match &plan.buffers[buffer].home {

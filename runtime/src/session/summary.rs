@@ -2,14 +2,11 @@
 
 use std::fmt::{self, Write};
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
-
 use super::fit::Footprint;
-use super::program::Stage;
 use super::run::Runner;
+use super::trace::{self, CutNode, Visited};
 use crate::device::{Clock, Cost, Estimate, Lane, MemoryUsage};
 use crate::plan::{self, Home, Placement, Work};
 use crate::profile::{Profile, human, human_time};
@@ -24,13 +21,6 @@ pub struct Plan {
     cut_at: Option<String>,
 }
 
-struct Visited {
-    stage: Arc<Stage>,
-    visits: usize,
-    /// The total time of each launch, if they were run.
-    times: Vec<Duration>,
-}
-
 /// A buffer of the arena.
 pub(crate) struct Tenant {
     pub name: String,
@@ -38,7 +28,9 @@ pub(crate) struct Tenant {
     pub steps: Range<usize>,
 }
 
-/// One kernel launch.
+/// One kernel launch or, in a plan that was run, a node that ran on the host between stages.
+///
+/// The operations, the bytes and the times are the totals of all its `runs`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Step {
@@ -48,6 +40,11 @@ pub struct Step {
     pub name: String,
     /// Whether it writes over an input.
     pub inplace: bool,
+    /// Whether it ran on the host, as loops and ops whose shapes depend on data do. The simulated clock gives it no
+    /// time. A loop's measured time leaves out that of the steps of its body.
+    pub on_host: bool,
+    /// How many times it runs: more than once in a loop's body, or with several batches to a run.
+    pub runs: usize,
     /// Its floating-point operations, as the ops declare them.
     pub flops: u64,
     /// The bytes that it reads and writes.
@@ -63,19 +60,8 @@ pub struct Step {
 impl Plan {
     /// Takes what a run, real or dry, has traced.
     pub(super) fn new(runner: &mut Runner<'_>) -> Self {
-        let (mut stages, mut seen) = (Vec::<Visited>::new(), FxHashMap::<*const Stage, usize>::default());
-        let matters =
-            |(stage, _): &(Arc<Stage>, _)| !stage.executable.plan.steps.is_empty() || stage.cut.is_none();
-        for (stage, times) in runner.trace.take().into_iter().flatten().filter(matters) {
-            let index = *seen.entry(Arc::as_ptr(&stage)).or_insert(stages.len());
-            match stages.get_mut(index) {
-                Some(visited) => {
-                    visited.visits += 1;
-                    visited.times.iter_mut().zip(times).for_each(|(total, time)| *total += time);
-                }
-                None => stages.push(Visited { stage, visits: 1, times }),
-            }
-        }
+        let mut stages = runner.trace.take().unwrap_or_default().totals();
+        stages.retain(|visited| visited.step_count() > 0 || visited.stage.cut.is_none());
         let (device, remote_bytes) = (runner.compiler.budget.device.clone(), runner.state().remote.bytes());
         Self { stages, device, replicas: runner.replica.count(), remote_bytes, cut_at: runner.stopped.take() }
     }
@@ -104,15 +90,21 @@ impl Plan {
     /// state is not among them.
     pub fn bytes_by_device(&self) -> Vec<usize> {
         let devices = self.parts().map(|plan| plan.device_arenas.len()).max().unwrap_or(0);
-        let on =
-            |device| self.parts().map(|plan| Footprint::on(device, plan, &[]).bytes()).max().unwrap_or(0);
+        let takes_turns = self.stages.iter().any(|visited| visited.stage.executable.provision.is_alone);
+        let on = |device| {
+            if takes_turns {
+                self.parts().map(|plan| Footprint::on(device, plan, &[]).bytes()).max().unwrap_or(0)
+            } else {
+                Footprint::together(device, self.parts())
+            }
+        };
         (0..devices as u32).map(on).collect()
     }
 
-    /// The launches, in order. Those of a loop's body appear once, with the time of all their runs.
+    /// The steps, in order. Those of a loop's body appear once.
     pub fn steps(&self) -> Vec<Step> {
         let (mut clock, mut steps) = (Clock::new(&self.device), Vec::new());
-        for Visited { stage, visits, times } in &self.stages {
+        for Visited { stage, visits, times, cut } in &self.stages {
             let plan = &stage.executable.plan;
             for (index, (live_bytes, estimate)) in
                 plan.live_bytes().into_iter().zip(clock.run(plan, *visits)).enumerate()
@@ -124,18 +116,22 @@ impl Plan {
                     op,
                     name,
                     inplace,
-                    flops,
-                    bytes,
+                    on_host: false,
+                    runs: *visits,
+                    flops: flops.saturating_mul(*visits as u64),
+                    bytes: bytes.saturating_mul(*visits),
                     live_bytes,
                     estimate,
                     time: times.get(index).copied(),
                 });
             }
+            steps.extend(cut.as_ref().map(|cut| host_step(cut, *visits, clock.now())));
         }
         steps
     }
 
-    /// An estimate of the seconds that one run takes on the device, from the simulated clock.
+    /// An estimate of the seconds that one run takes on the device, from the simulated clock. In a plan that was not
+    /// run, a loop whose length depends on data counts one iteration.
     pub fn estimated_seconds(&self) -> f64 {
         let mut clock = Clock::new(&self.device);
         self.stages.iter().for_each(|visited| _ = clock.run(&visited.stage.executable.plan, visited.visits));
@@ -145,7 +141,8 @@ impl Plan {
     /// The share of its devices' time in which they do not compute, by the simulated clock. In a pipeline this is
     /// the bubble: the time that it takes to fill and to drain, and any that a stage waits for a slower one.
     pub fn bubble(&self) -> f64 {
-        let estimates: Vec<_> = self.steps().into_iter().map(|step| step.estimate).collect();
+        let estimates: Vec<_> =
+            self.steps().into_iter().filter(|step| !step.on_host).map(|step| step.estimate).collect();
         let devices: rustc_hash::FxHashSet<_> = estimates.iter().map(|step| step.device).collect();
         let busy: f64 =
             estimates.iter().filter(|step| step.lane == Lane::Compute).map(|step| step.seconds).sum();
@@ -157,7 +154,8 @@ impl Plan {
     /// What lies in the arena.
     pub(crate) fn tenants(&self) -> Vec<Tenant> {
         let (mut tenants, mut base) = (Vec::new(), 0);
-        for plan in self.parts() {
+        for visited in &self.stages {
+            let plan = &visited.stage.executable.plan;
             for buffer in plan.buffers.values().filter(|buffer| buffer.bytes > 0) {
                 let (&Home::Arena(offset), Some((first, last))) = (&buffer.home, buffer.life) else {
                     continue;
@@ -171,7 +169,7 @@ impl Plan {
                     steps: base + first..base + last + 1,
                 });
             }
-            base += plan.steps.len();
+            base += visited.step_count();
         }
         tenants
     }
@@ -247,10 +245,23 @@ impl Plan {
     }
 }
 
+fn host_step(cut: &CutNode, runs: usize, start: f64) -> Step {
+    Step {
+        op: cut.op.clone(),
+        name: cut.name.clone(),
+        inplace: false,
+        on_host: true,
+        runs,
+        flops: 0,
+        bytes: cut.bytes,
+        live_bytes: 0,
+        estimate: Estimate { device: 0, lane: Lane::Compute, start, seconds: 0.0 },
+        time: Some(cut.time),
+    }
+}
+
 fn name_of(plan: &plan::Plan, step: &plan::Step) -> String {
-    let node = step.node.map(|id| &plan.graph[id]);
-    let output_name = || node?.output_values().find_map(|output| plan.graph[output].name.as_deref());
-    node.and_then(|node| node.label.name.as_deref()).or_else(output_name).unwrap_or("").to_owned()
+    step.node.map_or("", |id| trace::name_of(&plan.graph, &plan.graph[id])).to_owned()
 }
 
 /// The op's name, and whether it writes over an input.
@@ -290,10 +301,12 @@ impl fmt::Debug for Plan {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let steps = self.steps();
-        let destinations: Vec<_> = self
-            .parts()
-            .flat_map(|plan| (0..plan.steps.len()).map(move |index| destination(plan, index)))
-            .collect();
+        let mut destinations = Vec::new();
+        for Visited { stage, cut, .. } in &self.stages {
+            let plan = &stage.executable.plan;
+            destinations.extend((0..plan.steps.len()).map(|index| destination(plan, index)));
+            destinations.extend(cut.as_ref().map(|_| "on the host".to_owned()));
+        }
         let ops: Vec<_> = steps
             .iter()
             .map(|step| [step.op.as_str(), if step.inplace { " (in place)" } else { "" }].concat())

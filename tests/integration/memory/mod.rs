@@ -1,5 +1,6 @@
 //! The simulated device: its limits, its remote buffers, and running what does not fit.
 
+mod least;
 mod limits;
 mod locations;
 mod offload;

@@ -43,7 +43,10 @@ class MemoryUsage(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One kernel launch. Fused ops are joined by `+`, and `seconds` is measured only by `Session.run_timed`."""
+    """One kernel launch. Fused ops are joined by `+`, and a step in a loop has the totals of all its iterations.
+
+    Only `Session.run_timed` measures `seconds`, and has steps for the nodes that run on the host, such as a loop.
+    """
 
     op: str
     name: str

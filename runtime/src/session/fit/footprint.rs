@@ -1,6 +1,6 @@
 //! What plans take of the compute tiles' memory, prepared state aside.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ir::{ValueId, ValueKind};
 use crate::plan::{Buffer, Home, Plan};
@@ -32,17 +32,13 @@ impl Footprint {
     pub(in crate::session) fn on(device: u32, plan: &Plan, unread: &[(ValueId, Excerpt)]) -> Self {
         let stand_ins: FxHashSet<_> = unread.iter().map(|&(value, _)| value).collect();
         let (mut weights, mut stream_bytes, mut variable_bytes) = (Vec::new(), 0_usize, 0);
-        let is_variable = |buffer: &Buffer| {
-            !matches!(buffer.home, Home::Arena(_))
-                && buffer.owner.is_some_and(|owner| plan.graph[owner].kind == ValueKind::Variable)
-        };
         for buffer in plan.buffers.values().filter(|buffer| plan.device_of(buffer) == device) {
             let is = |test: &dyn Fn(ValueId) -> bool| buffer.owner.is_some_and(test);
             match &buffer.home {
                 Home::Arena(_) => {}
                 Home::Constant(_) if is(&|owner| stand_ins.contains(&owner)) => {}
                 Home::Constant(tensor) => weights.extend(buffer.life.map(|_| tensor.identity())),
-                _ if is_variable(buffer) => variable_bytes += buffer.bytes,
+                _ if is_variable(plan, buffer) => variable_bytes += buffer.bytes,
                 _ => stream_bytes = stream_bytes.saturating_add(buffer.bytes),
             }
         }
@@ -63,10 +59,28 @@ impl Footprint {
             all_variable_bytes: plan
                 .buffers
                 .values()
-                .filter(|buffer| is_variable(buffer))
+                .filter(|buffer| is_variable(plan, buffer))
                 .map(|buffer| buffer.bytes)
                 .sum(),
         }
+    }
+
+    /// The bytes on one device of plans whose weights are all there together.
+    pub(in crate::session) fn together<'a>(device: u32, plans: impl Iterator<Item = &'a Plan>) -> usize {
+        let mut ledger = Ledger::default();
+        let mut variables = FxHashMap::default();
+        for plan in plans {
+            ledger.add(&Self::on(device, plan, &[]));
+            for buffer in plan.buffers.values() {
+                if let Some(owner) = buffer.owner
+                    && is_variable(plan, buffer)
+                    && plan.device_of(buffer) == device
+                {
+                    variables.insert(plan.graph[owner].name.clone(), buffer.bytes);
+                }
+            }
+        }
+        Self { variable_bytes: variables.values().sum(), ..ledger.total }.bytes()
     }
 
     pub(in crate::session) fn bytes(&self) -> usize {
@@ -74,6 +88,11 @@ impl Footprint {
             .into_iter()
             .fold(self.variable_bytes, usize::saturating_add)
     }
+}
+
+fn is_variable(plan: &Plan, buffer: &Buffer) -> bool {
+    !matches!(buffer.home, Home::Arena(_))
+        && buffer.owner.is_some_and(|owner| plan.graph[owner].kind == ValueKind::Variable)
 }
 
 /// The stages of one run together: their weights add up, and the rest is reused.

@@ -1,8 +1,8 @@
 //! Makes a plan fit the device's memory: the offload-and-plan loop.
 //!
 //! It tries ever more frugal graphs: everything resident; weights streamed, with the ops that read large ones
-//! split ever finer; activations spilled. The last of these depend in no way on the budget and are always
-//! tried before it gives up, so the least memory that it reports does suffice.
+//! split ever finer; activations spilled. The graphs that it may try do not depend on the budget, which only orders
+//! them, and all are tried before it gives up. So the least memory that it reports suffices, and no less does.
 
 mod footprint;
 mod recompute;
@@ -15,7 +15,7 @@ use super::budget::Backend;
 use crate::Result;
 use crate::ir::{Graph, ValueId};
 use crate::plan::{Home, Plan};
-use crate::tensor::Excerpt;
+use crate::tensor::{Excerpt, Tensor};
 use crate::transform::Folder;
 use crate::transform::offload::{OwnBuffers, Streaming, Units, spill, split};
 
@@ -79,27 +79,58 @@ impl Fitter<'_> {
         let finest = (arena_bytes.saturating_add(stream_bytes) / PIECE_OF_ACTIVATIONS)
             .max(weight_bytes / PIECE_OF_WEIGHTS)
             .max(1);
-        let mut piece = self.budget / SPLIT_ABOVE;
-        loop {
-            piece = piece.max(finest);
-            let (units, buffers) = self.units(graph.clone(), piece, resident.buffers.clone())?;
-            let none = vec![false; units.units.len()];
-            let stream = |early| self.trial(units.stream(&none, early, buffers.clone())?);
-            let early = stream(true)?;
-            if early.bytes() <= self.budget {
-                return self.keep(&units, true, &buffers, early);
+        // Pieces of this size split nothing: an op's weight and its bias fit.
+        let constants = graph.values.values().filter_map(|value| value.constant());
+        let coarsest = 2 * constants.map(Tensor::byte_len).max().unwrap_or(0).next_power_of_two();
+        let mut untried: Vec<_> = (0..=coarsest.ilog2()).map(|power| 1 << power).collect();
+        untried.retain(|&piece| piece > finest);
+
+        let buffers = resident.buffers.clone();
+        let mut smallest = resident;
+        let mut piece = coarsest.min(1 << (self.budget / SPLIT_ABOVE).max(1).ilog2());
+        while piece > finest {
+            let trial = self.streamed(graph, piece, &buffers)?;
+            if self.fits(&trial) {
+                return Ok(trial);
             }
-            drop(early);
-            let late = stream(false)?;
-            if late.bytes() <= self.budget {
-                return self.keep(&units, false, &buffers, late);
-            }
-            if piece == finest {
-                let spilled = self.spilled(&late)?;
-                return Ok(resident.or_smaller(late).or_smaller(spilled));
-            }
+            smallest = smallest.or_smaller(trial);
+            untried.retain(|&other| other != piece);
             piece /= 4;
         }
+        let streamed = self.streamed(graph, finest, &buffers)?;
+        if self.fits(&streamed) {
+            return Ok(streamed);
+        }
+        let spilled = self.spilled(&streamed)?;
+        smallest = smallest.or_smaller(streamed).or_smaller(spilled);
+        // Splitting takes memory of its own, so finer is not always smaller.
+        for piece in untried {
+            if self.fits(&smallest) {
+                break;
+            }
+            smallest = smallest.or_smaller(self.streamed(graph, piece, &buffers)?);
+        }
+        Ok(smallest)
+    }
+
+    fn fits(&self, trial: &Trial) -> bool {
+        trial.bytes() <= self.budget
+    }
+
+    /// Streams the weights in pieces of this size: a plan that fits, or else the one that needs least.
+    fn streamed(&self, graph: &Graph, piece: usize, buffers: &OwnBuffers) -> Result<Trial> {
+        let (units, buffers) = self.units(graph.clone(), piece, buffers.clone())?;
+        let none = vec![false; units.units.len()];
+        let stream = |early| self.trial(units.stream(&none, early, buffers.clone())?);
+        let early = stream(true)?;
+        if self.fits(&early) {
+            return self.keep(&units, true, &buffers, early);
+        }
+        let late = stream(false)?;
+        if self.fits(&late) {
+            return self.keep(&units, false, &buffers, late);
+        }
+        Ok(late.or_smaller(early))
     }
 
     fn trial(&self, Streaming { graph, buffers, unread }: Streaming) -> Result<Trial> {
@@ -151,6 +182,10 @@ impl Fitter<'_> {
             }
             self.trial(Streaming { graph, buffers, unread: Vec::new() })
         };
+        let most_spilled = down_to(0)?;
+        if !self.fits(&most_spilled) {
+            return Ok(most_spilled);
+        }
         let mut room = self.budget.saturating_sub(streamed.bytes() - streamed.footprint.arena_bytes);
         for _ in 0..CORRECTIONS {
             if room == 0 {
@@ -162,6 +197,6 @@ impl Fitter<'_> {
                 Some(excess) => room = room.saturating_sub(excess),
             }
         }
-        down_to(0)
+        Ok(most_spilled)
     }
 }

@@ -67,6 +67,18 @@ impl Shortfall {
             error: error!(OutOfMemory: "{message}").with_help(help),
         })
     }
+
+    /// The error, where the stages that follow are not known.
+    pub(in crate::session) fn into_lower_bound(self) -> Error {
+        if self.least == usize::MAX {
+            return self.error;
+        }
+        self.error.with_help(format!(
+            "it needs at least {} bytes ({}); the rest of the plan depends on the data, and may need more",
+            self.least,
+            human(self.least)
+        ))
+    }
 }
 
 /// The step at which most is live, and the largest tensors that are.

@@ -1,0 +1,114 @@
+//! Finds the least memory of a run that takes several stages.
+//!
+//! A run stops at the first stage that does not fit, but a later one may need more. A *survey* goes on past
+//! those, with plans of its own, and keeps the greatest need. It only plans if that reaches the end. Otherwise the
+//! later stages depend on the data, and it runs the earlier ones, in the least memory that they can have.
+
+use std::sync::Mutex;
+
+use super::compile::Compiler;
+use super::fit::Shortfall;
+use super::run::{Runner, Workspace};
+use super::state::State;
+use super::{Feeds, Session, lock};
+use crate::ir::{Graph, Ir};
+use crate::kernel::Replica;
+use crate::transform::{Environment, Held, Knowledge};
+use crate::{Error, ErrorKind, Result};
+
+/// A survey runs no stage that needs more than both this and twice the budget, since the budget may be all that
+/// protects the host from the model.
+const MOST_SURVEYED_BYTES: usize = 256 << 20;
+
+struct Survey {
+    worst: Option<Shortfall>,
+    /// Whether it saw every stage.
+    is_complete: bool,
+}
+
+impl Session {
+    /// Replaces the error of a stage that lacks memory by that of the stage that lacks most.
+    pub(super) fn with_least_memory(&self, error: Error, feeds: &Feeds<'_>, knowledge: Knowledge) -> Error {
+        let has_several_stages = self.compiler.is_staged() || self.data_flow.executions() > 1;
+        let is_short = error.kind() == ErrorKind::OutOfMemory && has_several_stages;
+        let Some(memory) = self.compiler.budget.device.memory.filter(|_| is_short) else { return error };
+        let Ok(mut survey) = self.survey(feeds, knowledge, None) else { return error };
+        // A replica cannot run without the others.
+        if !survey.is_complete && knowledge == Knowledge::Runtime && self.hub.count() == 1 {
+            let most_bytes = MOST_SURVEYED_BYTES.max(memory.saturating_mul(2));
+            match self.survey(feeds, knowledge, Some(most_bytes)) {
+                Ok(ran) if ran.least() >= survey.least() || ran.is_complete => survey = ran,
+                _ => {}
+            }
+        }
+        match survey.worst {
+            Some(worst) if survey.is_complete => worst.error,
+            Some(worst) => worst.into_lower_bound(),
+            None => error,
+        }
+    }
+
+    /// Runs the stages that need at most `runs_up_to` bytes or, without that, only plans. It changes nothing in
+    /// the session.
+    fn survey(&self, feeds: &Feeds<'_>, knowledge: Knowledge, runs_up_to: Option<usize>) -> Result<Survey> {
+        let own_state = &self.locals[0].state;
+        let mains = std::iter::once(&self.program).chain(&self.inner).map(|program| &program.source.subgraph);
+        let mut compiler =
+            Compiler::new(self.compiler.options.clone(), mains, lock(own_state).device_bytes())?;
+        compiler.budget.survey = Some(runs_up_to.unwrap_or(0));
+        // With no remote buffers and no streams of the session's, it can neither write to them nor take from them.
+        let no_state = Mutex::new(State::new(&Ir::from(Graph::new()), None, 0, 1)?);
+        let state = if runs_up_to.is_some() { &no_state } else { own_state };
+        let variables = variables_of(&lock(own_state));
+        let replica = Replica::new(&self.hub, self.hub.local().start);
+        let seed = self.seed.load(std::sync::atomic::Ordering::Relaxed);
+        let mut workspace = Workspace::default();
+        Ok(compiler.options.bound(|| {
+            let mut runner =
+                Runner::new(&compiler, state, &mut workspace, &self.compiler.pool, replica, seed);
+            runner.dry = runs_up_to.is_none();
+            let is_complete = self.rehearse(&mut runner, feeds, knowledge, variables).is_ok();
+            Survey { worst: runner.shortfall.take(), is_complete }
+        }))
+    }
+
+    /// Goes through every execution of a run, on copies of the variables.
+    pub(super) fn rehearse(
+        &self,
+        runner: &mut Runner<'_>,
+        feeds: &Feeds<'_>,
+        knowledge: Knowledge,
+        mut variables: Environment,
+    ) -> Result<()> {
+        let last = runner.compiler.program(&self.program.source.subgraph);
+        let inner = self.inner.as_ref().map(|inner| runner.compiler.program(&inner.source.subgraph));
+        for execution in 0..self.data_flow.executions() {
+            let program = inner.as_ref().filter(|_| !self.data_flow.ends_batch(execution)).unwrap_or(&last);
+            let mut environment = self.environment(feeds, execution, 0, knowledge)?;
+            environment.extend(variables.clone());
+            runner.program(program, &mut environment, execution as u64)?;
+            for (id, variable) in &mut variables {
+                if let Some(updated) = environment.remove(id) {
+                    *variable = updated;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Survey {
+    fn least(&self) -> usize {
+        self.worst.as_ref().map_or(0, |worst| worst.least)
+    }
+}
+
+/// The variables as they are on the device. A tensor is copied when it is first written to.
+pub(super) fn variables_of(state: &State) -> Environment {
+    let mut variables = Environment::default();
+    for variable in &state.variables {
+        variables
+            .insert(variable.id, Held { tensor: variable.device.clone(), knowledge: Knowledge::Runtime });
+    }
+    variables
+}
