@@ -28,6 +28,7 @@ use proc_macro::TokenStream;
 /// | `samples = path` | Gives inputs for the self-test |
 /// | `vectorize` | Compiles a kernel for each instruction set |
 /// | `commutative` | Lets a pattern swap the two inputs |
+/// | `checks_first` | The kernel fails only before it changes an input, and only for shapes, attributes, indices or single numbers |
 /// | `private` | Leaves the op out of listings |
 ///
 /// | Mark on a parameter | Meaning |

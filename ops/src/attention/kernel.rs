@@ -18,6 +18,7 @@ use crate::{Mul, OPWEAVE, Sub};
 #[op(
     domain = OPWEAVE, private, types(T = [f32, f16, bf16]),
     infer = infer, grad = gradient, samples = samples,
+    checks_first,
 )]
 pub(crate) fn scaled_dot_product<T: Float>(
     #[shape(batch, heads, queries, depth)] q: Strided<T>,

@@ -144,7 +144,10 @@ fn from_bool<T: Number>(x: bool, #[attr] to: TypeOf<T>) -> T {
 }
 
 /// Converts between any two real types.
-#[op(domain = OPWEAVE, private, infer = convert_any_infer, grad = convert_any_grad, samples = convert_any_samples)]
+#[op(
+    domain = OPWEAVE, private, infer = convert_any_infer, grad = convert_any_grad, samples = convert_any_samples,
+    checks_first,
+)]
 fn convert_any(
     #[shape(..all)] x: In<Any>,
     #[attr] to: DataType,

@@ -32,7 +32,7 @@ scaled!(F8E4M3Fnuz, F8E5M2Fnuz);
 /// Multiplies by 2 to the power `log2_scale`, which is from -32 to 31, and rounds once to an 8-bit float.
 ///
 /// Overflow gives NaN, or without `nan_on_overflow` the largest value. Infinity always gives NaN.
-#[op(domain = GRAPHCORE, types(U = [F8E4M3Fnuz, F8E5M2Fnuz]), samples = encode_samples)]
+#[op(domain = GRAPHCORE, types(U = [F8E4M3Fnuz, F8E5M2Fnuz]), samples = encode_samples, checks_first)]
 pub fn pow2_scale_then_cast<T: Float, U: Element + Scaled>(
     #[shape(..all)] x: In<T>,
     #[shape()] log2_scale: In<i32>,
@@ -46,7 +46,7 @@ pub fn pow2_scale_then_cast<T: Float, U: Element + Scaled>(
 }
 
 /// Widens an 8-bit float and multiplies it by 2 to the power `log2_scale`, which is from -32 to 31.
-#[op(domain = GRAPHCORE, types(T = [F8E4M3Fnuz, F8E5M2Fnuz]), samples = decode_samples)]
+#[op(domain = GRAPHCORE, types(T = [F8E4M3Fnuz, F8E5M2Fnuz]), samples = decode_samples, checks_first)]
 pub fn cast_then_pow2_scale<T: Element + Scaled, U: Float>(
     #[shape(..all)] x: In<T>,
     #[shape()] log2_scale: In<i32>,

@@ -57,7 +57,7 @@ fn convolve_back(g: &mut Graph, dy: Value, w: Value, window: Window, channels: C
 }
 
 /// The gradient of a channels-last convolution's weights, as `[output, tap, input]`.
-#[op(domain = OPWEAVE, private, infer = infer, samples = samples)]
+#[op(domain = OPWEAVE, private, infer = infer, samples = samples, checks_first)]
 fn conv_weight_gradient(
     x: In<f32>,
     dy: In<f32>,

@@ -167,7 +167,8 @@ fn as_single(position: f64) -> f64 {
     types(T = [f32, f64]),
     flops = 2 * planes * m * k * width,
     grad = weighted_rows_back,
-    samples = samples::weighted_rows
+    samples = samples::weighted_rows,
+    checks_first,
 )]
 pub(super) fn weighted_rows<T: Float>(
     #[shape(planes, n, width)] x: In<T>,

@@ -19,7 +19,8 @@ use crate::shape::blocks::{Blocks, copy_rows, copy_run, leading};
     infer = infer_gather,
     split = gather_rows,
     grad = gradients::gather,
-    samples = samples::gather
+    samples = samples::gather,
+    checks_first,
 )]
 pub fn gather<I: Int>(
     data: Strided<Any>,
@@ -69,7 +70,8 @@ fn gather_rows(op: &Gather, cx: &Infer) -> Result<Option<Split>> {
     types(I = [i64, i32]),
     infer = infer_elements,
     grad = gradients::gather_elements,
-    samples = samples::gather_elements
+    samples = samples::gather_elements,
+    checks_first,
 )]
 pub fn gather_elements<I: Int>(
     data: In<Any>,
@@ -92,7 +94,8 @@ fn infer_elements(op: &GatherElements, cx: &mut Infer) -> Result<()> {
     types(I = [i64, i32]),
     infer = infer_nd,
     grad = gradients::gather_nd,
-    samples = samples::gather_nd
+    samples = samples::gather_nd,
+    checks_first,
 )]
 pub fn gather_nd<I: Int>(
     data: In<Any>,

@@ -12,7 +12,7 @@ use crate::shape::blocks::copy_run;
 /// Adds an axis of size `depth`, which holds `values[1]` at each index and `values[0]` elsewhere.
 ///
 /// A negative index counts from the end, and one out of range selects nothing.
-#[op(domain = ONNX, since = [9, 11, 28], infer = infer_one_hot, samples = samples::one_hot)]
+#[op(domain = ONNX, since = [9, 11, 28], infer = infer_one_hot, samples = samples::one_hot, checks_first)]
 pub fn one_hot<I: Number>(
     indices: In<I>,
     _depth: Known<Any>,

@@ -15,7 +15,8 @@ use crate::compose::arguments::{product, same_type, with_dim};
     types(I = [i64, i32]),
     infer = infer_elements,
     grad = gradients::scatter_elements,
-    samples = samples::scatter_elements
+    samples = samples::scatter_elements,
+    checks_first,
 )]
 pub fn scatter_elements<I: Int>(
     data: InOut<Any>,
@@ -55,7 +56,8 @@ pub fn scatter<I: Int>(
     types(I = [i64, i32]),
     infer = infer_nd,
     grad = gradients::scatter_nd,
-    samples = samples::scatter_nd
+    samples = samples::scatter_nd,
+    checks_first,
 )]
 pub fn scatter_nd<I: Int>(
     data: InOut<Any>,
@@ -95,7 +97,10 @@ pub enum CacheMode {
 }
 
 /// Writes new entries into a cache along its sequence axis, from a position of each batch item's own.
-#[op(domain = ONNX, since = 24, infer = infer_cache, grad = gradients::tensor_scatter, samples = samples::tensor_scatter)]
+#[op(
+    domain = ONNX, since = 24, infer = infer_cache, grad = gradients::tensor_scatter, samples = samples::tensor_scatter,
+    checks_first,
+)]
 pub fn tensor_scatter(
     #[shape(batch, ..rest)] mut cache: InOut<Any>,
     update: In<Any>,

@@ -70,7 +70,7 @@ pub fn max_unpool<T: Float>(
 }
 
 /// Zeros of `shape`, with each value at its flat position. Of values with one position, the last stays.
-#[op(domain = OPWEAVE, private, infer = infer_place, grad = place_gradient, samples = place_samples)]
+#[op(domain = OPWEAVE, private, infer = infer_place, grad = place_gradient, samples = place_samples, checks_first)]
 fn place<T: Float>(
     #[shape(..all)] x: In<T>,
     #[shape(..all)] indices: In<i64>,

@@ -87,7 +87,7 @@ fn build(
 }
 
 /// A tensor in which each element is false with probability `ratio`.
-#[op(domain = OPWEAVE, private, grad = none, infer = mask_infer, samples = mask_samples)]
+#[op(domain = OPWEAVE, private, grad = none, infer = mask_infer, samples = mask_samples, checks_first)]
 fn dropout_mask(
     #[shape()] ratio: In<f64>,
     #[attr] shape: &[usize],

@@ -53,6 +53,7 @@ impl Cell {
 #[op(
     domain = OPWEAVE, private, types(T = [f32, f64]), infer = infer, samples = samples,
     flops = 2 * steps * batch * width * size,
+    checks_first,
 )]
 pub(super) fn recurrence<T: Float + bytemuck::Pod>(
     #[shape(steps, batch, width)] inputs: In<T>,

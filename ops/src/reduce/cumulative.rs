@@ -12,6 +12,7 @@ use crate::{ONNX, OPWEAVE};
 #[op(
     domain = ONNX, since = [11, 14], grad = cum_sum_grad, samples = cum_sum_samples,
     types(T = [f32, f16, bf16, f64, i64, i32, u64, u32], A = [i64, i32]),
+    checks_first,
 )]
 pub fn cum_sum<T: Number, A: Int>(
     mut x: InOut<T>,
@@ -33,6 +34,7 @@ fn cum_sum_grad(op: &CumSum, g: &mut Graph, node: &mut Backward) -> Result<()> {
 #[op(
     domain = ONNX, since = 26, grad = cum_prod_grad, samples = cum_prod_samples,
     types(T = [f32, f16, bf16, f64, i64, i32, u64, u32], A = [i64, i32]),
+    checks_first,
 )]
 pub fn cum_prod<T: Number, A: Int>(
     mut x: InOut<T>,
@@ -54,7 +56,7 @@ fn cum_prod_grad(op: &CumProd, g: &mut Graph, node: &mut Backward) -> Result<()>
 }
 
 /// For each element, the sum of the gradients that it reaches, each times the factors between the two.
-#[op(domain = OPWEAVE, private, types(A = [i64, i32]), samples = cum_prod_backward_samples)]
+#[op(domain = OPWEAVE, private, types(A = [i64, i32]), samples = cum_prod_backward_samples, checks_first)]
 fn cum_prod_backward<T: Float, A: Int>(
     #[shape(..all)] mut dy: InOut<T>,
     #[shape(..all)] x: In<T>,
@@ -74,7 +76,7 @@ fn cum_prod_backward<T: Float, A: Int>(
 }
 
 /// The logarithm of the running sum of exponentials along an axis, computed without overflow.
-#[op(domain = ONNX, since = 29, grad = log_cum_sum_exp_grad)]
+#[op(domain = ONNX, since = 29, grad = log_cum_sum_exp_grad, checks_first)]
 pub fn log_cum_sum_exp<T: Float>(mut x: InOut<T>, #[attr(default = 0)] axis: i64) -> Result<()> {
     scan(Lanes::along(x.shape(), axis)?, &mut x, false, false, <T::Acc>::NEG_INFINITY, log_add_exp);
     Ok(())
@@ -91,7 +93,7 @@ fn log_cum_sum_exp_grad(op: &LogCumSumExp, g: &mut Graph, node: &mut Backward) -
 }
 
 /// For each element, the sum of the later gradients, each times the element's share of that output.
-#[op(domain = OPWEAVE, private)]
+#[op(domain = OPWEAVE, private, checks_first)]
 fn log_cum_sum_exp_backward<T: Float>(
     #[shape(..all)] mut dy: InOut<T>,
     #[shape(..all)] x: In<T>,

@@ -89,7 +89,7 @@ fn loss(
 
 /// Each target's entry in a table, or zero if it is ignored. The table is a vector for all the samples,
 /// or has the targets' shape with the classes as a second axis.
-#[op(domain = OPWEAVE, private, types(T = [f32, f64]), grad = pick_grad, samples = pick_samples)]
+#[op(domain = OPWEAVE, private, types(T = [f32, f64]), grad = pick_grad, samples = pick_samples, checks_first)]
 fn pick_class<T: Float>(
     table: In<T>,
     #[shape(..all)] target: In<i64>,
@@ -107,7 +107,10 @@ fn pick_grad(op: &PickClass, g: &mut Graph, node: &mut Backward) -> Result<()> {
 }
 
 /// A table of this shape, in which each entry is the sum of the gradients of the targets that picked it.
-#[op(domain = OPWEAVE, private, types(T = [f32, f64]), infer = backward_infer, samples = backward_samples)]
+#[op(
+    domain = OPWEAVE, private, types(T = [f32, f64]), infer = backward_infer, samples = backward_samples,
+    checks_first,
+)]
 fn pick_class_backward<T: Float>(
     #[shape(..all)] dy: In<T>,
     #[shape(..all)] target: In<i64>,

@@ -7,7 +7,7 @@ use super::lanes::{Lanes, reduced_shape};
 use crate::ONNX;
 
 /// The index of the greatest value along an axis: the first such, or the last. NaN counts as greatest.
-#[op(domain = ONNX, since = [1, 11, 12, 13], grad = none, infer = arg_max_infer)]
+#[op(domain = ONNX, since = [1, 11, 12, 13], grad = none, infer = arg_max_infer, checks_first)]
 pub fn arg_max<T: Number>(
     x: In<T>,
     #[attr(default = 0)] axis: i64,
@@ -19,7 +19,7 @@ pub fn arg_max<T: Number>(
 }
 
 /// The index of the least value along an axis: the first such, or the last. NaN counts as least.
-#[op(domain = ONNX, since = [1, 11, 12, 13], grad = none, infer = arg_min_infer)]
+#[op(domain = ONNX, since = [1, 11, 12, 13], grad = none, infer = arg_min_infer, checks_first)]
 pub fn arg_min<T: Number>(
     x: In<T>,
     #[attr(default = 0)] axis: i64,
@@ -31,7 +31,7 @@ pub fn arg_min<T: Number>(
 }
 
 /// One at the first greatest value along an axis, and zero elsewhere.
-#[op(domain = ONNX, since = 13, grad = none)]
+#[op(domain = ONNX, since = 13, grad = none, checks_first)]
 pub fn hardmax<T: Float>(mut x: InOut<T>, #[attr(default = -1)] axis: i64) -> Result<()> {
     for lane in Lanes::along(x.shape(), axis)?.iter() {
         let top = extreme(lane.clone().map(|at| x[at]), false, |value, best| value > best);

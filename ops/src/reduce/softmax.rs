@@ -19,7 +19,10 @@ use crate::kernels::{self, Cpu};
 const TILE: usize = 256;
 
 /// The exponentials along an axis, divided by their sum.
-#[op(domain = ONNX, since = 13, infer = softmax_infer, grad = softmax_grad, types(T = [f32, f16, bf16, f64]))]
+#[op(
+    domain = ONNX, since = 13, infer = softmax_infer, grad = softmax_grad, types(T = [f32, f16, bf16, f64]),
+    checks_first,
+)]
 pub fn softmax<T: Float + Pod>(mut x: InOut<T>, #[attr(default = -1)] axis: i64, pool: &Pool) -> Result<()> {
     let lanes = Lanes::along(x.shape(), axis)?;
     if T::DATA_TYPE == DataType::F32 && lanes.inner == 1 {
@@ -41,7 +44,7 @@ fn softmax_grad(op: &Softmax, g: &mut Graph, node: &mut Backward) -> Result<()> 
 }
 
 /// The logarithm of `Softmax`, accurate even where that is nearly 0 or 1.
-#[op(domain = ONNX, since = 13, infer = log_softmax_infer, grad = log_softmax_grad)]
+#[op(domain = ONNX, since = 13, infer = log_softmax_infer, grad = log_softmax_grad, checks_first)]
 pub fn log_softmax<T: Float>(mut x: InOut<T>, #[attr(default = -1)] axis: i64, pool: &Pool) -> Result<()> {
     normalise::<T, true>(pool, Lanes::along(x.shape(), axis)?, &mut x);
     Ok(())

@@ -11,7 +11,10 @@ use crate::compose::arguments::{product, with_dim};
 use crate::compose::shape::slice;
 
 /// Joins tensors end to end along an axis.
-#[op(domain = ONNX, since = [4, 11, 13], infer = infer_concat, grad = concat_back, samples = samples::concat)]
+#[op(
+    domain = ONNX, since = [4, 11, 13], infer = infer_concat, grad = concat_back, samples = samples::concat,
+    checks_first,
+)]
 pub fn concat(parts: &[Strided<Any>], #[attr] axis: i64, mut y: Out<Any>, pool: &Pool) -> Result<()> {
     let axis = normalize_axis(axis, y.shape().len())?;
     let row_len = product(&y.shape()[axis..]) * y.element_size();

@@ -81,7 +81,10 @@ fn shuffle(g: &mut Graph, x: Value, split: &[usize], perm: &[usize], merged: &[u
 }
 
 /// Reverses the start of each sequence in a batch, up to a length of its own.
-#[op(domain = ONNX, since = [10, 28], infer = infer_reverse, grad = reverse_back, samples = samples::reverse_sequence)]
+#[op(
+    domain = ONNX, since = [10, 28], infer = infer_reverse, grad = reverse_back, samples = samples::reverse_sequence,
+    checks_first,
+)]
 pub fn reverse_sequence(
     #[shape(a, b, ..rest)] x: In<Any>,
     #[shape(_)] sequence_lens: In<i64>,

@@ -9,7 +9,7 @@ use crate::compose::math::cast;
 use crate::compose::shape::expand;
 
 /// Keeps the upper or the lower triangle of each matrix, and sets the rest to zero.
-#[op(domain = ONNX, since = 14, grad = trilu_back, samples = samples::trilu)]
+#[op(domain = ONNX, since = 14, grad = trilu_back, samples = samples::trilu, checks_first)]
 pub fn trilu(
     #[shape(..batch, rows, columns)] mut x: InOut<Any>,
     /// The last diagonal to keep: 0, the default, is the main one, and those above it are positive.

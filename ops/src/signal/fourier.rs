@@ -133,7 +133,7 @@ fn transform(
 }
 
 /// The transform of each row, unscaled in both directions.
-#[op(domain = OPWEAVE, private, grad = fft_back, samples = samples::fft)]
+#[op(domain = OPWEAVE, private, grad = fft_back, samples = samples::fft, checks_first)]
 pub(super) fn fft(
     #[shape(..rows, n, 2)] mut x: InOut<f64>,
     #[attr] inverse: bool,

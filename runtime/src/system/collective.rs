@@ -8,7 +8,10 @@ use crate::replica::{CollectiveOperator, CommGroup, Shards};
 use CollectiveOperator::{Add, Local, Max, Mean, Min, Mul, SquareAdd};
 
 /// Gives every member of a group the reduction of their tensors.
-#[op(domain = GRAPHCORE_DOMAIN, infer = reducible, grad = all_reduce_gradient, samples = all_reduce_samples)]
+#[op(
+    domain = GRAPHCORE_DOMAIN, infer = reducible, grad = all_reduce_gradient, samples = all_reduce_samples,
+    checks_first,
+)]
 pub fn replicated_all_reduce(
     #[sharded] mut x: InOut<Any>,
     #[attr(default = Add)] op: CollectiveOperator,
@@ -30,7 +33,10 @@ fn all_reduce_gradient(op: &ReplicatedAllReduce, g: &mut Graph, node: &mut Backw
 
 /// Reduces the members' tensors, flattened, and gives member `i` piece `i` of the result. The pieces are equal,
 /// so the last are padded with zeros.
-#[op(domain = GRAPHCORE_DOMAIN, infer = scattered, grad = reduce_scatter_gradient, samples = reduce_scatter_samples)]
+#[op(
+    domain = GRAPHCORE_DOMAIN, infer = scattered, grad = reduce_scatter_gradient, samples = reduce_scatter_samples,
+    checks_first,
+)]
 pub fn replicated_reduce_scatter(
     x: In<Any>,
     #[attr(default = Add)] op: CollectiveOperator,
@@ -61,7 +67,10 @@ fn reduce_scatter_gradient(op: &ReplicatedReduceScatter, g: &mut Graph, node: &m
 }
 
 /// Gives every member of a group their tensors, flattened and end to end. A shard gets its meta shape back.
-#[op(domain = GRAPHCORE_DOMAIN, infer = gathered, grad = all_gather_gradient, samples = all_gather_samples)]
+#[op(
+    domain = GRAPHCORE_DOMAIN, infer = gathered, grad = all_gather_gradient, samples = all_gather_samples,
+    checks_first,
+)]
 pub fn replicated_all_gather(
     #[sharded] x: In<Any>,
     #[attr(default = CommGroup::All)] group: CommGroup,
@@ -121,7 +130,7 @@ fn through_reduction(
 }
 
 /// The derivative of a reduction with respect to this member's element. Members that tie share it.
-#[op(domain = OPWEAVE_DOMAIN, private, samples = slope_samples)]
+#[op(domain = OPWEAVE_DOMAIN, private, samples = slope_samples, checks_first)]
 fn reduction_slope<T: Float>(
     #[shape(..all)]
     #[sharded]

@@ -5,7 +5,7 @@ use crate::prelude::*;
 
 // ANCHOR: remote_load
 /// Reads one row of a remote buffer. `x` gives the type and shape; without `offset`, the row is 0.
-#[op(domain = GRAPHCORE_DOMAIN, types(O = [i32, u32]))]
+#[op(domain = GRAPHCORE_DOMAIN, types(O = [i32, u32]), checks_first)]
 pub fn remote_load<T: Element, O: Int>(
     #[inplace(priority = 10)]
     #[sharded]
@@ -19,7 +19,7 @@ pub fn remote_load<T: Element, O: Int>(
 // ANCHOR_END: remote_load
 
 /// Writes one row of a remote buffer. Without `offset`, the row is 0.
-#[op(domain = GRAPHCORE_DOMAIN, types(O = [i32, u32]))]
+#[op(domain = GRAPHCORE_DOMAIN, types(O = [i32, u32]), checks_first)]
 pub fn remote_store<T: Element, O: Int>(
     #[sharded] x: In<T>,
     #[shape()] offset: Option<In<O>>,

@@ -30,7 +30,7 @@ fn permute_samples() -> Result<Vec<Sample>> {
 }
 
 /// Writes `piece` over a range of one axis of `whole`.
-#[op(domain = OPWEAVE_DOMAIN, private, samples = insert_samples)]
+#[op(domain = OPWEAVE_DOMAIN, private, samples = insert_samples, checks_first)]
 pub(crate) fn insert(
     #[inplace(priority = 100)] mut whole: InOut<Any>,
     piece: In<Any>,
@@ -49,7 +49,10 @@ fn insert_samples() -> Result<Vec<Sample>> {
 }
 
 /// Reads the rows of a remote buffer that `indices` names. A negative index counts back from `rows`.
-#[op(domain = OPWEAVE_DOMAIN, private, types(I = [i64, i32, u32, u64, i16, u16, i8, u8]), infer = gathered_info, samples = gather_samples)]
+#[op(
+    domain = OPWEAVE_DOMAIN, private, types(I = [i64, i32, u32, u64, i16, u16, i8, u8]), infer = gathered_info, samples = gather_samples,
+    checks_first,
+)]
 pub(crate) fn remote_gather<I: Int>(
     indices: In<I>,
     #[attr] bufferid: i64,

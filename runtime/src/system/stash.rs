@@ -6,7 +6,7 @@ use crate::prelude::*;
 use crate::tensor::copy_strided;
 
 /// Keeps `x` in a ring buffer, whose rows it takes in turn: micro-batch `index` has row `index % depth`.
-#[op(domain = GRAPHCORE_DOMAIN, infer = same_type, samples = stash_samples)]
+#[op(domain = GRAPHCORE_DOMAIN, infer = same_type, samples = stash_samples, checks_first)]
 pub fn stash(
     #[shape(depth, ..row)]
     #[inplace(priority = 100)]
@@ -22,7 +22,7 @@ pub fn stash(
 }
 
 /// Gives back what `Stash` kept for a micro-batch. `RestoreInplace` writes it over `x`.
-#[op(domain = GRAPHCORE_DOMAIN, infer = same_type, samples = restore_samples)]
+#[op(domain = GRAPHCORE_DOMAIN, infer = same_type, samples = restore_samples, checks_first)]
 pub fn restore(
     #[shape(..row)] mut x: Overwrite<Any>,
     #[shape(depth, ..row)] ring: In<Any>,

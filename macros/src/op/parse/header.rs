@@ -27,6 +27,7 @@ const KEYS: &[Key] = &[
     Key::value("flops", "2 * n"),
     Key::value("samples", "my_op_samples"),
     Key::flag("commutative"),
+    Key::flag("checks_first"),
     Key::flag("vectorize"),
     Key::flag("private"),
 ];

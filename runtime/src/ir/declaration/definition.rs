@@ -52,6 +52,11 @@ pub struct OpDefinition {
     pub epilogue: bool,
     /// Whether its two inputs can be swapped.
     pub commutative: bool,
+    /// Whether its code can return an error.
+    pub fallible: bool,
+    /// Whether it does so only before it changes an input, and only for its shapes, its attributes, or inputs that
+    /// are integers or single numbers.
+    pub checks_first: bool,
     /// Whether it is left out of listings.
     pub private: bool,
     /// Where its gradient comes from.
@@ -92,6 +97,8 @@ impl OpDefinition {
             replicated: false,
             epilogue: false,
             commutative: false,
+            fallible: true,
+            checks_first: false,
             private: false,
             gradient: Gradient::Missing,
             samples: None,
