@@ -3,7 +3,7 @@
 use super::Chain;
 use crate::ir::{GRAPHCORE_DOMAIN, OPWEAVE_DOMAIN};
 use crate::prelude::*;
-use crate::replica::{CollectiveOperator, CommGroup, Shards};
+use crate::replica::{CollectiveOperator, CommGroup, Shards, piece};
 
 use CollectiveOperator::{Add, Local, Max, Mean, Min, Mul, SquareAdd};
 
@@ -61,8 +61,11 @@ fn scattered(op: &ReplicatedReduceScatter, infer: &mut Infer) -> Result<()> {
 
 fn reduce_scatter_gradient(op: &ReplicatedReduceScatter, g: &mut Graph, node: &mut Backward) -> Result<()> {
     let x = node.input("x")?;
-    let gather = ReplicatedAllGather { group: op.group, shape: Some(g.shape(x)?.to_vec()), gradient: Local };
-    let total = gather.apply(g, node.gradient("output")?)?;
+    let gather = ReplicatedAllGather { group: op.group, shape: Some(g.shape(x)?.to_vec()), gradient: Add };
+    let mut total = gather.apply(g, node.gradient("output")?)?;
+    if op.op == Local {
+        total = KeepOwnPiece { group: op.group }.apply(g, total)?;
+    }
     node.set("x", through_reduction(op.op, op.group, g, x, total)?)
 }
 
@@ -77,8 +80,9 @@ pub fn replicated_all_gather(
     /// The shape of the result. It may leave out the padding that a reduce-scatter of that shape would add.
     #[attr]
     shape: Option<&[usize]>,
-    /// How the members' gradients are reduced. `local` presumes that they are equal; `add` is right for any.
-    #[attr(default = Local)]
+    /// How the members' gradients are reduced. `add` gives the gradient of the sum of their losses. `local` takes
+    /// each member's own, as for one loss that they all compute.
+    #[attr(default = Add)]
     gradient: CollectiveOperator,
     mut output: Out<Any>,
     replica: &Replica,
@@ -106,6 +110,26 @@ fn all_gather_gradient(op: &ReplicatedAllGather, g: &mut Graph, node: &mut Backw
         ReplicatedReduceScatter { op: op.gradient, group: op.group, sharded: x.meta_shape().is_some() };
     let piece = scatter.apply(g, gradient)?;
     node.set("x", if x.rank() == 1 { piece } else { Reshaped { shape: x.shape().to_vec() }.apply(g, piece)? })
+}
+
+/// Zeroes all of `x` but the piece that a reduce-scatter gives this member.
+#[op(domain = OPWEAVE_DOMAIN, private, grad = own_piece_gradient, samples = own_piece_samples, checks_first)]
+fn keep_own_piece(mut x: InOut<Any>, #[attr] group: CommGroup, replica: &Replica) -> Result<()> {
+    let grouping = group.grouping(replica.count())?;
+    let own =
+        piece(x.shape().iter().product(), grouping.group_size(), grouping.index_in_group(replica.index())?);
+    let size = x.element_size();
+    x.bytes_mut()[..own.start * size].fill(0);
+    x.bytes_mut()[own.end * size..].fill(0);
+    Ok(())
+}
+
+fn own_piece_gradient(op: &KeepOwnPiece, g: &mut Graph, node: &mut Backward) -> Result<()> {
+    node.set("x", op.clone().apply(g, node.gradient("x")?)?)
+}
+
+fn own_piece_samples() -> Result<Vec<Sample>> {
+    Ok(vec![Sample::new(KeepOwnPiece { group: ALONE }).random([2, 3])])
 }
 
 /// Which replica this is, counting through all processes.
@@ -193,7 +217,7 @@ fn reduce_scatter_samples() -> Result<Vec<Sample>> {
 
 fn all_gather_samples() -> Result<Vec<Sample>> {
     let sample =
-        |shape| Sample::new(ReplicatedAllGather { group: ALONE, shape, gradient: Local }).random([2, 3]);
+        |shape| Sample::new(ReplicatedAllGather { group: ALONE, shape, gradient: Add }).random([2, 3]);
     Ok(vec![sample(None), sample(Some(vec![3, 2]))])
 }
 

@@ -172,13 +172,14 @@ fn a_collective_takes_a_ring_of_time() -> Result<()> {
 fn gradients_agree_with_finite_differences() -> Result<()> {
     let x = Tensor::from([[0.5_f64, -1.0, 0.0], [2.0, 0.25, 3.0], [-1.5, 4.0, 1.0], [1.0, 3.0, -2.0]]);
     for group in [CommGroup::All, CommGroup::Orthogonal(2)] {
-        let reducing = [Add, Mean, Mul, Min, Max, SquareAdd].into_iter();
+        let reducing = [Add, Mean, Mul, Min, Max, SquareAdd, Local].into_iter();
         let mut ops: Vec<Operator> =
             reducing.flat_map(|op| [all_reduce(op, group).into(), scatter(op, group).into()]).collect();
-        ops.extend([
-            all_reduce(Local, group).into(),
-            ReplicatedAllGather { group, shape: None, gradient: Add }.into(),
-        ]);
+        let members = group.grouping(4)?.group_size();
+        // The second shape leaves out the last element, as padding.
+        for shape in [None, Some(vec![3 * members - 1])] {
+            ops.push(ReplicatedAllGather { group, shape, ..Default::default() }.into());
+        }
         for op in ops {
             let mut g = Graph::new();
             let input = g.input::<f64>("x", [3])?.erase();
@@ -206,7 +207,7 @@ fn gradients_agree_with_finite_differences() -> Result<()> {
 }
 
 #[test]
-fn gathering_and_local_scattering_are_each_others_gradients() -> Result<()> {
+fn the_gradients_of_gathering_and_of_local_scattering() -> Result<()> {
     let gradient = |op: Operator, len, seed: Tensor| {
         run(&seed, |g, seed| {
             let x = g.constant(counting(&[len]));
@@ -216,10 +217,12 @@ fn gathering_and_local_scattering_are_each_others_gradients() -> Result<()> {
     };
     let pair = CommGroup::Consecutive(2);
     let gather = ReplicatedAllGather { group: pair, ..Default::default() };
-    assert_eq!(gradient(gather.into(), 2, counting(&[2, 4]))?, Tensor::from([[0.0_f32, 1.0], [6.0, 7.0]]));
+    let own = ReplicatedAllGather { gradient: Local, ..gather.clone() };
+    assert_eq!(gradient(gather.into(), 2, counting(&[2, 4]))?, Tensor::from([[4.0_f32, 6.0], [8.0, 10.0]]));
+    assert_eq!(gradient(own.into(), 2, counting(&[2, 4]))?, Tensor::from([[0.0_f32, 1.0], [6.0, 7.0]]));
     assert_eq!(
         gradient(scatter(Local, pair).into(), 3, counting(&[2, 2]))?,
-        Tensor::from([[0.0_f32, 1.0, 2.0]; 2])
+        Tensor::from([[0.0_f32, 1.0, 0.0], [0.0, 0.0, 2.0]])
     );
     Ok(())
 }
