@@ -76,15 +76,19 @@ impl Place {
             let loaded = self.load(graph, writers.first().copied())?;
             self.make_early(graph, loaded)?;
             graph.replace_uses(self.value, loaded);
-            if let Some(&last) = writers.last() {
+            // A micro-batch may run without the later contexts, so each context stores what it writes.
+            let mut writers = writers.to_vec();
+            writers.sort_by_key(|&writer| graph[writer].settings().context);
+            let contexts: Vec<_> = writers
+                .chunk_by(|&one, &other| graph[one].settings().context == graph[other].settings().context)
+                .collect();
+            for writers in contexts {
                 let inputs = [Some(loaded), Some(self.row(graph)?)].into_iter().collect();
-                let store = graph.insert(
-                    RemoteStore { bufferid: self.buffer }.into(),
-                    inputs,
-                    &[],
-                    self.label(graph, Some(last)),
-                )?;
-                writers.iter().for_each(|&writer| graph.topo_cons.insert(writer, store, false));
+                let label = self.label(graph, writers.last().copied());
+                let store = graph.insert(RemoteStore { bufferid: self.buffer }.into(), inputs, &[], label)?;
+                for &writer in writers {
+                    graph.topo_cons.insert(writer, store, false);
+                }
             }
         }
         Ok(())
