@@ -65,8 +65,8 @@ pub use opweave_macros::{Attr, op, pattern};
 pub use plan::Scheduler;
 pub use profile::Profile;
 pub use session::{
-    Fault, FaultKind, MultiExchange, Opt, Options, Outputs, Parameter, Plan, SelfTest, Session, Step,
-    SyncState, Verdict, check_ops, eval, eval_all,
+    Fault, FaultKind, MultiExchange, Opt, Options, Outputs, Parameter, Plan, SelfTest, Session, Snapshot,
+    Step, SyncState, Verdict, check_ops, eval, eval_all,
 };
 pub use transform::pattern::Site;
 #[doc(hidden)]

@@ -41,7 +41,8 @@ impl Cancel {
 
 /// When one run is to stop early: see [`Session::run_with`](crate::Session::run_with).
 ///
-/// The session stays usable. Variables keep what the run had written to them, which may be part of an update.
+/// A run that stops leaves its variables, remote buffers and random numbers as they were. One that has begun to
+/// update large variables does not stop, but finishes and succeeds.
 #[derive(Clone, Default)]
 pub struct RunOptions {
     deadline: Option<Duration>,
@@ -128,6 +129,15 @@ thread_local! {
     static TERMS: RefCell<Option<Arc<Terms>>> = const { RefCell::new(None) };
 }
 
+/// Gives a thread its earlier terms again when it is dropped.
+pub(crate) struct Restore(Option<Arc<Terms>>);
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        TERMS.set(self.0.take());
+    }
+}
+
 impl Watch {
     /// This thread's.
     #[inline]
@@ -146,14 +156,13 @@ impl Watch {
 
     /// Makes this the thread's watch for the length of `work`.
     pub(crate) fn enter<R>(&self, work: impl FnOnce() -> R) -> R {
-        struct Restore(Option<Arc<Terms>>);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                TERMS.set(self.0.take());
-            }
-        }
         let _restore = Restore(TERMS.replace(self.terms.clone()));
         self.limits.scope(work)
+    }
+
+    /// Lets nothing stop this thread's work until the result is dropped.
+    pub(crate) fn suspend() -> Restore {
+        Restore(TERMS.take())
     }
 
     /// Whether anything can stop the work.

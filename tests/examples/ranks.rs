@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use opweave::format::Safetensors;
 use opweave::prelude::*;
 use opweave::replica::{CommGroup, Retrieval, VariableSettings, World};
 use opweave::system::{ReplicaIndex, ReplicatedAllReduce};
-use opweave::{ErrorKind, Options, Session, error};
+use opweave::{Cancel, ErrorKind, Options, RunOptions, Session, error};
 use opweave_ops::{AddInplace, Gather, Optimizer, Training};
 use opweave_tests::network::{Network, UNEVEN, difference};
 
@@ -21,6 +22,7 @@ fn main() -> Result<()> {
     trains_as_one_replica_does(&world, &options, &folder)?;
     groups_span_processes(&world, &options)?;
     ranks_that_differ_are_refused(&world, &options)?;
+    ranks_commit_together(&world, &options)?;
     a_failure_reaches_every_rank(&world, &options, &folder)?;
     println!("rank {} passed", world.rank());
     Ok(())
@@ -99,6 +101,30 @@ fn ranks_that_differ_are_refused(world: &World, options: &Options) -> Result<()>
     Ok(())
 }
 
+/// The variable is too large to back up, so it is written only once every replica has passed its check.
+fn ranks_commit_together(world: &World, options: &Options) -> Result<()> {
+    const LEN: usize = 1 << 14;
+    let mut g = Graph::new();
+    let index = g.input::<i64>("index", [1])?.erase();
+    let table = g.vector([1.0_f32, 2.0]).erase();
+    let picked = g.apply(Gather::default(), &[Some(table), Some(index)], 1)?[0];
+    let total = g.variable("total", vec![0.0_f32; LEN])?;
+    AddInplace.apply(&mut g, total, picked)?;
+
+    let session = Session::with_options(g, options.clone())?;
+    let run = |last: i64| session.run([("index", &[[0], [last]].into())]);
+    run(0)?;
+    assert_refused(run(if world.rank() == 1 { 9 } else { 0 }), "replica 3: node");
+    let cancel = Cancel::new();
+    if world.rank() == 0 {
+        cancel.cancel();
+    }
+    assert_refused(RunOptions::default().cancel(cancel).scope(|| run(0)), "cancelled");
+    run(0)?;
+    assert!(session.read_variable("total")? == Tensor::from(vec![2.0_f32; LEN]));
+    Ok(())
+}
+
 fn a_failure_reaches_every_rank(world: &World, options: &Options, folder: &Path) -> Result<()> {
     let mut g = Graph::new();
     let (table, index) = (g.variable("table", [1.0_f32, 2.0])?, g.input::<i64>("index", [1])?.erase());
@@ -109,12 +135,12 @@ fn a_failure_reaches_every_rank(world: &World, options: &Options, folder: &Path)
         (Session::with_options(g, options.clone())?, folder.join("last"), world.rank() == 1);
     let (good, run) = (Tensor::from([[0_i64], [1]]), |name, index: &Tensor| session.run([(name, index)]));
     session.save_checkpoint(&path)?;
-    let saved = std::fs::read(&path)?;
+    let saved = Safetensors::read(&path)?;
 
     assert_refused(run(if is_faulty { "indx" } else { "index" }, &good), "there is no input `indx`");
     assert_refused(run("index", &[[0], [if is_faulty { 9_i64 } else { 0 }]].into()), "replica 3: node");
-    assert_refused(session.save_checkpoint(&path), "the last run failed");
-    assert_eq!(std::fs::read(&path)?, saved);
+    session.save_checkpoint(&path)?;
+    assert_eq!(Safetensors::read(&path)?, saved);
     assert_eq!(run("index", &good)?["sum"], Tensor::from([[6.0_f32]; 2]));
     assert_refused(session.save_checkpoint(folder.join("no/such/folder")), "no/such/folder");
 

@@ -1,5 +1,7 @@
 """Gradients and the trainer."""
 
+import signal
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -73,3 +75,41 @@ def test_refusals() -> None:
         ow.Trainer(loss, ow.Optimizer.sgd(-1))
     with pytest.raises(ow.DeadlineError):
         ow.Trainer(loss, optimizer).step(FEEDS, ow.RunOptions(deadline=0))
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_a_save_after_ctrl_c_holds_whole_steps(tmp_path: Path, accumulate: int) -> None:
+    def start() -> ow.Trainer:
+        g, rng = ow.Graph(), np.random.default_rng(0)
+        x = g.input("x", np.float32, [16, 128])
+        for layer in range(6):
+            x = ow.tanh(x @ g.variable(f"w{layer}", rng.normal(0, 0.1, (128, 128)).astype(np.float32)))
+        return ow.Trainer(ow.reduce_mean(x * x, keepdims=False), ow.Optimizer.adam(1e-3), accumulate=accumulate)
+
+    feeds = {"x": np.random.default_rng(1).normal(size=(16 * accumulate, 128)).astype(np.float32)}
+    broken, unbroken, loaded = start(), start(), start()
+    for attempt in range(10):
+        timer = threading.Timer(0.03 + 0.011 * attempt, signal.raise_signal, [signal.SIGINT])
+        try:
+            timer.start()
+            while True:
+                broken.step(feeds)
+        except KeyboardInterrupt:
+            broken.save(tmp_path / "state")
+        timer.join()
+        loaded.load(tmp_path / "state")
+        while unbroken.steps < loaded.steps:
+            unbroken.step(feeds)
+        for name in unbroken.session.variables():
+            np.testing.assert_array_equal(loaded.session.read_variable(name), unbroken.session.read_variable(name))
+
+
+def test_a_written_half_precision_weight_is_kept() -> None:
+    g = ow.Graph()
+    loss = ow.reduce_sum(g.variable("w", np.array([1, 2], np.float16)) * g.input("x", np.float16, [2]))
+    trainer = ow.Trainer(loss, ow.Optimizer.sgd(0.125))
+    trainer.session.write_variable("w", np.array([5, 7], np.float16))
+    trainer.step({"x": np.ones(2, np.float16)})
+    assert trainer.session.read_variable("w").tolist() == [4.875, 6.875]
+    with pytest.raises(ow.GraphError, match="none of the trained weights"):
+        trainer.trained_model(ow.Graph())

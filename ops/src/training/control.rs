@@ -43,11 +43,11 @@ pub(super) fn partial_squares<T: Float>(
 }
 
 /// What gradients are multiplied by: `share`, less if their norm would then exceed `max_norm`, and zero if
-/// no update is due or a gradient is not finite.
+/// a gradient is not finite.
 #[op(domain = OPWEAVE, private, elementwise)]
-pub(super) fn gradient_factor(share: f32, squares: f32, max_norm: f32, is_due: bool) -> f32 {
+pub(super) fn gradient_factor(share: f32, squares: f32, max_norm: f32) -> f32 {
     let norm = squares.sqrt() * share;
-    match (is_due && norm.is_finite(), norm > max_norm) {
+    match (norm.is_finite(), norm > max_norm) {
         (false, _) => 0.0,
         (true, false) => share,
         (true, true) => share * max_norm / norm,
@@ -66,12 +66,14 @@ pub(super) fn adapt_loss_scale(
     #[shape()] mut scale: InOut<f32>,
     #[shape()] mut streak: InOut<u32>,
     #[shape()] factor: In<f32>,
-    #[shape()] is_due: In<bool>,
 ) {
-    (scale[0], streak[0]) = match (is_due[0], factor[0] != 0.0) {
-        (false, _) => return,
-        (true, false) => (f32::max(scale[0] / 2.0, 1.0), 0),
-        (true, true) if streak[0] >= GROWTH_INTERVAL - 1 => (f32::min(scale[0] * 2.0, f32::MAX), 0),
-        (true, true) => (scale[0], streak[0] + 1),
-    };
+    if factor[0] == 0.0 {
+        scale[0] = f32::max(scale[0] / 2.0, 1.0);
+        streak[0] = 0;
+    } else if streak[0] >= GROWTH_INTERVAL - 1 {
+        scale[0] = f32::min(scale[0] * 2.0, f32::MAX);
+        streak[0] = 0;
+    } else {
+        streak[0] += 1;
+    }
 }

@@ -67,6 +67,16 @@ pub(super) enum Rule {
 }
 
 impl Rule {
+    /// What checkpoints call it.
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Sgd => "sgd",
+            Self::Momentum => "momentum",
+            Self::Adam { decoupled: false } => "adam",
+            Self::Adam { decoupled: true } => "adamw",
+        }
+    }
+
     /// What its update op takes, in order.
     pub(super) fn hypers(self) -> &'static [Hyper] {
         use Hyper::{Beta1, Beta2, Epsilon, LearningRate, Momentum, WeightDecay};

@@ -75,7 +75,7 @@ impl Training {
     }
 
     /// Multiplies the gradients by `scale` during the backward pass, so that small ones survive in `f16`.
-    /// A step whose gradients overflow is skipped.
+    /// A step whose gradients overflow is skipped, and changes no variable.
     #[must_use]
     pub fn loss_scale(self, scale: f32) -> Self {
         Self { loss_scale: Some(scale), adapts_loss_scale: false, ..self }

@@ -1,11 +1,9 @@
 //! How a weight lies over the replicas, and the collectives that sum its gradient.
 
 use opweave::prelude::*;
-use opweave::replica::{CollectiveOperator, CommGroup, ReplicaGrouping};
+use opweave::replica::{CollectiveOperator, ReplicaGrouping};
 use opweave::system::ReplicatedReduceScatter;
 use opweave::{Context, Ir};
-
-use crate::OPWEAVE;
 
 /// A weight that is trained.
 #[derive(Clone)]
@@ -56,15 +54,4 @@ impl Weight {
         let (group, shards) = (self.group, self.shards.map_or(1, ReplicaGrouping::group_size));
         ReplicaGrouping::new(group.replicas(), group.stride() * shards, group.group_size() / shards)
     }
-}
-
-/// Sums the group's accumulators, in the one micro-batch whose update is due.
-#[op(domain = OPWEAVE, private, types(T = [f32, f64]))]
-pub(super) fn all_reduce_if_due<T: Float>(
-    #[sharded] mut total: InOut<T>,
-    #[shape()] is_due: In<bool>,
-    #[attr] group: CommGroup,
-    replica: &Replica,
-) -> Result<()> {
-    if is_due[0] { replica.all_reduce(group, CollectiveOperator::Add, &mut total) } else { Ok(()) }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use opweave::ir::{ExecutionContext, Operator, Role, StreamMode, Update};
 use opweave::prelude::*;
 use opweave::replica::{CollectiveOperator, CommGroup, VariableSettings};
-use opweave::system::{AssignInplace, ReplicatedAllReduce};
+use opweave::system::{AssignInplace, ReplicatedAllReduce, ReplicatedAllReduceInplace};
 use opweave::transform::Autodiff;
 use opweave::{Context, Ir, error};
 
@@ -16,15 +16,15 @@ use super::control::{
     AdaptLossScaleInplace, AddMicroBatchInplace, CountUpdateInplace, GradientFactor, PartialSquares,
 };
 use super::optimizer::Rule;
-use super::replicas::{AllReduceIfDueInplace, Weight};
+use super::replicas::Weight;
 use super::{AdamUpdateInplace, Hyper, MomentumUpdateInplace, SgdUpdateInplace, Training, weights};
 use crate::compose::math::{binary, cast, cast_like, sum, widen};
 use crate::compose::shape::reshape;
-use crate::{Add, Div, Equal};
+use crate::{Add, Div};
 
 /// The variable that counts updates.
 pub(super) const STEP: &str = "Step___";
-/// The variable in which the host says which micro-batch a run is; in a pipeline, an input.
+/// The variable in which the session says which micro-batch a run is; in a pipeline, an input.
 pub(super) const COUNTER: &str = "Counter___";
 
 struct Step<'a> {
@@ -116,24 +116,28 @@ impl Step<'_> {
         let counter = (micro_batches > 1).then(|| self.counter()).transpose()?;
         for (gradient, weight) in gradients.iter_mut().zip(weights).filter(|_| counter.is_some()) {
             let total = self.zeros("Accum___", weight, *gradient, Role::Accumulator)?;
+            // Micro-batch 0 starts the sum afresh, so a step that stops need not put it back.
+            self.g.value_settings_mut(total)?.roles.push(Role::Scratch);
             *gradient =
                 self.write(AddMicroBatchInplace, &[total], &[&[*gradient], counter.as_slice()].concat())?;
         }
         let loss = self.overall(loss)?;
-        // A pipeline runs the rest once. Otherwise it runs with each micro-batch, and does nothing until it is due.
-        let context =
-            self.training.devices.map_or(ExecutionContext::Normal, |_| ExecutionContext::AccumulateOuter);
+        // The rest runs once in a step, after the last micro-batch.
+        let is_outer = counter.is_some() || self.training.devices.is_some();
+        let context = if is_outer { ExecutionContext::AccumulateOuter } else { ExecutionContext::Normal };
         let (training, replicas, hypers) = (self.training, self.replicas, std::mem::take(&mut self.hypers));
         self.g.with_settings(
             |settings| settings.context = context,
-            |g| Step { g, training, replicas, hypers }.apply(weights, gradients, counter),
+            |g| Step { g, training, replicas, hypers }.apply(weights, gradients, counter.is_some()),
         )?;
         Ok(loss)
     }
 
     fn counter(&mut self) -> Result<Value> {
         if self.training.devices.is_none() {
-            return self.variable(COUNTER, Tensor::scalar(0_u32), Role::Accumulator);
+            let counter = self.variable(COUNTER, Tensor::scalar(0_u32), Role::Accumulator)?;
+            self.g.value_settings_mut(counter)?.roles.extend([Role::MicroBatch, Role::Scratch]);
+            return Ok(counter);
         }
         let counter = self.g.input::<u32>(COUNTER, [0; 0])?.erase();
         self.g.value_settings_mut(counter)?.stream_mode = StreamMode::Broadcast;
@@ -150,22 +154,18 @@ impl Step<'_> {
     }
 
     /// Sums the gradients over the replicas, and updates the weights.
-    fn apply(&mut self, weights: &[Weight], mut gradients: Vec<Value>, counter: Option<Value>) -> Result<()> {
-        let mut is_due = self.g.scalar(true).erase();
-        if let Some(counter) = counter {
-            let last = self.g.scalar(self.training.micro_batches()? - 1).erase();
-            is_due = binary(self.g, Equal, counter, last)?;
-        }
+    fn apply(&mut self, weights: &[Weight], mut gradients: Vec<Value>, are_accumulators: bool) -> Result<()> {
+        let op = CollectiveOperator::Add;
         for (gradient, weight) in gradients.iter_mut().zip(weights).rev() {
-            *gradient = match (weight.twins()?.into(), counter) {
-                (CommGroup::None, _) => *gradient,
-                (group, Some(_)) => self.write(AllReduceIfDueInplace { group }, &[*gradient], &[is_due])?,
-                (group, None) => {
-                    ReplicatedAllReduce { op: CollectiveOperator::Add, group }.apply(self.g, *gradient)?
+            *gradient = match weight.twins()?.into() {
+                CommGroup::None => *gradient,
+                group if are_accumulators => {
+                    self.write(ReplicatedAllReduceInplace { op, group }, &[*gradient], &[])?
                 }
+                group => ReplicatedAllReduce { op, group }.apply(self.g, *gradient)?,
             };
         }
-        let factor = self.factor(weights, &gradients, is_due)?;
+        let factor = self.factor(weights, &gradients)?;
         let step = self.variable(STEP, Tensor::scalar(0_u32), Role::OptimizerState)?;
         let step = self.write(CountUpdateInplace, &[step], &[factor])?;
         // Last weight first, which is the order in which their gradients are ready.
@@ -174,7 +174,7 @@ impl Step<'_> {
         }
         if let Some(scale) = self.shared(Hyper::LossScale).filter(|_| self.training.adapts_loss_scale) {
             let streak = self.variable("lossScaleStreak___", Tensor::scalar(0_u32), Role::OptimizerState)?;
-            self.write(AdaptLossScaleInplace, &[scale, streak], &[factor, is_due])?;
+            self.write(AdaptLossScaleInplace, &[scale, streak], &[factor])?;
         }
         Ok(())
     }
@@ -199,7 +199,7 @@ impl Step<'_> {
     }
 
     /// What the updates multiply the gradients by.
-    fn factor(&mut self, weights: &[Weight], gradients: &[Value], is_due: Value) -> Result<Value> {
+    fn factor(&mut self, weights: &[Weight], gradients: &[Value]) -> Result<Value> {
         let (scale, max_norm) = (self.shared(Hyper::LossScale), self.shared(Hyper::MaxNorm));
         let parts =
             if self.training.sums { 1 } else { self.training.micro_batches()? as usize * self.replicas };
@@ -229,7 +229,7 @@ impl Step<'_> {
             }
             squares = sum(g, squares, &[0], false)?;
         }
-        let inputs = [share, squares, max_norm.unwrap_or(unlimited), is_due];
+        let inputs = [share, squares, max_norm.unwrap_or(unlimited)];
         Ok(g.apply(GradientFactor, &inputs.map(Some), 1)?[0])
     }
 
@@ -273,6 +273,7 @@ impl Step<'_> {
         let master =
             self.g.variable_with(&format!("Master___{}", weight.name), wide, settings, self.replicas)?;
         self.own(master, Role::OptimizerState)?;
+        self.g.value_settings_mut(weight.value)?.master = Some(master);
         weight.spread(self.g, master).map(|()| master)
     }
 

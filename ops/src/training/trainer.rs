@@ -3,13 +3,13 @@
 use std::fmt;
 use std::path::Path;
 
-use opweave::ir::{Return, TensorClass, TensorLocation, ValueKind};
+use opweave::ir::{Return, TensorClass, TensorLocation, Update};
 use opweave::prelude::*;
 use opweave::{Ir, Outputs, Plan, Session, error};
 
 use super::batches::Batches;
 use super::step::{self, COUNTER, STEP};
-use super::{Hyper, Training};
+use super::{Hyper, Training, export};
 
 /// A session that trains a model. [`Training::start`] makes one.
 pub struct Trainer {
@@ -24,6 +24,8 @@ pub struct Trainer {
     micro_batches: u32,
     is_pipelined: bool,
     batches: Batches,
+    /// If a step can be skipped, the variables that it writes before that is known, such as running statistics.
+    early_writes: Vec<String>,
     outputs: Vec<Outputs>,
 }
 
@@ -65,26 +67,50 @@ impl Trainer {
             }
         }
         let loss = g.value(overall)?.output_index().unwrap_or_default();
+        let may_skip = training.max_norm.is_some() || training.loss_scale.is_some();
+        let early_writes = if may_skip { copied_variables(g) } else { Vec::new() };
         if is_pipelined {
             ir.pipeline(micro_batches as usize)?;
         }
         let (step, sums, outputs) = (ir.graph().clone(), training.sums, Vec::new());
-        let session = Session::with_options(ir, options)?;
-        Ok(Self { session, model, step, loss, sums, micro_batches, is_pipelined, batches, outputs })
+        let mut session = Session::with_options(ir, options)?;
+        session.set_checkpoint_tag("optimizer", training.optimizer.rule.name());
+        Ok(Self {
+            session,
+            model,
+            step,
+            loss,
+            sums,
+            micro_batches,
+            is_pipelined,
+            batches,
+            early_writes,
+            outputs,
+        })
     }
 
     /// Updates the weights once, and returns the loss from before the update, over all micro-batches and replicas.
+    ///
+    /// A step happens wholly or not at all. After an error, a deadline or a cancellation, training is where it was.
     pub fn step<'a>(&mut self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<f64> {
-        let (inputs, mut total): (Vec<_>, _) = (inputs.into_iter().collect(), 0.0);
+        let inputs: Vec<_> = inputs.into_iter().collect();
         let runs = if self.is_pipelined { 1 } else { self.micro_batches };
-        for index in 0..runs {
-            let feeds = self.feeds(&inputs, index)?;
-            if runs > 1 {
-                self.session.write_variable(COUNTER, Tensor::scalar(index))?;
-            }
-            self.outputs.resize_with(self.outputs.len().max(index as usize + 1), Outputs::default);
-            let outputs = &mut self.outputs[index as usize];
-            self.session.run_into(feeds.iter().map(|(name, part)| (*name, part)), outputs)?;
+        let feeds = (0..runs).map(|run| self.feeds(&inputs, run)).collect::<Result<Vec<_>>>()?;
+        let mut before = None;
+        if !self.early_writes.is_empty() {
+            before =
+                Some((self.steps()?, self.session.snapshot(self.early_writes.iter().map(String::as_str))?));
+        }
+        let micro_batches = feeds.iter().map(|feeds| feeds.iter().map(|(name, part)| (*name, part)));
+        self.session.run_micro_batches(micro_batches, &mut self.outputs)?;
+        if let Some((steps, snapshot)) = before
+            && self.steps()? == steps
+        {
+            self.session.restore(&snapshot)?;
+        }
+
+        let mut total = 0.0;
+        for outputs in &self.outputs {
             // Every replica has the same, and the first one's come first.
             total +=
                 outputs[self.loss].to_f64s()?.iter().take((self.micro_batches / runs) as usize).sum::<f64>();
@@ -92,7 +118,7 @@ impl Trainer {
         Ok(if self.sums { total } else { total / f64::from(self.micro_batches) })
     }
 
-    /// Compiles a step for these inputs, and runs nothing. The plan is that of one micro-batch, or of a pipeline.
+    /// Compiles a step for these inputs, and runs nothing. The plan is that of the last micro-batch, or of a pipeline.
     pub fn plan<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Plan> {
         let feeds = self.feeds(&Vec::from_iter(inputs), 0)?;
         self.session.plan(feeds.iter().map(|(name, part)| (*name, part)))
@@ -150,7 +176,7 @@ impl Trainer {
         self.session.save_checkpoint(path)
     }
 
-    /// Goes on from a checkpoint: see [`Session::load_checkpoint`].
+    /// Goes on from a checkpoint: see [`Session::load_checkpoint`]. One of another optimizer is refused.
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<()> {
         self.session.load_checkpoint(path)
     }
@@ -162,17 +188,11 @@ impl Trainer {
 
     /// Another graph, such as one with no loss or dropout, with this training's weights as constants in place of
     /// those of the same names.
+    ///
+    /// It may be part of the model. It is refused if it has none of the trained weights, or has one, still
+    /// untrained, under another name.
     pub fn with_weights(&self, graph: &Graph) -> Result<Graph> {
-        let mut graph = graph.clone();
-        for name in self.step.values().filter(|value| value.is_weight()).filter_map(|value| value.name()) {
-            let Some(weight) = graph.find(name) else { continue };
-            if graph.value(weight)?.kind() != ValueKind::Stream {
-                graph.make_input(weight)?;
-            }
-            graph.make_constant(weight, self.session.read_variable(name)?)?;
-            graph.value_settings_mut(weight)?.update = Default::default();
-        }
-        Ok(graph)
+        export::with_weights(graph, &self.step, &self.session)
     }
 
     /// The session, for its variables, its seed and its profile.
@@ -184,4 +204,11 @@ impl Trainer {
     pub fn graph(&self) -> &Graph {
         &self.step
     }
+}
+
+/// The names of the variables that each micro-batch overwrites.
+fn copied_variables(g: &Graph) -> Vec<String> {
+    let copied =
+        g.values().filter(|value| value.is_weight() && matches!(value.settings().update, Update::Copy(_)));
+    copied.filter_map(|value| value.name()).map(str::to_owned).collect()
 }

@@ -20,9 +20,6 @@ pub(super) fn settle(g: &mut Graph, loss: Value, choice: Option<&Choice>) -> Res
             g.value_settings_mut(statistic)?.update = next.map_or(Update::None, Update::Copy);
         }
     }
-    let is_trainable = |value: &ValueRef<'_>| {
-        value.settings().update == Update::Gradient && value.dtype().is_some_and(DataType::is_float)
-    };
     if let Some(choose) = choice {
         let sources = sources(g, loss)?;
         let offered =
@@ -38,13 +35,21 @@ pub(super) fn settle(g: &mut Graph, loss: Value, choice: Option<&Choice>) -> Res
             }
         }
     }
-    let trained: Vec<_> =
-        g.values().filter(|value| value.is_weight() && is_trainable(value)).map(ValueRef::handle).collect();
+    let trained: Vec<_> = g.values().filter(is_trained).map(ValueRef::handle).collect();
     if trained.is_empty() {
         let help = "add variables, or choose among an imported model's weights with `Training::weights`";
         return Err(error!(Graph: "there is no weight to train").with_help(help));
     }
     Ok(trained)
+}
+
+/// Whether the optimizer updates a value, once the weights are settled.
+pub(super) fn is_trained(value: &ValueRef<'_>) -> bool {
+    value.is_weight() && is_trainable(value)
+}
+
+fn is_trainable(value: &ValueRef<'_>) -> bool {
+    value.settings().update == Update::Gradient && value.dtype().is_some_and(DataType::is_float)
 }
 
 /// The running mean and variance of a batch normalisation, each with its next value if the node computes one.

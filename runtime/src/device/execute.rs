@@ -28,6 +28,14 @@ pub(crate) struct Tensors<'a> {
     pub written: &'a mut [Tensor],
 }
 
+/// The launch from which a run goes on to its end, whatever its deadline says.
+#[derive(Clone, Copy)]
+pub(crate) struct CommitPoint {
+    pub launch: usize,
+    /// Whether that launch may still refuse its inputs, in which case it has written nothing.
+    pub may_refuse: bool,
+}
+
 /// What launches run on.
 pub(crate) struct Launcher<'a> {
     pub pool: &'a Pool,
@@ -39,6 +47,9 @@ pub(crate) struct Launcher<'a> {
     pub random: (u64, u64),
     /// If set, it gets the time of each launch.
     pub times: Option<&'a mut Vec<Duration>>,
+    pub commit: Option<CommitPoint>,
+    /// Whether the launches have gone past it.
+    pub has_committed: bool,
 }
 
 impl Launcher<'_> {
@@ -72,16 +83,28 @@ impl Launcher<'_> {
         };
         let ran = guard(|| {
             Lane::with(memory, self.pool, executable.overlaps, |lane| {
+                let mut suspension = None;
                 for (index, launch) in executable.launches.iter().enumerate() {
                     current.set(index);
                     let here = |error| (index, error);
                     let start = is_watched.then(Instant::now);
-                    start.map_or(Ok(()), |now| watch.check_at(now)).map_err(here)?;
+                    if let (Some(now), None) = (start, &suspension) {
+                        watch.check_at(now).map_err(here)?;
+                    }
+                    if let Some(commit) = self.commit.filter(|commit| commit.launch == index) {
+                        self.replica.await_all().map_err(here)?;
+                        suspension = Some(Watch::suspend());
+                        self.has_committed = !commit.may_refuse;
+                        if let Some(remote) = &mut self.remote {
+                            remote.stop_backups();
+                        }
+                    }
                     if let Code::Transfer(source) = &launch.code {
                         lane.start(index, &launch.operands, source)?;
                     } else {
                         self.launch(launch, lane.open(&launch.operands)?, &mut own).map_err(here)?;
                     }
+                    self.has_committed = suspension.is_some();
                     if provision.narrows
                         && let Work::Run { outputs, .. } = &plan.steps[index].work
                     {

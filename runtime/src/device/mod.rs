@@ -11,7 +11,7 @@ mod usage;
 
 pub(crate) use clock::{Clock, Cost};
 pub use clock::{Estimate, Lane};
-pub(crate) use execute::{Launcher, Tensors};
+pub(crate) use execute::{CommitPoint, Launcher, Tensors};
 pub(crate) use lower::{Executable, Preparations, Provision, lower};
 pub(crate) use memory::Arena;
 pub(crate) use narrow::check_types;

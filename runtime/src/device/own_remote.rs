@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::Result;
-use crate::kernel::{FileRows, Remote};
+use crate::kernel::{Remote, TempRows};
 use crate::transform::offload::{Kept, OwnBuffers};
 
 /// Spilled activations share one temporary file in `folder`: in RAM they would save none.
@@ -19,7 +19,7 @@ pub(super) fn open(buffers: &OwnBuffers, folder: Option<&Path>) -> Result<Remote
             Kept::Activation(info) => {
                 let file = match &file {
                     Some(file) => file,
-                    None => file.insert(FileRows::temporary(folder.unwrap_or(&std::env::temp_dir()))?),
+                    None => file.insert(TempRows::create(folder.unwrap_or(&std::env::temp_dir()))?),
                 };
                 remote.register(id, info.clone(), 1, Box::new(file.starting_at(end)));
                 end += info.bytes()? as u64;

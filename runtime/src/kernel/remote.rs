@@ -1,6 +1,6 @@
 //! Memory off the device: remote buffers, and the streams to and from the host.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::raw::with_bytes_mut;
 use super::{RamRows, Rows};
@@ -14,6 +14,10 @@ struct Buffer {
 }
 
 impl Buffer {
+    fn row_bytes(&self) -> usize {
+        self.row_info.bytes().unwrap_or(0)
+    }
+
     fn check_row(&self, row: i64) -> Result<usize> {
         let count = self.row_count;
         usize::try_from(row).ok().filter(|&row| row < count).ok_or_else(|| {
@@ -34,6 +38,12 @@ impl Buffer {
 #[derive(Default)]
 pub struct Remote {
     buffers: BTreeMap<i64, Buffer>,
+    /// Whether a row is backed up before it is written.
+    makes_backups: bool,
+    /// The buffers that have backups.
+    backed_up: BTreeSet<i64>,
+    /// The rows that need none.
+    scratch_rows: BTreeSet<(i64, i64)>,
     pub(crate) from_host: BTreeMap<String, VecDeque<Tensor>>,
     pub(crate) to_host: BTreeMap<String, Vec<Tensor>>,
 }
@@ -62,9 +72,19 @@ impl Remote {
 
     /// Writes one row of a buffer.
     pub fn store<T: Element>(&mut self, buffer: i64, row: i64, from: &[T]) -> Result<()> {
-        let found = self.buffers.get_mut(&buffer).ok_or_else(|| unregistered(buffer))?;
-        let index = found.check_transfer::<T>(row, from.len());
-        index.and_then(|index| found.rows.write(index, bytemuck::cast_slice(from))).at(|| place(buffer))
+        let found = self.buffers.get(&buffer).ok_or_else(|| unregistered(buffer))?;
+        found.check_transfer::<T>(row, from.len()).at(|| place(buffer))?;
+        self.store_bytes(buffer, row, bytemuck::cast_slice(from))
+    }
+
+    fn store_bytes(&mut self, id: i64, row: i64, from: &[u8]) -> Result<()> {
+        let buffer = self.buffers.get_mut(&id).ok_or_else(|| unregistered(id))?;
+        let index = buffer.check_row(row).at(|| place(id))?;
+        if self.makes_backups && !self.scratch_rows.contains(&(id, row)) {
+            self.backed_up.insert(id);
+            buffer.rows.back_up(index, from.len()).at(|| place(id))?;
+        }
+        buffer.rows.write(index, from).at(|| place(id))
     }
 
     /// Takes the next tensor that the host has put on a stream.
@@ -106,14 +126,61 @@ impl Remote {
 
     pub(crate) fn write_row(&mut self, id: i64, row: i64, tensor: &Tensor) -> Result<()> {
         self.require(id, tensor.info(), Some(row))?;
-        let buffer = self.buffers.get_mut(&id).ok_or_else(|| unregistered(id))?;
-        buffer.rows.write(buffer.check_row(row)?, tensor.in_memory()?.bytes()).at(|| place(id))
+        self.store_bytes(id, row, tensor.in_memory()?.bytes())
+    }
+
+    pub(crate) fn is_written(&self, id: i64, row: i64) -> bool {
+        let Some(buffer) = self.buffers.get(&id) else { return false };
+        buffer.check_row(row).is_ok_and(|index| buffer.rows.is_written(index, buffer.row_bytes()))
     }
 
     /// The size of all buffers when full.
     pub(crate) fn bytes(&self) -> usize {
-        let size = |buffer: &Buffer| buffer.row_info.bytes().unwrap_or(0).saturating_mul(buffer.row_count);
+        let size = |buffer: &Buffer| buffer.row_bytes().saturating_mul(buffer.row_count);
         self.buffers.values().map(size).fold(0, usize::saturating_add)
+    }
+}
+
+/// Backups, by which the writes of a run can be undone.
+impl Remote {
+    pub(crate) fn start_backups(&mut self) {
+        self.makes_backups = true;
+    }
+
+    /// Makes no more backups, and keeps those that there are.
+    pub(crate) fn stop_backups(&mut self) {
+        self.makes_backups = false;
+    }
+
+    pub(crate) fn never_back_up(&mut self, id: i64, row: i64) {
+        self.scratch_rows.insert((id, row));
+    }
+
+    /// The size of the backup that a write of a row needs.
+    pub(crate) fn backup_bytes(&self, id: i64, row: Option<i64>) -> usize {
+        if row.is_some_and(|row| self.scratch_rows.contains(&(id, row))) {
+            return 0;
+        }
+        self.buffers.get(&id).map_or(0, Buffer::row_bytes)
+    }
+
+    /// Puts back every row that has a backup.
+    pub(crate) fn roll_back(&mut self) -> Result<()> {
+        for id in &self.backed_up {
+            let buffer = self.buffers.get_mut(id).ok_or_else(|| unregistered(*id))?;
+            buffer.rows.roll_back(buffer.row_bytes()).at(|| place(*id))?;
+        }
+        Ok(())
+    }
+
+    /// Forgets the backups, and makes no more.
+    pub(crate) fn drop_backups(&mut self) {
+        self.makes_backups = false;
+        for id in std::mem::take(&mut self.backed_up) {
+            if let Some(buffer) = self.buffers.get_mut(&id) {
+                buffer.rows.drop_backups();
+            }
+        }
     }
 }
 

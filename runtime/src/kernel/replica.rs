@@ -9,7 +9,7 @@ use super::raw::with_bytes_mut;
 use super::reduction::reduce;
 use crate::replica::{CollectiveOperator, CommGroup, Hub, Parcel, piece};
 use crate::tensor::{DataType, Element};
-use crate::{Result, ensure, error};
+use crate::{ErrorKind, Result, ensure, error};
 
 /// The most bytes in one parcel. It bounds the memory in flight, and keeps it in the cache.
 const PARCEL_BYTES: usize = 256 << 10;
@@ -145,6 +145,24 @@ impl<'a> Replica<'a> {
                 |member: usize| window((member * x.len()).min(len)..((member + 1) * x.len()).min(len), round);
             team.gather(&x[round * PARCEL_BYTES..][..part(team.own).len()], all, part)
         })
+    }
+
+    /// Waits until every replica has come here. Either all of them get `Ok`, or none does.
+    pub(crate) fn await_all(&self) -> Result<()> {
+        let team = self.team(CommGroup::All, "await all", DataType::U8, 0)?;
+        team.send(|_| &[])?;
+        for (member, hub) in team.others() {
+            // The others count on this replica now, so it must not leave when it is told to stop. It goes on
+            // asking, since it may be the thread that finds out for those that have yet to come.
+            let parcel = loop {
+                match team.receive(member, hub, 0) {
+                    Err(error) if matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Deadline) => {}
+                    received => break received?,
+                }
+            };
+            hub.recycle(parcel);
+        }
+        Ok(())
     }
 
     /// Shows `visit` each stretch of `x`: where it starts, which member this is, and every member's.

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use super::Session;
 use super::host::Host;
-use super::state::Variable;
+use super::variable::SyncState;
 use crate::format::Safetensors;
 use crate::ir::{RANDOM_SEED, seed_tensor, seed_words};
 use crate::replica::Retrieval;
@@ -16,9 +16,16 @@ use crate::{Context, Error, Result, ensure, error};
 
 /// The key of the format's version in the metadata.
 const FORMAT: &str = "opweave.checkpoint";
-const VERSION: &str = "1";
+/// It is longer than [`UNCHECKED_VERSION`], so that no damaged byte turns the one into the other.
+const VERSION: &str = "1.1";
+/// The version that has neither a checksum nor tags.
+const UNCHECKED_VERSION: &str = "1";
+/// The key of the checksum.
+const CHECKSUM: &str = "opweave.crc32";
 /// The key of the names, as a JSON list, of the variables that only sum gradients within a step.
 const ACCUMULATORS: &str = "opweave.accumulators";
+/// What the key of a tag starts with.
+const TAG: &str = "opweave.tag.";
 
 /// A checkpoint that is known to fit.
 struct Restored {
@@ -29,31 +36,51 @@ struct Restored {
 }
 
 impl Session {
-    /// Writes every variable, wherever it is kept, and the state of the random numbers to a safetensors file.
-    /// A failure or a crash leaves the checkpoint that was there.
+    /// Records in each checkpoint something that the variables do not show, such as which optimizer they are for.
+    /// A checkpoint that has another value under this key is then refused.
+    pub fn set_checkpoint_tag(&mut self, key: &str, value: &str) {
+        self.checkpoint_tags.insert(key.to_owned(), value.to_owned());
+    }
+
+    /// Writes every variable, wherever it is kept, and the state of the random numbers to a safetensors file,
+    /// with a checksum. A failure or a crash leaves the checkpoint that was there.
     ///
     /// With several processes every rank must call it, and rank 0 writes the file.
     pub fn save_checkpoint(&self, path: impl AsRef<Path>) -> Result<()> {
         let mut host = self.host();
-        let torn =
-            error!(Replica: "the last run failed part of the way, so the replicas' variables may not agree")
-                .with_help("load the last checkpoint, or complete a run first");
-        self.hub.meet("save a checkpoint", if host.turn.is_torn { Err(torn) } else { Ok(Vec::new()) })?;
-        let file = self.snapshot(&mut host);
+        let mut is_ready = Ok(Vec::new());
+        if host.states.iter().any(|state| state.is_torn) {
+            let torn = error!(
+                "a run failed part of the way through an update, so the variables hold only some of it"
+            );
+            is_ready = Err(torn.with_help("load the last checkpoint, or complete a run first"));
+        }
+        self.hub.meet("save a checkpoint", is_ready)?;
+        let file = self.gather(&mut host);
         // Only other processes need the replicas held while the disk is busy.
         let _host = (self.hub.ranks() > 1).then_some(host);
-        let written = file.and_then(|file| if self.hub.rank() == 0 { file.write(path) } else { Ok(()) });
+        let written = file.and_then(|mut file| {
+            if self.hub.rank() > 0 {
+                return Ok(());
+            }
+            file.metadata.insert(CHECKSUM.to_owned(), checksum(&file));
+            file.write(path)
+        });
         self.hub.meet("finish a checkpoint", written.map(|()| Vec::new())).map(drop)
     }
 
-    fn snapshot(&self, host: &mut Host<'_>) -> Result<Safetensors> {
-        let (mut file, mut accumulators) = (Safetensors::default(), Vec::new());
+    fn gather(&self, host: &mut Host<'_>) -> Result<Safetensors> {
+        let mut file = Safetensors::default();
+        let mut accumulators = Vec::new();
         for index in 0..host.variables().len() {
             let variable = &host.variables()[index];
-            if !variable.is_seed {
-                accumulators.extend(variable.is_accumulator.then(|| variable.name.clone()));
-                file.tensors.insert(variable.name.clone(), host.read(index, Retrieval::OnePerGroup)?);
+            if variable.is_seed {
+                continue;
             }
+            if variable.is_accumulator {
+                accumulators.push(variable.name.clone());
+            }
+            file.tensors.insert(variable.name.clone(), host.read(index, Retrieval::OnePerGroup)?);
         }
         let random = seed_tensor(self.seed.load(Ordering::Relaxed), self.runs.load(Ordering::Relaxed));
         let clash = file.tensors.insert(RANDOM_SEED.to_owned(), random);
@@ -65,39 +92,104 @@ impl Session {
         if !accumulators.is_empty() {
             file.metadata.insert(ACCUMULATORS.to_owned(), serde_json::Value::from(accumulators).to_string());
         }
+        for (key, value) in &self.checkpoint_tags {
+            file.metadata.insert(format!("{TAG}{key}"), value.clone());
+        }
         Ok(file)
     }
 
-    /// Restores what [`save_checkpoint`](Self::save_checkpoint) wrote. A checkpoint that lacks a variable, has
-    /// another, or has one of another type or shape is refused, and changes nothing. Accumulators of gradients may
-    /// be missing or spare.
+    /// Restores what [`save_checkpoint`](Self::save_checkpoint) wrote. A checkpoint that is damaged, has another
+    /// tag, lacks a variable, has another, or has one of another type or shape is refused, and changes nothing.
+    /// Accumulators of gradients may be missing or spare.
     ///
     /// With several processes every rank must call it, and each reads the file.
     pub fn load_checkpoint(&self, path: impl AsRef<Path>) -> Result<()> {
-        let (path, file) = (path.as_ref(), Safetensors::read(path.as_ref()));
+        let path = path.as_ref();
+        let file = Safetensors::read(path);
         let mut host = self.host();
-        let restored = file.and_then(|file| fit(file, &host).at(|| format!("`{}`", path.display())));
+        let restored = file.and_then(|file| self.accept(file, &host).at(|| format!("`{}`", path.display())));
         let position = restored.as_ref().map(|found| [found.seed, found.runs].map(u64::to_le_bytes).concat());
         let positions = self.hub.meet("load a checkpoint", position.map_err(Error::clone))?;
         ensure!(positions.iter().all(|other| *other == positions[0]), Replica: "the ranks have read different checkpoints");
         let Restored { seed, runs, parts } = restored?;
+
+        // A full disk can still stop this, so it is undone as a run is.
+        let uploaded = upload(&mut host, &parts).map(|()| Vec::new());
+        let uploaded = self.hub.meet("finish loading a checkpoint", uploaded);
+        for state in &mut host.states {
+            state.end_run(uploaded.is_ok());
+        }
+        uploaded?;
         for (index, parts) in parts {
-            host.set(index, parts);
-            host.transfer(index, Variable::upload)?;
+            for (state, part) in host.states.iter_mut().zip(parts) {
+                let variable = &mut state.variables[index];
+                variable.host = part;
+                variable.sync = SyncState::InSync;
+                variable.is_set_from_master = false;
+            }
         }
         self.seed.store(seed, Ordering::Relaxed);
         self.runs.store(runs, Ordering::Relaxed);
-        host.turn.is_torn = false;
         Ok(())
+    }
+
+    fn accept(&self, file: Safetensors, host: &Host<'_>) -> Result<Restored> {
+        let version = file.metadata.get(FORMAT).ok_or_else(|| {
+            error!(Format: "this file is not a checkpoint")
+                .with_help("read plain weights with `Safetensors::read`, and set each with `write_variable`")
+        })?;
+        ensure!(
+            version == VERSION || version == UNCHECKED_VERSION,
+            Format: "the checkpoint is of version {}, and only {UNCHECKED_VERSION} and {VERSION} can be read", version.escape_debug()
+        );
+        let is_sound = match file.metadata.get(CHECKSUM) {
+            Some(stored) => *stored == checksum(&file),
+            None => version == UNCHECKED_VERSION,
+        };
+        if !is_sound {
+            // What no longer fits shows where the damage is.
+            let misfit =
+                fit(file, host).err().map(|misfit| format!(": {}", misfit.message())).unwrap_or_default();
+            return Err(error!(Format: "the checkpoint is damaged, for its checksum does not match{misfit}").with_help(
+                "load an earlier one; to take tensors from this one, use `Safetensors::read` and `write_variable`",
+            ));
+        }
+        for (key, own) in &self.checkpoint_tags {
+            if let Some(found) = file.metadata.get(&format!("{TAG}{key}")).filter(|&found| found != own) {
+                let found = found.escape_debug();
+                return Err(error!("the checkpoint's {key} is {found}, but this one's is {own}")
+                    .with_help(MISFIT_HELP));
+            }
+        }
+        fit(file, host).map_err(|misfit| misfit.with_help(MISFIT_HELP))
     }
 }
 
+const MISFIT_HELP: &str = "resume with the same graph, optimizer and settings; to take only the weights, use \
+                           `Safetensors::read` and `write_variable`";
+
+/// The CRC-32 of all that a file says, but for the checksum itself. It does not depend on how the header is laid out.
+fn checksum(file: &Safetensors) -> String {
+    let mut hasher = crc32fast::Hasher::new();
+    let mut add = |field: &[u8]| {
+        hasher.update(&(field.len() as u64).to_le_bytes());
+        hasher.update(field);
+    };
+    for (key, value) in file.metadata.iter().filter(|(key, _)| *key != CHECKSUM) {
+        add(key.as_bytes());
+        add(value.as_bytes());
+    }
+    for (name, tensor) in &file.tensors {
+        let shape: Vec<_> = tensor.shape().iter().flat_map(|&size| (size as u64).to_le_bytes()).collect();
+        add(name.as_bytes());
+        add(tensor.dtype().rust_name().as_bytes());
+        add(&shape);
+        add(tensor.bytes());
+    }
+    format!("{:08x}", hasher.finalize())
+}
+
 fn fit(Safetensors { mut tensors, metadata }: Safetensors, host: &Host<'_>) -> Result<Restored> {
-    let version = metadata.get(FORMAT).ok_or_else(|| {
-        error!(Format: "this file is not a checkpoint")
-            .with_help("read plain weights with `Safetensors::read`, and set each with `write_variable`")
-    })?;
-    ensure!(version == VERSION, Format: "the checkpoint is of version {}, and only {VERSION} can be read", version.escape_debug());
     let random = tensors.remove(RANDOM_SEED).and_then(|tensor| seed_words(&tensor));
     let (seed, runs) = random.ok_or_else(|| error!(Format: "the checkpoint has no valid `{RANDOM_SEED}`"))?;
 
@@ -113,7 +205,9 @@ fn fit(Safetensors { mut tensors, metadata }: Safetensors, host: &Host<'_>) -> R
         parts.push((index, host.split(index, &found)?));
     }
     let spare = metadata.get(ACCUMULATORS).and_then(|names| serde_json::from_str::<Vec<String>>(names).ok());
-    spare.into_iter().flatten().for_each(|name| drop(tensors.remove(&name)));
+    for name in spare.unwrap_or_default() {
+        tensors.remove(&name);
+    }
     if let Some(name) = tensors.keys().next() {
         return Err(error!(
             "the checkpoint has `{}`, which is no variable of the graph",
@@ -121,4 +215,18 @@ fn fit(Safetensors { mut tensors, metadata }: Safetensors, host: &Host<'_>) -> R
         ));
     }
     Ok(Restored { seed, runs, parts })
+}
+
+/// Sets the devices' copies, with backups.
+fn upload(host: &mut Host<'_>, parts: &[(usize, Vec<Tensor>)]) -> Result<()> {
+    for (local, state) in host.states.iter_mut().enumerate() {
+        let state = &mut **state;
+        state.remote.start_backups();
+        for (index, parts) in parts {
+            let variable = &mut state.variables[*index];
+            variable.back_up();
+            variable.set_on_device(parts[local].clone(), &mut state.remote)?;
+        }
+    }
+    Ok(())
 }

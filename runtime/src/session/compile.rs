@@ -160,6 +160,7 @@ impl Compiler {
             body,
             uses_remote,
             standing,
+            commit: Default::default(),
             _folded: folder.remembered,
         }))
     }

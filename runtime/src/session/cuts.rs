@@ -89,7 +89,11 @@ impl Runner<'_> {
             arguments.iter().map(|held| held.as_ref().map(|held| Facts::of(&held.tensor))).collect();
         let mut machine = Machine::new(self.pool);
         (machine.replica, machine.random) = (self.replica, (self.seed, stream));
-        machine.remote = node.effects.reads_remote.then(|| &mut self.state().remote);
+        if node.effects.reads_remote {
+            let remote = &mut self.state().remote;
+            remote.start_backups();
+            machine.remote = Some(remote);
+        }
         Ok(evaluate(&node.op, &facts, &node.wanted_outputs(), &mut machine)?
             .into_iter()
             .flatten()

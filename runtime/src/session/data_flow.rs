@@ -1,6 +1,7 @@
 //! A step of several batches or replicas: splits the inputs, and gathers the anchors.
 
-use crate::ir::{ExecutionContext, Graph, Ir, NodeId, Return, ValueId};
+use super::execute::Execution;
+use crate::ir::{ExecutionContext, Graph, Ir, NodeId, Return, Role, ValueId};
 use crate::kernel::Number;
 use crate::tensor::{Shape, Tensor, bf16, f16};
 use crate::{Result, bail, ensure, error};
@@ -35,15 +36,23 @@ impl DataFlow {
         })
     }
 
-    /// Whether an execution is the last micro-batch of its batch.
-    pub(super) fn ends_batch(&self, execution: usize) -> bool {
-        (execution + 1).is_multiple_of(self.micro_batches)
+    /// One of the executions of a step.
+    pub(super) fn execution(&self, index: usize) -> Execution {
+        Execution {
+            part: index,
+            micro_batch: index % self.micro_batches,
+            ends_batch: (index + 1).is_multiple_of(self.micro_batches),
+            starts_run: index == 0,
+            ends_run: index + 1 == self.executions(),
+        }
     }
 
-    /// The graph of the other micro-batches, if it differs: it lacks the contexts after the normal one.
+    /// The graph of a batch's micro-batches but the last, if it differs: it lacks the contexts after the normal one.
     pub(super) fn inner_graph(&self, main: &Graph) -> Result<Option<Graph>> {
         let is_outer = |&id: &NodeId| main[id].settings().context > ExecutionContext::Normal;
-        let nodes = main.iter_nodes().map(|(id, _)| id).filter(|_| self.micro_batches > 1);
+        let has_micro_batches =
+            self.micro_batches > 1 || main.values().any(|value| value.has_role(Role::MicroBatch));
+        let nodes = main.iter_nodes().map(|(id, _)| id).filter(|_| has_micro_batches);
         let outer: Vec<_> = nodes.filter(is_outer).collect();
         if outer.is_empty() {
             return Ok(None);

@@ -5,8 +5,8 @@
 use std::sync::MutexGuard;
 use std::sync::atomic::Ordering;
 
-use super::replicas::Turn;
-use super::state::{State, SyncState, Transfer, Variable};
+use super::state::State;
+use super::variable::{SyncState, Transfer, Variable};
 use super::{Session, lock};
 use crate::replica::{Hub, Retrieval, Spread};
 use crate::tensor::Tensor;
@@ -15,8 +15,8 @@ use crate::{Context, Result, ensure, error};
 /// The state of every replica in this process, between runs.
 pub(super) struct Host<'a> {
     pub states: Vec<MutexGuard<'a, State>>,
-    pub turn: MutexGuard<'a, Turn>,
-    hub: &'a Hub,
+    _turn: MutexGuard<'a, ()>,
+    pub hub: &'a Hub,
 }
 
 impl Host<'_> {
@@ -25,7 +25,7 @@ impl Host<'_> {
         &self.states[0].variables
     }
 
-    fn index_of(&self, name: &str) -> Result<usize> {
+    pub(super) fn index_of(&self, name: &str) -> Result<usize> {
         self.variables().iter().position(|variable| variable.name == name).ok_or_else(|| {
             error!("there is no variable `{}`", name.escape_debug())
                 .suggest(name, self.variables().iter().map(|variable| &*variable.name))
@@ -86,6 +86,38 @@ impl Host<'_> {
         }
     }
 
+    /// Starts each variable whose row is in a user's file from what the file holds, or else writes it there.
+    pub(super) fn open_saved_rows(&mut self) -> Result<()> {
+        let mut inherited = Vec::new();
+        let mut missing = Vec::new();
+        for (index, variable) in self.variables().iter().enumerate().filter(|(_, held)| held.is_in_file) {
+            let Some((buffer, row)) = variable.row else { continue };
+            let own = self.states.iter().map(|state| u8::from(state.remote.is_written(buffer, row)));
+            let is_saved = self.hub.meet("open a remote variable", Ok(own.collect()))?.concat();
+            if !is_saved.contains(&1) || variable.scratch.is_some() {
+                missing.push(index);
+            } else if !is_saved.contains(&0) {
+                inherited.push(index);
+            } else {
+                let error =
+                    error!(Io: "the file of remote buffer {buffer} holds row {row} for only some replicas");
+                let help =
+                    "use as many replicas as wrote the file, or start a new file and load a checkpoint";
+                return Err(error.at(place(&variable.name)).with_help(help));
+            }
+        }
+        for index in missing {
+            self.transfer(index, Variable::upload)?;
+        }
+        for index in inherited {
+            for state in &mut self.states {
+                state.variables[index].sync = SyncState::DeviceNewer;
+            }
+            self.follow_device(index)?;
+        }
+        Ok(())
+    }
+
     /// Each replica's row of a tensor that has a first axis for them, if there are several.
     fn rows(&self, tensor: &Tensor) -> Result<Vec<Tensor>> {
         match self.states.len() {
@@ -107,7 +139,11 @@ fn stacked(mut rows: Vec<Tensor>) -> Result<Tensor> {
 impl Session {
     pub(super) fn host(&self) -> Host<'_> {
         let turn = lock(&self.turn);
-        Host { states: self.locals.iter().map(|local| lock(&local.state)).collect(), turn, hub: &self.hub }
+        Host {
+            states: self.locals.iter().map(|local| lock(&local.state)).collect(),
+            _turn: turn,
+            hub: &self.hub,
+        }
     }
 
     /// The names of the variables, in the order in which they were added.
@@ -126,11 +162,14 @@ impl Session {
         host.read(index, retrieval)
     }
 
-    /// Sets a variable, on the host and on the device. Other variables are left as they are.
+    /// Sets a variable, on the host and on the device. A 16-bit weight and its
+    /// [`master`](crate::ir::ValueSettings::master) copy are set together.
     pub fn write_variable(&self, name: &str, contents: impl Into<Tensor>) -> Result<()> {
         let mut host = self.host();
         let index = host.index_of(name)?;
-        host.set(index, host.split(index, &contents.into())?);
+        if let Some(partner) = host.assign(index, &contents.into())? {
+            host.transfer(partner, Variable::upload)?;
+        }
         host.transfer(index, Variable::upload)
     }
 
@@ -140,12 +179,11 @@ impl Session {
         host.join(host.index_of(name)?, Retrieval::OnePerGroup, Ok(()))
     }
 
-    /// Sets the host's copy of a variable, and uploads nothing.
+    /// Sets the host's copy of a variable, and of any master copy, and uploads nothing.
     pub fn set_host_copy(&self, name: &str, contents: impl Into<Tensor>) -> Result<()> {
         let mut host = self.host();
         let index = host.index_of(name)?;
-        host.set(index, host.split(index, &contents.into())?);
-        Ok(())
+        host.assign(index, &contents.into()).map(drop)
     }
 
     /// Which copy of a variable was written last.
@@ -183,10 +221,14 @@ impl Session {
             .bytes()
             .and_then(|_| host.rows(contents))
             .at(|| format!("remote buffer {buffer}"))?;
-        host.states.iter_mut().zip(rows).try_for_each(|(state, contents)| {
+        for (state, contents) in host.states.iter_mut().zip(rows) {
             state.expose_rows();
-            state.remote.write_row(buffer, row, &contents)
-        })
+            state.remote.write_row(buffer, row, &contents)?;
+        }
+        match host.variables().iter().position(|variable| variable.row == Some((buffer, row))) {
+            Some(index) => host.follow_device(index),
+            None => Ok(()),
+        }
     }
 
     /// Queues a tensor for the next `HostLoad` of a stream.

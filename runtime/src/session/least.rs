@@ -29,7 +29,8 @@ struct Survey {
 impl Session {
     /// Replaces the error of a stage that lacks memory by that of the stage that lacks most.
     pub(super) fn with_least_memory(&self, error: Error, feeds: &Feeds<'_>, knowledge: Knowledge) -> Error {
-        let has_several_stages = self.compiler.is_staged() || self.data_flow.executions() > 1;
+        let has_several_stages =
+            self.compiler.is_staged() || self.data_flow.executions() > 1 || self.inner.is_some();
         let is_short = error.kind() == ErrorKind::OutOfMemory && has_several_stages;
         let Some(memory) = self.compiler.budget.device.memory.filter(|_| is_short) else { return error };
         let Ok(mut survey) = self.survey(feeds, knowledge, None) else { return error };
@@ -82,8 +83,16 @@ impl Session {
     ) -> Result<()> {
         let last = runner.compiler.program(&self.program.source.subgraph);
         let inner = self.inner.as_ref().map(|inner| runner.compiler.program(&inner.source.subgraph));
+        let mut executions = Vec::new();
+        // Micro-batches that are given apart are not in the data flow, but they need memory too.
+        if self.data_flow.executions() == 1 && runner.compiler.budget.survey.is_some() {
+            executions.extend(inner.as_ref().map(|inner| (0, inner)));
+        }
         for execution in 0..self.data_flow.executions() {
-            let program = inner.as_ref().filter(|_| !self.data_flow.ends_batch(execution)).unwrap_or(&last);
+            let ends_batch = self.data_flow.execution(execution).ends_batch;
+            executions.push((execution, inner.as_ref().filter(|_| !ends_batch).unwrap_or(&last)));
+        }
+        for (execution, program) in executions {
             let mut environment = self.environment(feeds, execution, 0, knowledge)?;
             environment.extend(variables.clone());
             runner.program(program, &mut environment, execution as u64)?;

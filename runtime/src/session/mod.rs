@@ -3,25 +3,31 @@
 mod budget;
 mod calibrate;
 mod checkpoint;
+mod commit;
 mod compile;
 mod cuts;
 mod data_flow;
 mod eval;
 mod exchanges;
+mod execute;
 mod fit;
 mod host;
 mod least;
+mod masters;
 mod options;
 mod program;
 mod replicas;
 mod run;
 mod self_test;
 mod signature;
+mod snapshot;
 mod state;
 mod summary;
 mod trace;
+mod variable;
 mod weights;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -34,13 +40,14 @@ pub use exchanges::MultiExchange;
 pub use options::{Opt, Options};
 pub use self_test::{Fault, FaultKind, SelfTest, Verdict, check_ops};
 pub use signature::{Outputs, Parameter};
-pub use state::SyncState;
+pub use snapshot::Snapshot;
 pub use summary::{Plan, Step};
+pub use variable::SyncState;
 
 use self::compile::Compiler;
 use self::data_flow::DataFlow;
 use self::program::Program;
-use self::replicas::{Local, Turn};
+use self::replicas::Local;
 use self::run::Runner;
 use self::state::State;
 use self::trace::Trace;
@@ -55,7 +62,8 @@ use crate::{Context, Error, Limits, Result, RunOptions, ensure, error};
 /// A graph that is ready to run.
 ///
 /// It makes a plan for each set of input shapes that it meets. Several threads can run it at once and share
-/// its weights; runs that change variables, use remote buffers or have several replicas take turns.
+/// its weights; runs that change variables, use remote buffers or have several replicas take turns. A run that
+/// fails or is stopped leaves the variables, the remote buffers and the random numbers as they were.
 ///
 /// With no memory size, it reads all of a loaded model's weights when it is made, and needs the files no more.
 /// With one, it reads them as it runs, and a file that has been written to is an error.
@@ -73,7 +81,9 @@ pub struct Session {
     /// The replicas in this process.
     locals: Vec<Local>,
     hub: Arc<Hub>,
-    turn: Mutex<Turn>,
+    /// Whoever holds this may use every replica.
+    turn: Mutex<()>,
+    checkpoint_tags: BTreeMap<String, String>,
     seed: AtomicU64,
     runs: AtomicU64,
 }
@@ -97,7 +107,10 @@ impl Session {
             &hub,
             session.as_ref().map(|_| fingerprint.unwrap_or_default()).map_err(Error::clone),
         )?;
-        session
+        // Every process has now seen how long its files are, so they may be written.
+        let session = session?;
+        session.host().open_saved_rows()?;
+        Ok(session)
     }
 
     fn build(mut ir: Ir, options: Options, hub: Arc<Hub>) -> Result<Self> {
@@ -153,6 +166,7 @@ impl Session {
             locals,
             hub,
             turn: Mutex::default(),
+            checkpoint_tags: BTreeMap::new(),
             seed: AtomicU64::new(compiler.options.seed),
             runs: AtomicU64::new(0),
             compiler,
@@ -331,50 +345,6 @@ impl Session {
             environment.insert(id, held.at(|| format!("input `{}`", input.name.escape_debug()))?);
         }
         Ok(environment)
-    }
-
-    fn step(&self, runner: &mut Runner<'_>, feeds: &Feeds<'_>) -> Result<Vec<Tensor>> {
-        if self.hub.count() > 1 {
-            let mut turn = lock(&self.turn);
-            return self.data_flow.step(|execution| self.execute_all(runner, feeds, execution, &mut turn));
-        }
-        self.data_flow.step(|execution| {
-            let environment = self.environment(feeds, execution, 0, Knowledge::Runtime)?;
-            self.execute(runner, execution, environment, || self.runs.fetch_add(1, Ordering::Relaxed))
-        })
-    }
-
-    /// Runs the graph once on one replica. `number` counts the run, once it is this one's turn.
-    fn execute(
-        &self,
-        runner: &mut Runner<'_>,
-        execution: usize,
-        mut environment: Environment,
-        number: impl FnOnce() -> u64,
-    ) -> Result<Vec<Tensor>> {
-        self.files.check()?;
-        let program =
-            self.inner.as_ref().filter(|_| !self.data_flow.ends_batch(execution)).unwrap_or(&self.program);
-        let subgraph = &program.source.subgraph;
-        let is_volatile = |id| subgraph.mutations().is_volatile(id);
-        let (seed, mut lent) = (runner.seed, false);
-        let state = self.has_variables.then(|| runner.state());
-        let run = number();
-        if let Some(state) = state {
-            if subgraph.effects().writes_remote {
-                state.expose_rows();
-            }
-            state.show_seed(seed, run)?;
-            lent = state.lend(&mut environment, is_volatile);
-        }
-        if !lent && self.data_flow.executions() == 1 {
-            runner.release_state();
-        }
-        let results = runner.program(program, &mut environment, run);
-        if lent {
-            runner.state().take_back(&mut environment, is_volatile);
-        }
-        results?.into_iter().map(|held| weights::detached(held.tensor)).collect()
     }
 }
 

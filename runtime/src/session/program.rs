@@ -1,10 +1,11 @@
 //! A graph with the plans that have been made for it.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 
 use super::budget::Standing;
+use super::commit::Commit;
 use super::lock;
 use crate::device::{Executable, MemoryUsage};
 use crate::ir::{NodeId, Subgraph, ValueId};
@@ -23,6 +24,8 @@ pub(super) struct Stage {
     pub body: Option<Arc<Program>>,
     pub uses_remote: bool,
     pub standing: Standing,
+    /// Found when the stage first ends a run that has state.
+    pub commit: OnceLock<Option<Commit>>,
     pub _folded: Vec<Arc<Remembered<Vec<Option<Tensor>>>>>,
 }
 

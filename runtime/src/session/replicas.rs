@@ -2,9 +2,9 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
+use super::execute::Execution;
 use super::run::{Runner, Workspace};
 use super::state::State;
 use super::{Feeds, Session, lock};
@@ -30,13 +30,6 @@ pub(super) struct Local {
     pub pool: Option<Pool>,
 }
 
-/// Whoever holds this may use every replica.
-#[derive(Default)]
-pub(super) struct Turn {
-    /// Whether the last run failed while the replicas were changing their variables.
-    pub is_torn: bool,
-}
-
 impl Session {
     /// How many replicas there are, in all processes.
     pub fn replicas(&self) -> usize {
@@ -59,18 +52,15 @@ impl Session {
         &self,
         first: &mut Runner<'_>,
         feeds: &Feeds<'_>,
-        execution: usize,
-        turn: &mut Turn,
+        execution: Execution,
     ) -> Result<Vec<Tensor>> {
-        let environment = |local| self.environment(feeds, execution, local, Knowledge::Runtime);
+        let environment = |local| self.environment(feeds, execution.part, local, Knowledge::Runtime);
         let environments = (0..self.locals.len()).map(environment).collect::<Result<Vec<_>>>();
         self.hub.meet(RUN, environments.as_ref().map(|_| Vec::new()).map_err(Error::clone))?;
 
-        let (results, has_launched) = self.side_by_side(first, execution, environments?);
+        let results = self.side_by_side(first, execution, environments?);
         let met = self.hub.meet("end a run", results.as_ref().map(|_| Vec::new()).map_err(Error::clone));
-        let outcome = met.and(self.hub.reset());
-        turn.is_torn = outcome.is_err() && (turn.is_torn || has_launched);
-        outcome?;
+        met.and(self.hub.reset())?;
 
         let mut results = results?;
         if results.len() == 1 {
@@ -83,16 +73,16 @@ impl Session {
         self.outputs.iter().enumerate().map(stacked).collect()
     }
 
-    /// Gives each replica's outputs or else the first failure, and whether any step was launched.
+    /// Gives each replica's outputs or else the first failure.
     fn side_by_side(
         &self,
         first: &mut Runner<'_>,
-        execution: usize,
+        execution: Execution,
         environments: Vec<Environment>,
-    ) -> (Result<Vec<Vec<Tensor>>>, bool) {
+    ) -> Result<Vec<Vec<Tensor>>> {
         let (watch, stop, failure) = (Watch::current(), Cancel::new(), Mutex::new(None));
-        let (run, base) = (self.runs.fetch_add(1, Ordering::Relaxed), self.hub.local().start);
-        let (limits, has_launched) = (Limits::current(), AtomicBool::new(false));
+        let (run, base) = (self.next_run_number(first), self.hub.local().start);
+        let limits = Limits::current();
         let end = |local: usize, outputs: Result<Vec<Tensor>>| {
             // The cause is recorded before the others can fail for want of this replica.
             let outputs = outputs.unwrap_or_else(|error| {
@@ -105,9 +95,7 @@ impl Session {
         };
         let execute = |runner: &mut Runner<'_>, environment| {
             let stoppable = RunOptions::default().cancel(stop.clone());
-            let outputs = stoppable.scope(|| guard(|| self.execute(runner, execution, environment, || run)));
-            has_launched.fetch_or(runner.has_launched, Ordering::Relaxed);
-            outputs
+            stoppable.scope(|| guard(|| self.execute(runner, execution, environment, run)))
         };
         let results = thread::scope(|scope| {
             let mut environments = environments.into_iter().enumerate();
@@ -130,7 +118,7 @@ impl Session {
                 .collect()
         });
         let failure = lock(&failure).take();
-        (failure.map_or(Ok(results), Err), has_launched.into_inner())
+        failure.map_or(Ok(results), Err)
     }
 }
 

@@ -1,21 +1,23 @@
 //! Runs a program: stage after stage, each compiled when it is first met.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use smallvec::SmallVec;
 
+use super::commit::Commit;
 use super::compile::Compiler;
 use super::fit::{Ledger, Shortfall};
 use super::lock;
 use super::program::{Program, Stage};
 use super::state::State;
 use super::trace::Trace;
-use crate::device::{Arena, Launcher, Tensors};
+use crate::device::{Arena, CommitPoint, Launcher, Tensors};
 use crate::ir::AttrValue;
 use crate::kernel::{Pool, Remote, Replica};
 use crate::plan::Home;
 use crate::tensor::{Tensor, TensorInfo};
-use crate::transform::{Cursor, Environment, Held, Knowledge};
+use crate::transform::{Cursor, Environment, Guard, Held, Knowledge};
 use crate::watch::Watch;
 use crate::{Context, Error, Result, error};
 
@@ -54,8 +56,10 @@ pub(super) struct Runner<'a> {
     pub pool: &'a Pool,
     pub replica: Replica<'a>,
     pub seed: u64,
-    /// Whether any step has been started.
-    pub has_launched: bool,
+    /// The numbers that the executions of this run have taken.
+    pub run_numbers: Range<u64>,
+    /// Whether the next program is the last of its run.
+    pub may_commit: bool,
     pub trace: Option<Trace>,
     /// Plan only: nothing is launched, and what would be computed is a placeholder.
     pub dry: bool,
@@ -84,7 +88,8 @@ impl<'a> Runner<'a> {
             pool,
             replica,
             seed,
-            has_launched: false,
+            run_numbers: 0..0,
+            may_commit: false,
             trace: None,
             dry: false,
             stopped: None,
@@ -97,6 +102,10 @@ impl<'a> Runner<'a> {
 
     pub(super) fn state(&mut self) -> &mut State {
         self.guard.get_or_insert_with(|| lock(self.state))
+    }
+
+    pub(super) fn holds_state(&self) -> bool {
+        self.guard.is_some()
     }
 
     pub(super) fn release_state(&mut self) {
@@ -117,12 +126,17 @@ impl<'a> Runner<'a> {
         stream: u64,
     ) -> Result<Vec<Held>> {
         let (source, mut cursor) = (&program.source, Cursor::default());
+        let mut may_commit = std::mem::take(&mut self.may_commit);
         loop {
             Watch::current().check()?;
             let stage = self.stage(program, &cursor, environment)?;
             stage.standing.shared.iter().for_each(|shared| self.ledger.add(shared));
-            let results = self.launch(&stage, environment, stream)?;
-            if stage.end == source.subgraph.order().len() {
+            // Replicas commit together, which those that may have taken different branches cannot.
+            may_commit &= self.replica.count() == 1 || !stage.guards.iter().any(Guard::reads_computed_data);
+            let is_last = stage.end == source.subgraph.order().len();
+            let commit = if may_commit && is_last { self.prepare_commit(&stage, environment) } else { None };
+            let results = self.launch(&stage, environment, stream, commit)?;
+            if is_last {
                 return Ok(results);
             }
             environment.extend(stage.exports.iter().copied().zip(results));
@@ -197,11 +211,26 @@ impl<'a> Runner<'a> {
         Ok(stage)
     }
 
+    /// Drops the backups that the last stage of a run can do without, and returns where it then has to commit.
+    fn prepare_commit(&mut self, stage: &Stage, environment: &Environment) -> Option<CommitPoint> {
+        if !self.holds_state() && !stage.uses_remote {
+            return None;
+        }
+        let replicas = self.replica.count();
+        let state = self.state();
+        let commit = stage.commit.get_or_init(|| Commit::find(stage, state, replicas)).as_ref()?;
+        for &variable in &commit.unsaved {
+            state.release_backup(variable, environment);
+        }
+        Some(commit.point)
+    }
+
     fn launch(
         &mut self,
         stage: &Arc<Stage>,
         environment: &mut Environment,
         stream: u64,
+        commit: Option<CommitPoint>,
     ) -> Result<Vec<Held>> {
         let (executable, plan) = (&stage.executable, &stage.executable.plan);
         let mut written = SmallVec::<[Tensor; 2]>::new();
@@ -222,10 +251,9 @@ impl<'a> Runner<'a> {
             Ok(())
         } else {
             if stage.uses_remote {
-                self.state();
+                self.state().remote.start_backups();
             }
             stage.standing.most_arena.into_iter().for_each(|bytes| self.workspace.arena.limit(bytes));
-            self.has_launched = true;
             let mut launcher = Launcher {
                 pool: self.pool,
                 replica: self.replica,
@@ -233,12 +261,18 @@ impl<'a> Runner<'a> {
                 spill_folder: self.compiler.options.remote_folder.as_deref(),
                 random: (self.seed, stream),
                 times: self.trace.is_some().then_some(&mut times),
+                commit,
+                has_committed: false,
             };
-            launcher.run(
+            let ran = launcher.run(
                 executable,
                 &mut self.workspace.arena,
                 Tensors { inputs: &inputs, written: &mut written },
-            )
+            );
+            if launcher.has_committed {
+                self.state().has_committed = true;
+            }
+            ran
         };
         let computed = if self.dry { Knowledge::Placeholder } else { Knowledge::Runtime };
         for (&input, tensor) in executable.states.iter().zip(written.drain(..executable.states.len())) {

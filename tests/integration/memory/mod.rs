@@ -5,6 +5,7 @@ mod limits;
 mod locations;
 mod offload;
 mod remote;
+mod shared_rows;
 
 use opweave::prelude::*;
 use opweave::{ErrorKind, Options, Plan, Session};

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use opweave::format::Safetensors;
 use opweave::prelude::*;
 use opweave::replica::{CollectiveOperator, CommGroup};
 use opweave::system::{Call, Loop, ReplicatedAllReduce, ReplicatedAllReduceInplace};
@@ -53,20 +54,20 @@ fn the_first_failure_is_reported_and_the_session_goes_on() -> Result<()> {
 }
 
 #[test]
-fn a_failed_run_cannot_replace_the_last_checkpoint() -> Result<()> {
+fn a_failed_run_is_undone_on_every_replica() -> Result<()> {
     let (session, folder) = (obeying()?, tempfile::tempdir()?);
     let path = folder.path().join("checkpoint");
     session.run([("order", &[0; 4].into())])?;
     assert!(session.run([("order", &[0; 3].into())]).is_err());
     session.save_checkpoint(&path)?;
-    let saved = std::fs::read(&path)?;
+    let saved = Safetensors::read(&path)?;
 
     assert!(session.run([("order", &[0, 1, 0, 0].into())]).is_err());
-    assert_refused(session.save_checkpoint(&path), "the last run failed part of the way");
-    assert_eq!(std::fs::read(&path)?, saved);
-    session.load_checkpoint(&path)?;
-    assert_eq!(session.read_variable("v")?, Tensor::from([4.0_f32]));
-    session.save_checkpoint(&path)
+    session.save_checkpoint(&path)?;
+    assert_eq!(Safetensors::read(&path)?, saved);
+    session.run([("order", &[0; 4].into())])?;
+    assert_eq!(session.read_variable("v")?, Tensor::from([16.0_f32]));
+    Ok(())
 }
 
 #[test]

@@ -110,3 +110,60 @@ fn an_imported_model_is_tuned_and_exported() -> Result<()> {
     assert_close(&tuned, &[trainer.step([("x", &x)])?]);
     Ok(())
 }
+
+#[test]
+fn a_damaged_checkpoint_is_refused_and_changes_nothing() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("run");
+    let mut trainer = Net { layers: 1, ..NET }.start(Training::new(Optimizer::sgd(0.1)))?;
+    trainer.save(&path)?;
+    let (sound, bytes) = (Safetensors::read(&path)?, std::fs::read(&path)?);
+    train(&mut trainer, 4, 1)?;
+    let before = state(&trainer);
+
+    for bit in 0..8 * bytes.len() {
+        let mut damaged = bytes.clone();
+        damaged[bit / 8] ^= 1 << (bit % 8);
+        std::fs::write(&path, damaged)?;
+        assert!(trainer.load(&path).is_err(), "bit {} of byte {}", bit % 8, bit / 8);
+    }
+    let mut zeroed = bytes.clone();
+    zeroed[bytes.len() - 128..][..64].fill(0);
+    std::fs::write(&path, zeroed)?;
+    assert_refused(trainer.load(&path), "the checkpoint is damaged");
+
+    let mut unchecked = sound;
+    unchecked.metadata.remove("opweave.crc32").unwrap();
+    unchecked.write(&path)?;
+    assert_refused(trainer.load(&path), "the checkpoint is damaged");
+    assert!(state(&trainer) == before);
+
+    std::fs::write(&path, bytes)?;
+    trainer.load(&path)?;
+    assert_eq!(trainer.steps()?, 0);
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_of_another_optimizer_is_refused() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("run");
+    let optimizers = [
+        ("sgd", Optimizer::sgd(0.1)),
+        ("momentum", Optimizer::momentum(0.1, 0.9)),
+        ("adam", Optimizer::adam(0.1)),
+        ("adamw", Optimizer::adamw(0.1, 0.1)),
+    ];
+    for (writer, optimizer) in &optimizers {
+        NET.start(Training::new(optimizer.clone()))?.session().save_checkpoint(&path)?;
+        for (reader, optimizer) in &optimizers {
+            let loaded = NET.start(Training::new(optimizer.clone()))?.load(&path);
+            if reader == writer {
+                loaded?;
+            } else {
+                assert_refused(loaded, &format!("optimizer is {writer}, but this one's is {reader}"));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,9 +1,14 @@
-//! Training: optimizers, micro-batches, recomputation, checkpoints and roles.
+//! Training: optimizers, micro-batches, recomputation, checkpoints, interruptions and roles.
 
 mod checkpoints;
+mod interruptions;
 mod memory;
+mod probes;
+mod released;
 mod roles;
+mod state;
 mod steps;
+mod stopped_runs;
 
 use opweave::ir::Recompute;
 use opweave::kernel::Rng;

@@ -71,7 +71,8 @@ fn properties(op: &Op) -> Vec<(&'static str, TokenStream)> {
     let mut fields = vec![("doc", docs::text(op)), ("module", code!(::core::module_path!()))];
     fields.extend(header.until.iter().map(|(until, _)| ("until", code!(__rt::Some(#until)))));
     fields.extend(header.samples.iter().map(|samples| ("samples", code!(__rt::Some(#samples)))));
-    let flags = ["commutative", "checks_first", "private"].into_iter().filter(|flag| header.key(flag).is_some());
+    let flags =
+        ["commutative", "checks_first", "private"].into_iter().filter(|flag| header.key(flag).is_some());
     fields.extend(flags.map(|flag| (flag, code!(true))));
     if !op.fallible {
         fields.push(("fallible", code!(false)));

@@ -267,6 +267,9 @@ impl Graph {
             {
                 *source = copied.value(*source).unwrap_or(*source);
             }
+            if let Some(settings) = graph[id].settings.as_mut().map(Arc::make_mut) {
+                settings.master = settings.master.and_then(|master| copied.value(master));
+            }
         }
         *self = graph;
         Ok(copied)

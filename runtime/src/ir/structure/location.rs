@@ -121,7 +121,8 @@ impl Ir {
         Ok(())
     }
 
-    /// Keeps a variable in a row of a registered buffer, and so off the device.
+    /// Keeps a variable in a row of a registered buffer, and so off the device. If the buffer's file has that row
+    /// already, the variable starts from it.
     pub fn set_remote_variable<T>(&mut self, variable: Value<T>, buffer: i64, row: i64) -> Result<()> {
         let id = self.graph.id_of(variable)?;
         let (value, name) = (&self.graph[id], self.graph.describe(id));

@@ -122,6 +122,8 @@ pub struct ValueSettings {
     pub location: Option<super::TensorLocation>,
     /// How training changes a variable.
     pub update: Update,
+    /// The wider variable through which training updates this one. When the host writes either, the session sets both.
+    pub master: Option<super::Value>,
     /// Which replicas share a variable's first contents, and which return theirs.
     pub variable: VariableSettings,
     /// The replicas that a variable has been sharded over.
@@ -141,6 +143,7 @@ impl ValueSettings {
         roles: Vec::new(),
         location: None,
         update: Update::Gradient,
+        master: None,
         variable: VariableSettings::new(CommGroup::All, Retrieval::OnePerGroup),
         shards: None,
         batch_axis: BatchAxis::First,
@@ -218,4 +221,8 @@ pub enum Role {
     RandomSeed,
     /// A pipeline writes a stashed activation back over it.
     RestoreInplace,
+    /// A `u32` scalar variable, which the session sets to the number of the micro-batch within its batch.
+    MicroBatch,
+    /// A variable that each run sets before it reads it. After a run, the host sees its first contents.
+    Scratch,
 }

@@ -93,7 +93,7 @@ pub(in crate::python) fn limits(changes: Option<&Bound<'_, PyAny>>) -> PyResult<
     Ok(limits)
 }
 
-/// When a run is to stop early. The session stays usable, and variables keep what the run had written.
+/// When a run is to stop early. The session stays usable, and a run happens wholly or not at all.
 #[pyclass(name = "RunOptions")]
 #[derive(Default)]
 pub struct PyRunOptions {

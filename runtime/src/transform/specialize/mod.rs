@@ -65,6 +65,11 @@ pub(crate) struct Guard {
 }
 
 impl Guard {
+    /// Whether it is on contents that may differ from one replica to another.
+    pub(crate) fn reads_computed_data(&self) -> bool {
+        self.data.is_some() && self.knowledge != Knowledge::Fixed
+    }
+
     pub(crate) fn holds(&self, environment: &Environment) -> bool {
         environment.get(&self.value).is_some_and(|Held { tensor, knowledge }| {
             let same_data = |data: &Tensor| {

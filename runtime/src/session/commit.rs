@@ -1,0 +1,163 @@
+//! Finds the step of a plan from which a run must go on to its end.
+//!
+//! A run happens wholly or not at all. It keeps a backup of each variable and remote row that it writes, and puts
+//! those back if it stops. But a backup of a large variable costs a copy. So once no step that is left can fail,
+//! a run *commits*: it no longer stops for a deadline or a cancellation, and what it writes then needs no backup.
+
+use rustc_hash::FxHashSet;
+
+use super::program::Stage;
+use super::state::State;
+use crate::device::CommitPoint;
+use crate::ir::{AttrValue, Node, NodeId, PortType, Slot, ValueId};
+use crate::plan::{Home, Plan, Step, Work};
+use crate::system::Region;
+
+/// The bytes that a run backs up rather than commit, however little work it does.
+const FREE_BYTES: u64 = 16 << 10;
+/// It backs up one more byte for this many operations, at a cost of about a hundredth of its time. A long run that
+/// changes little can then be stopped at any step.
+const FLOPS_PER_BYTE: u64 = 4096;
+
+/// Where the last stage of a run commits.
+pub(super) struct Commit {
+    pub point: CommitPoint,
+    /// The variables that the stage writes only from there on.
+    pub unsaved: Vec<ValueId>,
+}
+
+impl Commit {
+    /// `None` if the stage backs up all that it writes.
+    pub(super) fn find(stage: &Stage, state: &State, replicas: usize) -> Option<Self> {
+        let plan = &stage.executable.plan;
+        let last_risk = last_risk(stage, state);
+        let earliest = match last_risk {
+            // Replicas commit together, so each must be past its checks.
+            Some((step, Risk::BeforeWriting)) if replicas == 1 => step,
+            Some((step, _)) => step + 1,
+            None => 0,
+        };
+        let flops = plan.steps.iter().map(|step| flops(plan, step)).fold(0, u64::saturating_add);
+        let allowance = FREE_BYTES + flops / FLOPS_PER_BYTE;
+
+        let mut commit: Option<Self> = None;
+        let mut seen = FxHashSet::default();
+        let mut backed_up = 0_u64;
+        for (index, step) in plan.steps.iter().enumerate() {
+            let mut bytes = stored_bytes(plan, step, state);
+            let mut first_written = Vec::new();
+            for placement in step.work.written() {
+                let buffer = &plan.buffers[placement.buffer];
+                let Home::State(input) = buffer.home else { continue };
+                let value = stage.imports[input];
+                if state.needs_backup(value) && seen.insert(value) {
+                    first_written.push(value);
+                    bytes += buffer.bytes as u64;
+                }
+            }
+            backed_up = backed_up.saturating_add(bytes);
+            if commit.is_none() && index >= earliest && bytes > 0 && backed_up > allowance {
+                let may_refuse = last_risk.is_some_and(|(step, _)| step == index);
+                commit = Some(Self { point: CommitPoint { launch: index, may_refuse }, unsaved: Vec::new() });
+            }
+            if let Some(commit) = &mut commit {
+                commit.unsaved.append(&mut first_written);
+            }
+        }
+        commit
+    }
+}
+
+/// When a step may return an error.
+#[derive(Clone, Copy)]
+enum Risk {
+    BeforeWriting,
+    Anytime,
+}
+
+/// The last step that may fail for the data that it is given.
+fn last_risk(stage: &Stage, state: &State) -> Option<(usize, Risk)> {
+    let plan = &stage.executable.plan;
+    let mut last = None;
+    let mut passed = FxHashSet::default();
+    for (index, step) in plan.steps.iter().enumerate() {
+        let (Some(id), Work::Run { .. }) = (step.node, &step.work) else { continue };
+        let has_wide_integers =
+            step.work.written().any(|output| output.element_size() == 8 && output.dtype.is_int());
+        if stage.executable.provision.narrows && has_wide_integers {
+            last = Some((index, Risk::Anytime));
+            continue;
+        }
+        let node = &plan.graph[id];
+        let Some(kernel) = Region::of(node).kernel().filter(|kernel| kernel.definition().fallible) else {
+            continue;
+        };
+        if !kernel.definition().checks_first || !has_sure_row(plan, id, state) {
+            last = Some((index, Risk::Anytime));
+            continue;
+        }
+        // A backward pass takes only the indices that its forward pass has accepted.
+        let checked = checked_inputs(plan, node, kernel);
+        if checked.is_empty() || kernel.settings().after_loss {
+            continue;
+        }
+        // The layers of a decoder write caches of one shape at the same positions, so the first checks for all.
+        let is_steady = checked.iter().all(|&input| !is_changed(plan, input));
+        let infos: Vec<_> = node.input_values().map(|input| plan.graph.info_of(input)).collect();
+        let check = format!("{:?} {infos:?} {checked:?}", kernel.op);
+        if passed.insert(check) || !is_steady {
+            last = Some((index, Risk::BeforeWriting));
+        }
+    }
+    last
+}
+
+/// The inputs of a `checks_first` kernel whose values it may refuse, but for constants.
+fn checked_inputs(plan: &Plan, node: &Node, kernel: &Node) -> Vec<ValueId> {
+    let mut checked = Vec::new();
+    for (index, input) in Region::of(node).kernel_inputs().enumerate() {
+        let Some(value) = input.and_then(|input| node.input(input)) else { continue };
+        let info = plan.graph.info_of(value);
+        let is_opaque = kernel.definition().input(index).is_some_and(|port| matches!(port.ty, PortType::Any));
+        if !is_opaque && (info.dtype().is_int() || info.len() == 1) && plan.graph[value].constant().is_none()
+        {
+            checked.push(value);
+        }
+    }
+    checked
+}
+
+/// Whether two readers of a value may see different contents.
+fn is_changed(plan: &Plan, value: ValueId) -> bool {
+    let Ok(placement) = plan.table.get(value) else { return true };
+    let is_state = matches!(plan.buffers[placement.buffer].home, Home::State(_));
+    let is_written = |slot: &Slot| plan.graph[slot.node].mutated_inputs().contains(&(slot.index as usize));
+    is_state || plan.graph[value].uses.iter().any(is_written)
+}
+
+/// Whether all that a node touches off the device is known to be there: a row that the session has filled, or a
+/// buffer of the plan's own.
+fn has_sure_row(plan: &Plan, id: NodeId, state: &State) -> bool {
+    let Some(access) = plan.graph.remote_access(id) else { return true };
+    match (access.resource, access.row) {
+        (Some(AttrValue::Int(..0)), _) => true,
+        (Some(AttrValue::Int(buffer)), Some(row)) => state.filled_rows.contains(&(buffer, row)),
+        _ => false,
+    }
+}
+
+/// The bytes of the row that a step stores, if that needs a backup.
+fn stored_bytes(plan: &Plan, step: &Step, state: &State) -> u64 {
+    let (Some(id), Work::Run { .. }) = (step.node, &step.work) else { return 0 };
+    let access = plan.graph.remote_access(id).filter(|_| plan.graph[id].effects.writes_remote);
+    match access.map(|access| (access.resource, access.row)) {
+        Some((Some(AttrValue::Int(buffer)), row)) => state.remote.backup_bytes(buffer, row) as u64,
+        _ => 0,
+    }
+}
+
+fn flops(plan: &Plan, step: &Step) -> u64 {
+    let (Some(id), Work::Run { .. }) = (step.node, &step.work) else { return 0 };
+    let elements = step.work.written().next().map_or(0, |output| output.layout.len());
+    Region::of(&plan.graph[id]).flops(elements)
+}
