@@ -1,21 +1,17 @@
 //! The files beside a model that hold its large tensors.
-//!
-//! A model comes from a stranger, so it may name only files within its own folder, once symbolic links are
-//! followed. Where the model is itself a link, as in a download cache, its target's folder is its own too.
 
-use std::fs;
-use std::io::ErrorKind;
 use std::ops::Range;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
+use super::location;
 use super::proto::StringStringEntryProto;
-use crate::format::files::{folder_of, head, open};
+use crate::format::files::{head, open};
 use crate::format::identify::{placeholder, shorter_than};
 use crate::tensor::SourceFile;
-use crate::{Context, Error, Result, bail, ensure, error};
+use crate::{Context, Result, bail, ensure, error};
 
 /// Some exporters write a file per tensor, and would exhaust the process's descriptors.
 const KEPT_OPEN: usize = 64;
@@ -82,26 +78,6 @@ impl ExternalFiles {
             return Err(error!(Unsupported: "a model given as bytes has no folder to find it in")
                 .with_help("load the model from its path"));
         };
-        let outside = || {
-            error!(Format: "it is outside the model's folder").with_help(
-                "copy the data into that folder, and name it by a relative path that is not a link",
-            )
-        };
-        // Judged by its spelling first, so that the error does not tell what exists elsewhere.
-        let descend = |depth: usize, component| match component {
-            Component::Normal(_) => Some(depth + 1),
-            Component::CurDir => Some(depth),
-            Component::ParentDir => depth.checked_sub(1),
-            Component::RootDir | Component::Prefix(_) => None,
-        };
-        location.components().try_fold(0, descend).ok_or_else(outside)?;
-        let folder = fs::canonicalize(folder_of(model))?;
-        let path = fs::canonicalize(folder.join(location)).map_err(|fault| match fault.kind() {
-            ErrorKind::NotFound => error!(Io: "the file is missing from `{}`", folder.display())
-                .with_help("this model keeps its weights in separate files; copy or download them beside it"),
-            _ => Error::from(fault),
-        })?;
-        let beside_target = || fs::canonicalize(model).is_ok_and(|target| path.parent() == target.parent());
-        if path.starts_with(&folder) || beside_target() { Ok(path) } else { Err(outside()) }
+        location::resolve(model, location)
     }
 }

@@ -6,6 +6,7 @@ mod export;
 mod external;
 mod import;
 mod lenient;
+mod location;
 mod model_file;
 mod packing;
 pub(super) mod pb;

@@ -87,3 +87,68 @@ fn links_may_lead_only_to_where_the_model_is() {
     assert_refused(read(&model, "sub/data"), "outside the model's folder");
     assert_eq!(read(&folder.path("model/cached.onnx"), "w.bin").unwrap(), Tensor::from([2f32]));
 }
+
+/// Makes a link at `name` whose text is `target`.
+#[cfg(unix)]
+fn link(folder: &Folder, name: &str, target: &str) -> std::path::PathBuf {
+    let path = folder.path(name);
+    std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+    std::os::unix::fs::symlink(target, &path).unwrap();
+    path
+}
+
+#[cfg(unix)]
+#[test]
+fn data_is_found_in_huggingface_hubs_cache() {
+    let folder = Folder::new();
+    let link = |name: &str, target: &str| link(&folder, &format!("hub/models--a--b/{name}"), target);
+    folder.file("hub/models--a--b/blobs/0a", model_of(Vec::new()));
+    folder.file("hub/models--a--b/blobs/1b", 1f32.to_le_bytes());
+    folder.file("hub/blobs/2c/2cff", 2f32.to_le_bytes());
+    folder.file("hub/blobs/3d/3dff", model_of(Vec::new()));
+    link("blobs/2c", "../../blobs/2c/2cff");
+    link("blobs/3d", "../../blobs/3d/3dff");
+    for (place, up) in [("snapshots/r", "../.."), ("snapshots/r/onnx", "../../..")] {
+        link(&format!("{place}/own"), &format!("{up}/blobs/1b"));
+        link(&format!("{place}/shared"), &format!("{up}/blobs/2c"));
+        link(&format!("{place}/data/shared"), &format!("../{up}/blobs/2c"));
+        for blob in ["0a", "3d"] {
+            let model = link(&format!("{place}/{blob}.onnx"), &format!("{up}/blobs/{blob}"));
+            for (location, wanted) in [("own", 1f32), ("shared", 2.0), ("data/shared", 2.0)] {
+                assert_eq!(read(&model, location).unwrap(), Tensor::from([wanted]), "{place} {location}");
+            }
+            assert_refused(read(&model, &format!("{up}/blobs/1b")), "outside the model's folder");
+            assert_refused(read(&model, "../own"), "outside the model's folder");
+        }
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_folder_that_imitates_the_cache_reads_no_other_file() {
+    let folder = Folder::new();
+    for private in ["private/key", "private/ab/key", "hub/token", "hub/other/blobs/key", "hub/blobs/long/key"]
+    {
+        folder.file(private, [0; 4]);
+    }
+    let model = folder.file("hub/repo/snapshots/r/m.onnx", model_of(Vec::new()));
+    link(&folder, "hub/repo/blobs", "../../private");
+    let targets = ["blobs/key", "blobs/ab/key", "../token", "../other/blobs/key", "../blobs/long/key"];
+    for (index, target) in targets.iter().enumerate() {
+        link(&folder, &format!("hub/repo/snapshots/r/{index}"), &format!("../../{target}"));
+        assert_refused(read(&model, &index.to_string()), "outside the model's folder");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_tree_of_links_reads_what_its_original_would() {
+    let folder = Folder::new();
+    folder.file("store/m.onnx", model_of(Vec::new()));
+    folder.file("store/data/w.bin", 3f32.to_le_bytes());
+    let model = link(&folder, "view/m.onnx", "../store/m.onnx");
+    link(&folder, "view/data/w.bin", "../../store/data/w.bin");
+    link(&folder, "view/other.bin", "../store/data/w.bin");
+    assert_eq!(read(&model, "data/w.bin").unwrap(), Tensor::from([3f32]));
+    assert_refused(read(&model, "other.bin"), "outside the model's folder");
+}
