@@ -26,6 +26,8 @@ use proc_macro::TokenStream;
 /// | `flops = 2 * n` | The cost, over dimensions and attributes |
 /// | `split = path` | Says how to run on part of a weight at a time |
 /// | `samples = path` | Gives inputs for the self-test |
+/// | `opsets = path` | Says in which opsets a node can be exported as it is |
+/// | `convert = path` | Builds a node from other ops, for an opset that lacks it |
 /// | `vectorize` | Compiles a kernel for each instruction set |
 /// | `commutative` | Lets a pattern swap the two inputs |
 /// | `checks_first` | The kernel fails only before it changes an input, and only for shapes, attributes, indices or single numbers |

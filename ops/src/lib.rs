@@ -11,6 +11,8 @@ mod compose;
 mod control;
 mod conv;
 mod elementwise;
+mod experimental;
+mod export;
 mod image;
 mod index;
 mod kernels;

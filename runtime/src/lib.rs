@@ -75,7 +75,9 @@ pub use watch::{Cancel, RunOptions};
 
 /// All that the author of an op needs.
 pub mod prelude {
-    pub use crate::ir::{Attr, Backward, Graph, Infer, Maybe, Operator, Sample, Subgraph, TypeOf, Value};
+    pub use crate::ir::{
+        Attr, Backward, Exported, Graph, Infer, Maybe, Operator, Opsets, Sample, Subgraph, TypeOf, Value,
+    };
     pub use crate::kernel::{
         Any, Arith, DynOut, Epilogue, Float, Host, HostOut, In, InOut, Int, Known, Meta, Number, Out,
         Overwrite, Pool, Prepared, Real, Remote, Replica, Rng, Scratch, Strided, interruptible, vectorize,

@@ -81,7 +81,8 @@ impl NodeParts for NodeProto {
 
 /// A graph whose inputs and outputs have no declared type.
 pub fn graph(inputs: &str, nodes: impl IntoIterator<Item = NodeProto>, outputs: &str) -> GraphProto {
-    let infos = |list| names(list).into_iter().map(|name| ValueInfoProto { name, r#type: None }).collect();
+    let infos =
+        |list| names(list).into_iter().map(|name| ValueInfoProto { name, ..Default::default() }).collect();
     GraphProto {
         input: infos(inputs),
         node: Vec::from_iter(nodes),

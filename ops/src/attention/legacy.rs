@@ -3,11 +3,11 @@
 use opweave::prelude::*;
 
 use super::Attention;
-use crate::ONNX;
 use crate::compose::shape::expand;
+use crate::{Add, Expand, ONNX};
 
 /// The form in which a mask whose last axis has size 1 is broadcast over the keys, and not padded.
-#[op(domain = ONNX, name = "Attention", since = 23, composite, samples = samples)]
+#[op(domain = ONNX, name = "Attention", since = 23, composite, samples = samples, convert = convert)]
 fn attention_v23(
     g: &mut Graph,
     q: Value,
@@ -32,7 +32,7 @@ fn attention_v23(
             attn_mask = Some(expand(g, mask, &shape)?);
         }
     }
-    let op = Attention {
+    let old = AttentionV23 {
         is_causal,
         kv_num_heads,
         q_num_heads,
@@ -40,11 +40,46 @@ fn attention_v23(
         scale,
         softcap,
         softmax_precision,
-        ..Attention::default()
     };
+    let op = old.present_form();
     let outputs = g.apply(op, &[Some(q), Some(k), Some(v), attn_mask, past_key, past_value], count)?;
     let output = |index: usize| outputs.get(index).copied();
     Ok((outputs[0], output(1), output(2), output(3)))
+}
+
+impl AttentionV23 {
+    fn present_form(&self) -> Attention {
+        Attention {
+            is_causal: self.is_causal,
+            kv_num_heads: self.kv_num_heads,
+            q_num_heads: self.q_num_heads,
+            qk_matmul_output_mode: self.qk_matmul_output_mode,
+            scale: self.scale,
+            softcap: self.softcap,
+            softmax_precision: self.softmax_precision,
+            ..Attention::default()
+        }
+    }
+}
+
+/// Broadcasts the mask over the keys, whose number may be open.
+fn convert(op: &AttentionV23, g: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    let mut inputs = node.inputs().to_vec();
+    if let Some(mask) = node.optional_input("attn_mask")? {
+        let length = crate::Shape { start: -2, end: Some(-1) };
+        let mut keys = length.apply(g, node.input("k")?)?;
+        if let Some(past) = node.optional_input("past_key")? {
+            let earlier = length.apply(g, past)?;
+            keys = Add.apply(g, keys, earlier)?;
+        }
+        inputs[3] = Some(Expand.apply(g, mask, keys)?);
+    }
+    Ok(g.apply(op.present_form(), &inputs, node.output_count())?.into_vec())
+}
+
+/// The forms of `Attention` differ only in what a short mask means.
+pub(super) fn attention_opsets(_: &Attention, _: &Graph, node: &Exported) -> Result<Opsets> {
+    Ok(if node.optional_input("attn_mask")?.is_none() { Opsets::All } else { Opsets::Own })
 }
 
 /// The number of keys, which is the last axis but one in both layouts.

@@ -16,7 +16,7 @@ use crate::{ONNX, Tanh};
 /// It returns the result, the keys and the values with their past before them, and the scores at the stage
 /// that `qk_matmul_output_mode` chooses: 0 at first, 1 once capped, 2 once masked, 3 after the softmax.
 /// A query that is masked from every key gives zeros.
-#[op(domain = ONNX, since = [24, 25], composite, samples = samples)]
+#[op(domain = ONNX, since = [24, 25], composite, samples = samples, opsets = super::legacy::attention_opsets)]
 pub fn attention<T: Float, V: Float>(
     g: &mut Graph,
     q: Value<T>,

@@ -3,6 +3,7 @@
 use opweave::prelude::*;
 
 use super::codec::{Overflow, RoundMode, codec};
+use super::export::{cast_opsets, convert_old_cast};
 use super::text::{FromText, ToText};
 use crate::compose::math::cast_like as cast_to_type_of;
 use crate::{ONNX, OPWEAVE};
@@ -11,7 +12,7 @@ use crate::{ONNX, OPWEAVE};
 ///
 /// A float beyond an integer type's range gives the nearest limit, or zero in the 2-bit and 4-bit types.
 /// `saturate` keeps a value too large for an 8-bit float finite. `round_mode` applies only to `F8E8M0`.
-#[op(domain = ONNX, since = [24, 25, 28], composite, samples = cast_samples)]
+#[op(domain = ONNX, since = [24, 25, 28], composite, samples = cast_samples, opsets = cast_opsets)]
 pub fn cast(
     g: &mut Graph,
     x: Value,
@@ -30,7 +31,10 @@ impl Cast {
 }
 
 /// The form in which saturation turns infinity into NaN in the 8-bit floats without negative zero.
-#[op(domain = ONNX, name = "Cast", since = [6, 9, 13, 19, 21, 23], composite, samples = cast_v6_samples)]
+#[op(
+    domain = ONNX, name = "Cast", since = [6, 9, 13, 19, 21, 23], composite, samples = cast_v6_samples,
+    opsets = cast_opsets, convert = convert_old_cast,
+)]
 fn cast_v6(
     g: &mut Graph,
     x: Value,
@@ -42,7 +46,7 @@ fn cast_v6(
 }
 
 /// `Cast` to the type of `like`, whose values are not read.
-#[op(domain = ONNX, since = [24, 25], composite)]
+#[op(domain = ONNX, since = [24, 25], composite, opsets = cast_opsets)]
 pub fn cast_like(
     g: &mut Graph,
     x: Value,
@@ -54,7 +58,10 @@ pub fn cast_like(
 }
 
 /// The form that follows the older `Cast`.
-#[op(domain = ONNX, name = "CastLike", since = [15, 19, 21, 23], composite)]
+#[op(
+    domain = ONNX, name = "CastLike", since = [15, 19, 21, 23], composite,
+    opsets = cast_opsets, convert = convert_old_cast,
+)]
 fn cast_like_v15(
     g: &mut Graph,
     x: Value,

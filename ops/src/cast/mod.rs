@@ -4,6 +4,7 @@ mod bits;
 mod codec;
 mod convert;
 mod dynamic;
+mod export;
 mod gguf;
 mod packing;
 mod quantize;

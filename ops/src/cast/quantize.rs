@@ -5,6 +5,7 @@ use opweave::tensor::normalize_axis;
 
 use super::codec::Overflow;
 use super::convert::Conversion;
+use super::export::quantize_opsets;
 use crate::compose::math::{cast, single_constant};
 use crate::compose::shape::{expand, reshape, slice};
 use crate::elementwise::{Add, Div, Mul, Sub};
@@ -14,7 +15,10 @@ use crate::{ONNX, OPWEAVE};
 ///
 /// That type is the one of `zero_point`, or else `output_dtype`, or else `u8`. The division is done in
 /// `precision`, or else in the type of `scale`.
-#[op(domain = ONNX, since = [10, 13, 19, 21, 23, 24, 25, 28], composite, samples = quantize_samples)]
+#[op(
+    domain = ONNX, since = [10, 13, 19, 21, 23, 24, 25, 28], composite, samples = quantize_samples,
+    opsets = quantize_opsets,
+)]
 pub fn quantize_linear(
     g: &mut Graph,
     x: Value,
@@ -55,7 +59,10 @@ pub fn quantize_linear(
 }
 
 /// `(x - zero_point) * scale`, as `output_dtype` or else as the type of `scale`.
-#[op(domain = ONNX, since = [10, 13, 19, 21, 23, 24, 25, 28], composite, samples = dequantize_samples)]
+#[op(
+    domain = ONNX, since = [10, 13, 19, 21, 23, 24, 25, 28], composite, samples = dequantize_samples,
+    opsets = quantize_opsets,
+)]
 pub fn dequantize_linear(
     g: &mut Graph,
     x: Value,

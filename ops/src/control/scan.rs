@@ -77,7 +77,8 @@ fn scan_v8(
 ) -> Result<Vec<Value>> {
     let (own, captures) = split_captures(inputs, body)?;
     let states = state_count(own, num_scan_inputs, body)?;
-    let longest = g.info(own[states])?.dim(1)?;
+    // Without lengths it asks for no shape, so that export can convert it where they are open.
+    let longest = if sequence_lens.is_some() { g.info(own[states])?.dim(1)? } else { 0 };
     let mut entry = Graph::named("entry");
     let mut arguments = open_inputs(&mut entry, "input", own.len())?;
     if let Some(lengths) = sequence_lens {

@@ -55,7 +55,7 @@ fn div_grad(_: &Div, g: &mut Graph, node: &mut Backward) -> Result<()> {
 }
 
 /// The remainder of `a / b`, with the sign of `b`, or of `a` if `fmod` is set.
-#[op(domain = ONNX, since = [10, 13, 28], elementwise, grad = auto)]
+#[op(domain = ONNX, since = [10, 13, 28], elementwise, grad = auto, opsets = mod_opsets)]
 pub fn r#mod<T: Arith>(a: T, b: T, #[attr(default = false)] fmod: bool) -> T {
     if fmod {
         return a.remainder(b);
@@ -63,6 +63,12 @@ pub fn r#mod<T: Arith>(a: T, b: T, #[attr(default = false)] fmod: bool) -> T {
     let rest = a.modulo(b);
     let zero = if b < T::ZERO { T::ZERO.wrapping_neg() } else { T::ZERO };
     if rest == T::ZERO { zero } else { rest }
+}
+
+/// Before opset 28, floats need `fmod`.
+fn mod_opsets(op: &Mod, g: &Graph, node: &Exported) -> Result<Opsets> {
+    let is_float = g.dtype(node.input("a")?).is_ok_and(DataType::is_float);
+    Ok(if is_float && !op.fmod { Opsets::since(28) } else { Opsets::Own })
 }
 
 /// `-x`.

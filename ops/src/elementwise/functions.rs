@@ -41,7 +41,7 @@ pub fn log1p<T: Real>(x: T) -> T {
 }
 
 /// The error function.
-#[op(domain = ONNX, since = 13, elementwise, grad = auto)]
+#[op(domain = ONNX, since = 13, elementwise, grad = auto, opsets = crate::export::unchanged)]
 pub fn erf<T: Real>(x: T) -> T {
     x.erf()
 }

@@ -1,12 +1,14 @@
 //! Older forms, most of them from before broadcasting followed NumPy.
 
+use opweave::ir::{Attributes, Op};
 use opweave::prelude::*;
 use opweave::tensor::{broadcast_shapes, normalize_axis};
 
 use super::{Add, And, Clip, Div, Equal, Erf, Greater, Less, Mul, Or, PRelu, Pow, Sub, Xor};
-use crate::ONNX;
 use crate::compose::math::{binary, cast_like, scalar_like, to_real};
 use crate::compose::shape::reshape;
+use crate::export::{cast_to, number_like, present_form, unchanged};
+use crate::{ONNX, Unsqueeze};
 
 /// Reshapes `b` so that its axes meet those of `a` from `axis` on, or else the last ones.
 fn align(g: &mut Graph, a: Value, b: Value, broadcast: bool, axis: Option<i64>) -> Result<Value> {
@@ -21,10 +23,33 @@ fn align(g: &mut Graph, a: Value, b: Value, broadcast: bool, axis: Option<i64>) 
     reshape(g, b, &part)
 }
 
+/// Applies the op's present form, which lines up the last axes of its inputs.
+fn convert_binary(op: &impl Op, g: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    let attributes = op.attributes();
+    let mut b = node.input("b")?;
+    if let Some(axis) = attributes.read::<Option<i64>>("axis")?
+        && attributes.read("broadcast")?
+    {
+        let whole = node.rank("a")?;
+        b = with_trailing_axes(g, b, node.rank("b")?, whole - normalize_axis(axis, whole)?)?;
+    }
+    let present = present_form(op, &Attributes::new())?;
+    Ok(vec![binary(g, present, node.input("a")?, b)?])
+}
+
+/// Appends axes of size 1 to `x`, which has `rank` axes, until it has `wanted`.
+fn with_trailing_axes(g: &mut Graph, x: Value, rank: usize, wanted: usize) -> Result<Value> {
+    if rank >= wanted {
+        return Ok(x);
+    }
+    let axes = g.vector(Vec::from_iter(rank as i64..wanted as i64));
+    Unsqueeze.apply(g, x, axes)
+}
+
 macro_rules! with_broadcast_attributes {
     ($($function:ident: $op:ident, $name:literal, $since:literal, $types:tt -> $output:ident;)*) => {$(
         /// The form that broadcasts only `b`, and only if `broadcast` is set, lining it up with `a` at `axis`.
-        #[op(domain = ONNX, name = $name, since = $since, composite, types(T = $types))]
+        #[op(domain = ONNX, name = $name, since = $since, composite, types(T = $types), convert = convert_binary)]
         fn $function<T: Element>(
             g: &mut Graph,
             a: Value<T>,
@@ -53,15 +78,28 @@ with_broadcast_attributes! {
 }
 
 /// The form in which a vector of slopes has one for each channel.
-#[op(domain = ONNX, name = "PRelu", since = 6, composite)]
+#[op(domain = ONNX, name = "PRelu", since = 6, composite, convert = convert_p_relu)]
 fn p_relu_v6<T: Float>(g: &mut Graph, x: Value<T>, slope: Value<T>) -> Result<Value<T>> {
     let per_channel = g.shape(x)?.get(1..2) == Some(&g.shape(slope)?[..]);
     let slope = align(g, x.erase(), slope.erase(), true, per_channel.then_some(1))?;
     PRelu.apply(g, x.erase(), slope)?.typed(g)
 }
 
+fn convert_p_relu(_: &PReluV6, g: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    let x = node.input("x")?;
+    let mut slope = node.input("slope")?;
+    let per_channel = match (g.shape(x), g.shape(slope)) {
+        (Ok(whole), Ok(slopes)) => whole.get(1..2) == Some(&slopes[..]),
+        _ => node.rank("slope")? == 1,
+    };
+    if per_channel {
+        slope = with_trailing_axes(g, slope, 1, node.rank("x")?.saturating_sub(1))?;
+    }
+    Ok(vec![PRelu.apply(g, x, slope)?])
+}
+
 /// The form whose limits are attributes.
-#[op(domain = ONNX, name = "Clip", since = 6, composite)]
+#[op(domain = ONNX, name = "Clip", since = 6, composite, convert = convert_clip)]
 fn clip_v6<T: Float>(
     g: &mut Graph,
     x: Value<T>,
@@ -73,10 +111,25 @@ fn clip_v6<T: Float>(
     Clip.apply(g, x, min, max)?.typed(g)
 }
 
+fn convert_clip(op: &ClipV6, g: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    let x = node.input("x")?;
+    let min = number_like(g, x, op.min.into())?;
+    let max = number_like(g, x, op.max.into())?;
+    Ok(vec![Clip.apply(g, x, min, max)?])
+}
+
 /// The form that also takes integers.
-#[op(domain = ONNX, name = "Erf", since = 9, composite)]
+#[op(domain = ONNX, name = "Erf", since = 9, composite, opsets = unchanged, convert = convert_erf)]
 fn erf_v9<T: Number>(g: &mut Graph, x: Value<T>) -> Result<Value<T>> {
     let real = to_real(g, x)?;
     let y = Erf.apply(g, real)?;
     cast_like(g, y, x)
+}
+
+fn convert_erf(_: &ErfV9, g: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    let x = node.input("x")?;
+    let dtype = g.dtype(x)?;
+    let real = cast_to(g, x, DataType::F64)?;
+    let y = Erf.apply(g, real)?;
+    Ok(vec![cast_to(g, y, dtype)?])
 }

@@ -1,6 +1,7 @@
 //! Ops that resample images, or pick regions of them.
 
 mod col2im;
+mod export;
 mod filter;
 mod grid;
 mod resample;

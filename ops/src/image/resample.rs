@@ -44,6 +44,9 @@ pub enum NearestMode {
     Floor,
     /// The later.
     Ceil,
+    /// The later on an axis that shrinks, and the earlier on any other. It is how onnxruntime reads an empty name.
+    #[attr(name = "")]
+    ByScale,
 }
 
 /// The change in size of one axis.
@@ -108,7 +111,8 @@ impl Axis {
             self.clamp(match rounding {
                 NearestMode::RoundPreferFloor => (position - 0.5).ceil(),
                 NearestMode::RoundPreferCeil => (position + 0.5).floor(),
-                NearestMode::Floor => position.floor(),
+                NearestMode::ByScale if self.factor() < 1.0 => position.ceil(),
+                NearestMode::Floor | NearestMode::ByScale => position.floor(),
                 NearestMode::Ceil => position.ceil(),
             })
         })?;

@@ -2,6 +2,7 @@
 
 use opweave::prelude::*;
 
+use super::export::{convert_resize, resize_opsets};
 use super::resample::{Axis, CoordinateMode, NearestMode};
 use super::{Interpolation, samples};
 use crate::ONNX;
@@ -23,7 +24,10 @@ pub enum AspectRatioPolicy {
 }
 
 /// Resamples a tensor to other dimensions, given by either `scales` or `sizes`.
-#[op(domain = ONNX, since = [11, 13, 18, 19], composite, samples = samples::resize)]
+#[op(
+    domain = ONNX, since = [11, 13, 18, 19], composite, samples = samples::resize,
+    opsets = resize_opsets, convert = convert_resize,
+)]
 pub fn resize(
     g: &mut Graph,
     x: Value,

@@ -2,12 +2,16 @@
 
 use opweave::prelude::*;
 
+use super::export::{convert_resize_v10, convert_upsample, from_corner};
 use super::filter::PlanarInterpolation;
-use super::{CoordinateMode, Interpolation, NearestMode, Resize, samples};
+use super::{Interpolation, NearestMode, samples};
 use crate::ONNX;
 
 /// Scales each axis by a factor.
-#[op(domain = ONNX, name = "Resize", since = 10, composite, samples = samples::resize_v10)]
+#[op(
+    domain = ONNX, name = "Resize", since = 10, composite, samples = samples::resize_v10,
+    convert = convert_resize_v10,
+)]
 pub(super) fn resize_v10(
     g: &mut Graph,
     x: Value,
@@ -26,7 +30,7 @@ pub(super) fn resize_v10(
 }
 
 /// Enlarges each axis by a factor. `Resize` has replaced it.
-#[op(domain = ONNX, since = 9, until = 9, composite, samples = samples::upsample)]
+#[op(domain = ONNX, since = 9, until = 9, composite, samples = samples::upsample, convert = convert_upsample)]
 pub fn upsample(
     g: &mut Graph,
     x: Value,
@@ -71,12 +75,6 @@ fn scale(
     mode: Interpolation,
     nearest_mode: NearestMode,
 ) -> Result<Value> {
-    let (scales, coordinate_transformation_mode) = (g.vector(scales), CoordinateMode::Asymmetric);
-    Resize { mode, nearest_mode, coordinate_transformation_mode, ..Resize::default() }.apply(
-        g,
-        x,
-        None,
-        Some(scales),
-        None,
-    )
+    let scales = g.vector(scales).erase();
+    from_corner(g, x, scales, mode, nearest_mode)
 }

@@ -96,6 +96,7 @@ fn infer_elements(op: &GatherElements, cx: &mut Infer) -> Result<()> {
     grad = gradients::gather_nd,
     samples = samples::gather_nd,
     checks_first,
+    convert = super::export::with_wide_indices,
 )]
 pub fn gather_nd<I: Int>(
     data: In<Any>,

@@ -1,5 +1,6 @@
 //! Ops that read, write or find elements by their indices.
 
+mod export;
 mod find;
 mod gather;
 mod gradients;

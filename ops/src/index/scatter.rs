@@ -3,6 +3,7 @@
 use opweave::prelude::*;
 use opweave::tensor::normalize_axis;
 
+use super::export::{scatter_opsets, with_wide_indices};
 use super::reduction::{self, Reduction};
 use super::{gradients, locate, samples};
 use crate::ONNX;
@@ -17,6 +18,7 @@ use crate::compose::arguments::{product, same_type, with_dim};
     grad = gradients::scatter_elements,
     samples = samples::scatter_elements,
     checks_first,
+    opsets = scatter_opsets,
 )]
 pub fn scatter_elements<I: Int>(
     data: InOut<Any>,
@@ -58,6 +60,7 @@ pub fn scatter<I: Int>(
     grad = gradients::scatter_nd,
     samples = samples::scatter_nd,
     checks_first,
+    opsets = scatter_opsets, convert = with_wide_indices,
 )]
 pub fn scatter_nd<I: Int>(
     data: InOut<Any>,

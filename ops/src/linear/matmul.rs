@@ -4,6 +4,7 @@ use opweave::prelude::*;
 use opweave::tensor::broadcast_shapes;
 
 use super::Linear;
+use super::export::{convert_gemm, convert_gemm_v1, gemm_opsets};
 use super::plain::PlainProduct;
 use crate::compose::layers::{narrow, transposed};
 use crate::compose::math::{cast, cast_like, scalar_like};
@@ -24,6 +25,7 @@ pub fn mat_mul<T: Number>(g: &mut Graph, a: Value<T>, b: Value<T>) -> Result<Val
 #[op(
     domain = ONNX, since = [7, 9, 11, 13, 29], composite, samples = gemm_samples,
     types(T = [f32, f16, bf16, f64, i32, i64, u32, u64]),
+    opsets = gemm_opsets, convert = convert_gemm,
 )]
 pub fn gemm<T: Number>(
     g: &mut Graph,
@@ -42,8 +44,11 @@ pub fn gemm<T: Number>(
 }
 
 /// `Gemm` from when `c` was broadcast only on request.
-#[op(domain = ONNX, name = "Gemm", since = [1, 6], composite, types(T = [f32, f16, f64]), samples = gemm_v1_samples)]
-fn gemm_v1<T: Float>(
+#[op(
+    domain = ONNX, name = "Gemm", since = [1, 6], composite, types(T = [f32, f16, f64]), samples = gemm_v1_samples,
+    convert = convert_gemm_v1,
+)]
+pub(super) fn gemm_v1<T: Float>(
     g: &mut Graph,
     #[shape(_, _)] a: Value<T>,
     b: Value<T>,

@@ -1,5 +1,6 @@
 //! Matrix products.
 
+mod export;
 mod grouped;
 mod integer;
 mod kernel;

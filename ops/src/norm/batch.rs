@@ -2,6 +2,7 @@
 
 use opweave::prelude::*;
 
+use super::export::{batch_opsets, batch_v6_opsets, convert_batch, convert_batch_v6};
 use super::moments::{ChannelMoments, inverse_deviation};
 use crate::compose::layers::{channels_first, channels_last, narrow};
 use crate::compose::math::{cast_like, widen};
@@ -12,7 +13,7 @@ use crate::{Add, Mul, ONNX, Sub};
 /// Normalises each channel of `[batch, channels, ..]` by the given statistics, then scales and shifts it.
 ///
 /// In training it uses the batch's own statistics, and can also return the given ones moved towards those.
-#[op(domain = ONNX, since = [14, 15], composite, samples = samples)]
+#[op(domain = ONNX, since = [14, 15], composite, samples = samples, opsets = batch_opsets, convert = convert_batch)]
 pub fn batch_normalization<T: Float, S: Float, M: Float>(
     g: &mut Graph,
     x: Value<T>,
@@ -32,8 +33,11 @@ pub fn batch_normalization<T: Float, S: Float, M: Float>(
 }
 
 /// `BatchNormalization` from when asking for statistics was what chose training.
-#[op(domain = ONNX, name = "BatchNormalization", since = [6, 7, 9], composite, types(T = [f32, f16, f64]), samples = v6_samples)]
-fn batch_normalization_v6<T: Float>(
+#[op(
+    domain = ONNX, name = "BatchNormalization", since = [6, 7, 9], composite, types(T = [f32, f16, f64]), samples = v6_samples,
+    opsets = batch_v6_opsets, convert = convert_batch_v6,
+)]
+pub(super) fn batch_normalization_v6<T: Float>(
     g: &mut Graph,
     x: Value<T>,
     #[shape(..channels)] scale: Value<T>,

@@ -77,8 +77,11 @@ pub fn group_normalization<T: Float>(
 }
 
 /// `GroupNormalization` from when the scale and the bias were given for each group.
-#[op(domain = ONNX, name = "GroupNormalization", since = 18, composite, samples = group_v18_samples)]
-fn group_normalization_v18<T: Float>(
+#[op(
+    domain = ONNX, name = "GroupNormalization", since = 18, composite, samples = group_v18_samples,
+    convert = super::export::convert_group_v18,
+)]
+pub(super) fn group_normalization_v18<T: Float>(
     g: &mut Graph,
     #[shape(_, channels, ..pixels)] x: Value<T>,
     #[shape(num_groups)] scale: Value<T>,

@@ -39,7 +39,7 @@ fn divide_unless_zero(g: &mut Graph, x: Value, divisor: Value) -> Result<Value> 
 }
 
 /// `(x - mean) / (standard deviation + epsilon)` over `axes`; over all of them if the list is empty.
-#[op(domain = ONNX, since = [9, 13, 29], composite, samples = moment_samples)]
+#[op(domain = ONNX, since = [9, 13, 29], composite, samples = moment_samples, opsets = super::export::moment_opsets)]
 pub fn mean_variance_normalization<T: Float>(
     g: &mut Graph,
     x: Value<T>,

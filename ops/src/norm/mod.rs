@@ -1,9 +1,11 @@
 //! Normalisation. Statistics are always computed in at least `f32`.
 
 mod batch;
+mod export;
 mod layer;
 mod local;
 mod moments;
+mod nonstandard;
 mod rows;
 
 pub use batch::BatchNormalization;

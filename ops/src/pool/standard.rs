@@ -7,6 +7,7 @@ use super::kernel::{PoolChannelsLast, PoolMode};
 use crate::compose::layers::{channels_first, channels_last, narrow};
 use crate::compose::math::{cast, scalar_like, widen};
 use crate::conv::{AutoPad, Axis, Window, WindowAttributes};
+use crate::export::pool_opsets;
 use crate::linear::scaled;
 use crate::{Abs, Mul, ONNX, Pow, Sqrt};
 
@@ -14,6 +15,7 @@ use crate::{Abs, Mul, ONNX, Pow, Sqrt};
 #[op(
     domain = ONNX, since = [1, 8, 10, 11, 12, 22], composite, samples = max_samples,
     types(T = [f32, f16, bf16, f64, i8, u8]),
+    opsets = pool_opsets,
 )]
 pub fn max_pool<T: Number>(
     g: &mut Graph,
@@ -48,7 +50,7 @@ pub fn max_pool<T: Number>(
 /// Under `ceil_mode`, the last window may reach beyond the padding. `count_include_pad` leaves those taps
 /// out, as PyTorch and onnxruntime do. It counts them in a dilated window, which PyTorch does not have,
 /// as ONNX's reference does.
-#[op(domain = ONNX, since = [1, 7, 10, 11, 19, 22], composite, samples = average_samples)]
+#[op(domain = ONNX, since = [1, 7, 10, 11, 19, 22], composite, samples = average_samples, opsets = pool_opsets)]
 pub fn average_pool<T: Float>(
     g: &mut Graph,
     x: Value<T>,

@@ -6,6 +6,7 @@ use super::distributions::fill;
 use crate::compose::math::{cast, cast_like, scalar_like, single_constant, widen};
 use crate::compose::shape::{expand, reshape};
 use crate::elementwise::{Div, Sub, Where};
+use crate::export::cast_to;
 use crate::{ONNX, OPWEAVE};
 
 /// In training, zeroes each element with probability `ratio` (0.5 if absent) and scales up the rest to
@@ -26,7 +27,7 @@ pub fn dropout<T: Element>(
 }
 
 /// The form that is never in training.
-#[op(domain = ONNX, name = "Dropout", since = 10, composite)]
+#[op(domain = ONNX, name = "Dropout", since = 10, composite, convert = convert_v10)]
 fn dropout_v10<T: Float>(
     g: &mut Graph,
     x: Value<T>,
@@ -37,7 +38,7 @@ fn dropout_v10<T: Float>(
 }
 
 /// The form that is never in training, and whose mask has the type of `x`.
-#[op(domain = ONNX, name = "Dropout", since = 7, composite)]
+#[op(domain = ONNX, name = "Dropout", since = 7, composite, convert = convert_v7)]
 fn dropout_v7<T: Float>(
     g: &mut Graph,
     x: Value<T>,
@@ -47,7 +48,7 @@ fn dropout_v7<T: Float>(
 }
 
 /// The form that is in training unless `is_test` is set, and whose mask has the type of `x`.
-#[op(domain = ONNX, name = "Dropout", since = 6, composite)]
+#[op(domain = ONNX, name = "Dropout", since = 6, composite, convert = convert_v6)]
 fn dropout_v6<T: Float>(
     g: &mut Graph,
     x: Value<T>,
@@ -57,6 +58,31 @@ fn dropout_v6<T: Float>(
     let (ratio, training) = (g.scalar(ratio).erase(), g.scalar(!is_test));
     let (y, mask) = build(g, x.erase(), Some(ratio), Some(training), None)?;
     Ok((y.typed(g)?, Some(cast_like(g, mask, x)?)))
+}
+
+fn convert_v10(op: &DropoutV10, g: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    present_dropout(g, node, op.ratio, false)
+}
+
+fn convert_v7(op: &DropoutV7, g: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    convert_v6(&DropoutV6 { is_test: true, ratio: op.ratio }, g, node)
+}
+
+fn convert_v6(op: &DropoutV6, g: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    let mut outputs = present_dropout(g, node, op.ratio, !op.is_test)?;
+    if let Some(mask) = outputs.get_mut(1) {
+        let dtype = g.dtype(node.input("x")?)?;
+        *mask = cast_to(g, *mask, dtype)?;
+    }
+    Ok(outputs)
+}
+
+fn present_dropout(g: &mut Graph, node: &Exported, ratio: f32, is_training: bool) -> Result<Vec<Value>> {
+    let mut inputs = vec![Some(node.input("x")?), Some(g.scalar(ratio).erase())];
+    if is_training {
+        inputs.push(Some(g.scalar(true).erase()));
+    }
+    Ok(g.apply(Dropout { seed: None }, &inputs, node.output_count())?.into_vec())
 }
 
 fn build(

@@ -7,6 +7,7 @@ use super::kernel::{Cell, Recurrence};
 use crate::compose::layers::{narrow, transposed};
 use crate::compose::math::widen;
 use crate::compose::shape::{concat, move_axis, reshape, slice, zeros};
+use crate::export::without_output_sequence;
 use crate::linear::affine;
 use crate::sampling::samples;
 use crate::{Add, ONNX};
@@ -24,7 +25,10 @@ pub enum SequenceDirection {
 }
 
 /// A plain recurrent layer over `[steps, batch, features]`. It returns every state, and the last.
-#[op(domain = ONNX, name = "RNN", since = [1, 7, 14, 22], composite, samples = rnn_samples)]
+#[op(
+    domain = ONNX, name = "RNN", since = [1, 7, 14, 22], composite, samples = rnn_samples,
+    convert = without_output_sequence,
+)]
 pub fn rnn<T: Float>(
     g: &mut Graph,
     #[shape(_, _, features)] x: Value<T>,
@@ -53,7 +57,10 @@ pub fn rnn<T: Float>(
 }
 
 /// A gated recurrent layer over `[steps, batch, features]`. It returns every state, and the last.
-#[op(domain = ONNX, name = "GRU", since = [3, 7, 14, 22], composite, samples = gru_samples)]
+#[op(
+    domain = ONNX, name = "GRU", since = [3, 7, 14, 22], composite, samples = gru_samples,
+    convert = without_output_sequence,
+)]
 pub fn gru<T: Float>(
     g: &mut Graph,
     #[shape(_, _, features)] x: Value<T>,
@@ -87,7 +94,10 @@ pub fn gru<T: Float>(
 
 /// A long short-term memory over `[steps, batch, features]`. It returns every state, the last, and the
 /// last memory.
-#[op(domain = ONNX, name = "LSTM", since = [1, 7, 14, 22], composite, samples = lstm_samples)]
+#[op(
+    domain = ONNX, name = "LSTM", since = [1, 7, 14, 22], composite, samples = lstm_samples,
+    convert = without_output_sequence,
+)]
 pub fn lstm<T: Float>(
     g: &mut Graph,
     #[shape(_, _, features)] x: Value<T>,

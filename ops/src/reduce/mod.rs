@@ -1,6 +1,7 @@
 //! Ops that combine the elements along axes: reductions, running totals, softmax and the losses.
 
 mod cumulative;
+mod export;
 mod fold;
 mod kernel;
 mod lanes;

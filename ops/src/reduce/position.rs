@@ -31,7 +31,7 @@ pub fn arg_min<T: Number>(
 }
 
 /// One at the first greatest value along an axis, and zero elsewhere.
-#[op(domain = ONNX, since = 13, grad = none, checks_first)]
+#[op(domain = ONNX, since = 13, grad = none, opsets = super::export::along_last_axis, checks_first)]
 pub fn hardmax<T: Float>(mut x: InOut<T>, #[attr(default = -1)] axis: i64) -> Result<()> {
     for lane in Lanes::along(x.shape(), axis)?.iter() {
         let top = extreme(lane.clone().map(|at| x[at]), false, |value, best| value > best);

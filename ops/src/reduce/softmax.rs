@@ -5,6 +5,7 @@ use opweave::ndarray::{ArrayViewMut2, Axis};
 use opweave::prelude::*;
 use opweave::tensor::normalize_axis;
 
+use super::export::{along_last_axis, through_matrix};
 use super::fold::{fold_row, vectorize_f32};
 use super::lanes::Lanes;
 use super::position::Hardmax;
@@ -22,6 +23,7 @@ const TILE: usize = 256;
 #[op(
     domain = ONNX, since = 13, infer = softmax_infer, grad = softmax_grad, types(T = [f32, f16, bf16, f64]),
     checks_first,
+    opsets = along_last_axis,
 )]
 pub fn softmax<T: Float + Pod>(mut x: InOut<T>, #[attr(default = -1)] axis: i64, pool: &Pool) -> Result<()> {
     let lanes = Lanes::along(x.shape(), axis)?;
@@ -44,7 +46,10 @@ fn softmax_grad(op: &Softmax, g: &mut Graph, node: &mut Backward) -> Result<()> 
 }
 
 /// The logarithm of `Softmax`, accurate even where that is nearly 0 or 1.
-#[op(domain = ONNX, since = 13, infer = log_softmax_infer, grad = log_softmax_grad, checks_first)]
+#[op(
+    domain = ONNX, since = 13, infer = log_softmax_infer, grad = log_softmax_grad, opsets = along_last_axis,
+    checks_first,
+)]
 pub fn log_softmax<T: Float>(mut x: InOut<T>, #[attr(default = -1)] axis: i64, pool: &Pool) -> Result<()> {
     normalise::<T, true>(pool, Lanes::along(x.shape(), axis)?, &mut x);
     Ok(())
@@ -174,7 +179,7 @@ fn normalise_columns<T: Float, const LOG: bool>(mut tile: ArrayViewMut2<'_, T>) 
 macro_rules! over_trailing_axes {
     ($($function:ident: $op:ident, $name:literal;)*) => {$(
         /// The form that treats all the axes from `axis` on as one.
-        #[op(domain = ONNX, name = $name, since = [1, 11], composite)]
+        #[op(domain = ONNX, name = $name, since = [1, 11], composite, opsets = along_last_axis, convert = through_matrix)]
         fn $function<T: Float>(g: &mut Graph, x: Value<T>, #[attr(default = 1)] axis: i64) -> Result<Value<T>> {
             flattened(g, x.erase(), axis, |g, rows| $op { axis: -1 }.apply(g, rows))?.typed(g)
         }

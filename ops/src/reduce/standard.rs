@@ -3,12 +3,14 @@
 use opweave::prelude::*;
 use opweave::tensor::normalize_axis;
 
+use super::export::with_axes_input;
 use super::kernel::{Fold, reduce};
 use super::lanes::reduced_shape;
 use crate::compose::arguments::known_ints;
 use crate::compose::math::{cast_like, sum, to_real, widen};
 use crate::compose::shape::reshape;
 use crate::elementwise::{Abs, Add, Exp, Log, Mul, Sqrt, Sub};
+use crate::export::unchanged;
 use crate::{ONNX, OPWEAVE};
 
 /// What a `Reduce` op computes.
@@ -74,7 +76,7 @@ macro_rules! reductions {
         ///
         /// With no `axes` it reduces them all, or none if `noop_with_empty_axes` is set. With `keepdims`,
         /// the reduced axes stay, at length 1.
-        #[op(domain = ONNX, since = $since, composite, types(T = $types))]
+        #[op(domain = ONNX, since = $since, composite, types(T = $types), opsets = unchanged)]
         pub fn $function<T: Element>(
             g: &mut Graph,
             x: Value<T>,
@@ -87,7 +89,7 @@ macro_rules! reductions {
         }
 
         /// The form whose axes are an attribute.
-        #[op(domain = ONNX, name = $name, since = $old_since, composite, types(T = $types))]
+        #[op(domain = ONNX, name = $name, since = $old_since, composite, types(T = $types), convert = with_axes_input)]
         fn $old_function<T: Element>(
             g: &mut Graph,
             x: Value<T>,

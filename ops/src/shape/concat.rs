@@ -8,9 +8,9 @@ use super::blocks::{Blocks, copy_rows, leading};
 use super::samples;
 use crate::ONNX;
 use crate::compose::arguments::{product, with_dim};
-use crate::compose::shape::slice;
+use crate::compose::shape::{slice, zeros};
 
-/// Joins tensors end to end along an axis.
+/// Joins tensors end to end along an axis. A part of length 0 along it may have any size on the other axes.
 #[op(
     domain = ONNX, since = [4, 11, 13], infer = infer_concat, grad = concat_back, samples = samples::concat,
     checks_first,
@@ -35,13 +35,17 @@ pub fn concat(parts: &[Strided<Any>], #[attr] axis: i64, mut y: Out<Any>, pool: 
 }
 
 fn infer_concat(op: &Concat, cx: &mut Infer) -> Result<()> {
-    let (first, parts) = (cx.info("parts")?, cx.variadic("parts")?);
-    let axis = normalize_axis(op.axis, first.rank())?;
+    let parts = cx.variadic("parts")?;
+    let axis = normalize_axis(op.axis, cx.info("parts")?.rank())?;
+    let adds_nothing = |part: &TensorInfo| part.shape().get(axis) == Some(&0);
+    let first =
+        parts.iter().copied().find(|part| !adds_nothing(part)).map_or_else(|| cx.info("parts"), Ok)?;
+    ensure!(first.rank() > axis, Shape: "{first:?} has no axis {axis}");
     let mut total = 0_usize;
     for part in parts {
         ensure!(part.dtype() == first.dtype(), Type: "{first:?} and {part:?} differ in type");
         let fits = part.rank() == first.rank()
-            && *with_dim(part.shape(), axis, first.shape()[axis]) == *first.shape();
+            && (adds_nothing(part) || *with_dim(part.shape(), axis, first.shape()[axis]) == *first.shape());
         ensure!(fits, Shape: "{first:?} and {part:?} may differ only on axis {axis}");
         total = total.saturating_add(part.shape()[axis]);
     }
@@ -54,7 +58,12 @@ fn concat_back(op: &Concat, g: &mut Graph, back: &mut Backward) -> Result<()> {
     let (mut start, mut gradients) = (0, Vec::new());
     for part in back.inputs("parts")? {
         let end = start + g.info(part)?.dim(axis)?;
-        gradients.push(slice(g, gradient, axis, start..end)?);
+        let shape = g.shape(part)?;
+        gradients.push(if start == end {
+            zeros(g, gradient, &shape)?
+        } else {
+            slice(g, gradient, axis, start..end)?
+        });
         start = end;
     }
     back.set_all("parts", gradients)

@@ -8,7 +8,10 @@ use crate::compose::arguments::{single, sizes};
 use crate::compose::shape::expand;
 
 /// The tensor that its one attribute gives.
-#[op(domain = ONNX, since = [1, 9, 11, 12, 13, 19, 21, 23, 24, 25], composite, samples = samples::constant)]
+#[op(
+    domain = ONNX, since = [1, 9, 11, 12, 13, 19, 21, 23, 24, 25], composite, samples = samples::constant,
+    opsets = constant_opsets,
+)]
 pub fn constant(
     g: &mut Graph,
     #[attr] value: Option<&Tensor>,
@@ -37,6 +40,11 @@ pub fn constant(
         (Some(tensor), None) => Ok(g.constant(tensor)),
         _ => bail!(Attribute: "exactly one attribute must give the constant's value"),
     }
+}
+
+/// A sparse value has been made dense, so it is written as an initializer.
+fn constant_opsets(op: &Constant, _: &Graph, _: &Exported) -> Result<Opsets> {
+    Ok(if op.sparse_value.is_some() { Opsets::Never } else { Opsets::Own })
 }
 
 /// A tensor of a given shape, full of one value: by default an `f32` zero.

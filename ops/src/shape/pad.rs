@@ -8,6 +8,7 @@ use crate::compose::arguments::{distinct_axes, known_ints, sizes, with_dim};
 use crate::compose::math::scalar_like;
 use crate::compose::shape::{self as compose, expand, gather, reshape, slice, zeros};
 use crate::compose::table::table;
+use crate::export::number_like;
 
 /// What `Pad` puts beyond an edge.
 #[derive(Attr, Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +25,7 @@ pub enum PadMode {
 }
 
 /// Adds elements before and after each of `axes`. A negative amount removes them, before any are added.
-#[op(domain = ONNX, since = [11, 13, 18, 19, 21, 23, 24, 25], composite, samples = samples::pad)]
+#[op(domain = ONNX, since = [11, 13, 18, 19, 21, 23, 24, 25], composite, samples = samples::pad, opsets = pad_opsets)]
 pub fn pad(
     g: &mut Graph,
     mut x: Value,
@@ -51,6 +52,10 @@ pub fn pad(
         x = pad_axis(g, x, axis, amounts, mode, fill)?;
     }
     Ok(x)
+}
+
+fn pad_opsets(op: &Pad, _: &Graph, _: &Exported) -> Result<Opsets> {
+    Ok(if op.mode == PadMode::Wrap { Opsets::since(19) } else { Opsets::Own })
 }
 
 fn pad_axis(
@@ -86,7 +91,7 @@ fn pad_axis(
 }
 
 /// Adds elements before and after each axis. A negative amount removes them.
-#[op(domain = ONNX, name = "Pad", since = 2, composite, samples = samples::pad_v2)]
+#[op(domain = ONNX, name = "Pad", since = 2, composite, samples = samples::pad_v2, convert = convert_pad)]
 pub(super) fn pad_v2<T: Float>(
     g: &mut Graph,
     x: Value<T>,
@@ -96,6 +101,13 @@ pub(super) fn pad_v2<T: Float>(
 ) -> Result<Value<T>> {
     let (pads, value) = (g.vector(pads), scalar_like(g, x.erase(), value.into())?);
     Ok(Pad { mode }.apply(g, x.erase(), pads, Some(value), None)?.assume())
+}
+
+fn convert_pad(op: &PadV2, g: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    let x = node.input("x")?;
+    let pads = g.vector(&op.pads);
+    let value = if op.value.to_bits() == 0 { None } else { Some(number_like(g, x, op.value.into())?) };
+    Ok(vec![Pad { mode: op.mode }.apply(g, x, pads, value, None)?])
 }
 
 /// Crops each of `axes` to a given size, or pads it with zeros, keeping the data in the middle.

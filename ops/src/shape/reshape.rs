@@ -56,17 +56,34 @@ pub fn flatten(x: &Layout, #[attr(default = 1)] axis: i64) -> Result<Layout> {
 }
 
 /// Removes axes of size 1: those listed, or else all.
-#[op(domain = ONNX, since = [13, 21, 23, 24, 25], view, grad = reshape_back, samples = samples::squeeze)]
+#[op(
+    domain = ONNX, since = [13, 21, 23, 24, 25], view, grad = reshape_back, samples = samples::squeeze,
+    opsets = squeeze_opsets, convert = convert_squeeze,
+)]
 pub fn squeeze(x: &Layout, axes: Option<Known<i64>>) -> Result<Layout> {
     let dims = x.shape();
     let removed = match axes {
-        Some(axes) => distinct_axes(Some(axes.as_slice()), x.rank())?,
+        Some(axes) => axes.iter().map(|&axis| normalize_axis(axis, x.rank())).collect::<Result<Vec<_>>>()?,
         None => (0..x.rank()).filter(|&axis| dims[axis] == 1).collect(),
     };
     if let Some(axis) = removed.iter().find(|&&axis| dims[axis] != 1) {
         bail!(Shape: "axis {axis} of {dims:?} cannot be removed, as its size is not 1");
     }
     x.reshape(&(0..x.rank()).filter(|axis| !removed.contains(axis)).map(|axis| dims[axis]).collect::<Shape>())
+}
+
+/// An empty list names no axis, but onnxruntime takes it for all of them.
+fn squeeze_opsets(_: &Squeeze, g: &Graph, node: &Exported) -> Result<Opsets> {
+    Ok(if has_empty_axes(g, node)? { Opsets::Never } else { Opsets::All })
+}
+
+fn convert_squeeze(_: &Squeeze, g: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    ensure!(has_empty_axes(g, node)?, Unsupported: "it has no other form");
+    Ok(vec![node.input("x")?])
+}
+
+fn has_empty_axes(g: &Graph, node: &Exported) -> Result<bool> {
+    Ok(node.optional_input("axes")?.is_some_and(|axes| g.info(axes).is_ok_and(TensorInfo::is_empty)))
 }
 
 /// Removes axes of size 1: those listed, or else all.

@@ -87,7 +87,10 @@ fn slice_back(_: &Slice, g: &mut Graph, back: &mut Backward) -> Result<()> {
 }
 
 /// Cuts a tensor along an axis into consecutive parts.
-#[op(domain = ONNX, since = [13, 18], view, grad = split_back, samples = samples::split)]
+#[op(
+    domain = ONNX, since = [13, 18], view, grad = split_back, samples = samples::split,
+    opsets = split_opsets, convert = convert_split,
+)]
 pub fn split(
     x: &Layout,
     /// The size of each part. Without it they are equal.
@@ -120,6 +123,30 @@ pub fn split(
         x.slice(axis, end - len, len, 1)
     };
     parts.iter().map(part).collect()
+}
+
+/// From opset 18 on, a node must give either `split` or `num_outputs`, and not both.
+fn split_opsets(op: &Split, g: &Graph, node: &Exported) -> Result<Opsets> {
+    Ok(match (given_sizes(g, node)?, op.num_outputs) {
+        (None, None) => Opsets::Within(13..=17),
+        (None, Some(_)) if node.optional_input("split")?.is_none() => Opsets::Own,
+        (Some(_), None) => Opsets::Own,
+        (_, Some(_)) => Opsets::Never,
+    })
+}
+
+fn convert_split(op: &Split, g: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    let count = node.output_count();
+    let sizes = given_sizes(g, node)?;
+    let num_outputs = sizes.is_none().then_some(count);
+    let differs = num_outputs != op.num_outputs || sizes != node.optional_input("split")?;
+    ensure!(differs, Unsupported: "it has no other form");
+    Ok(g.apply(Split { axis: op.axis, num_outputs }, &[Some(node.input("x")?), sizes], count)?.into_vec())
+}
+
+/// The input `split`, unless it is empty.
+fn given_sizes(g: &Graph, node: &Exported) -> Result<Option<Value>> {
+    Ok(node.optional_input("split")?.filter(|&split| !g.info(split).is_ok_and(TensorInfo::is_empty)))
 }
 
 /// Cuts a tensor along an axis into consecutive parts, of the sizes in `split` or else equal.

@@ -53,7 +53,8 @@ pub(super) fn dft_v17(
 #[op(domain = ONNX, name = "STFT", since = 17, composite, samples = samples::stft)]
 pub fn stft<T: Float>(
     g: &mut Graph,
-    #[shape(_, samples, _)] signal: Value<T>,
+    /// `[batch, samples, 1]` or `[batch, samples]` if it is real, and `[batch, samples, 2]` if it is complex.
+    signal: Value<T>,
     #[known] frame_step: Value,
     /// What each frame is multiplied by.
     #[shape(_)]
@@ -64,8 +65,12 @@ pub fn stft<T: Float>(
     /// Whether to keep only the half of the spectrum that is not redundant for a real signal.
     #[attr(default = true)]
     onesided: bool,
-    #[dim] samples: usize,
 ) -> Result<Value<T>> {
+    let (signal, samples) = match *g.shape(signal)? {
+        [batch, samples] => (reshape(g, signal, &[batch, samples, 1])?, samples),
+        [_, samples, _] => (signal, samples),
+        ref shape => bail!(Shape: "`signal` has the shape {shape:?}, but must have two or three axes"),
+    };
     let step = known_size(g, "frame_step", frame_step)?;
     let len = frame_length.map(|len| known_size(g, "frame_length", len)).transpose()?;
     let frames = frames(g, signal.erase(), samples, step, window.map(Value::erase), len)?;

@@ -5,10 +5,11 @@ use std::f64::consts::TAU;
 use opweave::prelude::*;
 
 use super::samples;
-use crate::ONNX;
 use crate::compose::arguments::known_size;
 use crate::compose::math::cast;
 use crate::compose::table::table;
+use crate::export::cast_to;
+use crate::{Add, Mul, ONNX};
 
 /// The window `0.5 - 0.5 cos(t)`, as `t` makes one turn.
 #[op(domain = ONNX, since = 17, composite, samples = samples::hann)]
@@ -24,7 +25,7 @@ pub fn hann_window(
 }
 
 /// The window `alpha - beta cos(t)`, as `t` makes one turn.
-#[op(domain = ONNX, since = 29, composite, samples = samples::hamming)]
+#[op(domain = ONNX, since = 29, composite, samples = samples::hamming, convert = convert_hamming)]
 pub fn hamming_window(
     g: &mut Graph,
     #[known] size: Value,
@@ -47,6 +48,17 @@ pub(super) fn hamming_window_v17(
     #[attr(default = DataType::F32)] output_datatype: DataType,
 ) -> Result<Value> {
     HammingWindow { periodic, output_datatype, alpha: 25.0 / 46.0, beta: 21.0 / 46.0 }.apply(g, size)
+}
+
+/// Any window of this family is the older one, scaled and shifted.
+fn convert_hamming(op: &HammingWindow, g: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    let older = HammingWindowV17 { periodic: op.periodic, output_datatype: DataType::F64 };
+    let window = older.apply(g, node.input("size")?)?;
+    let factor = g.scalar(op.beta * 46.0 / 21.0).erase();
+    let shift = g.scalar(op.alpha - op.beta * 25.0 / 21.0).erase();
+    let scaled = Mul.apply(g, window, factor)?;
+    let shifted = Add.apply(g, scaled, shift)?;
+    Ok(vec![cast_to(g, shifted, op.output_datatype)?])
 }
 
 /// The window `0.42 - 0.5 cos(t) + 0.08 cos(2t)`, as `t` makes one turn.

@@ -19,7 +19,7 @@ pub(super) fn append(graph: &mut Graph, names: &[String], forward: &Session, inp
         });
         let tensor =
             if leading.is_empty() { tensor.clone() } else { tensor.unstack(leading, 0).at(place)? };
-        input.declared.check(tensor.info()).at(place)?;
+        let tensor = input.declared.admit(tensor).at(place)?;
         // The declaration stays, since `--dim` refers to its names.
         (graph[id].dtype, graph[id].info) = (Some(tensor.dtype()), Some(tensor.info().clone()));
         autodiff.assumed.insert(id, leading.is_empty().then_some(tensor));

@@ -16,8 +16,6 @@ mod safetensors;
 mod tests;
 
 pub use self::safetensors::Safetensors;
-#[cfg(feature = "python")]
-pub(crate) use files::quoted;
 pub use npy::{read_npy, write_npy};
 pub use npz::{read_npz, write_npz};
 pub use onnx::pb::{read_pb, write_pb};

@@ -18,6 +18,7 @@ pub use declaration::definition::{
     Arity, AttrDefinition, Form, Gradient, Inplace, OpDefinition, Port, PortKind, PortType, RemoteUse,
     TypeParameter,
 };
+pub use declaration::exported::{Exported, Opsets};
 #[cfg(any(feature = "cli", feature = "python"))]
 pub(crate) use declaration::listing;
 pub use declaration::op::{Expansion, Layouts, Op, Operator, Split};
@@ -41,6 +42,8 @@ pub use structure::edit::{Copied, Retain};
 pub use structure::graph::Graph;
 pub(crate) use structure::lineage::{Expanded, Lineage};
 pub use structure::location::{Storage, TensorClass, TensorLocation};
+pub use structure::metadata::Metadata;
+pub(crate) use structure::metadata::{Annotations, Notes};
 pub use structure::model::{Ir, RemoteBuffer, Return};
 pub(crate) use structure::node::{Inputs, Label, Node, Outputs};
 pub use structure::node::{NodeId, Origin};

@@ -8,8 +8,33 @@ use pyo3::prelude::*;
 use super::module::defined;
 use crate::{Error, ErrorKind};
 
+/// What an error's help says to a Rust program, and what a Python program does instead.
+const PYTHON_NAMES: [(&str, &str); 15] = [
+    ("`add_output`", "`Graph.mark_as_output`"),
+    ("`BatchAxis::None`", "a `batch_axis` of `None`"),
+    ("`Duplicate`", "`duplicate`"),
+    ("`Graph::fix_shape`", "`Tensor.fix_shape`"),
+    ("`Graph::make_constant`", "`Tensor.make_constant`"),
+    ("`Graph::replace_value`", "`Graph.replace_tensor`"),
+    ("`Graph::", "`Graph."),
+    ("`Ir::", "`Ir."),
+    ("`Limits::", "the `limits` key `"),
+    ("`Optimizer::with_for`", "`Optimizer.with_value`"),
+    ("`Return::Final`", "the return type `Final`"),
+    ("`Safetensors::read`", "`safetensors.numpy.load_file`"),
+    ("`Session::", "`Session."),
+    ("`Training::weights`", "the `weights` of `Trainer`"),
+    ("give its backward graph to `Autodiff::supply`", "set the subgraph's `can_be_recursively_autodiffed`"),
+];
+
 impl From<Error> for PyErr {
-    fn from(error: Error) -> Self {
+    fn from(mut error: Error) -> Self {
+        if let Some(mut help) = error.help().map(str::to_owned) {
+            for (rust, python) in PYTHON_NAMES {
+                help = help.replace(rust, python);
+            }
+            error = error.with_help(help);
+        }
         Python::attach(|py| raise(py, error.kind(), error.to_string()))
     }
 }

@@ -6,7 +6,7 @@ use super::program::{Program, Stage};
 use super::run::Runner;
 use super::trace::Trace;
 use crate::ir::{Facts, Machine, Node, ValueId, evaluate, mix};
-use crate::system::Loop;
+use crate::system::{Guess, Loop, Trial};
 use crate::tensor::{DataType, Shape, Tensor, TensorInfo, try_with_capacity};
 use crate::transform::{Cut, Environment, Held, Knowledge, Source};
 use crate::{Context, Result, ensure, error};
@@ -155,6 +155,7 @@ impl Runner<'_> {
             .flatten()
             .for_each(|held| held.knowledge = held.knowledge.changeable());
 
+        let [number, condition] = op.counters();
         // A dry run lets one iteration stand for all, so it may rely on nothing that differs between them.
         let stands_for_all = self.dry && !(is_counted && limit <= 1);
         let trace_start = self.trace.as_ref().map_or(0, Trace::end);
@@ -163,8 +164,8 @@ impl Runner<'_> {
             if !goes_on {
                 break;
             }
-            arguments[0] = Some(computed(Tensor::scalar(iteration)));
-            arguments[1] = Some(computed(Tensor::scalar(true)));
+            arguments[0] = Some(computed(Tensor::new(number.shape(), [iteration])?));
+            arguments[1] = Some(computed(Tensor::new(condition.shape(), [true])?));
             if stands_for_all {
                 for (index, held) in arguments[..carried.end].iter_mut().enumerate() {
                     // The condition is true in every iteration.
@@ -246,12 +247,43 @@ fn only<T: crate::tensor::Element>(held: &Held, what: &str) -> Result<T> {
     Ok(values[0])
 }
 
-/// The scan output of a loop that never ran. A row has the shape that inference gives, or none.
+/// The scan output of a loop that never ran. It has the type and rank that an iteration would have given it.
 fn no_rows(op: &Loop, arguments: &Arguments, output: usize) -> Result<Tensor> {
-    let facts: Vec<_> = arguments[2..].iter().flatten().map(|held| Facts::of(&held.tensor)).collect();
-    let row =
-        op.infer_body(&facts).ok().and_then(|outputs| outputs.into_iter().nth(output)).unwrap_or_default();
-    let shape: Shape =
-        std::iter::once(0).chain(row.info.iter().flat_map(|info| info.shape()).copied()).collect();
-    Tensor::zeros(TensorInfo::new(row.dtype.unwrap_or(DataType::F32), shape))
+    let tensors: Vec<_> = arguments[2..].iter().flatten().map(|held| &held.tensor).collect();
+    let facts: Vec<_> = tensors.iter().map(|tensor| Facts::of(tensor)).collect();
+    let inferred = op.infer_body(&facts).ok().and_then(|outputs| outputs.into_iter().nth(output)?.info);
+    let row = inferred.unwrap_or_else(|| guess_row(op, &tensors, output));
+    let shape: Shape = [0].iter().chain(row.shape()).copied().collect();
+    Tensor::zeros(TensorInfo::new(row.dtype(), shape))
+}
+
+/// A row that inference cannot give. An axis whose size only an iteration could tell gets the size 0.
+fn guess_row(op: &Loop, tensors: &[&Tensor], output: usize) -> TensorInfo {
+    let row = |size, arguments: &[Guess]| {
+        Trial { size }.iteration(op, arguments).into_iter().nth(output).unwrap_or_default()
+    };
+    let given: Vec<_> = tensors.iter().map(|&tensor| Guess::of(tensor.clone())).collect();
+    let mut rows = [row(0, &given), row(1, &given)];
+    if rows.iter().all(|row| row.info.is_none()) {
+        // A loop often has no iterations because a tensor is empty, and its body need not suit that.
+        let filled = |size| tensors.iter().map(|tensor| with_empty_axes_of(size, tensor)).collect::<Vec<_>>();
+        rows = [row(1, &filled(1)), row(2, &filled(2))];
+    }
+    let [first, second] = rows;
+    match (first.info, second.info) {
+        (Some(one), Some(other)) if one.rank() == other.rank() => {
+            let agreed = |(&one, &other)| if one == other { one } else { 0 };
+            one.with_shape(one.shape().iter().zip(other.shape()).map(agreed).collect::<Shape>())
+        }
+        (Some(only), _) | (_, Some(only)) => only,
+        (None, None) => TensorInfo::new(first.dtype.unwrap_or(DataType::F32), Shape::new()),
+    }
+}
+
+fn with_empty_axes_of(size: usize, tensor: &Tensor) -> Guess {
+    if !tensor.is_empty() {
+        return Guess::of(tensor.clone());
+    }
+    let shape: Shape = tensor.shape().iter().map(|&own| if own == 0 { size } else { own }).collect();
+    Guess::shaped(tensor.info().with_shape(shape))
 }

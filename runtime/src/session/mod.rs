@@ -331,11 +331,10 @@ impl Session {
         let mut environment = Environment::with_capacity_and_hasher(ids.len(), Default::default());
         for ((&id, input), feed) in ids.iter().zip(&self.inputs).zip(feeds) {
             let held = match (feed, &input.default) {
-                (Some(tensor), _) => {
-                    self.data_flow.part(tensor, &input.leading, execution, local).and_then(|tensor| {
-                        input.declared.check(tensor.info()).map(|()| Held { tensor, knowledge })
-                    })
-                }
+                (Some(tensor), _) => self
+                    .data_flow
+                    .part(tensor, &input.leading, execution, local)
+                    .and_then(|tensor| input.declared.admit(tensor).map(|tensor| Held { tensor, knowledge })),
                 (None, Some(default)) => Ok(Held { tensor: default.clone(), knowledge: Knowledge::Fixed }),
                 (None, None) => {
                     Err(error!("it was not given")

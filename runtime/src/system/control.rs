@@ -116,9 +116,20 @@ impl Loop {
         self.body.input_count().saturating_sub(2 + self.body.captures().len())
     }
 
+    /// The iteration number and the condition as the body takes them: scalars, unless it declares an axis.
+    pub(crate) fn counters(&self) -> [TensorInfo; 2] {
+        let graph = self.body.graph();
+        let counter = |index: usize, dtype| {
+            let declared = graph.inputs.get(index).and_then(|&input| graph[input].declared.as_ref());
+            let rank = declared.and_then(|declared| declared.shape.as_ref()).map_or(0, Vec::len);
+            TensorInfo::new(dtype, std::iter::repeat_n(1, rank).collect::<Shape>())
+        };
+        [counter(0, DataType::I64), counter(1, DataType::Bool)]
+    }
+
     /// What is known of the body's outputs, given the node's arguments.
     pub(crate) fn infer_body(&self, arguments: &[Facts<'_>]) -> Result<Vec<OutputFacts>> {
-        let infos = [DataType::I64, DataType::Bool].map(|dtype| TensorInfo::new(dtype, [0; 0]));
+        let infos = self.counters();
         let counters =
             infos.iter().map(|info| Facts { dtype: Some(info.dtype()), info: Some(info), data: None });
         // A carried value is a constant for the first iteration only.

@@ -54,7 +54,7 @@ fn init_samples() -> Result<Vec<Sample>> {
 }
 
 /// A copy in memory of its own, which later changes to the original do not reach.
-#[op(domain = OPWEAVE_DOMAIN, infer = same_info, grad = duplicate_gradient)]
+#[op(domain = OPWEAVE_DOMAIN, infer = same_info, grad = duplicate_gradient, opsets = never, convert = duplicated)]
 pub fn duplicate(#[sharded] x: Strided<Any>, #[sharded] mut output: Out<Any>) {
     let element_size = output.element_size();
     copy_strided(output.bytes_mut(), x.bytes(), x.layout(), element_size);
@@ -76,7 +76,7 @@ fn duplicate_gradient(_: &Duplicate, _: &mut Graph, backward: &mut Backward) -> 
 }
 
 /// Replaces `target` by `source`. `AssignInplace` is how a variable, or a view of one, is set.
-#[op(domain = OPWEAVE_DOMAIN, infer = same_type)]
+#[op(domain = OPWEAVE_DOMAIN, infer = same_type, opsets = never, convert = assigned)]
 pub fn assign(
     #[shape(..all)]
     #[sharded]
@@ -93,4 +93,17 @@ fn same_type(_: &Assign, infer: &mut Infer) -> Result<()> {
     let (target, source) = (infer.info("target")?.dtype(), infer.info("source")?.dtype());
     ensure!(target == source, Type: "`target` is {target}, but `source` is {source}");
     Ok(())
+}
+
+/// No node of a model changes its input, so a model needs no copies.
+fn never<O>(_: &O, _: &Graph, _: &Exported) -> Result<Opsets> {
+    Ok(Opsets::Never)
+}
+
+fn duplicated(_: &Duplicate, _: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    Ok(vec![node.input("x")?])
+}
+
+fn assigned(_: &Assign, _: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    Ok(vec![node.input("source")?])
 }

@@ -15,7 +15,11 @@ impl Graph {
 
     /// Turns an input into a constant, as one whose contents decide a shape must be before differentiating.
     pub fn make_constant<T>(&mut self, input: Value<T>, contents: impl Into<Tensor>) -> Result<()> {
-        let (id, contents) = (self.id_of(input)?, contents.into());
+        let id = self.id_of(input)?;
+        let mut contents = contents.into();
+        if let Some(declared) = self[id].declared.as_ref().filter(|_| self.inputs.contains(&id)) {
+            contents = declared.admit(contents).at(|| format!("input {}", self.describe(id)))?;
+        }
         self.check_feeds(id, contents.info())?;
         self.fix_info(id, contents.info().clone());
         self[id].data = Some(contents);

@@ -98,14 +98,14 @@ fn graph(graph: &mut GraphProto, rng: &mut Rng) -> Option<()> {
                 remake(proto, &proto.dims.clone(), new);
             }
         }
-        9 => edit(&mut graph.output, ValueInfoProto { name, r#type: None }, rng),
+        9 => edit(&mut graph.output, ValueInfoProto { name, ..Default::default() }, rng),
         10 => edit(&mut pick(&mut graph.node, rng)?.input, name, rng),
         11 => edit(&mut pick(&mut graph.node, rng)?.output, format!("y{}", rng.u8(..)), rng),
         12 => {
             let mut node = pick(&mut graph.node, rng)?.clone();
             node.output.iter_mut().for_each(|name| name.push('2'));
             *node.input.first_mut()? = name;
-            graph.output.push(ValueInfoProto { name: node.output.first()?.clone(), r#type: None });
+            graph.output.push(ValueInfoProto { name: node.output.first()?.clone(), ..Default::default() });
             graph.node.push(node);
         }
         _ => node(pick(&mut graph.node, rng)?, rng)?,

@@ -1,6 +1,5 @@
 //! Graphs built in Rust, written as models.
 
-use opweave::format::onnx::proto::{Message, ModelProto};
 use opweave::format::onnx::{Export, load, save};
 use opweave::ir::{ExecutionContext, Recompute, TileSet};
 use opweave::system::{If, RemoteLoadInplace, RemoteStore};
@@ -12,14 +11,6 @@ use super::*;
 #[op(domain = "test.export", since = 3, elementwise)]
 fn times(x: f64, #[attr] factor: f64) -> f64 {
     x * factor
-}
-
-fn proto(graph: &Graph) -> ModelProto {
-    ModelProto::decode(&*to_bytes(graph).unwrap()).unwrap()
-}
-
-fn imports(model: &ModelProto) -> Vec<(&str, i64)> {
-    model.opset_import.iter().map(|import| (&*import.domain, import.version)).collect()
 }
 
 #[test]
@@ -178,7 +169,8 @@ fn one_opset_must_serve_every_node() {
     function.opset_import.push(opset("", 11));
     let main = graph("x", [node("f.F", "x", "y").named("old"), node("HardSwish", "y", "z")], "z");
     let mixed = Model::new(18, main).defining([function]).import().unwrap();
-    refused(to_bytes(&mixed), "node 1 (HardSwish) starts at 14, and node `old/0` (Unsqueeze) ends at 12");
+    assert_eq!(imports(&proto(&mixed)), [("", 14)]);
+    assert_eq!(run(&exported(&mixed), &[("x", vector(&[4.0]))]).unwrap(), "[1, 1] 4");
 
     let new = Model::new(22, graph("x", [node("HardSwish", "x", "y")], "y")).import().unwrap();
     let mut export = Export::default();

@@ -1,16 +1,22 @@
 //! Reading, running and writing ONNX models.
 
 mod control;
+mod conversions;
 mod damage;
+mod empty_loops;
 mod export;
 mod functions;
 mod graphs;
 mod host_values;
 mod manual;
+mod metadata;
+mod opsets;
+mod real_files;
 mod refusals;
+mod writes;
 
 use opweave::Session;
-use opweave::format::onnx::proto::NodeProto;
+use opweave::format::onnx::proto::{Message, ModelProto, NodeProto};
 use opweave::format::onnx::{from_bytes, to_bytes};
 use opweave::ir::{Declared, Extent};
 use opweave::prelude::*;
@@ -89,4 +95,51 @@ fn branches(condition: &str, then: NodeProto, otherwise: NodeProto, output: &str
     node("If", condition, output)
         .with_graph("else_branch", branch(otherwise))
         .with_graph("then_branch", branch(then))
+}
+
+fn proto(graph: &Graph) -> ModelProto {
+    ModelProto::decode(&*to_bytes(graph).unwrap()).unwrap()
+}
+
+fn imports(model: &ModelProto) -> Vec<(&str, i64)> {
+    model.opset_import.iter().map(|import| (&*import.domain, import.version)).collect()
+}
+
+/// The ops of a model's main graph, in order.
+fn op_types(model: &ModelProto) -> String {
+    let nodes = &model.graph.as_ref().unwrap().node;
+    nodes.iter().map(|node| &*node.op_type).collect::<Vec<_>>().join(" ")
+}
+
+/// 1, 2, 3 and so on.
+fn counting(shape: &[usize]) -> Tensor {
+    let values: Vec<_> = (1..=shape.iter().product()).map(|value: usize| value as f32).collect();
+    floats(shape, &values)
+}
+
+/// Equality, up to the rounding of `f32`.
+#[track_caller]
+fn assert_close(found: &Tensor, wanted: &Tensor, what: &str) {
+    assert_eq!(found.info(), wanted.info(), "{what}");
+    let is_close =
+        |(a, b): (f64, f64)| a == b || (a - b).abs() <= 1e-5 * b.abs().max(1.0) || (a.is_nan() && b.is_nan());
+    let mut pairs = found.to_f64s().unwrap().into_iter().zip(wanted.to_f64s().unwrap());
+    assert!(pairs.all(is_close), "{what}: {found:?} is not {wanted:?}");
+}
+
+/// A model of one node, which is fed these tensors in order. Its inputs have types and ranks, but open sizes.
+fn single(opset: i64, node: &NodeProto, tensors: &[Tensor]) -> Model {
+    let names: Vec<_> = node.input.iter().filter(|name| !name.is_empty()).cloned().collect();
+    let mut main = graph(&names.join(" "), [node.clone()], &node.output.join(" "));
+    for (name, tensor) in names.iter().zip(tensors) {
+        main = main.typed(name, Declared::new(tensor.dtype(), vec![Extent::Unknown; tensor.shape().len()]));
+    }
+    Model::new(opset, main)
+}
+
+/// Runs a graph on tensors that are in the order of its inputs.
+fn results(graph: &Graph, tensors: &[Tensor]) -> Result<Vec<Tensor>> {
+    let session = Session::new(graph.clone())?;
+    let names = session.inputs().iter().map(|input| &*input.name);
+    Ok(session.run(names.zip(tensors))?.into_vec())
 }

@@ -52,6 +52,14 @@ fn hooks(op: &Op) -> TokenStream {
         (header.infer.as_ref(), method!(infer(infer: [&mut __rt::Infer<'_>]) -> ())),
         (header.split.as_ref(), method!(split(infer: [&__rt::Infer<'_>]) -> __rt::Option<__rt::Split>)),
         (gradient, method!(gradient(graph: [&mut __rt::Graph], backward: [&mut __rt::Backward]) -> ())),
+        (
+            header.opsets.as_ref(),
+            method!(opsets(graph: [&__rt::Graph], node: [&__rt::Exported]) -> __rt::Opsets),
+        ),
+        (
+            header.convert.as_ref(),
+            method!(convert(graph: [&mut __rt::Graph], node: [&__rt::Exported]) -> __rt::Vec<__rt::Value>),
+        ),
     ];
     hooks.into_iter().filter_map(|(hook, method)| Some(method.by_hook(op, hook?))).collect()
 }

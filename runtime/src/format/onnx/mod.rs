@@ -7,6 +7,7 @@ mod external;
 mod import;
 mod lenient;
 mod location;
+mod metadata;
 mod model_file;
 mod packing;
 pub(super) mod pb;
@@ -21,9 +22,7 @@ mod wire;
 
 #[cfg(feature = "python")]
 pub(crate) use detach::detach;
-pub use export::{Export, save, to_bytes};
-#[cfg(feature = "python")]
-pub(crate) use import::import;
+pub use export::{Export, Schemas, save, to_bytes};
 pub use import::{from_bytes, load};
 pub(crate) use model_file::ModelFile;
 pub(crate) use wire::text;

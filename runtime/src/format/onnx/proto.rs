@@ -43,10 +43,12 @@ messages! {
         #[prost(message, repeated, tag = "1")] pub node: Vec<NodeProto>,
         #[prost(string, tag = "2")] pub name: String,
         #[prost(message, repeated, tag = "5")] pub initializer: Vec<TensorProto>,
+        #[prost(string, tag = "10")] pub doc_string: String,
         #[prost(message, repeated, tag = "11")] pub input: Vec<ValueInfoProto>,
         #[prost(message, repeated, tag = "12")] pub output: Vec<ValueInfoProto>,
         #[prost(message, repeated, tag = "13")] pub value_info: Vec<ValueInfoProto>,
         #[prost(message, repeated, tag = "15")] pub sparse_initializer: Vec<SparseTensorProto>,
+        #[prost(message, repeated, tag = "16")] pub metadata_props: Vec<StringStringEntryProto>,
     }
 
     pub struct FunctionProto {
@@ -70,8 +72,10 @@ messages! {
         #[prost(string, tag = "3")] pub name: String,
         #[prost(string, tag = "4")] pub op_type: String,
         #[prost(message, repeated, tag = "5")] pub attribute: Vec<AttributeProto>,
+        #[prost(string, tag = "6")] pub doc_string: String,
         #[prost(string, tag = "7")] pub domain: String,
         #[prost(string, tag = "8")] pub overload: String,
+        #[prost(message, repeated, tag = "9")] pub metadata_props: Vec<StringStringEntryProto>,
     }
 
     pub struct AttributeProto {
@@ -98,6 +102,8 @@ messages! {
     pub struct ValueInfoProto {
         #[prost(string, tag = "1")] pub name: String,
         #[prost(message, optional, tag = "2")] pub r#type: Option<TypeProto>,
+        #[prost(string, tag = "3")] pub doc_string: String,
+        #[prost(message, repeated, tag = "4")] pub metadata_props: Vec<StringStringEntryProto>,
     }
 
     pub struct TypeProto {
@@ -146,6 +152,7 @@ messages! {
         #[prost(bytes = "bytes", tag = "9")] pub raw_data: Bytes,
         #[prost(double, repeated, tag = "10")] pub double_data: Vec<f64>,
         #[prost(uint64, repeated, tag = "11")] pub uint64_data: Vec<u64>,
+        #[prost(string, tag = "12")] pub doc_string: String,
         #[prost(message, repeated, tag = "13")] pub external_data: Vec<StringStringEntryProto>,
         #[prost(enumeration = "DataLocation", tag = "14")] pub data_location: i32,
         #[prost(message, repeated, tag = "16")] pub metadata_props: Vec<StringStringEntryProto>,

@@ -10,6 +10,10 @@ use crate::{Result, ensure, error};
 /// The key, in an initializer's metadata, that marks it as a variable.
 pub(super) const VARIABLE: &str = "opweave.variable";
 
+/// The domain of a standard op's inplace variant whose write matters. Other runtimes refuse it, where they would
+/// pass over an attribute and compute something else. Its versions are those of the standard domain.
+pub(super) const INPLACE_DOMAIN: &str = "ai.opweave.inplace";
+
 const SCHEDULE_PRIORITY: &str = "__schedule_priority";
 const INPLACE_NAMES: &str = "__inplace_op_names";
 const INPLACE_PRIORITIES: &str = "__inplace_op_priorities";
@@ -65,7 +69,7 @@ pub(super) fn is_reserved(attribute: &str) -> bool {
 #[derive(Clone, Default)]
 pub(super) struct Reserved {
     pub settings: Option<Arc<NodeSettings>>,
-    /// Whether the node is its op's inplace variant.
+    /// Whether the node is its op's inplace variant. It is only read: export uses [`INPLACE_DOMAIN`].
     pub inplace: bool,
     /// The indices of the nodes that must run before it.
     pub after: Vec<usize>,
@@ -146,7 +150,6 @@ impl Reserved {
             .with(STAGE, &pipeline_stage)
             .with(RECOMPUTE, &code(&RECOMPUTES, recompute))
             .with(AFTER_LOSS, &after_loss.then_some(true))
-            .with(INPLACE, &self.inplace.then_some(true))
             .with(RUNS_AFTER, &filled(self.after))
             .with(RUNS_JUST_AFTER, &filled(self.just_after))
             .with(RANDOM_STREAM, &self.stream.map(u64::cast_signed));

@@ -23,13 +23,15 @@
 //! | `grad` | `fn(&X, &mut Graph, &mut Backward) -> Result<()>` |
 //! | `split` | `fn(&X, &Infer) -> Result<Option<Split>>` |
 //! | `prepare` | `fn(&X, Strided<T>) -> Result<Option<S>>`, where `S: Prepared` |
+//! | `opsets` | `fn(&X, &Graph, &Exported) -> Result<Opsets>` |
+//! | `convert` | `fn(&X, &mut Graph, &Exported) -> Result<Vec<Value>>` |
 //! | `samples` | `fn() -> Result<Vec<Sample>>` |
 
 use std::fmt::{self, Debug};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::{Attr, AttrKind, Attributes, Backward, Graph, Infer, OpDefinition, Value};
+use super::{Attr, AttrKind, Attributes, Backward, Exported, Graph, Infer, OpDefinition, Opsets, Value};
 use crate::kernel::{Block, Frame, Prepared};
 use crate::replica::CommGroup;
 use crate::tensor::{DataType, Layout};
@@ -99,6 +101,17 @@ pub trait Op: std::any::Any + Debug + Send + Sync {
     /// How the op can be run on part of a weight at a time.
     fn split(&self, infer: &Infer<'_>) -> Result<Option<Split>> {
         Ok(None)
+    }
+
+    /// The opsets in which a node with this op's name and attributes computes what this op does.
+    fn opsets(&self, graph: &Graph, node: &Exported) -> Result<Opsets> {
+        Ok(Opsets::Own)
+    }
+
+    /// Builds a node's outputs from other ops, for a model whose opset lacks this one. By default that is a
+    /// composite's body.
+    fn convert(&self, graph: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+        node.expand(self, graph)
     }
 }
 

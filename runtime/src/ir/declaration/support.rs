@@ -14,9 +14,9 @@ pub use inventory::submit;
 pub use super::typed::{ArithClass, ElementClass, IntClass, Listed, Operands, RealClass, Returned};
 pub use crate::Result;
 pub use crate::ir::{
-    Arity, Attr, AttrDefinition, AttrKind, AttrValue, Attributes, Backward, Dim, Expansion, Expr, Form,
-    Gradient, Graph, Infer, Inplace, Layouts, Op, OpDefinition, Operand, Operator, OptionalOperand, Port,
-    PortKind, PortType, Registration, RemoteUse, Split, TypeOf, TypeParameter, Value,
+    Arity, Attr, AttrDefinition, AttrKind, AttrValue, Attributes, Backward, Dim, Expansion, Exported, Expr,
+    Form, Gradient, Graph, Infer, Inplace, Layouts, Op, OpDefinition, Operand, Operator, Opsets,
+    OptionalOperand, Port, PortKind, PortType, Registration, RemoteUse, Split, TypeOf, TypeParameter, Value,
 };
 pub use crate::kernel::{
     Any, Arith, Block, Dual, Float, Frame, Int, Number, Prepared, Real, Strided, Variadic, vectorize,

@@ -38,7 +38,7 @@ impl Graph {
         default: Tensor,
     ) -> Result<Value> {
         let declared = declared.into();
-        declared.check(default.info()).at(|| format!("the default of `{name}`"))?;
+        let default = declared.admit(default).at(|| format!("the default of `{name}`"))?;
         let value = self.add_input(name, declared)?;
         self[value.id].data = Some(default);
         Ok(value)

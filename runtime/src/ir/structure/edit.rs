@@ -123,6 +123,9 @@ impl Graph {
             if self[old].kind == ValueKind::Activation && self[new].name.is_none() {
                 self[old].name.take().into_iter().for_each(|name| self.enter_name(new, name));
             }
+            if self[new].kind == ValueKind::Activation && self[new].declared.is_none() {
+                self[new].declared = self[old].declared.clone();
+            }
         }
         Ok(())
     }

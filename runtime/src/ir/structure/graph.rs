@@ -27,6 +27,7 @@ use crate::{Context, Result, error};
 pub struct Graph {
     pub(in crate::ir) tag: u32,
     pub(crate) name: String,
+    pub(crate) annotations: Option<Arc<super::Annotations>>,
     pub(crate) values: PrimaryMap<ValueId, ValueData>,
     pub(in crate::ir) nodes: PrimaryMap<NodeId, Option<Node>>,
     pub(crate) inputs: Vec<ValueId>,
@@ -70,6 +71,7 @@ impl Graph {
         Self {
             tag: NEXT_TAG.fetch_add(1, Ordering::Relaxed),
             name: name.into(),
+            annotations: None,
             values: PrimaryMap::new(),
             nodes: PrimaryMap::new(),
             inputs: Vec::new(),

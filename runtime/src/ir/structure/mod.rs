@@ -5,6 +5,7 @@ pub(super) mod edit;
 pub(super) mod graph;
 pub(super) mod lineage;
 pub(super) mod location;
+pub(super) mod metadata;
 pub(super) mod model;
 pub(super) mod node;
 pub(super) mod query;

@@ -142,6 +142,16 @@ impl Declared {
         Some(TensorInfo::new(self.dtype?, self.shape.as_ref()?.iter().map(fixed).collect::<Option<Shape>>()?))
     }
 
+    /// Checks a tensor that is given for it. One element in any shape serves for a scalar, as in other runtimes.
+    pub(crate) fn admit(&self, mut tensor: Tensor) -> Result<Tensor> {
+        let is_scalar = self.shape.as_ref().is_some_and(Vec::is_empty);
+        if is_scalar && tensor.len() == 1 && !tensor.shape().is_empty() {
+            tensor = tensor.reshaped(Shape::new())?;
+        }
+        self.check(tensor.info())?;
+        Ok(tensor)
+    }
+
     /// Checks a tensor's info against it.
     pub fn check(&self, info: &TensorInfo) -> Result<()> {
         if self.shape.is_none() {

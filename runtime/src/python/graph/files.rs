@@ -4,13 +4,11 @@ use std::path::PathBuf;
 
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
-use pyo3::types::{PyByteArray, PyBytes, PyMemoryView};
-use rustc_hash::FxHashMap;
+use pyo3::types::{IntoPyDict, PyByteArray, PyBytes, PyMemoryView};
 
-use super::{Held, PyGraph};
-use crate::Error;
-use crate::format::onnx::{self, ModelFile};
-use crate::format::quoted;
+use super::{Held, PyGraph, PyTensor};
+use crate::format::onnx::{self, Export};
+use crate::python::convert::info::{Size, to_declared};
 use crate::python::errors::Placed;
 use crate::python::module::defined;
 use crate::python::running::{blocking, limits};
@@ -47,49 +45,73 @@ impl PyGraph {
             true => Source::Bytes(PyBuffer::get(model)?.to_vec(py)?),
             false => Source::Path(model.extract().of(py, || "the model")?),
         };
-        let read = || {
-            let (file, path) = match source {
-                Source::Path(path) => (ModelFile::open(&path)?, Some(path)),
-                Source::Bytes(bytes) => (ModelFile::from_bytes(bytes)?, None),
-            };
-            let graph = onnx::import(&file)
-                .map_err(|error| path.iter().map(|path| quoted(path)).fold(error, Error::at))?;
-            Ok((graph, metadata(&file)))
+        let read = || match source {
+            Source::Path(path) => onnx::load(path),
+            Source::Bytes(bytes) => onnx::from_bytes(bytes),
         };
-        let (graph, metadata) = blocking(py, || limits.scope(read))?;
-        Ok(Self { metadata: Some(defined(py, "ModelMetadata")?.call1(metadata)?.unbind()), ..graph.into() })
+        Ok(blocking(py, || limits.scope(read))?.into())
     }
 
-    /// What the ONNX model that it was read from says about itself.
+    /// What the ONNX model that it was read from says about itself. It is written with the graph again.
     #[getter]
-    fn metadata(&self) -> Option<&Py<PyAny>> {
-        self.metadata.as_ref()
+    fn metadata<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let Some(model) = self.graph().metadata() else { return Ok(None) };
+        let custom = model.properties.iter().cloned().into_py_dict(py)?;
+        let fields = (
+            &model.producer_name,
+            self.graph().name(),
+            &model.domain,
+            &model.doc_string,
+            model.model_version,
+            custom,
+        );
+        defined(py, "ModelMetadata")?.call1(fields).map(Some)
     }
 
-    /// Writes it as an ONNX model. Beyond 2 GiB, the weights go to a second file, with `.data` added to the name.
-    fn save(slf: &Bound<'_, Self>, path: PathBuf) -> PyResult<()> {
+    /// Writes it as an ONNX model, at the oldest opset that serves, and at most `max_opset`.
+    ///
+    /// Beyond 2 GiB, or `external_above` bytes, the weights go to a second file, with `.data` added to the name.
+    #[pyo3(signature = (path, *, max_opset = None, external_above = None))]
+    fn save(
+        slf: &Bound<'_, Self>,
+        path: PathBuf,
+        max_opset: Option<Size>,
+        external_above: Option<Size>,
+    ) -> PyResult<()> {
         let graph = slf.read(|graph| Ok(graph.clone()))?;
-        blocking(slf.py(), || onnx::save(&graph, path))
+        let mut export = capped(max_opset);
+        if let Some(Size(bytes)) = external_above {
+            export.external_above = bytes;
+        }
+        blocking(slf.py(), || export.save(&graph, path))
     }
 
     /// The bytes of its ONNX model.
-    fn to_bytes(slf: &Bound<'_, Self>) -> PyResult<Vec<u8>> {
+    #[pyo3(signature = (*, max_opset = None))]
+    fn to_bytes(slf: &Bound<'_, Self>, max_opset: Option<Size>) -> PyResult<Vec<u8>> {
         let graph = slf.read(|graph| Ok(graph.clone()))?;
-        blocking(slf.py(), || onnx::to_bytes(&graph))
+        let export = capped(max_opset);
+        blocking(slf.py(), || export.to_bytes(&graph))
+    }
+
+    /// States the type and shape of a computed tensor, for an exported model. An axis is a size, a name or `None`.
+    #[pyo3(signature = (tensor, dtype, shape = None))]
+    fn declare_output(
+        slf: &Bound<'_, Self>,
+        tensor: &PyTensor,
+        dtype: &Bound<'_, PyAny>,
+        shape: Option<Vec<Bound<'_, PyAny>>>,
+    ) -> PyResult<()> {
+        let value = slf.own(tensor)?;
+        let declared = to_declared(Some(dtype), shape)?;
+        slf.edit(|ir| ir.graph_mut().declare_output(value, declared))
     }
 }
 
-/// The fields of `ModelMetadata`.
-fn metadata(file: &ModelFile) -> (String, String, String, String, i64, FxHashMap<String, String>) {
-    let model = file.model();
-    let graph_name = model.graph.as_ref().map(|graph| graph.name.clone()).unwrap_or_default();
-    let custom = model.metadata_props.iter().map(|entry| (entry.key.clone(), entry.value.clone())).collect();
-    (
-        model.producer_name.clone(),
-        graph_name,
-        model.domain.clone(),
-        model.doc_string.clone(),
-        model.model_version,
-        custom,
-    )
+fn capped(max_opset: Option<Size>) -> Export {
+    let mut export = Export::default();
+    if let Some(Size(opset)) = max_opset {
+        export.max_opset = u32::try_from(opset).unwrap_or(u32::MAX);
+    }
+    export
 }

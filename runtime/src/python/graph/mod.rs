@@ -50,14 +50,12 @@ pub struct PyGraph {
     /// For what is added now.
     context: contexts::Context,
     lent: Vec<(Value, Lent)>,
-    /// What the ONNX file said about itself.
-    metadata: Option<Py<PyAny>>,
 }
 
 impl<T: Into<Ir>> From<T> for PyGraph {
     fn from(ir: T) -> Self {
         let (context, lent) = Default::default();
-        Self { ir: ir.into(), parent: None, frozen: None, context, lent, metadata: None }
+        Self { ir: ir.into(), parent: None, frozen: None, context, lent }
     }
 }
 

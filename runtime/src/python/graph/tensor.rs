@@ -102,6 +102,13 @@ impl PyTensor {
         self.graph(py).edit(|ir| ir.graph_mut().fix_shape(self.value, sizes(shape)))
     }
 
+    /// Turns an input into a constant, as one whose contents decide a shape must be before training.
+    fn make_constant(&self, py: Python<'_>, data: &Bound<'_, PyAny>) -> PyResult<()> {
+        let dtype = self.read(py, |value| value.dtype())?;
+        let contents = to_tensor(data, dtype, Sharing::Never).of(py, || "the constant")?;
+        self.graph(py).edit(|ir| ir.graph_mut().make_constant(self.value, contents))
+    }
+
     /// Where it comes from. A tensor that has data can be made a constant, a variable or a stream.
     #[getter]
     fn tensor_type(&self, py: Python<'_>) -> PyResult<Member<TensorType>> {

@@ -1,100 +1,161 @@
 //! Graphs and their nodes as messages.
 
 use cranelift_entity::SecondaryMap;
-use rustc_hash::FxHashSet;
 
+use super::calls::may_be_random;
+use super::draft::Draft;
 use super::names::Names;
-use super::opsets::{Opsets, written_domain};
-use super::outputs;
+use super::opsets::{Imports, written_domain};
+use super::schemas::Standards;
+use super::versions::is_default;
+use super::{bodies, ir_version, outputs};
+use crate::format::onnx::metadata::write_properties;
 use crate::format::onnx::proto::{
-    AttributeProto, GraphProto, NodeProto, StringStringEntryProto, TensorProto, TypeProto, ValueInfoProto,
+    AttributeProto, GraphProto, NodeProto, OperatorSetIdProto, StringStringEntryProto, TensorProto,
+    TypeProto, ValueInfoProto,
 };
-use crate::format::onnx::reserved::{self, Reserved, VARIABLE};
+use crate::format::onnx::reserved::{self, INPLACE_DOMAIN, Reserved, VARIABLE};
 use crate::ir::{
-    Declared, Graph, Node, NodeId, ONNX_DOMAIN, Subgraph, ValueId, ValueKind, ValueSettings,
-    canonical_domain, mix, positions,
+    Annotations, Declared, Entry, Graph, Node, NodeId, Notes, ONNX_DOMAIN, Registry, ValueId, ValueKind,
+    ValueSettings, canonical_domain, mix, positions,
 };
-use crate::system::If;
-use crate::tensor::DataType;
+use crate::system::Loop;
+use crate::tensor::{DataType, Tensor};
 use crate::{Context, Result, ensure, error};
-
-/// Protobuf readers stop at 100 nested messages, and each subgraph takes three.
-const MAX_DEPTH: usize = 30;
 
 type ValueNames = SecondaryMap<ValueId, String>;
 
-#[derive(Default)]
 pub(super) struct Writer {
-    pub opsets: Opsets,
+    imports: Imports,
+    ir_version: i64,
     values: Names,
     nodes: Names,
-    depth: usize,
 }
 
 impl Writer {
-    pub fn main(&mut self, main: &Subgraph) -> Result<GraphProto> {
-        let (mut proto, names) = self.body(main.graph(), &[])?;
-        let outputs = main.graph().output_ids().iter().zip(outputs::types(main)?);
-        proto.output = outputs.map(|(&id, declared)| value_info(&names[id], Some(&declared))).collect();
+    pub fn new(imports: Imports) -> Self {
+        let versions = imports.iter().map(|(domain, &opset)| ir_version::of_opset(domain, opset));
+        let ir_version = versions.max().unwrap_or(ir_version::OLDEST);
+        Self { imports, ir_version, values: Names::default(), nodes: Names::default() }
+    }
+
+    /// The version of the file format that what was written needs, and the opsets.
+    pub fn finish(self) -> (i64, Vec<OperatorSetIdProto>) {
+        let mut imports = Vec::new();
+        for (domain, opset) in self.imports {
+            imports.push(OperatorSetIdProto { domain: written_domain(domain).into(), version: opset.into() });
+        }
+        imports.sort_by(|one, other| one.domain.cmp(&other.domain));
+        (self.ir_version, imports)
+    }
+
+    pub fn main(&mut self, draft: &Draft) -> Result<GraphProto> {
+        let (mut proto, names) = self.body(draft, &[], true)?;
+        for &id in draft.graph.output_ids() {
+            let declared = outputs::declared(draft, id)?;
+            proto.output.push(self.value_info(&draft.graph, id, &names, Some(&declared)));
+        }
         Ok(proto)
     }
 
     /// Writes a subgraph whose last inputs are the outer values of these names.
-    fn subgraph(&mut self, subgraph: &Subgraph, outer: &[&str]) -> Result<GraphProto> {
-        ensure!(self.depth < MAX_DEPTH, Limit: "a model cannot nest subgraphs more than {MAX_DEPTH} deep");
-        let graph = subgraph.graph();
-        self.depth += 1;
-        let (mut proto, names) = self.body(graph, outer)?;
-        self.depth -= 1;
-        let mut listed = FxHashSet::default();
-        for &id in graph.output_ids() {
-            let mut name = names[id].clone();
-            // Other readers want each output of a subgraph to come from a node of its own.
-            if graph[id].producer.is_none() || !listed.insert(id) {
-                self.opsets.has_identity = true;
-                let input = std::mem::replace(&mut name, self.values.unique(&names[id]));
-                let (input, output) = (vec![input], vec![name.clone()]);
-                proto.node.push(NodeProto {
-                    op_type: "Identity".into(),
-                    input,
-                    output,
-                    ..NodeProto::default()
-                });
-            }
-            proto.output.push(value_info(&name, outputs::stored(graph, id).as_ref()));
+    fn subgraph(&mut self, draft: &Draft, outer: &[&str]) -> Result<GraphProto> {
+        let (mut proto, names) = self.body(draft, outer, false)?;
+        for &id in draft.graph.output_ids() {
+            let declared = outputs::stored(draft, id);
+            proto.output.push(self.value_info(&draft.graph, id, &names, declared.as_ref()));
         }
         Ok(proto)
     }
 
     /// All of a graph but its outputs.
-    fn body(&mut self, graph: &Graph, outer: &[&str]) -> Result<(GraphProto, ValueNames)> {
+    fn body(&mut self, draft: &Draft, outer: &[&str], is_main: bool) -> Result<(GraphProto, ValueNames)> {
+        let graph = &draft.graph;
         let (own, captured) = graph.inputs.split_at(graph.inputs.len() - outer.len());
         let names = self.name_values(graph, captured.iter().copied().zip(outer.iter().copied()));
         let name = if graph.name.is_empty() { "graph" } else { &graph.name };
-        let input = own.iter().map(|&id| value_info(&names[id], graph[id].declared.as_deref())).collect();
-        let mut proto = GraphProto { name: name.into(), input, ..GraphProto::default() };
+        let mut proto = GraphProto { name: name.into(), ..GraphProto::default() };
+        (proto.doc_string, proto.metadata_props) = self.notes(graph, |all| Some(&all.graph));
+        for &id in own {
+            proto.input.push(self.value_info(graph, id, &names, graph[id].declared.as_deref()));
+        }
         for (id, data) in graph.values.iter().filter(|(id, _)| !names[*id].is_empty()) {
             if data.settings.as_deref().is_some_and(|settings| settings != ValueSettings::DEFAULT) {
                 let error =
                     error!(Unsupported: "{} has settings, which a model cannot hold", graph.describe(id));
                 return Err(error.with_help("export the graph before giving its values settings"));
             }
+            self.ir_version = self.ir_version.max(data.dtype.map_or(0, ir_version::of_type));
             // Nothing can leave out an input of a subgraph, so its default is never used.
-            let is_needed = data.kind != ValueKind::Stream || self.depth == 0;
+            let is_needed = data.kind != ValueKind::Stream || is_main;
             if let Some(tensor) = data.data.as_ref().filter(|_| is_needed) {
-                let mut tensor = TensorProto::from_tensor(&names[id], tensor).at(|| graph.describe(id))?;
-                let mark = || StringStringEntryProto { key: VARIABLE.into(), value: "true".into() };
-                tensor.metadata_props.extend((data.kind == ValueKind::Variable).then(mark));
-                proto.initializer.push(tensor);
+                proto
+                    .initializer
+                    .push(self.initializer(graph, id, &names, tensor).at(|| graph.describe(id))?);
+            } else if data.producer.is_some() && data.output_uses == 0 {
+                let info = self.value_info(graph, id, &names, None);
+                if !info.doc_string.is_empty() || !info.metadata_props.is_empty() {
+                    let declared = outputs::declared(draft, id).ok();
+                    proto.value_info.push(self.value_info(graph, id, &names, declared.as_ref()));
+                }
             }
         }
         let order = graph.order()?;
         let mut reserved = reserved_of(graph, &order);
         for id in order {
             let reserved = std::mem::take(&mut reserved[id]);
-            proto.node.push(self.node(&graph[id], &names, reserved).at(|| graph[id].describe())?);
+            proto.node.push(self.node(draft, id, &names, reserved).at(|| graph[id].describe())?);
         }
         Ok((proto, names))
+    }
+
+    fn initializer(
+        &mut self,
+        graph: &Graph,
+        id: ValueId,
+        names: &ValueNames,
+        tensor: &Tensor,
+    ) -> Result<TensorProto> {
+        let mut proto = TensorProto::from_tensor(&names[id], tensor)?;
+        (proto.doc_string, proto.metadata_props) = self.value_notes(graph, id);
+        if graph[id].kind == ValueKind::Variable {
+            proto.metadata_props.push(StringStringEntryProto { key: VARIABLE.into(), value: "true".into() });
+            self.ir_version = self.ir_version.max(ir_version::WITH_PROPERTIES);
+        }
+        Ok(proto)
+    }
+
+    fn value_info(
+        &mut self,
+        graph: &Graph,
+        id: ValueId,
+        names: &ValueNames,
+        declared: Option<&Declared>,
+    ) -> ValueInfoProto {
+        let says_something = |declared: &&Declared| match declared.dtype {
+            Some(DataType::Sequence | DataType::Optional) => declared.content.is_some(),
+            dtype => dtype.is_some() || declared.shape.is_some(),
+        };
+        let (doc_string, metadata_props) = self.value_notes(graph, id);
+        let r#type = declared.filter(says_something).map(TypeProto::from);
+        ValueInfoProto { name: names[id].clone(), r#type, doc_string, metadata_props }
+    }
+
+    fn value_notes(&mut self, graph: &Graph, id: ValueId) -> (String, Vec<StringStringEntryProto>) {
+        self.notes(graph, |all| all.values.get(graph[id].name.as_deref()?))
+    }
+
+    /// The description and the properties of a part of a graph.
+    fn notes<'a>(
+        &mut self,
+        graph: &'a Graph,
+        find: impl FnOnce(&'a Annotations) -> Option<&'a Notes>,
+    ) -> (String, Vec<StringStringEntryProto>) {
+        let notes = graph.annotations.as_deref().and_then(find).cloned().unwrap_or_default();
+        if !notes.properties.is_empty() {
+            self.ir_version = self.ir_version.max(ir_version::WITH_PROPERTIES);
+        }
+        (notes.doc_string, write_properties(notes.properties))
     }
 
     /// Names the values that the model needs. Those by which a user feeds and reads it choose first.
@@ -118,54 +179,111 @@ impl Writer {
         names
     }
 
-    fn node(&mut self, node: &Node, names: &ValueNames, mut reserved: Reserved) -> Result<NodeProto> {
-        self.opsets.note(node);
-        let (definition, attributes) = (node.definition(), node.op.attributes());
-        let domain = canonical_domain(definition.domain);
-        let is_standard = domain.starts_with(ONNX_DOMAIN);
-        let name_of = |operand: &Option<ValueId>| operand.map_or("", |id| &names[id]);
-        let inputs: Vec<_> = node.inputs.iter().map(name_of).collect();
-
-        // A subgraph reads outer values by name. ONNX's branches have no other way to get one.
-        let is_branch = node.op.downcast::<If>().is_some();
-        let by_name = |body: &Subgraph| if is_branch { body.input_count() } else { body.captures().len() };
-        let own = inputs.len().checked_sub(attributes.subgraphs().map(by_name).sum());
-        let own =
-            own.ok_or_else(|| error!(Graph: "it lacks inputs for the values that its subgraphs capture"))?;
-        let (own, mut outer) = inputs.split_at(own);
-        if attributes.subgraphs().next().is_some() {
-            let is_lost = node.mutated_inputs().iter().any(|&input| is_standard || input >= own.len());
-            ensure!(!is_lost, Unsupported: "a model cannot say that its body modifies these inputs");
+    fn node(
+        &mut self,
+        draft: &Draft,
+        id: NodeId,
+        names: &ValueNames,
+        reserved: Reserved,
+    ) -> Result<NodeProto> {
+        let node = &draft.graph[id];
+        let definition = node.definition();
+        let mut domain = canonical_domain(definition.domain);
+        let opset = self.imports[domain];
+        let entry = Registry::global()?.find(domain, definition.name, opset)?;
+        let mut op_type = node.op.to_string();
+        if domain == ONNX_DOMAIN && node.op.is_inplace() {
+            domain = INPLACE_DOMAIN;
+            op_type = definition.name.to_owned();
+            self.imports.insert(domain, opset);
         }
-
-        let mut attribute = Vec::new();
-        for declared in definition.attributes {
-            let Some(value) = attributes.get(declared.name) else { continue };
-            // An op's older versions may lack the attribute, and mean its default.
-            if is_standard && declared.default.and_then(|default| default()).as_ref() == Some(value) {
-                continue;
-            }
-            attribute.push(AttributeProto::from_value(declared.name, value, |body| {
-                self.subgraph(body, outer.split_off(..by_name(body)).unwrap_or_default())
-            })?);
-            reserved.exact.extend(reserved::beyond_f32(value).map(|value| (declared.name.to_owned(), value)));
-        }
-        // ONNX's checker knows every name in its own domains.
-        reserved.inplace = is_standard && node.op.is_inplace();
-        let op_type = if is_standard { definition.name.to_owned() } else { node.op.to_string() };
-        for (name, value) in reserved.write(definition.name).iter() {
-            attribute.push(AttributeProto::from_value(name, value, |body| self.subgraph(body, &[]))?);
-        }
+        let (input, output) = operands(node, entry, names)?;
+        let (doc_string, metadata_props) = self.notes(&draft.graph, |all| all.nodes.get(&id));
         Ok(NodeProto {
             name: node.label.name.as_ref().map(|name| self.nodes.unique(name)).unwrap_or_default(),
             domain: written_domain(domain).into(),
             op_type,
-            input: own.iter().map(|&name| name.to_owned()).collect(),
-            output: node.outputs.iter().map(|output| name_of(output).to_owned()).collect(),
-            attribute,
+            input,
+            output,
+            attribute: self.attributes(draft, id, entry, names, reserved)?,
+            doc_string,
+            metadata_props,
             ..NodeProto::default()
         })
     }
+
+    /// The attributes of a node that is written as the version `entry`.
+    fn attributes(
+        &mut self,
+        draft: &Draft,
+        id: NodeId,
+        entry: Entry,
+        names: &ValueNames,
+        mut reserved: Reserved,
+    ) -> Result<Vec<AttributeProto>> {
+        let node = &draft.graph[id];
+        let definition = node.definition();
+        let is_standard = canonical_domain(definition.domain).starts_with(ONNX_DOMAIN);
+        let (listed, bodies) = bodies::split(node)?;
+        if !bodies.is_empty() {
+            let is_lost = node.mutated_inputs().iter().any(|&input| is_standard || input >= listed.len());
+            ensure!(!is_lost, Unsupported: "a model cannot say that its body modifies these inputs");
+        }
+        let mut bodies = bodies.iter().zip(draft.bodies.get(&id).into_iter().flatten());
+
+        let values = node.op.attributes();
+        let mut attributes = Vec::new();
+        for declared in definition.attributes {
+            let Some(value) = values.get(declared.name) else { continue };
+            // The version that is written may lack the attribute, and mean its default, or have another default.
+            let is_implied =
+                match entry.definition.attributes.iter().find(|other| other.name == declared.name) {
+                    Some(written) => is_standard && is_default(written, value),
+                    None => is_default(declared, value),
+                };
+            if is_implied {
+                continue;
+            }
+            attributes.push(AttributeProto::from_value(declared.name, value, |_| {
+                let (body, inner) =
+                    bodies.next().ok_or_else(|| error!(Internal: "a subgraph has no draft"))?;
+                let outer: Vec<_> = body.outer.iter().map(|&value| name_of(value, names)).collect();
+                self.subgraph(inner, &outer)
+            })?);
+            reserved.exact.extend(reserved::beyond_f32(value).map(|value| (declared.name.to_owned(), value)));
+        }
+        for (name, value) in reserved.write(definition.name).iter() {
+            let no_graph = |_: &_| Err(error!(Internal: "a reserved attribute holds a graph"));
+            attributes.push(AttributeProto::from_value(name, value, no_graph)?);
+        }
+        Ok(attributes)
+    }
+}
+
+fn name_of(operand: Option<ValueId>, names: &ValueNames) -> &str {
+    operand.map_or("", |id| &names[id])
+}
+
+/// The names of the inputs and the outputs of a node that is written as the version `entry`.
+fn operands(node: &Node, entry: Entry, names: &ValueNames) -> Result<(Vec<String>, Vec<String>)> {
+    let list = |operands: &[Option<ValueId>]| -> Vec<String> {
+        operands.iter().map(|&operand| name_of(operand, names).to_owned()).collect()
+    };
+    let mut inputs = list(bodies::split(node)?.0);
+    let mut outputs = list(&node.outputs);
+    if let Some(schema) = Standards::global()?.of(entry) {
+        // Even an operand that is left out must be one that the version has.
+        for (given, allowed) in [(&mut inputs, &schema.inputs), (&mut outputs, &schema.outputs)] {
+            while given.last().is_some_and(String::is_empty) && allowed.at(given.len() - 1).is_none() {
+                given.pop();
+            }
+        }
+    }
+    if node.op.downcast::<Loop>().is_some() {
+        // Other readers want a place for the limit and the condition.
+        inputs.resize(inputs.len().max(2), String::new());
+    }
+    Ok((inputs, outputs))
 }
 
 /// What each node needs beyond its op, when the nodes are written in this order.
@@ -173,8 +291,7 @@ fn reserved_of(graph: &Graph, order: &[NodeId]) -> SecondaryMap<NodeId, Reserved
     let (positions, mut reserved) = (positions(order), SecondaryMap::<NodeId, Reserved>::new());
     for (id, node) in graph.iter_nodes() {
         let moved = node.label.stream != mix(0, positions[id].into());
-        reserved[id].stream =
-            (moved && (node.effects.random || node.effects.unknown)).then_some(node.label.stream);
+        reserved[id].stream = (moved && may_be_random(node)).then_some(node.label.stream);
         reserved[id].settings = node.label.settings.clone();
     }
     for (before, after, tied) in graph.topo_cons.iter() {
@@ -182,12 +299,4 @@ fn reserved_of(graph: &Graph, order: &[NodeId]) -> SecondaryMap<NodeId, Reserved
         list.push(positions[before] as usize);
     }
     reserved
-}
-
-fn value_info(name: &str, declared: Option<&Declared>) -> ValueInfoProto {
-    let says_something = |declared: &&Declared| match declared.dtype {
-        Some(DataType::Sequence | DataType::Optional) => declared.content.is_some(),
-        dtype => dtype.is_some() || declared.shape.is_some(),
-    };
-    ValueInfoProto { name: name.into(), r#type: declared.filter(says_something).map(TypeProto::from) }
 }

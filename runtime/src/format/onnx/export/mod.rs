@@ -1,17 +1,30 @@
 //! Writes a graph as a model.
 //!
-//! What ONNX has no field for is kept in reserved attributes and metadata, or else refused.
+//! A draft of the graph loses its inplace ops, gets its opsets and has the nodes that those lack converted. Then it
+//! is written. What ONNX has no field for is kept in reserved attributes if other runtimes get the same results
+//! without it, and otherwise in a domain that they refuse.
 
 mod attributes;
+mod bodies;
+mod calls;
+mod convert;
+mod draft;
 mod graphs;
+mod identity;
+mod ir_version;
 mod names;
 mod opsets;
 mod outputs;
+mod schemas;
+mod versions;
 mod weights;
+mod writes;
 
 use std::path::Path;
 
+use self::draft::Draft;
 use self::graphs::Writer;
+pub use self::schemas::Schemas;
 use self::weights::ExternalData;
 use super::NEWEST_OPSET;
 use super::proto::{Message, ModelProto};
@@ -71,18 +84,14 @@ impl Export {
 
     fn model(self, graph: &Graph) -> Result<ModelProto> {
         let main = Subgraph::new(graph.clone())?;
+        ensure!(self.max_opset > 0, "`max_opset` must be at least 1");
         ensure!(main.captures().is_empty(), Graph: "the graph captures values, so it can only be part of another");
-        let mut writer = Writer::default();
-        let graph = writer.main(&main)?;
-        let opset_import = writer.opsets.choose(self.max_opset.min(NEWEST_OPSET))?;
-        Ok(ModelProto {
-            ir_version: opsets::ir_version(&opset_import),
-            producer_name: env!("CARGO_PKG_NAME").into(),
-            producer_version: env!("CARGO_PKG_VERSION").into(),
-            graph: Some(graph),
-            opset_import,
-            ..ModelProto::default()
-        })
+        let (draft, imports) = opsets::choose(&Draft::of(&main)?, self.max_opset.min(NEWEST_OPSET))?;
+        let mut writer = Writer::new(imports);
+        let mut model = graph.metadata().cloned().unwrap_or_default().write();
+        model.graph = Some(writer.main(&draft)?);
+        (model.ir_version, model.opset_import) = writer.finish();
+        Ok(model)
     }
 }
 

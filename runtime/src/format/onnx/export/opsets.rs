@@ -1,130 +1,154 @@
-//! Chooses for each domain an opset in which every node's name means that node's op.
+//! Chooses an opset for each domain, and converts the nodes that it lacks.
+//!
+//! Each opset starts as low as it can and only rises, to the next that serves some node. A node that no opset from
+//! there on serves is replaced by other ops, which may raise it again.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
-use crate::format::onnx::proto::OperatorSetIdProto;
-use crate::ir::{Node, ONNX_DOMAIN, OpDefinition, Registry, canonical_domain};
-use crate::{Result, error};
+use super::draft::Draft;
+use super::versions::{Rules, Versions, imported_version};
+use crate::ir::{Node, NodeId, ONNX_DOMAIN, canonical_domain};
+use crate::{Context, Error, Result, ensure, error};
 
 /// The oldest opset that other runtimes read in full.
 const USUAL_FLOOR: u32 = 7;
 
-/// From here on, `Identity` takes sequences and optionals too.
-const IDENTITY_FLOOR: u32 = 16;
+/// The newest that onnxruntime reads.
+const USUAL_CEILING: u32 = 28;
 
-/// An op, and the first node that has it.
+/// Other runtimes have kernels for fewer types at older versions, so a new node takes this one's where it can.
+const PREFERRED: u32 = 13;
+
+/// Far more than any chain of conversions needs, so reaching it means that one gives the op that it started from.
+const MAX_ROUNDS: usize = 80;
+
+/// The opset of each domain.
+pub(super) type Imports = BTreeMap<&'static str, u32>;
+
+/// The draft with its nodes converted as needed, and the opsets that serve them.
+pub(super) fn choose(draft: &Draft, max_opset: u32) -> Result<(Draft, Imports)> {
+    // From what the most runtimes read to what the fewest do.
+    for ceiling in [USUAL_CEILING.min(max_opset), max_opset] {
+        if let Ok(chosen) = choose_within(draft.clone(), Rules { ceiling, is_strict: true }) {
+            return Ok(chosen);
+        }
+    }
+    choose_within(draft.clone(), Rules { ceiling: max_opset, is_strict: false })
+}
+
+fn choose_within(mut draft: Draft, rules: Rules) -> Result<(Draft, Imports)> {
+    let floor = if rules.is_strict { USUAL_FLOOR.min(rules.ceiling) } else { 1 };
+    let mut choice = Choice { rules, domains: BTreeMap::new(), has_changed: true, round: 0 };
+    choice.domains.insert(ONNX_DOMAIN, Domain::at(floor));
+    while choice.has_changed {
+        choice.has_changed = false;
+        choice.round += 1;
+        for domain in choice.domains.values_mut() {
+            domain.uses.clear();
+        }
+        choice.visit(&mut draft)?;
+    }
+    choice.domains.retain(|&name, domain| name == ONNX_DOMAIN || !domain.uses.is_empty());
+    let imports = choice.domains.iter().map(|(&name, domain)| (name, domain.best())).collect();
+    Ok((draft, imports))
+}
+
+struct Choice {
+    rules: Rules,
+    domains: BTreeMap<&'static str, Domain>,
+    has_changed: bool,
+    round: usize,
+}
+
+struct Domain {
+    /// No older opset serves every node.
+    least: u32,
+    /// The node that needs `least`.
+    raised_by: Option<String>,
+    uses: Vec<Use>,
+}
+
 struct Use {
-    definition: &'static OpDefinition,
-    node: String,
-    /// The version that is sure to have its nodes' types and attributes: the one that they were imported
-    /// as, or else the latest.
+    versions: Versions,
+    /// The start of the version that suits the node best.
     wanted: u32,
 }
 
-#[derive(Default)]
-pub(super) struct Opsets {
-    /// The ops of each domain, by name and versions.
-    uses: BTreeMap<&'static str, BTreeMap<(&'static str, &'static [u32]), Use>>,
-    /// Whether export added an `Identity` of its own.
-    pub has_identity: bool,
-}
+impl Choice {
+    fn visit(&mut self, draft: &mut Draft) -> Result<()> {
+        let ids: Vec<NodeId> = draft.graph.iter_nodes().map(|(id, _)| id).collect();
+        for id in ids {
+            let node = &draft.graph[id];
+            let place = node.describe();
+            let versions = Versions::of(draft, node, self.rules).at(|| &place)?;
+            let name = canonical_domain(node.definition().domain);
+            let ceiling = if name == ONNX_DOMAIN { self.rules.ceiling } else { u32::MAX };
+            let domain = self.domains.entry(name).or_insert_with(|| Domain::at(1));
 
-impl Opsets {
-    pub fn note(&mut self, node: &Node) {
-        let definition = node.definition();
-        let uses = self.uses.entry(canonical_domain(definition.domain)).or_default();
-        let first = || Use { definition, node: node.describe(), wanted: 0 };
-        let op = uses.entry((definition.name, definition.since)).or_insert_with(first);
-        let imported = node.label.imported.filter(|entry| std::ptr::eq(entry.definition, definition));
-        op.wanted = op.wanted.max(imported.map_or(u32::MAX, |entry| entry.since));
-    }
-
-    pub fn choose(mut self, max_standard: u32) -> Result<Vec<OperatorSetIdProto>> {
-        self.uses.entry(ONNX_DOMAIN).or_default();
-        let floor = if self.has_identity { IDENTITY_FLOOR } else { USUAL_FLOOR };
-        let import = |(domain, uses): (&str, BTreeMap<_, Use>)| {
-            let bounds = if domain == ONNX_DOMAIN { (floor, max_standard) } else { (1, u32::MAX) };
-            let version = choose(domain, uses.values(), bounds)?.into();
-            Ok(OperatorSetIdProto { domain: written_domain(domain).into(), version })
-        };
-        self.uses.into_iter().map(import).collect()
-    }
-}
-
-/// Each op gets the version that it wants, as far as the others allow. Of the opsets that do that, the
-/// oldest suits the most readers.
-fn choose<'a>(
-    domain: &str,
-    uses: impl Iterator<Item = &'a Use>,
-    (floor, ceiling): (u32, u32),
-) -> Result<u32> {
-    let registry = Registry::global()?;
-    let versions = uses.map(|op| Ok((op, op.versions(registry)?))).collect::<Result<Vec<_>>>()?;
-    let start_at = |opset, spans: &[RangeInclusive<u32>]| {
-        spans.iter().find(|span| span.contains(&opset)).map(|span| *span.start())
-    };
-    let serves_all = |&opset: &u32| versions.iter().all(|(_, spans)| start_at(opset, spans).is_some());
-    let ends = versions.iter().flat_map(|(_, spans)| spans).map(|span| ceiling.min(*span.end()));
-    let latest = ends.chain([ceiling]).filter(serves_all).max();
-    let latest = latest.ok_or_else(|| no_common_opset(domain, ceiling, &versions))?;
-    let needs = versions.iter().filter_map(|(op, spans)| Some(start_at(latest, spans)?.min(op.wanted)));
-    let oldest = needs.fold(floor.min(latest), u32::max);
-    Ok(if serves_all(&oldest) { oldest } else { latest })
-}
-
-impl Use {
-    /// The opsets of each registered version that is this op, in ascending order.
-    fn versions(&self, registry: &Registry) -> Result<Vec<RangeInclusive<u32>>> {
-        let OpDefinition { domain, name, until, .. } = self.definition;
-        let entries = registry.versions(domain, name);
-        let span = |(index, entry): (usize, &crate::ir::Entry)| {
-            let end = entries.get(index + 1).map_or(u32::MAX, |next| next.since - 1);
-            std::ptr::eq(entry.definition, self.definition)
-                .then(|| entry.since..=end.min(until.unwrap_or(end)))
-        };
-        let spans: Vec<_> = entries.iter().enumerate().filter_map(span).collect();
-        if spans.is_empty() {
-            let error = error!(Registry: "its op is not registered, so no model could refer to it");
-            return Err(error.at(&self.node).with_help("submit a `Registration` of its definition"));
+            let Some(first) = versions.first_from(domain.least).filter(|&first| first <= ceiling) else {
+                let converted = convert(draft, id, self.round);
+                converted.map_err(|cause| domain.refusal(name, ceiling, &place, versions, cause))?;
+                self.has_changed = true;
+                continue;
+            };
+            if first > domain.least {
+                domain.least = first;
+                domain.raised_by = Some(place.clone());
+                self.has_changed = true;
+            }
+            domain.uses.push(Use { wanted: wanted(node, &versions, ceiling), versions });
+            for body in draft.bodies.get_mut(&id).into_iter().flatten() {
+                self.visit(body).at(|| &place)?;
+            }
         }
-        Ok(spans)
+        Ok(())
     }
 }
 
-/// Names the op that starts last and the one that ends first.
-fn no_common_opset(
-    domain: &str,
-    ceiling: u32,
-    versions: &[(&Use, Vec<RangeInclusive<u32>>)],
-) -> crate::Error {
-    let starts = versions.iter().map(|(op, spans)| (*spans[0].start(), &op.node));
-    let ends = versions.iter().map(|(op, spans)| (*spans[spans.len() - 1].end(), &op.node));
-    match starts.max().zip(ends.min()) {
-        Some(((start, node), _)) if start > ceiling => {
-            error!(Unsupported: "{node} needs opset {start} of {domain}, but at most {ceiling} is allowed")
-                .with_help("raise `Export::max_opset`")
+fn convert(draft: &mut Draft, id: NodeId, round: usize) -> Result<()> {
+    ensure!(round < MAX_ROUNDS, Limit: "converting it gives ever more ops to convert");
+    draft.convert(id)
+}
+
+/// An imported node keeps its version. A new one takes the preferred, or its latest in another domain.
+fn wanted(node: &Node, versions: &Versions, ceiling: u32) -> u32 {
+    let is_standard = canonical_domain(node.definition().domain) == ONNX_DOMAIN;
+    let limit = imported_version(node).unwrap_or(if is_standard { PREFERRED } else { u32::MAX }).min(ceiling);
+    versions.spans.iter().map(|span| *span.start()).filter(|&start| start <= limit).max().unwrap_or(0)
+}
+
+impl Domain {
+    fn at(least: u32) -> Self {
+        Self { least, raised_by: None, uses: Vec::new() }
+    }
+
+    /// The oldest opset that gives each node the version that it wants, as far as the others allow.
+    fn best(&self) -> u32 {
+        let mut candidates: Vec<u32> = self.uses.iter().map(|node| node.wanted).collect();
+        candidates.sort_unstable();
+        candidates.dedup();
+        let serves_all = |opset| self.uses.iter().all(|node| node.versions.first_from(opset) == Some(opset));
+        candidates.into_iter().rfind(|&opset| opset > self.least && serves_all(opset)).unwrap_or(self.least)
+    }
+
+    /// The error for a node that no opset serves, and that could not be converted.
+    fn refusal(&self, domain: &str, ceiling: u32, node: &str, versions: Versions, cause: Error) -> Error {
+        if let Some(start) = versions.first_from(self.least) {
+            return error!(Unsupported: "{node} needs opset {start} of {domain}, but at most {ceiling} is allowed")
+                .with_help("raise `max_opset`");
         }
-        Some(((start, late), (end, early))) if start > end => {
-            error!(Unsupported: "no opset of {domain} has every op: {late} starts at {start}, and {early} ends at {end}")
-                .with_help("use the newest form of each op")
+        match (versions.spans.last(), &self.raised_by) {
+            (Some(span), Some(late)) => {
+                let conflict = format!("{late} starts at {}, and {node} ends at {}", self.least, span.end());
+                error!(Unsupported: "no opset of {domain} has every op: {conflict} and cannot be converted: {}", cause.message())
+                    .with_help("replace it by the op's newest form, or give its op a `convert` hook")
+            }
+            _ => versions.objection.unwrap_or(cause).at(node),
         }
-        _ => error!(Unsupported: "no opset of {domain} has every op of the graph"),
     }
 }
 
 /// ONNX's tools know the standard domain only by its empty name.
 pub(super) fn written_domain(domain: &str) -> &str {
     if domain == ONNX_DOMAIN { "" } else { domain }
-}
-
-/// The version of the file format that came with the standard domain's opset.
-pub(super) fn ir_version(imports: &[OperatorSetIdProto]) -> i64 {
-    match imports.iter().find(|import| import.domain.is_empty()).map_or(0, |import| import.version) {
-        ..=22 => 10,
-        23 => 11,
-        24 => 12,
-        25..=27 => 13,
-        _ => 14,
-    }
 }

@@ -1,10 +1,12 @@
 //! `AttributeProto` to [`AttrValue`].
 
 use super::Importer;
+use super::graphs::Nesting;
 use crate::format::onnx::proto::{AttributeProto, AttributeType, GraphProto, Message, NodeProto};
 use crate::format::onnx::reserved::is_reserved;
 use crate::format::onnx::text;
-use crate::ir::{AttrValue, Attributes, Subgraph};
+use crate::ir::{AttrKind, AttrValue, Attributes, OpDefinition, Subgraph};
+use crate::system::Loop;
 use crate::{Context, Result, bail, ensure, error};
 
 /// Far more than any op has. Finding one by name takes time in proportion to their number.
@@ -18,8 +20,14 @@ pub(super) struct Written<'m> {
 }
 
 impl<'m> Importer<'m> {
-    /// Either the reserved attributes of a node, or the others.
-    pub(super) fn attributes(&mut self, node: &'m NodeProto, reserved: bool) -> Result<Attributes> {
+    /// The attributes of a node for its op or, given none, the reserved ones.
+    pub(super) fn attributes(
+        &mut self,
+        node: &'m NodeProto,
+        op: Option<&OpDefinition>,
+    ) -> Result<Attributes> {
+        let reserved = op.is_none();
+        let is_loop = op.zip(Loop::__DEFINITION).is_some_and(|(op, repeat)| std::ptr::eq(op, repeat));
         ensure!(node.attribute.len() <= MAX_ATTRIBUTES, Limit: "it has more than {MAX_ATTRIBUTES} attributes");
         let mut attributes = Attributes::new();
         for attribute in node.attribute.iter().filter(|attribute| is_reserved(&attribute.name) == reserved) {
@@ -29,7 +37,10 @@ impl<'m> Importer<'m> {
             if !attribute.ref_attr_name.is_empty() {
                 self.spend(0, written.proto.encoded_len())?;
             }
-            attributes.set(name.clone(), self.value(written).at(|| format!("attribute `{name}`"))?);
+            let value = self.value(written, is_loop).at(|| format!("attribute `{name}`"))?;
+            if !op.is_some_and(|op| is_blank_choice(op, name, &value)) {
+                attributes.set(name.clone(), value);
+            }
         }
         Ok(attributes)
     }
@@ -45,7 +56,8 @@ impl<'m> Importer<'m> {
         }
     }
 
-    fn value(&mut self, Written { proto, scope }: Written<'m>) -> Result<AttrValue> {
+    fn value(&mut self, Written { proto, scope }: Written<'m>, is_loop: bool) -> Result<AttrValue> {
+        let nesting = Nesting { scope, is_loop };
         let empty = || error!(Attribute: "it has no value");
         Ok(match kind(proto) {
             AttributeType::Int => AttrValue::Int(proto.i()),
@@ -64,10 +76,10 @@ impl<'m> Importer<'m> {
             }
             AttributeType::TypeProto => AttrValue::Type(proto.tp.as_ref().ok_or_else(empty)?.to_declared()?),
             AttributeType::Graph => {
-                AttrValue::Graph(self.subgraph(proto.g.as_ref().ok_or_else(empty)?, scope)?)
+                AttrValue::Graph(self.subgraph(proto.g.as_ref().ok_or_else(empty)?, nesting)?)
             }
             AttributeType::Graphs => AttrValue::Graphs(
-                proto.graphs.iter().map(|graph| self.subgraph(graph, scope)).collect::<Result<_>>()?,
+                proto.graphs.iter().map(|graph| self.subgraph(graph, nesting)).collect::<Result<_>>()?,
             ),
             AttributeType::Undefined => return Err(empty()),
             AttributeType::Tensors | AttributeType::SparseTensors | AttributeType::TypeProtos => {
@@ -76,9 +88,18 @@ impl<'m> Importer<'m> {
         })
     }
 
-    fn subgraph(&mut self, proto: &'m GraphProto, scope: usize) -> Result<Subgraph> {
-        Subgraph::new(self.graph(proto, Some(scope))?)
+    fn subgraph(&mut self, proto: &'m GraphProto, nesting: Nesting) -> Result<Subgraph> {
+        Subgraph::new(self.graph(proto, Some(nesting))?)
     }
+}
+
+/// Whether an attribute is the empty string, which some writers give for a choice that they leave to the default.
+fn is_blank_choice(op: &OpDefinition, name: &str, value: &AttrValue) -> bool {
+    if !matches!(value, AttrValue::String(text) if text.is_empty()) {
+        return false;
+    }
+    let kind = op.attributes.iter().find(|declared| declared.name == name).map(|declared| declared.kind);
+    matches!(kind, Some(AttrKind::Enum(choices)) if !choices.contains(&""))
 }
 
 /// The oldest writers do not state the type, but fill only one field.

@@ -6,7 +6,7 @@ use rustc_hash::FxBuildHasher;
 use super::Importer;
 use crate::format::onnx::proto::{GraphProto, TypeProto, ValueInfoProto};
 use crate::format::onnx::reserved::VARIABLE;
-use crate::ir::{Declared, Graph, ValueKind};
+use crate::ir::{Declared, Extent, Graph, Notes, ValueKind};
 use crate::tensor::{DataType, Tensor};
 use crate::{Context, Result, ensure, error};
 
@@ -17,10 +17,21 @@ struct Initializer {
 
 type Initializers<'m> = IndexMap<&'m str, Initializer, FxBuildHasher>;
 
+/// Where a subgraph is written.
+#[derive(Clone, Copy)]
+pub(super) struct Nesting {
+    /// The index of the scope whose names it sees.
+    pub scope: usize,
+    /// Whether its first two inputs are a loop's iteration number and condition.
+    pub is_loop: bool,
+}
+
 impl<'m> Importer<'m> {
-    /// Reads the model's graph or, given the scope in which it is written, a subgraph.
-    pub(super) fn graph(&mut self, proto: &'m GraphProto, parent: Option<usize>) -> Result<Graph> {
+    /// Reads the model's graph, or a subgraph.
+    pub(super) fn graph(&mut self, proto: &'m GraphProto, nesting: Option<Nesting>) -> Result<Graph> {
+        let parent = nesting.map(|nesting| nesting.scope);
         self.graphs.push(Graph::named(&proto.name));
+        keep_notes(self.current_graph(), proto);
         self.enter(parent, parent.and_then(|parent| self.scopes[parent].call.clone()))?;
         let values = proto.node.len() + proto.input.len() + proto.initializer.len();
         self.current_graph().reserve(proto.node.len(), values);
@@ -31,7 +42,7 @@ impl<'m> Importer<'m> {
             let is_fed = |initializer: &Initializer| parent.is_none() && !initializer.is_variable;
             if initializers.get(&*input.name).is_none_or(is_fed) {
                 let default = initializers.swap_remove(&*input.name).map(|initializer| initializer.tensor);
-                self.input(input, default, parent.is_some())
+                self.input(input, default, nesting)
                     .at(|| format!("input `{}`", input.name.escape_debug()))?;
             }
         }
@@ -66,12 +77,19 @@ impl<'m> Importer<'m> {
         Ok(initializers)
     }
 
-    fn input(&mut self, proto: &'m ValueInfoProto, default: Option<Tensor>, is_nested: bool) -> Result<()> {
+    fn input(
+        &mut self,
+        proto: &'m ValueInfoProto,
+        default: Option<Tensor>,
+        nesting: Option<Nesting>,
+    ) -> Result<()> {
         ensure!(!proto.name.is_empty(), Graph: "it has no name");
         let mut declared = declared(proto)?;
-        if is_nested {
+        if let Some(nesting) = nesting {
+            let is_counter = nesting.is_loop && self.current_graph().inputs.len() < 2;
+            let has_axis = declared.shape.as_ref().is_some_and(|shape| !shape.is_empty());
             // A loop may change a carried value's shape, and may carry an optional's content in its place.
-            declared.shape = None;
+            declared.shape = (is_counter && has_axis).then(|| vec![Extent::Fixed(1)]);
             declared.dtype = declared.dtype.filter(|&dtype| dtype != DataType::Optional);
         }
         let graph = self.current_graph();
@@ -98,4 +116,20 @@ impl<'m> Importer<'m> {
 
 fn declared(proto: &ValueInfoProto) -> Result<Declared> {
     Ok(proto.r#type.as_ref().map(TypeProto::to_declared).transpose()?.unwrap_or_default())
+}
+
+/// Keeps the descriptions and properties of a graph and its values, for export.
+fn keep_notes(graph: &mut Graph, proto: &GraphProto) {
+    if let Some(notes) = Notes::read(&proto.doc_string, &proto.metadata_props) {
+        graph.annotations_mut().graph = notes;
+    }
+    let infos = proto.value_info.iter().chain(&proto.output).chain(&proto.input);
+    let infos = infos.map(|info| (&info.name, &info.doc_string, &info.metadata_props));
+    let tensors = proto.initializer.iter();
+    let tensors = tensors.map(|tensor| (&tensor.name, &tensor.doc_string, &tensor.metadata_props));
+    for (name, doc_string, properties) in infos.chain(tensors) {
+        if let Some(notes) = Notes::read(doc_string, properties) {
+            graph.annotations_mut().values.insert(name.clone(), notes);
+        }
+    }
 }

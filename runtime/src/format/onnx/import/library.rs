@@ -9,6 +9,7 @@ use crate::format::onnx::NEWEST_OPSET;
 use crate::format::onnx::proto::{
     FunctionProto, GraphProto, Message, ModelProto, NodeProto, OperatorSetIdProto,
 };
+use crate::format::onnx::reserved::INPLACE_DOMAIN;
 use crate::ir::{Entry, GRAPHCORE_DOMAIN, ONNX_DOMAIN, Registry, canonical_domain};
 use crate::{Error, Result, error};
 
@@ -65,6 +66,10 @@ impl<'m> Library<'m> {
     pub fn find(&'m self, node: &'m NodeProto, within: Option<&Function<'m>>) -> Result<Callee<'m>> {
         let domain = canonical_domain(&node.domain);
         let opset = within.and_then(|function| function.opsets.get(domain)).or(self.opsets.get(domain));
+        if domain == INPLACE_DOMAIN {
+            let entry = self.registered(ONNX_DOMAIN, &node.op_type, opset.copied())?;
+            return Ok(Callee::Op(Entry { inplace: true, ..entry }));
+        }
         let function = self.functions.get(&[domain, &node.op_type, &node.overload]);
         // Asked first because the registry's refusal is slow: it looks for a name to suggest.
         if let Some(function) = function.filter(|_| self.registry.versions(domain, &node.op_type).is_empty())

@@ -19,7 +19,7 @@ use self::library::{Function, Library};
 use self::scope::Scope;
 use super::ModelFile;
 use crate::format::files::quoted;
-use crate::ir::Graph;
+use crate::ir::{Graph, Metadata};
 use crate::watch::Watch;
 use crate::{Context, Result};
 
@@ -38,14 +38,15 @@ pub fn from_bytes(bytes: Vec<u8>) -> Result<Graph> {
     import(&ModelFile::from_bytes(bytes)?)
 }
 
-pub(crate) fn import(file: &ModelFile) -> Result<Graph> {
+fn import(file: &ModelFile) -> Result<Graph> {
     let library = Library::of(file.model())?;
     let main = file.model().graph.as_ref().expect("a model file has a graph");
     library.check_supported(main)?;
     let (graphs, scopes, expansions) = Default::default();
     let watch = Watch::current();
     let mut importer = Importer { file, library: &library, watch, graphs, scopes, inlined: 0, expansions };
-    let graph = importer.graph(main, None)?;
+    let mut graph = importer.graph(main, None)?;
+    *graph.metadata_mut() = Metadata::read(file.model());
     // Inference that was stopped leaves shapes unknown, and need not have failed.
     importer.watch.check().map(|()| graph)
 }

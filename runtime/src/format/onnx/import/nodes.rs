@@ -9,7 +9,7 @@ use super::library::Callee;
 use super::sort::sorted;
 use crate::format::onnx::proto::NodeProto;
 use crate::format::onnx::reserved::Reserved;
-use crate::ir::{Arity, Attributes, Entry, Form, Label, NodeId, OpDefinition, Origin, Value};
+use crate::ir::{Arity, Attributes, Entry, Form, Label, NodeId, Notes, OpDefinition, Origin, Value};
 use crate::{Context, Result, error};
 
 /// A node's inputs or outputs. `None` is one that is left out.
@@ -65,7 +65,7 @@ impl<'m> Importer<'m> {
             node.input.iter().map(|name| self.resolve(name)).collect::<Result<Operands>>().at(place)?;
         let inherited = call.as_ref().and_then(|call| call.settings.clone());
         let op_name = node.op_type.trim_end_matches("Inplace");
-        let attributes = self.attributes(node, true).at(place)?;
+        let attributes = self.attributes(node, None).at(place)?;
         let reserved = Reserved::read(&attributes, op_name, inherited).at(place)?;
         let mut label = Label { settings: reserved.settings.clone(), ..label(node, index) };
         if let Some(call) = &call {
@@ -80,7 +80,7 @@ impl<'m> Importer<'m> {
             }
             Callee::Op(entry) => Entry { inplace: entry.inplace || reserved.inplace, ..entry },
         };
-        let mut attributes = self.attributes(node, false).at(place)?;
+        let mut attributes = self.attributes(node, Some(entry.definition)).at(place)?;
         reserved.exact.iter().for_each(|(name, value)| attributes.set(name.clone(), value.clone()));
         let op = entry.create(&attributes).at(place)?;
         append_captures(entry.definition, &attributes, &mut inputs);
@@ -88,6 +88,10 @@ impl<'m> Importer<'m> {
         let graph = self.current_graph();
         let id = graph.add_labelled(op, &inputs, &wanted_outputs(entry.definition, node), label)?;
         graph[id].label.stream = reserved.stream.unwrap_or(graph[id].label.stream);
+        // Those of a function's nodes would be repeated for each call.
+        if let Some(notes) = Notes::read(&node.doc_string, &node.metadata_props).filter(|_| call.is_none()) {
+            graph.annotations_mut().nodes.insert(id, notes);
+        }
         let outputs = graph[id].outputs.iter().map(|output| output.map(|output| graph.handle(output)));
         Ok((Some(id), outputs.collect(), reserved))
     }

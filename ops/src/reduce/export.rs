@@ -1,0 +1,37 @@
+//! How the reductions and the softmax's family move between opsets.
+
+use opweave::ir::{Attributes, Op};
+use opweave::prelude::*;
+
+use crate::Flatten;
+use crate::export::{present_form, reshape_like};
+
+/// Converts a reduction whose axes are an attribute.
+pub(super) fn with_axes_input(old: &impl Op, g: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    let attributes = old.attributes();
+    let axes: Vec<i64> = attributes.read_or("axes", Vec::new)?;
+    let mut inputs = vec![Some(node.input("x")?)];
+    if !axes.is_empty() {
+        inputs.push(Some(g.vector(axes).erase()));
+    }
+    let keepdims: bool = attributes.read("keepdims")?;
+    let op = present_form(old, &Attributes::new().with("keepdims", &keepdims))?;
+    Ok(g.apply(op, &inputs, 1)?.into_vec())
+}
+
+/// Before opset 13 the op treats all the axes from `axis` on as one, which is no different for the last.
+pub(super) fn along_last_axis(op: &impl Op, _: &Graph, node: &Exported) -> Result<Opsets> {
+    let axis: i64 = op.attributes().read("axis")?;
+    let rank = node.known_rank(op.definition().inputs[0].name)?;
+    let is_last = axis == -1 || rank.is_some_and(|rank| axis == rank as i64 - 1);
+    Ok(if is_last { Opsets::All } else { Opsets::Own })
+}
+
+/// Converts the form that treats all the axes from `axis` on as one.
+pub(super) fn through_matrix(old: &impl Op, g: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    let x = node.input("x")?;
+    let rows = Flatten { axis: old.attributes().read("axis")? }.apply(g, x)?;
+    let op = present_form(old, &Attributes::new())?;
+    let y = g.apply(op, &[Some(rows)], 1)?[0];
+    Ok(vec![reshape_like(g, y, x)?])
+}
