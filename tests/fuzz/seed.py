@@ -78,6 +78,7 @@ def main() -> None:
         "tensor_files": tensor_files(suite),
         "checkpoint": checkpoints(),
         "profile": (path.read_bytes() for path in (ROOT / "runtime/src/profile").glob("*.toml")),
+        "graph_text": [(ROOT / "tests/integration/ir/every_form.txt").read_bytes()],
         "shape": (text.encode() for text in ("()", "(2,3)", "FLOAT16", "UINT8", "64MiB", "1.5 GB")),
         "macro_input": macro_inputs(),
     }

@@ -197,3 +197,10 @@ def test_a_memory_limit_streams_or_refuses() -> None:
     assert all(step.seconds is not None for step in tight.run_timed(feeds).steps)
     with pytest.raises(MemoryError):
         ow.Session(g, ow.SessionOptions(memory=64 << 10, offload=False)).run(None, feeds)
+
+
+def test_the_text_of_a_graph_parses_back():
+    graph = ow.Graph.parse("graph(%x: f32[2]) { %y = Relu(%x) return %y }")
+    assert str(graph) == "graph(%x: f32[2]) {\n  %y: f32[2] = Relu(%x)\n  return %y\n}\n"
+    with pytest.raises(Exception, match="line 1, column 26.*Rellu"):
+        ow.Graph.parse("graph(%x: f32[2]) { %y = Rellu(%x) return %y }")

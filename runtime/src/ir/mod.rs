@@ -5,6 +5,7 @@ pub(crate) mod blockwise;
 mod declaration;
 mod inference;
 mod structure;
+mod text;
 
 pub(crate) use analysis::effects::Effects;
 pub(crate) use analysis::mutation::Mutations;
@@ -18,6 +19,7 @@ pub use declaration::definition::{
     Arity, AttrDefinition, Form, Gradient, Inplace, OpDefinition, Port, PortKind, PortType, RemoteUse,
     TypeParameter,
 };
+pub(crate) use declaration::derivative::Derivative;
 pub use declaration::exported::{Exported, Opsets};
 #[cfg(any(feature = "cli", feature = "python"))]
 pub(crate) use declaration::listing;

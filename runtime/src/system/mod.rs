@@ -3,7 +3,6 @@
 mod collective;
 mod control;
 mod copy;
-mod derivative;
 mod descriptor;
 mod exchange;
 mod fused;
@@ -20,7 +19,6 @@ pub use collective::{
 pub use control::{Call, If, Loop};
 pub(crate) use copy::DeviceCopy;
 pub use copy::{Assign, AssignInplace, Duplicate, Init};
-pub(crate) use derivative::Derivative;
 pub use descriptor::{Direction, ExchangeDescriptor, ExchangeTarget};
 pub use exchange::{HostLoad, HostLoadInplace, HostStore, RemoteLoad, RemoteLoadInplace, RemoteStore};
 pub(crate) use fused::{Fused, Region};

@@ -95,3 +95,21 @@ pub fn shape(bytes: &[u8]) -> bool {
     size.inspect(|size| assert_eq!(parse_size(&size.to_string()).unwrap(), *size));
     shape.is_some() || dtype.is_some() || size.is_some()
 }
+
+/// A graph that is read prints as text that parses back, and is planned or refused cleanly.
+pub fn graph_text(bytes: &[u8]) -> bool {
+    let mut limits = opweave::Limits::default();
+    limits.tensor_bytes = 1 << 20;
+    limits.folding_work = 1 << 22;
+    limits.scope(|| {
+        let Some(graph) = accepted(String::from_utf8_lossy(bytes).parse::<Graph>()) else { return false };
+        // Constraints may form a cycle, which shows only when the nodes are put in order.
+        if accepted(graph.verify()).is_some() {
+            let text = graph.to_string();
+            assert_eq!(text.parse::<Graph>().unwrap().to_string(), text);
+        }
+        let session = Session::with_options(graph, opweave::Options::default().threads(1).limits(limits));
+        accepted(session.and_then(|session| session.plan_shapes([])));
+        true
+    })
+}

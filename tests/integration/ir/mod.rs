@@ -4,6 +4,7 @@ mod edit;
 mod query;
 mod regions;
 mod registry;
+pub mod text;
 
 use opweave::prelude::*;
 

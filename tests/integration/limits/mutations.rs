@@ -64,6 +64,18 @@ fn profiles() {
 }
 
 #[test]
+fn graphs_as_text() {
+    mutations_of(crate::ir::text::EVERY_FORM.as_bytes(), 300, parsers::graph_text);
+    let runnable = "graph(%x: f32[2], %c: bool[]) { var %v: f32[2] = [1, 2] const %n: i64[] = [3]
+        %a = Call<callee = subgraph, modified_inputs = [0]>(%v, %x) @0
+          graph(%0: f32[2], capture %1) { %2 = AddInplace(%0, %1) return %2 }
+        %b = Loop<body = subgraph>(%n, %c, %a) after @0
+          graph(%0, %1, %2) { %3: f32 = Neg(%2) return %1, %3 }
+        return %b }";
+    mutations_of(runnable.as_bytes(), 1000, parsers::graph_text);
+}
+
+#[test]
 fn shapes_and_sizes() {
     for text in ["(2,30,9223372036854775807)", "FLOAT16", "1.5 GiB"] {
         mutations_of(text.as_bytes(), 1000, parsers::shape);

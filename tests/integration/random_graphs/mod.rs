@@ -7,6 +7,7 @@ mod interpret;
 mod kernels;
 mod ordering;
 mod program;
+mod text;
 
 use opweave::prelude::*;
 use opweave::{Opt, Options, Scheduler, Session};

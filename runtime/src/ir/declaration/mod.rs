@@ -4,6 +4,7 @@ pub(super) mod attribute;
 pub(super) mod backward;
 pub(super) mod contract;
 pub(super) mod definition;
+pub(super) mod derivative;
 pub(super) mod exported;
 #[cfg(any(feature = "cli", feature = "python"))]
 pub(crate) mod listing;

@@ -45,14 +45,20 @@ impl Entry {
     pub fn create(&self, attributes: &Attributes) -> Result<Operator> {
         let declared = || self.definition.attributes.iter().map(|attribute| attribute.name);
         if let Some((name, _)) = attributes.iter().find(|(name, _)| !declared().any(|known| known == *name)) {
-            let help = match declared().collect::<Vec<_>>().join("`, `") {
-                names if names.is_empty() => "it takes no attributes".to_owned(),
-                names => format!("its attributes are `{names}`"),
-            };
-            let error = error!(Attribute: "{} has no attribute `{name}`", self.definition.name);
-            return Err(error.with_help(help).suggest(name, declared()));
+            return Err(self.no_attribute(name));
         }
         Ok(guard(|| (self.definition.create)(attributes))?.with_inplace(self.inplace))
+    }
+
+    /// The error for an attribute that the op does not declare.
+    pub(in crate::ir) fn no_attribute(&self, name: &str) -> Error {
+        let declared: Vec<_> = self.definition.attributes.iter().map(|attribute| attribute.name).collect();
+        let help = match declared.join("`, `") {
+            names if names.is_empty() => "it takes no attributes".to_owned(),
+            names => format!("its attributes are `{names}`"),
+        };
+        let error = error!(Attribute: "{} has no attribute `{name}`", self.definition.name);
+        error.with_help(help).suggest(name, declared)
     }
 }
 

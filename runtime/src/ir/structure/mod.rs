@@ -13,7 +13,6 @@ pub(super) mod seed;
 pub(super) mod settings;
 mod stored;
 pub(super) mod subgraph;
-pub(super) mod text;
 pub(super) mod topo_cons;
 pub(super) mod value;
 

@@ -206,6 +206,7 @@ pub enum ExchangeStrategy {
 }
 
 /// What a value is for. The transform that makes a value records this; names decide nothing.
+// A new one is also listed in `text/parse/settings.rs`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Role {

@@ -45,7 +45,11 @@ impl Subgraph {
         self.0.original.as_ref().unwrap_or(self)
     }
 
-    fn freeze(mut graph: Graph, captures: Vec<Value>, original: Option<Self>) -> Result<Self> {
+    pub(in crate::ir) fn freeze(
+        mut graph: Graph,
+        captures: Vec<Value>,
+        original: Option<Self>,
+    ) -> Result<Self> {
         graph.check_sources()?;
         let size @ Size { nesting, nodes } = Size::of(&graph);
         Limit::nesting().check(nesting, || format!("subgraphs are nested {nesting} deep"))?;

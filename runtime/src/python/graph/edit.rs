@@ -200,6 +200,12 @@ impl PyGraph {
         slf.read(Graph::verify)
     }
 
+    /// Reads the text that `str(graph)` gives. A tensor whose elements are left out gets made-up ones.
+    #[staticmethod]
+    fn parse(text: &str) -> PyResult<Self> {
+        Ok(text.parse::<Graph>()?.into())
+    }
+
     fn __str__(&self) -> String {
         self.graph().to_string()
     }

@@ -58,6 +58,25 @@ pub(super) fn of(definition: &'static OpDefinition) -> Result<Vec<Case>> {
     Ok(cases)
 }
 
+/// Each sample in its usual type or, without samples, the first few guesses that the op accepts.
+pub(super) fn few(definition: &'static OpDefinition) -> Result<Vec<Case>> {
+    const GUESSES: usize = 3;
+    let mut chooser = Chooser::default();
+    if let Some(samples) = definition.samples {
+        for sample in guard(samples)? {
+            chooser.add(sample.into(), false);
+        }
+    } else {
+        for pattern in (0..ATTEMPTS).filter_map(|attempt| guess::pattern(definition, attempt).ok()) {
+            chooser.add(pattern, false);
+            if chooser.cases.len() == GUESSES {
+                break;
+            }
+        }
+    }
+    Ok(chooser.cases)
+}
+
 #[derive(Default)]
 struct Chooser {
     cases: Vec<Case>,

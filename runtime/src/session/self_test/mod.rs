@@ -8,6 +8,7 @@ mod cases;
 mod checks;
 mod compare;
 mod gradient;
+mod graphs;
 mod guess;
 mod pattern;
 mod routes;

@@ -2,8 +2,8 @@
 
 use super::sweep::{Contributions, Step};
 use crate::error::guard;
-use crate::ir::{Backward, Form, Gradient, Graph, Node, Value, ValueId};
-use crate::system::{Accumulate, Chain, Derivative, Fit, SumAxes};
+use crate::ir::{Backward, Derivative, Form, Gradient, Graph, Node, Value, ValueId};
+use crate::system::{Accumulate, Chain, Fit, SumAxes};
 use crate::tensor::{Tensor, TensorInfo, reduction_axes};
 use crate::{Context, Result, ensure, error};
 

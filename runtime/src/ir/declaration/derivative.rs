@@ -6,9 +6,8 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use super::OPWEAVE_DOMAIN;
 use crate::error;
-use crate::ir::{Attributes, Form, Op, OpDefinition, Operator};
+use crate::ir::{Attributes, Form, OPWEAVE_DOMAIN, Op, OpDefinition, Operator};
 use crate::kernel::Block;
 
 #[derive(Debug)]
@@ -19,6 +18,13 @@ pub(crate) struct Derivative {
 }
 
 impl Derivative {
+    /// The attribute that holds the index of the input.
+    pub(in crate::ir) const INPUT: &str = "with respect to";
+
+    pub(in crate::ir) fn forward(&self) -> &Operator {
+        &self.forward
+    }
+
     pub(crate) fn new(forward: &Operator, input: usize) -> Self {
         Self { definition: derived(forward.definition()), forward: forward.clone(), input }
     }
@@ -30,7 +36,7 @@ impl Op for Derivative {
     }
 
     fn attributes(&self) -> Attributes {
-        self.forward.attributes().with("with respect to", &self.input)
+        self.forward.attributes().with(Self::INPUT, &self.input)
     }
 
     fn run_block(&self, block: Block<'_>) {
