@@ -88,6 +88,7 @@ def test_a_save_after_ctrl_c_holds_whole_steps(tmp_path: Path, accumulate: int) 
 
     feeds = {"x": np.random.default_rng(1).normal(size=(16 * accumulate, 128)).astype(np.float32)}
     broken, unbroken, loaded = start(), start(), start()
+    broken.step(feeds)
     for attempt in range(10):
         timer = threading.Timer(0.03 + 0.011 * attempt, signal.raise_signal, [signal.SIGINT])
         try:
@@ -100,7 +101,7 @@ def test_a_save_after_ctrl_c_holds_whole_steps(tmp_path: Path, accumulate: int) 
         loaded.load(tmp_path / "state")
         while unbroken.steps < loaded.steps:
             unbroken.step(feeds)
-        for name in unbroken.session.variables():
+        for name in unbroken.session.variables:
             np.testing.assert_array_equal(loaded.session.read_variable(name), unbroken.session.read_variable(name))
 
 
