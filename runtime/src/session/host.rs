@@ -43,7 +43,8 @@ impl Host<'_> {
     /// A variable's newest contents.
     pub(super) fn read(&mut self, index: usize, retrieval: Retrieval) -> Result<Tensor> {
         let fetched = self.transfer(index, Variable::fetch);
-        self.join(index, retrieval, fetched)
+        // The first contents of a remote variable may still be in a model's file.
+        self.join(index, retrieval, fetched).and_then(super::weights::detached)
     }
 
     /// Joins the host's copies of a variable's parts. If any process lacks one, they all share what they have.

@@ -268,3 +268,19 @@ fn weights_of_many_megabytes_are_read_whole_on_any_number_of_threads() -> Result
     }
     Ok(())
 }
+
+#[test]
+fn a_checkpoint_of_a_variable_that_is_still_in_a_changed_file_is_an_error() -> Result<()> {
+    let files = Files::new(false)?;
+    let loaded = files.load()?;
+    let weight = loaded.values().find(|value| value.name() == Some("w")).unwrap().tensor().unwrap().clone();
+    let mut g = Graph::new();
+    let variable = g.variable("w", weight.clone())?;
+    let mut ir = opweave::Ir::from(g);
+    ir.add_remote_buffer(0, weight.info().clone(), 1)?;
+    ir.set_remote_variable(variable, 0, 0)?;
+    let session = Session::with_options(ir, budget(400 << 10))?;
+    files.change(Change::Overwritten)?;
+    assert_changed(session.save_checkpoint(files.folder.path().join("saved")), &files.weights);
+    Ok(())
+}
