@@ -29,6 +29,8 @@ NEWER_OPSET = 24
 
 def add_newer_node(model: onnx.ModelProto) -> None:
     """A function has an opset of its own, so it can bring a new op into an old model."""
+    if any(not entry.domain and entry.version >= NEWER_OPSET for entry in model.opset_import):
+        return
     nodes = [helper.make_node("Constant", [], ["zero"], value_float=0.0), helper.make_node("Swish", ["zero"], ["y"])]
     model.functions.append(helper.make_function("newer", "Node", [], ["y"], nodes, [helper.make_opsetid("", NEWER_OPSET)]))
     model.opset_import.append(helper.make_opsetid("newer", 1))
@@ -36,9 +38,19 @@ def add_newer_node(model: onnx.ModelProto) -> None:
 
 
 def open_shapes(model: onnx.ModelProto) -> None:
-    for info in model.graph.input:
-        for dim in info.type.tensor_type.shape.dim:
-            dim.Clear()
+    """The length of a list of integers stays, since it often decides a rank."""
+    for tensor in (info.type.tensor_type for info in model.graph.input):
+        if tensor.elem_type != onnx.TensorProto.INT64 or len(tensor.shape.dim) > 1:
+            for dim in tensor.shape.dim:
+                dim.Clear()
+
+
+def checker_fault(path: Path) -> str | None:
+    try:
+        onnx.checker.check_model(path)
+    except onnx.checker.ValidationError as error:
+        return str(error)
+    return None
 
 
 def faults_after_export(case: Path, args: argparse.Namespace) -> Iterator[tuple[str, str]]:
@@ -55,10 +67,8 @@ def faults_after_export(case: Path, args: argparse.Namespace) -> Iterator[tuple[
         if done.returncode:
             yield args.binary, f"not exported: {done.stderr.replace(folder, '')}"
             return
-        try:
-            onnx.checker.check_model(saved)
-        except onnx.checker.ValidationError as error:
-            yield args.binary, f"rejected by onnx.checker: {error}"
+        if (fault := checker_fault(saved)) and not checker_fault(case / saved.name):
+            yield args.binary, f"rejected by onnx.checker: {fault}"
         for data in case.iterdir():
             if data.name != saved.name:
                 Path(folder, data.name).symlink_to(data.resolve())

@@ -26,6 +26,11 @@ pub(crate) fn distinct_axes(axes: Option<&[i64]>, rank: usize) -> Result<Vec<usi
     axes.iter().map(resolve).collect()
 }
 
+/// A list that an attribute gives. Some writers give an empty one where they mean none.
+pub(crate) fn listed<T>(list: Option<&[T]>) -> Option<&[T]> {
+    list.filter(|list| !list.is_empty())
+}
+
 /// The only element of an input, whatever its rank.
 pub(crate) fn single<T: Copy>(name: &str, values: &[T]) -> Result<T> {
     ensure!(values.len() == 1, Shape: "`{name}` must hold one element, but it holds {}", values.len());

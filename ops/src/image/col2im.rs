@@ -4,7 +4,7 @@ use opweave::prelude::*;
 
 use super::samples;
 use crate::ONNX;
-use crate::compose::arguments::{known_ints, product, sizes};
+use crate::compose::arguments::{known_ints, listed, product, sizes};
 use crate::compose::shape::{reshape, slice, sum_into};
 use crate::compose::table::table;
 
@@ -28,8 +28,9 @@ pub fn col2_im(
     let block = sizes("block_shape", &known_ints(g, block_shape)?)?;
     let (rank, area) = (image.len(), product(&block));
     let (ones, zeros) = (vec![1; rank], vec![0; 2 * rank]);
-    let (dilations, strides, pads) =
-        (dilations.unwrap_or(&ones), strides.unwrap_or(&ones), pads.unwrap_or(&zeros));
+    let dilations = listed(dilations).unwrap_or(&ones);
+    let strides = listed(strides).unwrap_or(&ones);
+    let pads = listed(pads).unwrap_or(&zeros);
     for (name, list) in [("block_shape", &*block), ("dilations", dilations), ("strides", strides)] {
         ensure!(
             list.len() == rank && !list.contains(&0),

@@ -55,7 +55,7 @@ pub fn resize(
     #[attr(default = AspectRatioPolicy::Stretch)] keep_aspect_ratio_policy: AspectRatioPolicy,
 ) -> Result<Value> {
     let shape = g.shape(x)?;
-    let axes = distinct_axes(axes, shape.len())?;
+    let axes = distinct_axes(arguments::listed(axes), shape.len())?;
     let axes = axes.into_iter().map(|axis| Axis::new(axis, shape[axis], coordinate_transformation_mode));
     let mut axes: Vec<_> = axes.collect();
     match (given(g, scales, "scales", axes.len())?, given(g, sizes, "sizes", axes.len())?) {

@@ -19,6 +19,9 @@ pub enum LossReduction {
     Sum,
     /// Their sum, divided by that of their weights.
     Mean,
+    /// Their sum, which is how onnxruntime reads an empty name.
+    #[attr(name = "")]
+    Unnamed,
 }
 
 /// Minus the log-probability of each target's class, times the class's weight.
@@ -78,7 +81,7 @@ fn loss(
     let axes: Vec<_> = (0..g.shape(losses)?.len()).collect();
     match (reduction, weights) {
         (LossReduction::None, _) => Ok(losses),
-        (LossReduction::Sum, _) => sum(g, losses, &axes, false),
+        (LossReduction::Sum | LossReduction::Unnamed, _) => sum(g, losses, &axes, false),
         (LossReduction::Mean, None) => mean(g, losses, &axes, false),
         (LossReduction::Mean, Some(weights)) => {
             let (total, weight) = (sum(g, losses, &axes, false)?, sum(g, weights, &axes, false)?);

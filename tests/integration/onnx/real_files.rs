@@ -117,9 +117,21 @@ fn an_empty_choice_is_the_default() {
         let pool = blank(op, "x").with("kernel_shape", vec![2]);
         computes(11, pool, std::slice::from_ref(&x), &[floats(&[1, 1, 2], &wanted)]);
     }
-    // The one exception: to onnxruntime this is a mode of its own.
+    // The two exceptions, which mean something else to onnxruntime.
+    let loss = node("NegativeLogLikelihoodLoss", "x target", "y").with("reduction", String::new());
+    computes(13, loss, &[counting(&[2, 2]), [0_i64, 1].into()], &[Tensor::scalar(-5.0_f32)]);
     let resize = node("Resize", "x _ scales", "y").with("nearest_mode", String::new());
     computes(13, resize, &[counting(&[2]), vector(&[2.0])], &[vector(&[1.0, 1.0, 1.0, 2.0])]);
+}
+
+#[test]
+fn an_empty_list_is_the_default() {
+    let none = Vec::<i64>::new;
+    let resize = node("Resize", "x _ scales", "y").with("axes", none());
+    computes(18, resize, &[counting(&[2]), vector(&[2.0])], &[vector(&[1.0, 1.0, 2.0, 2.0])]);
+    let fold = node("Col2Im", "x image block", "y").with("pads", none()).with("strides", none());
+    let inputs = [counting(&[1, 2, 2]), [1_i64, 3].into(), [1_i64, 2].into()];
+    computes(18, fold, &inputs, &[floats(&[1, 1, 1, 3], &[1.0, 5.0, 4.0])]);
 }
 
 #[test]
