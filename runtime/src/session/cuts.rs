@@ -260,7 +260,8 @@ fn no_rows(op: &Loop, arguments: &Arguments, output: usize) -> Result<Tensor> {
 /// A row that inference cannot give. An axis whose size only an iteration could tell gets the size 0.
 fn guess_row(op: &Loop, tensors: &[&Tensor], output: usize) -> TensorInfo {
     let row = |size, arguments: &[Guess]| {
-        Trial { size }.iteration(op, arguments).into_iter().nth(output).unwrap_or_default()
+        let trial = Trial { size, has_true_shapes: true };
+        trial.iteration(op, arguments).into_iter().nth(output).unwrap_or_default()
     };
     let given: Vec<_> = tensors.iter().map(|&tensor| Guess::of(tensor.clone())).collect();
     let mut rows = [row(0, &given), row(1, &given)];

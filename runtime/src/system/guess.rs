@@ -64,6 +64,8 @@ impl Guess {
 #[derive(Clone, Copy)]
 pub(crate) struct Trial {
     pub size: usize,
+    /// Whether the shapes that it starts from are those of a run.
+    pub has_true_shapes: bool,
 }
 
 impl Trial {
@@ -111,7 +113,7 @@ impl Trial {
         let inputs: Vec<_> = node.inputs.iter().map(|input| input.map(|id| found[id].clone())).collect();
         let outputs = match self.control(node, &inputs) {
             Some(outputs) => outputs,
-            None => self.operation(node, inputs),
+            None => self.operation(graph, node, inputs),
         };
         for (index, output) in node.outputs.iter().enumerate() {
             if let Some(output) = *output {
@@ -165,11 +167,13 @@ impl Trial {
         self.subgraph(&op.body, &inputs)
     }
 
-    fn operation(self, node: &Node, mut inputs: Vec<Option<Guess>>) -> Vec<Guess> {
-        for (index, input) in inputs.iter_mut().enumerate() {
-            if let Some(input) = input
-                && node.definition().input_kind(index) == PortKind::Known
-            {
+    fn operation(self, graph: &Graph, node: &Node, mut inputs: Vec<Option<Guess>>) -> Vec<Guess> {
+        for (index, value) in node.indexed_inputs() {
+            let Some(input) = &mut inputs[index] else { continue };
+            // The length of a list may decide a rank, so a made-up one must not be used.
+            let has_true_length =
+                self.has_true_shapes || graph[value].info.is_some() || input.rank() == Some(0);
+            if has_true_length && node.definition().input_kind(index) == PortKind::Known {
                 self.invent(input);
             }
         }

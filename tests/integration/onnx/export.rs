@@ -158,6 +158,24 @@ fn outputs_get_a_rank_or_must_be_declared() -> Result<()> {
 }
 
 #[test]
+fn a_rank_is_found_through_shape_arithmetic_but_never_made_up() -> Result<()> {
+    let mut g = Graph::new();
+    let x = g.add_input("x", open(&["n", "m"]))?;
+    let mut other = g.clone();
+    let shape = opweave_ops::Shape::default().apply(&mut g, x)?;
+    let y = opweave_ops::Reshape::default().apply(&mut g, x, shape)?;
+    g.output("y", y)?;
+    let declared = proto(&g).graph.unwrap().output[0].r#type.as_ref().unwrap().to_declared()?;
+    assert_eq!(declared.to_string(), "f32[?, ?]");
+
+    let shape = other.add_input("shape", Declared::new(DataType::I64, ["rank".into()]))?;
+    let y = opweave_ops::Reshape::default().apply(&mut other, x, shape)?;
+    other.output("y", y)?;
+    refused(to_bytes(&other), "the type and rank of `y` are not known");
+    Ok(())
+}
+
+#[test]
 fn one_opset_must_serve_every_node() {
     let old = || node("Unsqueeze", "x", "y").with("axes", vec![0]);
     let reshaped = Model::new(9, graph("x s", [old(), node("Reshape", "y s", "z")], "z")).import().unwrap();

@@ -17,7 +17,11 @@ use crate::{Context, Result, ensure};
 const MAX_DEPTH: usize = 30;
 
 /// A model may suit only some sizes. The last shows which ranks are not fixed, since some ops drop axes of size 1.
-const TRIALS: [Trial; 3] = [Trial { size: 64 }, Trial { size: 448 }, Trial { size: 1 }];
+const TRIALS: [Trial; 3] = [trial(64), trial(448), trial(1)];
+
+const fn trial(size: usize) -> Trial {
+    Trial { size, has_true_shapes: false }
+}
 
 /// The standard's names for an attribute that gives the type of an output.
 const TYPE_ATTRIBUTES: [&str; 4] = ["to", "dtype", "output_dtype", "output_datatype"];
