@@ -32,7 +32,9 @@ def add_newer_node(model: onnx.ModelProto) -> None:
     if any(not entry.domain and entry.version >= NEWER_OPSET for entry in model.opset_import):
         return
     nodes = [helper.make_node("Constant", [], ["zero"], value_float=0.0), helper.make_node("Swish", ["zero"], ["y"])]
-    model.functions.append(helper.make_function("newer", "Node", [], ["y"], nodes, [helper.make_opsetid("", NEWER_OPSET)]))
+    model.functions.append(
+        helper.make_function("newer", "Node", [], ["y"], nodes, [helper.make_opsetid("", NEWER_OPSET)])
+    )
     model.opset_import.append(helper.make_opsetid("newer", 1))
     model.graph.node.append(helper.make_node("Node", [], ["newer_result"], domain="newer"))
 

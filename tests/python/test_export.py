@@ -1,11 +1,15 @@
 """Writing models that other runtimes read."""
 
+from pathlib import Path
+from typing import Any
+
 import numpy as np
-import onnx
 import onnx.parser
 import onnxruntime
 import opweave as ow
 import pytest
+
+import onnx
 
 X = np.arange(12, dtype=np.float32).reshape(3, 2, 2) / 4
 OLD = """
@@ -19,7 +23,7 @@ OLD = """
 """
 
 
-def agrees(graph, feeds, **options):
+def agrees(graph: ow.Graph, feeds: dict[str, Any], **options: int) -> onnx.ModelProto:
     """Checks the exported model in onnxruntime, and returns it."""
     data = graph.to_bytes(**options)
     model = onnx.load_from_string(data)
@@ -30,14 +34,14 @@ def agrees(graph, feeds, **options):
     return model
 
 
-def test_gemm_loads_in_onnxruntime():
+def test_gemm_loads_in_onnxruntime() -> None:
     graph = ow.Graph()
     graph.output("y", ow.gemm(graph.input("x", np.float32, [2, 2]), graph.constant(X[0])))
     assert agrees(graph, {"x": X[1]}).opset_import[0].version == 13
     assert agrees(graph, {"x": X[1]}, max_opset=11).opset_import[0].version == 11
 
 
-def test_an_old_model_takes_a_softmax_and_keeps_its_metadata():
+def test_an_old_model_takes_a_softmax_and_keeps_its_metadata() -> None:
     graph = ow.Graph.load(onnx.parser.parse_model(OLD).SerializeToString())
     graph.output("p", ow.softmax(graph["y"], axis=1))
     model = agrees(graph, {"x": X})
@@ -47,7 +51,7 @@ def test_an_old_model_takes_a_softmax_and_keeps_its_metadata():
         graph.to_bytes(max_opset=12)
 
 
-def test_an_output_can_be_declared():
+def test_an_output_can_be_declared() -> None:
     graph = ow.Graph()
     y = ow.reshape(graph.input("x", np.float32, ["n"]), graph.input("shape", np.int64, ["rank"]))
     graph.output("y", y)
@@ -57,14 +61,14 @@ def test_an_output_can_be_declared():
     agrees(graph, {"x": X.ravel(), "shape": np.array([3, 4])})
 
 
-def test_weights_can_go_beside_the_model(tmp_path):
+def test_weights_can_go_beside_the_model(tmp_path: Path) -> None:
     graph = ow.Graph()
     graph.output("y", -graph.constant(np.ones(300, np.float32)))
     graph.save(tmp_path / "m.onnx", external_above=0)
     assert (tmp_path / "m.onnx.data").stat().st_size >= 1200
 
 
-def test_help_names_what_python_has():
+def test_help_names_what_python_has() -> None:
     graph = ow.Graph()
     x, shape = graph.input("x", np.float32, ["n"]), graph.input("shape", np.int64, [2])
     y = ow.reshape(x, shape)
