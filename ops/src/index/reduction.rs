@@ -42,7 +42,7 @@ pub(super) fn apply(
     len: usize,
     reduction: Reduction,
 ) -> Result<()> {
-    if reduction == Reduction::Mean {
+    if reduction == Reduction::Mean || (reduction == Reduction::Add && has_long_sums(data.dtype(), moves)) {
         moves.sort_unstable();
     }
     if let Some(reduce) = reducer(data.dtype()).filter(|_| reduction != Reduction::None) {
@@ -53,6 +53,21 @@ pub(super) fn apply(
         copy_run(&mut data[to as usize * size..][..len * size], &updates.bytes()[from as usize * size..]);
     }
     Ok(())
+}
+
+/// Whether adding the updates one by one could lose precision, as in the gradient of a common embedding.
+fn has_long_sums(dtype: DataType, moves: &[Move]) -> bool {
+    const BUCKETS: usize = 1021;
+    const LONG: usize = 4096;
+    if dtype != DataType::F32 || moves.len() <= LONG {
+        return matches!(dtype, DataType::F16 | DataType::BF16);
+    }
+    // No target has more updates than its bucket.
+    let mut counts = [0; BUCKETS];
+    for &[to, _] in moves {
+        counts[to as usize % BUCKETS] += 1;
+    }
+    counts.iter().any(|&count| count > LONG)
 }
 
 type Reducer = fn(InOut<Any>, In<Any>, &[Move], usize, Reduction) -> Result<()>;
@@ -74,6 +89,7 @@ fn numbers<T: Number>(
 ) -> Result<()> {
     let (data, updates) = (&mut *data.typed::<T>()?, &*updates.typed::<T>()?);
     match reduction {
+        Reduction::Add if T::DATA_TYPE.is_float() => add(data, updates, moves, len),
         Reduction::Add => combine(data, updates, moves, len, T::wrapping_add),
         Reduction::Mean => average(data, updates, moves, len),
         // The rare reductions share one loop, to keep the build small.
@@ -111,6 +127,29 @@ fn combine<T: Copy>(data: &mut [T], updates: &[T], moves: &[Move], len: usize, r
     for &[to, from] in moves {
         let pairs = data[to as usize..][..len].iter_mut().zip(&updates[from as usize..]);
         pairs.for_each(|(slot, &update)| *slot = rule(*slot, update));
+    }
+}
+
+/// Neighbouring moves with one target are summed in `f64`, and rounded once.
+fn add<T: Number>(data: &mut [T], updates: &[T], moves: &[Move], len: usize) {
+    const SUMS: usize = 64;
+    for group in moves.chunk_by(|a, b| a[0] == b[0]) {
+        if group.len() == 1 {
+            combine(data, updates, group, len, T::wrapping_add);
+            continue;
+        }
+        let target = &mut data[group[0][0] as usize..][..len];
+        for (first, slots) in (0..).step_by(SUMS).zip(target.chunks_mut(SUMS)) {
+            let sums = &mut [-0.0; SUMS][..slots.len()];
+            for &[_, from] in group {
+                for (sum, update) in sums.iter_mut().zip(&updates[from as usize + first..]) {
+                    *sum += update.to_f64();
+                }
+            }
+            for (slot, sum) in slots.iter_mut().zip(sums) {
+                *slot = T::of(slot.to_f64() + *sum);
+            }
+        }
     }
 }
 

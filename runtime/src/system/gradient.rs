@@ -97,10 +97,10 @@ fn sum_runs<T: Float>(totals: &mut [T], runs: &[T]) {
         || {
             let len = runs.len() / totals.len();
             for (total, run) in totals.iter_mut().zip(runs.chunks(len)) {
-                let (mut lanes, (blocks, rest)) = ([T::Acc::ZERO; LANES], run.as_chunks::<LANES>());
+                let (mut lanes, (blocks, rest)) = ([0.0; LANES], run.as_chunks::<LANES>());
                 blocks.iter().for_each(|block| add_to(&mut lanes, block));
                 add_to(&mut lanes, rest);
-                *total = T::narrow(lanes.iter().take(len).fold(T::Acc::ZERO, |sum, &lane| sum + lane));
+                *total = T::of(lanes.iter().take(len).sum::<f64>());
             }
         },
     );
@@ -111,16 +111,17 @@ fn sum_columns<T: Float>(totals: &mut [T], matrix: &[T], width: usize) {
     vectorize(
         #[inline(always)]
         || {
-            let sums = &mut [T::Acc::ZERO; COLUMNS][..totals.len()];
+            let sums = &mut [0.0; COLUMNS][..totals.len()];
             matrix.chunks(width).for_each(|row| add_to(sums, row));
-            totals.iter_mut().zip(sums).for_each(|(total, sum)| *total = T::narrow(*sum));
+            totals.iter_mut().zip(sums).for_each(|(total, sum)| *total = T::of(*sum));
         },
     );
 }
 
+/// The sums are in `f64`, since one may run over every pixel of a batch.
 #[inline(always)]
-fn add_to<T: Float>(sums: &mut [T::Acc], values: &[T]) {
-    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value.widen());
+fn add_to<T: Float>(sums: &mut [f64], values: &[T]) {
+    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value.to_f64());
 }
 
 fn sum_shape(&SumAxes { start, end }: &SumAxes, infer: &mut Infer) -> Result<()> {
