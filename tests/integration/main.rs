@@ -14,6 +14,7 @@ mod layers;
 mod limits;
 mod memory;
 mod new_crate;
+mod numerics;
 mod onnx;
 mod ops;
 mod patterns;

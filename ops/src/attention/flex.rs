@@ -5,10 +5,10 @@ use opweave::prelude::*;
 use opweave::system::Call;
 
 use super::Attention;
-use super::plain::repeat_heads;
-use crate::compose::layers::{narrow, transposed};
+use super::plain::{repeat_heads, scores, split_scale};
+use crate::compose::layers::narrow;
 use crate::compose::math::{cast, cast_like, widen};
-use crate::linear::{product, scaled_product};
+use crate::linear::product;
 use crate::{Softmax, Tanh};
 
 const PREVIEW: &str = "ai.onnx.preview";
@@ -48,8 +48,8 @@ pub fn flex_attention<T: Float>(
         )
     };
     let (k, v) = (repeat_heads(g, k.erase(), heads)?, repeat_heads(g, v.erase(), heads)?);
-    let kt = transposed(g, k)?;
-    let scores = scaled_product(g, q.erase(), kt, scale.unwrap_or((size.max(1) as f32).sqrt().recip()))?;
+    let (query_scale, scale) = split_scale(scale.unwrap_or((size.max(1) as f32).sqrt().recip()));
+    let scores = scores(g, q.erase(), k, query_scale, scale)?;
     let scores = softmax_precision.map_or(Ok(scores), |dtype| cast(g, scores, dtype))?;
     let scores = modify(g, scores, score_mod)?;
     let weights = Softmax::default().apply(g, scores)?;

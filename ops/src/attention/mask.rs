@@ -1,12 +1,11 @@
-//! Masks, as amounts to add to the scores: zero keeps a key and minus infinity removes it.
+//! Masks. One of numbers is added to the scores; one of `bool`s selects, so a hidden score may be anything.
 
 use opweave::prelude::*;
 use opweave::tensor::broadcast_shapes;
 
-use super::plain::masked;
-use crate::compose::math::{scalar_like, to_real};
-use crate::compose::shape::{concat, expand};
-use crate::{OPWEAVE, Where};
+use crate::compose::math::{cast_like, scalar_like, to_real};
+use crate::compose::shape::pad;
+use crate::{Add, And, OPWEAVE, Where};
 
 /// A mask that keeps, for each item, the keys before its length that are near enough to each query.
 #[op(domain = OPWEAVE, private, grad = none, samples = samples)]
@@ -23,50 +22,73 @@ pub(super) fn band(
     /// How many later keys a query sees.
     #[attr]
     right: Option<i64>,
-    #[shape(batch, 1, queries, keys)] mut mask: Out<f32>,
+    #[shape(batch, 1, queries, keys)] mut mask: Out<bool>,
 ) {
-    mask.fill(f32::NEG_INFINITY);
+    mask.fill(false);
     for (at, row) in mask.chunks_exact_mut(keys.max(1)).enumerate() {
         let length = i128::from(lengths[at / queries]);
         let position = offset.map_or(length - queries as i128, i128::from) + (at % queries) as i128;
         let start = left.map_or(0, |left| position - i128::from(left));
         let end = right.map_or(length, |right| length.min(position + i128::from(right) + 1));
         let [start, end] = [start.min(end), end].map(|edge| edge.clamp(0, keys as i128) as usize);
-        row[start..end].fill(0.0);
+        row[start..end].fill(true);
     }
 }
 
-impl Band {
-    /// This band added to `mask`. Without `lengths`, every item has all the keys.
-    pub(super) fn add_to(
-        &self,
-        g: &mut Graph,
-        mask: Option<Value>,
-        lengths: Option<Value<i64>>,
-    ) -> Result<Value> {
-        let lengths = lengths.unwrap_or_else(|| g.vector([self.keys as i64]));
-        let band = self.apply(g, lengths)?.erase();
-        mask.map_or(Ok(band), |mask| masked(g, mask, Some(band)))
-    }
+/// All that masks one attention. Each part broadcasts to the scores.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Mask {
+    /// Amounts to add.
+    pub(super) bias: Option<Value>,
+    /// Which scores stay. The others become minus infinity.
+    pub(super) keep: Option<Value>,
 }
 
-/// A user's mask of numbers, or of `bool`s that say what to keep. Keys beyond its last axis are removed.
-pub(super) fn additive(g: &mut Graph, mask: Value, scores: [usize; 4]) -> Result<Value> {
-    let mut mask = if g.dtype(mask)? == DataType::Bool {
-        let (keep, remove) = (g.scalar(0.0_f32), g.scalar(f32::NEG_INFINITY));
-        Where.apply(g, mask, keep, remove)?.erase()
-    } else {
-        to_real(g, mask)?
-    };
-    let mut shape = g.shape(mask)?;
-    if let Some(covered) = shape.pop().filter(|&covered| covered < scores[3]) {
-        shape.push(scores[3] - covered);
-        let remove = scalar_like(g, mask, f64::NEG_INFINITY)?;
-        let rest = expand(g, remove, &shape)?;
-        mask = concat(g, &[mask, rest], shape.len() - 1)?;
+impl Mask {
+    /// A user's mask of numbers, or of `bool`s that say what to keep. Keys beyond its last axis are hidden.
+    pub(super) fn new(g: &mut Graph, given: Value, scores: [usize; 4]) -> Result<Self> {
+        let is_boolean = g.dtype(given)? == DataType::Bool;
+        let mut whole = if is_boolean { given } else { to_real(g, given)? };
+        let mut mask = Self::default();
+        let shape = g.shape(given)?;
+        if let Some(&covered) = shape.last().filter(|&&covered| covered < scores[3]) {
+            whole = pad(g, whole, shape.len() - 1, [0, scores[3] - covered], None)?;
+            if !is_boolean {
+                let band = Band { queries: 1, keys: scores[3], offset: Some(0), left: None, right: None };
+                let lengths = g.vector([covered as i64]);
+                mask.restrict(g, band, Some(lengths))?;
+            }
+        }
+        check_shape(&g.shape(whole)?, scores)?;
+        Ok(if is_boolean { Self { keep: Some(whole), ..mask } } else { Self { bias: Some(whole), ..mask } })
     }
-    check_shape(&g.shape(mask)?, scores)?;
-    Ok(mask)
+
+    /// Also hides what lies outside a band. Without `lengths`, every item has all the keys.
+    pub(super) fn restrict(&mut self, g: &mut Graph, band: Band, lengths: Option<Value<i64>>) -> Result<()> {
+        let lengths = lengths.unwrap_or_else(|| g.vector([band.keys as i64]));
+        let band = band.apply(g, lengths)?;
+        self.keep = Some(match self.keep {
+            Some(keep) => And.apply(g, keep, band)?.erase(),
+            None => band.erase(),
+        });
+        Ok(())
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.bias.is_none() && self.keep.is_none()
+    }
+
+    pub(super) fn apply(&self, g: &mut Graph, mut scores: Value) -> Result<Value> {
+        if let Some(bias) = self.bias {
+            let bias = cast_like(g, bias, scores)?;
+            scores = Add.apply(g, scores, bias)?;
+        }
+        if let Some(keep) = self.keep {
+            let hidden = scalar_like(g, scores, f64::NEG_INFINITY)?;
+            scores = Where.apply(g, keep, scores, hidden)?;
+        }
+        Ok(scores)
+    }
 }
 
 pub(super) fn check_shape(mask: &[usize], scores: [usize; 4]) -> Result<()> {

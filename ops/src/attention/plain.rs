@@ -2,10 +2,13 @@
 
 use opweave::prelude::*;
 
-use crate::compose::layers::regroup;
-use crate::compose::math::{cast_like, scalar_like, sum};
+use super::mask::Mask;
+use crate::compose::layers::{regroup, transposed};
+use crate::compose::math::{scalar_like, sum, widen};
 use crate::compose::shape::{expand, reshape, transpose};
-use crate::{Add, Equal, ReduceMax, Softmax, Where};
+use crate::linear::{scaled, scaled_product};
+use crate::reduce::{Fold, reduce};
+use crate::{Equal, ReduceMax, Softmax, Where};
 
 /// Swaps the second and third of four axes.
 pub(super) const HEADS_AND_LENGTH: [usize; 4] = [0, 2, 1, 3];
@@ -58,29 +61,46 @@ pub(super) fn sum_repeats(g: &mut Graph, x: Value, heads: usize) -> Result<Value
     sum(g, x, &[2], false)
 }
 
-/// `scores + mask`.
-pub(super) fn masked(g: &mut Graph, scores: Value, mask: Option<Value>) -> Result<Value> {
-    let Some(mask) = mask else { return Ok(scores) };
-    let mask = cast_like(g, mask, scores)?;
-    Add.apply(g, scores, mask)
+/// A scale as a factor for the queries and one for their products with the keys. It goes where it cannot make a
+/// score overflow that is itself in range.
+pub(super) fn split_scale(scale: f32) -> (f32, f32) {
+    if scale.abs() <= 1.0 { (scale, 1.0) } else { (1.0, scale) }
 }
 
-/// The softmax of each row of `scores + mask`; or, if asked, zeros for a row that is wholly masked.
-pub(super) fn weights(
-    g: &mut Graph,
-    scores: Value,
-    mask: Option<Value>,
-    zero_if_all_masked: bool,
-) -> Result<Value> {
-    let scores = masked(g, scores, mask)?;
-    let Some(mask) = mask.filter(|_| zero_if_all_masked) else { return Softmax::default().apply(g, scores) };
+/// `scale * ((query_scale * q) * kᵀ)`, in `f32` at least.
+pub(super) fn scores(g: &mut Graph, q: Value, k: Value, query_scale: f32, scale: f32) -> Result<Value> {
+    let q = widen(g, q)?;
+    let q = scaled(g, q, query_scale)?;
+    let kt = transposed(g, k)?;
+    scaled_product(g, q, kt, scale)
+}
+
+/// Keys or values, `[batch, heads, keys, size]`, with zeros for those that `keep` hides from every query.
+pub(super) fn clear_unseen(g: &mut Graph, x: Value, keep: Value) -> Result<Value> {
+    let mut shape = g.shape(keep)?;
+    while shape.len() < 4 {
+        shape.insert(0, 1);
+    }
+    let keep = reshape(g, keep, &shape)?;
+    let is_seen = reduce(g, Fold::Max, keep, &[2], true)?;
+    let is_seen = transposed(g, is_seen)?;
+    let zero = scalar_like(g, x, 0.0)?;
+    Where.apply(g, is_seen, x, zero)
+}
+
+/// The softmax of each row of the masked scores; or, if asked, zeros for a row that is wholly masked.
+pub(super) fn weights(g: &mut Graph, scores: Value, mask: Mask, zero_if_all_masked: bool) -> Result<Value> {
+    let scores = mask.apply(g, scores)?;
+    let weights = Softmax::default().apply(g, scores)?;
+    if mask.is_empty() || !zero_if_all_masked {
+        return Ok(weights);
+    }
+    let zero = scalar_like(g, scores, 0.0)?;
+    let amounts = mask.apply(g, zero)?;
     let last = g.vector([-1_i64]);
     let greatest =
-        if g.info(mask)?.rank() == 0 { mask } else { ReduceMax::default().apply(g, mask, last)? };
-    let (lowest, zero) = (scalar_like(g, mask, f64::NEG_INFINITY)?, scalar_like(g, scores, 0.0)?);
+        if g.info(amounts)?.rank() == 0 { amounts } else { ReduceMax::default().apply(g, amounts, last)? };
+    let lowest = scalar_like(g, scores, f64::NEG_INFINITY)?;
     let is_blind = Equal.apply(g, greatest, lowest)?;
-    // Such rows are cleared before the softmax too, or its gradient would be NaN.
-    let scores = Where.apply(g, is_blind, zero, scores)?;
-    let weights = Softmax::default().apply(g, scores)?;
     Where.apply(g, is_blind, zero, weights)
 }

@@ -3,19 +3,23 @@
 use opweave::prelude::*;
 
 use super::kernel::ScaledDotProduct;
-use super::mask::{Band, additive};
-use super::plain::{HEADS_AND_LENGTH, join_heads, masked, repeat_heads, split_heads, weights};
-use crate::compose::layers::{narrow, transposed};
+use super::mask::{Band, Mask};
+use super::plain::{
+    HEADS_AND_LENGTH, clear_unseen, join_heads, repeat_heads, scores, split_heads, split_scale, weights,
+};
+use crate::compose::layers::narrow;
 use crate::compose::math::cast;
 use crate::compose::shape::{concat, transpose};
-use crate::linear::{product, scaled, scaled_product};
+use crate::kernels::Cleared;
+use crate::linear::{product, scaled};
 use crate::{ONNX, Tanh};
 
 /// Scaled dot-product attention, over `[batch, heads, length, size]` or `[batch, length, heads * size]`.
 ///
 /// It returns the result, the keys and the values with their past before them, and the scores at the stage
 /// that `qk_matmul_output_mode` chooses: 0 at first, 1 once capped, 2 once masked, 3 after the softmax.
-/// A query that is masked from every key gives zeros.
+/// A query that is masked from every key gives zeros. A mask of `bool`s, `is_causal`, the windows and
+/// `nonpad_kv_seqlen` select, so a key and a value that they hide from every query may hold anything, even NaN.
 #[op(domain = ONNX, since = [24, 25], composite, samples = samples, opsets = super::legacy::attention_opsets)]
 pub fn attention<T: Float, V: Float>(
     g: &mut Graph,
@@ -126,34 +130,52 @@ impl Heads {
         let (shape, keys) = (g.shape(q)?, g.shape(k)?[2]);
         let (heads, queries) = (shape[1], shape[2]);
         let scale = options.scale.unwrap_or((shape[3].max(1) as f32).sqrt().recip());
+        let (query_scale, scale) = split_scale(scale);
         if let Some(lengths) = lengths {
             ensure!(past.is_none(), "`nonpad_kv_seqlen` cannot be given with `past_key`");
             ensure!(g.shape(lengths)?[0] == shape[0], Shape: "`nonpad_kv_seqlen` must have a length for each of the {} items", shape[0]);
         }
         let is_tiled = !in_f64 && softcap <= 0.0 && stage.is_none();
-        let mut mask =
-            options.mask.map(|mask| additive(g, mask, [shape[0], heads, queries, keys])).transpose()?;
+        let mut mask = match options.mask {
+            Some(given) => Mask::new(g, given, [shape[0], heads, queries, keys])?,
+            None => Mask::default(),
+        };
         let (offset, mut causal) = (lengths.is_none().then_some(past.unwrap_or(0) as i64), None);
         match (offset, left, right) {
             (Some(_), None, None) => {}
             (Some(offset), None, Some(right)) if is_tiled => {
                 causal = Some(offset.saturating_add(right).min(keys as i64) as isize);
             }
-            _ => mask = Some(Band { queries, keys, offset, left, right }.add_to(g, mask, lengths)?),
+            _ => mask.restrict(g, Band { queries, keys, offset, left, right }, lengths)?,
         }
         if in_f64 || g.dtype(q)? != g.dtype(v)? {
             let mut convert = |x| cast(g, x, if in_f64 { DataType::F64 } else { DataType::F32 });
             (q, k, v) = (convert(q)?, convert(k)?, convert(v)?);
         }
         if is_tiled {
-            let mask = mask.map(|mask| narrow::<f32>(g, mask)).transpose()?;
-            let y = ScaledDotProduct { scale, causal, zero_if_all_masked: true }.apply(g, q, k, v, mask)?;
+            let bias = mask.bias.map(|bias| narrow::<f32>(g, bias)).transpose()?;
+            let op = ScaledDotProduct {
+                query_scale,
+                scale,
+                causal,
+                cleared: Cleared::Masked,
+                ..Default::default()
+            };
+            let y = op.apply(g, q, k, v, bias, Maybe::from(mask.keep), None)?;
             return Ok((transpose(g, y.erase(), &HEADS_AND_LENGTH)?, None));
         }
 
-        let (k, v) = (repeat_heads(g, k, heads)?, repeat_heads(g, v, heads)?);
-        let kt = transposed(g, k)?;
-        let products = scaled_product(g, q, kt, scale)?;
+        let mut k = repeat_heads(g, k, heads)?;
+        let mut v = repeat_heads(g, v, heads)?;
+        if let Some(keep) = mask.keep {
+            // The products would multiply what is hidden by zero, forwards for `v` and backwards for `k`.
+            v = clear_unseen(g, v, keep)?;
+            let shows_hidden_scores = matches!(stage, Some(0 | 1));
+            if !shows_hidden_scores {
+                k = clear_unseen(g, k, keep)?;
+            }
+        }
+        let products = scores(g, q, k, query_scale, scale)?;
         let mut scores = products;
         if softcap > 0.0 {
             let ratio = scaled(g, scores, softcap.recip())?;
@@ -163,7 +185,7 @@ impl Heads {
         let weights = weights(g, scores, mask, true)?;
         let shown = match stage {
             Some(0) => Some(products),
-            Some(2) => Some(masked(g, scores, mask)?),
+            Some(2) => Some(mask.apply(g, scores)?),
             Some(3) => Some(weights),
             stage => stage.map(|_| scores),
         };

@@ -49,7 +49,9 @@ pub(super) fn convolve(
         let variable = g.constant_of(w).is_err();
         let w = reshape(g, w, &[groups * outputs, inputs * window.taps()])?;
         let bias = bias.map(|bias| cast_like(g, bias, x)).transpose()?;
-        return Ok(ConvChannelsLast { window, groups, variable }.apply(g, x, w, Maybe::from(bias))?.erase());
+        return Ok(ConvChannelsLast { window, groups, variable }
+            .apply(g, x, w, Maybe::from(bias), None)?
+            .erase());
     }
     let positions = spatial(&window.slide(&g.shape(x)?)?).into();
     let columns = Unfold { window, positions }.apply(g, x)?;

@@ -9,9 +9,11 @@ use crate::compose::layers::{count, multiply_adds, regroup};
 use crate::compose::math::cast_like;
 use crate::compose::shape::reshape;
 use crate::kernels::Cpu;
+use crate::linear::check_no_affine;
 use crate::{OPWEAVE, Slice};
 
 pub(super) fn gradient(op: &ConvChannelsLast, g: &mut Graph, backward: &mut Backward) -> Result<()> {
+    check_no_affine(backward)?;
     let (x, w, dy) = (backward.input("x")?, backward.input("w")?, backward.gradient("y")?);
     let (weights, taps) = (g.shape(w)?, op.window.taps());
     let channels = Channels::of(&[weights[0], weights[1] / taps, taps], op.groups)?;

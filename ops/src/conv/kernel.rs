@@ -7,7 +7,7 @@ use super::Window;
 use super::gradient::gradient;
 use crate::OPWEAVE;
 use crate::compose::layers::multiply_adds;
-use crate::kernels::{Conv, Cpu, Filter, PackedFilter, Weights};
+use crate::kernels::{Conv, Cpu, Filter, PackedFilter};
 use crate::linear::{Operand, with_epilogue};
 
 /// Convolves `[batch, ..pixels, channels]` and adds a bias. `w` has a row for each output channel, which
@@ -21,6 +21,9 @@ pub(crate) fn conv_channels_last<W: Float>(
     x: In<f32>,
     #[shape(outputs, _)] w: Strided<W>,
     #[shape(outputs)] bias: Option<In<f32>>,
+    /// A shift, a factor and another shift for each output channel, which follow the bias.
+    #[shape(3, outputs)]
+    affine: Option<In<f32>>,
     #[attr] window: &Window,
     #[attr(default = 1)] groups: usize,
     /// Whether `w` changes between runs, as in training, so that each run may set memory aside to transform it.
@@ -34,16 +37,10 @@ pub(crate) fn conv_channels_last<W: Float>(
     pool: &Pool,
 ) -> Result<()> {
     let (filter, images) = (filter(window, groups, w.shape())?, window.images(x.shape(), y.shape()));
-    let plain;
-    let weights = match packed {
-        Some(packed) => Weights::Packed(packed),
-        None => {
-            plain = Operand::new(w)?;
-            Weights::Plain(plain.matrix())
-        }
-    };
-    with_epilogue(epilogue, |epilogue| {
-        let conv = Conv { filter, images, x: &x, weights, bias: bias.as_deref(), epilogue };
+    let w = Operand::new(w)?;
+    with_epilogue(affine.as_deref(), epilogue, |epilogue| {
+        let conv =
+            Conv { filter, images, x: &x, weights: w.matrix(), packed, bias: bias.as_deref(), epilogue };
         conv.run_transforming(Cpu::new(pool), &mut y, &mut scratch, &mut transformed);
     });
     Ok(())
@@ -86,16 +83,17 @@ fn infer(op: &ConvChannelsLast, infer: &mut Infer) -> Result<()> {
 
 fn split(op: &ConvChannelsLast, infer: &Infer) -> Result<Option<Split>> {
     let output_axis = infer.shape("x")?.len() - 1;
-    Ok((op.groups == 1).then(|| Split::Along { output_axis, inputs: vec![("w", 0), ("bias", 0)] }))
+    Ok((op.groups == 1)
+        .then(|| Split::Along { output_axis, inputs: vec![("w", 0), ("bias", 0), ("affine", 1)] }))
 }
 
 fn samples() -> Result<Vec<Sample>> {
     let conv = |window, groups| Sample::new(ConvChannelsLast { window, groups, variable: true });
     Ok(vec![
-        conv(Window::square(2, 3, 1, 1)?, 1).random([2, 3, 4, 2]).random([3, 18]).random([3]),
-        conv(Window::square(2, 2, 2, 1)?, 2).random([1, 3, 4, 4]).random([6, 8]).absent(),
-        conv(Window::square(1, 3, 1, 0)?, 3).random([2, 5, 3]).random([3, 3]).random([3]),
-        conv(Window::square(1, 2, 1, 1)?, 2).random([1, 3, 4]).random([6, 4]).absent(),
-        conv(Window::square(2, 1, 2, 0)?, 1).random([1, 4, 3, 2]).random([3, 2]).absent(),
+        conv(Window::square(2, 3, 1, 1)?, 1).random([2, 3, 4, 2]).random([3, 18]).random([3]).absent(),
+        conv(Window::square(2, 2, 2, 1)?, 2).random([1, 3, 4, 4]).random([6, 8]).absent().absent(),
+        conv(Window::square(1, 3, 1, 0)?, 3).random([2, 5, 3]).random([3, 3]).random([3]).absent(),
+        conv(Window::square(1, 2, 1, 1)?, 2).random([1, 3, 4]).random([6, 4]).absent().absent(),
+        conv(Window::square(2, 1, 2, 0)?, 1).random([1, 4, 3, 2]).random([3, 2]).absent().absent(),
     ])
 }

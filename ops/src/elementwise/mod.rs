@@ -7,6 +7,7 @@ mod functions;
 mod legacy;
 mod logic;
 mod power;
+mod singular;
 mod variadic;
 
 pub use activation::{
@@ -37,4 +38,5 @@ pub use logic::{
 };
 pub(crate) use power::HalfPower;
 pub use power::Pow;
+pub(crate) use singular::{FiniteOrZero, NormRoot, Weigh};
 pub use variadic::{Max, Mean, Min, Sum};

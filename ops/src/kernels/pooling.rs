@@ -1,7 +1,7 @@
 //! Pooling of channels-last images.
 
 use super::cpu::Cpu;
-use super::simd::{Simd, dispatch};
+use super::simd::Simd;
 use super::window::{Axis, Fold, Images, Slide, Window};
 
 /// What a window is reduced to.
@@ -42,10 +42,7 @@ impl Pooling {
 struct Max;
 
 impl Fold for Max {
-    #[inline(always)]
-    fn start<S: Simd>(&self, simd: S, _: usize) -> S::V {
-        simd.splat(f32::NEG_INFINITY)
-    }
+    const START: f32 = f32::NEG_INFINITY;
 
     #[inline(always)]
     fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, _: &[f32]) -> S::V {
@@ -60,48 +57,12 @@ struct Mean {
 
 impl Fold for Mean {
     #[inline(always)]
-    fn start<S: Simd>(&self, simd: S, _: usize) -> S::V {
-        simd.zero()
-    }
-
-    #[inline(always)]
     fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, _: &[f32]) -> S::V {
         simd.add(so_far, x)
     }
 
     fn factor(&self, [row, col]: [usize; 2]) -> f32 {
         1.0 / (self.counted[0].inside(row).len() * self.counted[1].inside(col).len()) as f32
-    }
-}
-
-/// The mean of each channel of each image: `[images, pixels, channels]` to `[images, channels]`.
-pub(crate) fn global_average(cpu: Cpu<'_>, pixels: usize, channels: usize, x: &[f32], y: &mut [f32]) {
-    /// Pixels that are summed apart first, which keeps the rounding error of a large image small.
-    const RUN: usize = 256;
-    assert_eq!(x.len(), y.len() * pixels);
-    if y.is_empty() {
-        return;
-    }
-    cpu.for_work(&[x.len()]).pool.for_each(y.chunks_mut(channels).enumerate(), |(image, y)| {
-        y.fill(0.0);
-        dispatch!(cpu.backend, |simd| {
-            for run in x[image * pixels * channels..][..pixels * channels].chunks(RUN * channels) {
-                add_pixels(simd, run, y);
-            }
-        });
-        y.iter_mut().for_each(|sum| *sum /= pixels as f32);
-    });
-}
-
-#[inline(always)]
-fn add_pixels<S: Simd>(simd: S, pixels: &[f32], sums: &mut [f32]) {
-    for channel in (0..sums.len()).step_by(S::LANES) {
-        let mut sum = simd.zero();
-        for pixel in pixels.chunks_exact(sums.len()) {
-            sum = simd.add(sum, simd.load(&pixel[channel..]));
-        }
-        sum = simd.add(sum, simd.load(&sums[channel..]));
-        simd.store(&mut sums[channel..], sum);
     }
 }
 
@@ -137,22 +98,6 @@ mod tests {
                     assert_close(&y, &want, 1e-6, (pooling, channels, cpu));
                 });
             }
-        }
-    }
-
-    #[test]
-    fn the_global_average_is_the_mean_of_each_channel() {
-        for (pixels, channels) in [(300, 21), (1, 3), (0, 2), (4, 0)] {
-            let x = random(2, 2 * pixels * channels);
-            let at =
-                |i: usize, pixel| f64::from(x[(i / channels * pixels + pixel) * channels + i % channels]);
-            let mean = |i| (0..pixels).map(|pixel| at(i, pixel)).sum::<f64>() / pixels as f64;
-            let want: Vec<_> = (0..2 * channels).map(mean).collect();
-            on_every_cpu(|cpu| {
-                let mut y = poisoned(want.len());
-                global_average(cpu, pixels, channels, &x, &mut y);
-                assert_close(&y, &want, 1e-5, (pixels, channels, cpu));
-            });
         }
     }
 }

@@ -5,6 +5,8 @@ use super::simd::{Simd, dispatch};
 
 /// Sums or maxima that are kept side by side, to hide the latency of each step.
 const CHAINS: usize = 4;
+/// Vectors that a chain sums before they join a total in `f64`, which keeps the error of a long row small.
+const RUN: usize = 64;
 
 /// The softmax of each row of `x`, or without one, of `y` in place.
 pub(crate) fn softmax(cpu: Cpu<'_>, row_len: usize, x: Option<&[f32]>, y: &mut [f32]) {
@@ -45,9 +47,8 @@ impl Norm<'_> {
 
     #[inline(always)]
     fn normalise<S: Simd>(&self, simd: S, row: &mut [f32]) {
-        let len = row.len() as f32;
-        let mean = if self.centred { simd.sum(fold(simd, Total, 0.0, row)) / len } else { 0.0 };
-        let variance = simd.sum(fold(simd, SquaresAbout(mean), mean, row)) / len;
+        let mean = if self.centred { mean_of(simd, Total, 0.0, row) } else { 0.0 };
+        let variance = mean_of(simd, SquaresAbout(mean), mean, row);
         let factor = 1.0 / (variance + self.epsilon).sqrt();
         // These loops have no sum whose order matters, so the compiler vectorises them.
         match self.bias {
@@ -132,6 +133,29 @@ fn fold<S: Simd, R: Reduction>(simd: S, reduction: R, neutral: f32, row: &[f32])
     all
 }
 
+/// The mean of the terms that a sum makes of the elements.
+#[inline(always)]
+fn mean_of<S: Simd, R: Reduction>(simd: S, sum: R, neutral: f32, row: &[f32]) -> f32 {
+    let mut total = 0.0;
+    for run in row.chunks(RUN * CHAINS * S::LANES) {
+        total += f64::from(simd.sum(fold(simd, sum, neutral, run)));
+    }
+    if !total.is_finite() {
+        // A sum can overflow where the mean does not.
+        total = 0.0;
+        for x in row.chunks(1) {
+            total += f64::from(simd.sum(sum.step(simd, simd.zero(), simd.load_or(x, neutral))));
+        }
+    }
+    (total / row.len() as f64) as f32
+}
+
+/// The sum of the squares.
+#[inline(always)]
+pub(super) fn sum_of_squares<S: Simd>(simd: S, row: &[f32]) -> f32 {
+    simd.sum(fold(simd, SquaresAbout(0.0), 0.0, row))
+}
+
 /// The greatest number in the row, passing over NaN.
 #[inline(always)]
 pub(super) fn maximum<S: Simd>(simd: S, row: &[f32]) -> f32 {
@@ -141,25 +165,25 @@ pub(super) fn maximum<S: Simd>(simd: S, row: &[f32]) -> f32 {
 /// Replaces each `x`, which is at most `top`, by `exp(x - top)`, and returns the sum.
 #[inline(always)]
 pub(super) fn exp_below<S: Simd>(simd: S, top: f32, row: &mut [f32]) -> f32 {
-    /// Vectors that are summed apart first, which keeps the rounding error of a long row small.
-    const RUN: usize = 64;
-    let (top, mut total) = (simd.splat(top), simd.zero());
-    let (whole, rest) = row.split_at_mut(row.len() - row.len() % S::LANES);
-    for run in whole.chunks_mut(RUN * S::LANES) {
+    let top = simd.splat(top);
+    let mut total = 0.0;
+    for run in row.chunks_mut(RUN * S::LANES) {
         let mut sum = simd.zero();
-        for vector in run.chunks_exact_mut(S::LANES) {
+        let mut vectors = run.chunks_exact_mut(S::LANES);
+        for vector in &mut vectors {
             let power = exp_of_negative(simd, simd.sub(simd.load(vector), top));
             simd.store(vector, power);
             sum = simd.add(sum, power);
         }
-        total = simd.add(total, sum);
+        let rest = vectors.into_remainder();
+        if !rest.is_empty() {
+            let power = exp_of_negative(simd, simd.sub(simd.load_partial(rest, f32::NEG_INFINITY), top));
+            simd.store_partial(rest, power);
+            sum = simd.add(sum, power);
+        }
+        total += f64::from(simd.sum(sum));
     }
-    if !rest.is_empty() {
-        let power = exp_of_negative(simd, simd.sub(simd.load_partial(rest, f32::NEG_INFINITY), top));
-        simd.store_partial(rest, power);
-        total = simd.add(total, power);
-    }
-    simd.sum(total)
+    total as f32
 }
 
 #[inline(always)]

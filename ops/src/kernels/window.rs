@@ -20,6 +20,11 @@ impl Window {
     pub(super) fn taps(&self) -> usize {
         self.size[0] * self.size[1]
     }
+
+    /// Whether a running sum of all the taps in `f32` would lose precision.
+    pub(crate) fn is_vast(&self) -> bool {
+        self.taps() > USUAL_TAPS
+    }
 }
 
 /// The images that a [`Window`] crosses.
@@ -109,13 +114,19 @@ pub(super) fn pixel_rows(
 
 /// Folds each channel's window on its own. `channel` is the first of a vector of them.
 pub(super) trait Fold: Sync {
-    fn start<S: Simd>(&self, simd: S, channel: usize) -> S::V;
+    const START: f32 = 0.0;
+
     /// The weights, if it has any, from position `first` of `[tap, channel]`.
     #[inline(always)]
     fn weights(&self, _first: usize, _len: usize) -> &[f32] {
         &[]
     }
     fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, weights: &[f32]) -> S::V;
+    /// The last step, after all the taps.
+    #[inline(always)]
+    fn finish<S: Simd>(&self, _simd: S, folded: S::V, _channel: usize) -> S::V {
+        folded
+    }
     /// What the result at `[row, column]` is multiplied by.
     fn factor(&self, _output: [usize; 2]) -> f32 {
         1.0
@@ -202,10 +213,7 @@ impl<F: Fold> Slide<'_, F> {
         channel: usize,
         y: &mut [f32],
     ) {
-        let mut folded = [simd.zero(); N];
-        for (i, folded) in folded.iter_mut().enumerate() {
-            *folded = self.fold.start(simd, channel + i * S::LANES);
-        }
+        let mut folded = [simd.splat(F::START); N];
         let len = if N == 1 { y.len() } else { N * S::LANES };
         let (mut line, mut line_of_weights) = (pixel.first + channel, pixel.first_weight + channel);
         for _ in 0..pixel.taps[0] {
@@ -222,6 +230,7 @@ impl<F: Fold> Slide<'_, F> {
             line_of_weights += self.window.size[1] * self.channels;
         }
         for (i, folded) in folded.into_iter().enumerate() {
+            let folded = self.fold.finish(simd, folded, channel + i * S::LANES);
             simd.store(&mut y[i * S::LANES..], simd.mul(folded, factor));
         }
     }

@@ -5,7 +5,7 @@ use opweave::prelude::*;
 use opweave::tensor::broadcast_shapes;
 
 use super::matmul::scaled_product;
-use super::{Operand, with_epilogue};
+use super::{Operand, check_no_affine, with_epilogue};
 use crate::OPWEAVE;
 use crate::compose::arguments::product;
 use crate::compose::layers::{multiply_adds, transposed};
@@ -23,6 +23,9 @@ pub(crate) fn linear<A: Float, B: Float>(
     #[shape(..left, _, k)] a: Strided<A>,
     #[shape(..right, k, n)] b: Strided<B>,
     #[shape(n)] bias: Option<In<f32>>,
+    /// A shift, a factor and another shift for each column, which follow the bias.
+    #[shape(3, n)]
+    affine: Option<In<f32>>,
     #[attr(default = 1.0)] alpha: f32,
     #[prepare(pack, from = b)] packed: Option<&PackedB>,
     #[per_thread] mut scratch: Scratch<f32>,
@@ -50,7 +53,7 @@ pub(crate) fn linear<A: Float, B: Float>(
             ..Gemm::new(Matrices::new(a.matrix(), &left_offset), right)
         },
     };
-    with_epilogue(epilogue, |epilogue| {
+    with_epilogue(affine.as_deref(), epilogue, |epilogue| {
         Gemm { alpha, bias: bias.as_deref(), epilogue, ..gemm }.run(Cpu::new(pool), &mut y, n, &mut scratch);
     });
     Ok(())
@@ -88,10 +91,14 @@ fn infer(_: &Linear, infer: &mut Infer) -> Result<()> {
 
 fn split(_: &Linear, infer: &Infer) -> Result<Option<Split>> {
     let (left, right) = (infer.shape("a")?.len(), infer.shape("b")?.len());
-    Ok(Some(Split::Along { output_axis: left.max(right) - 1, inputs: vec![("b", right - 1), ("bias", 0)] }))
+    Ok(Some(Split::Along {
+        output_axis: left.max(right) - 1,
+        inputs: vec![("b", right - 1), ("bias", 0), ("affine", 1)],
+    }))
 }
 
 fn gradient(op: &Linear, g: &mut Graph, backward: &mut Backward) -> Result<()> {
+    check_no_affine(backward)?;
     if backward.wants("bias") {
         backward.set("bias", backward.gradient("y")?)?;
     }
@@ -122,8 +129,8 @@ pub(super) fn product_gradient(g: &mut Graph, backward: &mut Backward, alpha: f3
 fn samples() -> Result<Vec<Sample>> {
     let sample = || Sample::new(Linear { alpha: 0.5 });
     Ok(vec![
-        sample().random([2, 3, 4]).random([4, 5]).random([5]),
-        sample().random([2, 1, 1, 3]).random([3, 3, 2]).absent(),
-        sample().random([2, 0]).random([0, 3]).random([3]),
+        sample().random([2, 3, 4]).random([4, 5]).random([5]).absent(),
+        sample().random([2, 1, 1, 3]).random([3, 3, 2]).absent().absent(),
+        sample().random([2, 0]).random([0, 3]).random([3]).absent(),
     ])
 }

@@ -101,7 +101,7 @@ fn general_product(
     }
     let y = as_matrices(g, a, b, &|g, a, b| {
         if dtype == DataType::F32 {
-            return Ok(Linear { alpha }.apply(g, a, b, Maybe::from(bias))?.erase());
+            return Ok(Linear { alpha }.apply(g, a, b, Maybe::from(bias), None)?.erase());
         }
         let y = product(g, a, b)?;
         let y = cast(g, y, dtype)?;
@@ -156,7 +156,7 @@ pub(crate) fn product(g: &mut Graph, a: Value, b: Value) -> Result<Value> {
 /// [`product`] times `alpha`.
 pub(crate) fn scaled_product(g: &mut Graph, a: Value, b: Value, alpha: f32) -> Result<Value> {
     if is_tuned(g.dtype(a)?) {
-        return Ok(Linear { alpha }.apply(g, a, b, None)?.erase());
+        return Ok(Linear { alpha }.apply(g, a, b, None, None)?.erase());
     }
     let y = PlainProduct.apply(g, a, b)?;
     scaled(g, y, alpha)
@@ -166,7 +166,7 @@ pub(crate) fn scaled_product(g: &mut Graph, a: Value, b: Value, alpha: f32) -> R
 pub(crate) fn affine(g: &mut Graph, a: Value, b: Value, bias: Option<Value>) -> Result<Value> {
     if is_tuned(g.dtype(a)?) {
         let bias = bias.map(|bias| cast(g, bias, DataType::F32)).transpose()?;
-        return Ok(Linear::default().apply(g, a, b, Maybe::from(bias))?.erase());
+        return Ok(Linear::default().apply(g, a, b, Maybe::from(bias), None)?.erase());
     }
     let y = product(g, a, b)?;
     let bias = bias.map(|bias| cast_like(g, bias, y)).transpose()?;

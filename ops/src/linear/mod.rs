@@ -1,6 +1,7 @@
 //! Matrix products.
 
 mod export;
+mod finish;
 mod grouped;
 mod integer;
 mod kernel;
@@ -9,10 +10,11 @@ mod operand;
 mod plain;
 mod quantized;
 
+pub(crate) use finish::{check_no_affine, with_epilogue};
 pub use grouped::GroupedMatMul;
 pub(crate) use kernel::Linear;
 pub use matmul::{Gemm, MatMul};
 pub(crate) use matmul::{affine, product, scaled, scaled_product};
-pub(crate) use operand::{Operand, with_epilogue};
+pub(crate) use operand::Operand;
 pub use quantized::{MatMulInteger, MatMulPow2Scaled, QLinearMatMul};
 pub(crate) use quantized::{centred, requantize, widen_scaled};

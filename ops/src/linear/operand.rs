@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use opweave::prelude::*;
 
-use crate::kernels::{self, Format, Matrix};
+use crate::kernels::{Format, Matrix};
 
 /// A strided input of `f32`, `f16` or `bf16`, none of whose strides is negative.
 pub(crate) struct Operand<'a> {
@@ -89,10 +89,4 @@ impl<'a> Operand<'a> {
         let bytes = bytes.get(self.layout.offset() * self.format.size()..).unwrap_or_default();
         Matrix::from_bytes(bytes, self.format, shape, strides)
     }
-}
-
-/// Calls `run` with the fused ops, if there are any.
-pub(crate) fn with_epilogue(epilogue: Epilogue<'_, f32>, run: impl FnOnce(Option<kernels::Epilogue<'_>>)) {
-    let finish: kernels::Epilogue<'_> = &|first, stride, rows| epilogue.apply_rows(first, stride, rows);
-    run((!epilogue.is_empty()).then_some(finish));
 }

@@ -85,11 +85,11 @@ fn normalise(g: &mut Graph, inputs: [Value; 5], epsilon: f32, momentum: Option<f
     };
 
     let Some(momentum) = momentum else {
-        // Constant statistics fold to one factor and one shift, which a convolution can absorb.
+        // The mean goes first. Joined to the bias, it would cancel with `x` only after both were rounded.
         let factor = factor(g, variance)?;
-        let offset = Mul.apply(g, mean, factor)?;
-        let shift = Sub.apply(g, bias, offset)?;
-        let y = per_channel(g, x, factor, shift)?;
+        let mean = along_channels(g, mean, x)?;
+        let deviations = Sub.apply(g, x, mean)?;
+        let y = per_channel(g, deviations, factor, bias)?;
         return Ok(vec![reshape(g, y, &shape)?]);
     };
     let x = channels_last(g, x)?;
@@ -108,12 +108,18 @@ fn normalise(g: &mut Graph, inputs: [Value; 5], epsilon: f32, momentum: Option<f
 
 /// `x * factor + shift`, with a factor and a shift for each channel of `[batch, channels, ..]`.
 pub(super) fn per_channel(g: &mut Graph, x: Value, factor: Value, shift: Value) -> Result<Value> {
-    let mut shape = Shape::from(&g.shape(x)?[1..]);
-    shape[1..].fill(1);
-    let mut align = |value| cast_like(g, value, x).and_then(|value| reshape(g, value, &shape));
-    let (factor, shift) = (align(factor)?, align(shift)?);
+    let factor = along_channels(g, factor, x)?;
+    let shift = along_channels(g, shift, x)?;
     let y = Mul.apply(g, x, factor)?;
     Add.apply(g, y, shift)
+}
+
+/// A value for each channel, in a shape and a type that broadcast with `x`.
+fn along_channels(g: &mut Graph, values: Value, x: Value) -> Result<Value> {
+    let mut shape = Shape::from(&g.shape(x)?[1..]);
+    shape[1..].fill(1);
+    let values = cast_like(g, values, x)?;
+    reshape(g, values, &shape)
 }
 
 fn sample(op: Sample, statistics: &[usize]) -> Sample {

@@ -9,9 +9,10 @@ use crate::compose::layers::{narrow, transposed};
 use crate::compose::math::{scalar_like, sum, widen};
 use crate::compose::shape::reshape;
 use crate::conv::WindowAttributes;
+use crate::elementwise::NormRoot;
 use crate::linear::scaled;
 use crate::pool::{p_norm, window_sums};
-use crate::{Abs, Div, Equal, Mul, ONNX, Pow, ReduceMax, Sqrt, Where};
+use crate::{Abs, Div, Equal, Mul, ONNX, Pow, ReduceMax, Where};
 
 /// Divides by the `p`-norm along `axis`. Zeros stay zeros.
 #[op(domain = ONNX, since = [1, 22], composite)]
@@ -48,7 +49,7 @@ pub fn mean_variance_normalization<T: Float>(
 ) -> Result<Value<T>> {
     let (x, axes) = (widen(g, x)?, distinct_axes((!axes.is_empty()).then_some(axes), g.info(x)?.rank())?);
     let moments = Moments::of(g, x, &axes, true)?;
-    let deviation = Sqrt.apply(g, moments.variance)?;
+    let deviation = NormRoot { p: 2 }.apply(g, moments.variance)?;
     let divisor = shifted(g, deviation, epsilon)?;
     let y = Div.apply(g, moments.deviations, divisor)?;
     narrow(g, y)

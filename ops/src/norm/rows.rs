@@ -75,9 +75,20 @@ fn row_norm_gradient(
     );
 }
 
-/// The mean of a term of each pair, kept in as many sums as fill a few vectors.
+/// The mean of a term of each pair. Runs are summed apart first, which keeps the error of a long row small.
 #[inline(always)]
-fn mean_of(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
+fn mean_of(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32 + Copy) -> f32 {
+    const RUN: usize = 2048;
+    let mut total = 0.0;
+    for (a, b) in a.chunks(RUN).zip(b.chunks(RUN)) {
+        total += f64::from(sum_of(a, b, term));
+    }
+    (total / a.len() as f64) as f32
+}
+
+/// The sum of a term of each pair, kept in as many sums as fill a few vectors.
+#[inline(always)]
+fn sum_of(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
     const LANES: usize = 32;
     let ((a_runs, a_rest), (b_runs, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
     let mut sums = [0.0; LANES];
@@ -85,7 +96,7 @@ fn mean_of(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
         sums.iter_mut().zip(a).zip(b).for_each(|((sum, &a), &b)| *sum += term(a, b));
     }
     let rest: f32 = a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b)).sum();
-    (sums.iter().sum::<f32>() + rest) / a.len() as f32
+    sums.iter().sum::<f32>() + rest
 }
 
 fn infer_gradient(_: &RowNormGradient, infer: &mut Infer) -> Result<()> {

@@ -19,6 +19,10 @@ const SQRT_2_OVER_PI: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
     priority = RECOGNISE,
 )]
 fn gelu(g: &mut Graph, x: Value, tanh: Option<Value>) -> Result<Option<Value>> {
+    // The constants also match as `f32` rounds them, which in `f64` is another function.
+    if g.dtype(x)? == DataType::F64 {
+        return Ok(None);
+    }
     let approximate = if tanh.is_some() { GeluApproximation::Tanh } else { GeluApproximation::None };
     Gelu { approximate }.apply(g, x).map(Some)
 }

@@ -1,62 +1,44 @@
-//! Moves constant factors and shifts into matrix products and convolutions. Batch normalisation is one of each.
+//! Moves constant factors and shifts into the product or the convolution before them, such as batch normalisation.
+//!
+//! Each is still applied to the finished sum, in its turn. Joined to the weights or to another constant, it could
+//! overflow, vanish or cancel where the graph as written does not.
 
 use opweave::prelude::*;
 
 use super::layout::{as_row, is_fixed_row};
 use super::{ABSORB, SCALE};
-use crate::compose::math::{binary, scalar_like};
-use crate::compose::shape::reshape;
 use crate::conv::ConvChannelsLast;
 use crate::linear::Linear;
 use crate::{Add, Div, Mul, Neg, Sub};
 
-/// The product with its factor times or over a number, unless that would overflow or vanish.
-fn rescaled(op: &Linear, factor: Option<f64>, divisor: Option<f64>) -> Option<Linear> {
-    let alpha = (f64::from(op.alpha) * factor.unwrap_or(1.0) / divisor.unwrap_or(1.0)) as f32;
-    alpha.is_normal().then_some(Linear { alpha })
-}
+/// The rows of a kernel's `affine` input, and what each holds while it does nothing. Adding -0 keeps both zeros.
+const FIRST_SHIFT: usize = 0;
+const FACTOR: usize = 1;
+const LAST_SHIFT: usize = 2;
+const NEUTRAL: [f32; 3] = [-0.0, 1.0, -0.0];
 
-#[pattern(Mul(product, factor) | Div(product, divisor), product = op @ Linear(a, b, bias?), priority = SCALE)]
+/// Two factors become one only if neither is above 1, so that the first cannot have overflowed or been undone.
+#[pattern(Mul(product, factor) | Div(product, divisor), product = op @ Linear(a, b), priority = SCALE)]
 fn scaled_product(
     g: &mut Graph,
     op: &Linear,
     a: Value,
     b: Value,
-    bias: Option<Value<f32>>,
     factor: Option<f64>,
     divisor: Option<f64>,
 ) -> Result<Option<Value<f32>>> {
-    let Some(op) = rescaled(op, factor, divisor) else { return Ok(None) };
-    let scale = |bias: Value<f32>| {
-        let factor = scalar_like(g, bias, factor.unwrap_or(1.0) / divisor.unwrap_or(1.0))?;
-        Mul.apply(g, bias, factor)
-    };
-    let bias = bias.map(scale).transpose()?;
-    op.apply(g, a, b, bias).map(Some)
-}
-
-#[pattern(
-    op @ Linear(scaled, b, bias?) | op @ Linear(a, scaled, bias?),
-    scaled = Mul(x, factor) | Div(x, divisor),
-    priority = SCALE,
-)]
-fn product_of_scaled(
-    g: &mut Graph,
-    op: &Linear,
-    x: Value<f32>,
-    a: Option<Value>,
-    b: Option<Value>,
-    bias: Option<Value<f32>>,
-    factor: Option<f64>,
-    divisor: Option<f64>,
-) -> Result<Option<Value<f32>>> {
-    let Some(op) = rescaled(op, factor, divisor) else { return Ok(None) };
-    op.apply(g, a.unwrap_or(x.erase()), b.unwrap_or(x.erase()), bias).map(Some)
+    let factor = factor.unwrap_or(1.0) / divisor.unwrap_or(1.0);
+    let alpha = (f64::from(op.alpha) * factor) as f32;
+    let can_join = op.alpha == 1.0 || (op.alpha.abs() <= 1.0 && factor.abs() <= 1.0);
+    if !can_join || !alpha.is_normal() {
+        return Ok(None);
+    }
+    Linear { alpha }.apply(g, a, b, None, None).map(Some)
 }
 
 #[pattern(
     Add(y, shift) | minus @ Sub(y, shift),
-    y = op @ (Linear(x, w, bias?) | ConvChannelsLast(x, w, bias?)),
+    y = op @ (Linear(x, w) | ConvChannelsLast(x, w)),
     priority = ABSORB,
 )]
 fn shift_into_bias(
@@ -65,7 +47,6 @@ fn shift_into_bias(
     op: &Operator,
     x: Value,
     w: Value,
-    bias: Option<Value>,
     shift: Value,
     minus: Option<Value>,
 ) -> Result<Option<Value>> {
@@ -73,46 +54,60 @@ fn shift_into_bias(
         return Ok(None);
     }
     let shift = if minus.is_some() { Neg.apply(g, shift)? } else { shift };
-    let shift = as_row(g, shift, y)?;
-    let bias = bias.map_or(Ok(shift), |bias| Add.apply(g, bias, shift))?;
+    let bias = as_row(g, shift, y)?;
     Ok(Some(g.apply(op.clone(), &[Some(x), Some(w), Some(bias)], 1)?[0]))
 }
 
-/// This copies the weights. Where that is too dear, the multiplication stays, as an epilogue.
 #[pattern(
-    scale @ (Mul(y, factors) | Div(y, factors)),
-    y = op @ (Linear(x, w, bias?) | ConvChannelsLast(x, w, bias?)),
+    step @ (Add(y, row) | Sub(y, row) | Mul(y, row) | Div(y, row)),
+    y = op @ (Linear(x, w, bias?, affine?) | ConvChannelsLast(x, w, bias?, affine?)),
     priority = ABSORB,
 )]
-fn scale_into_weights(
+fn step_into_kernel(
     g: &mut Graph,
-    site: &mut Site,
-    scale: &Operator,
+    step: &Operator,
     y: Value,
     op: &Operator,
     x: Value,
-    w: Value<f32>,
+    w: Value,
     bias: Option<Value>,
-    factors: Value,
+    affine: Option<&Tensor>,
+    row: Value,
 ) -> Result<Option<Value>> {
-    let is_cheap = !site.memory_is_limited() && g.is_fixed(w) && g.is_read_once(w);
-    if !is_cheap
-        || !is_fixed_row(g, factors, y)?
-        || !are_harmless(g, factors, scale.downcast::<Div>().is_some())
-    {
+    let is_shift = step.downcast::<Add>().is_some() || step.downcast::<Sub>().is_some();
+    let can_be_bias = is_shift && bias.is_none() && affine.is_none();
+    if can_be_bias || g.info(y)?.is_empty() || !is_fixed_row(g, row, y)? {
         return Ok(None);
     }
-    // A single factor is not spread into a row: that would be a new tensor in each plan, and so would the weights.
-    let len = g.info(factors)?.len();
-    let factors = reshape(g, factors, &[len])?;
-    let bias = bias.map(|bias| binary(g, scale.clone(), bias, factors)).transpose()?;
-    let factors = if op.downcast::<Linear>().is_some() { factors } else { reshape(g, factors, &[len, 1])? };
-    let w = binary(g, scale.clone(), w.erase(), factors)?;
-    Ok(Some(g.apply(op.clone(), &[Some(x), Some(w), bias], 1)?[0]))
+    let Some(numbers) = operands(g, step, row) else { return Ok(None) };
+
+    let columns = g.info(y)?.shape().last().copied().unwrap_or(1);
+    let mut table = match affine {
+        Some(affine) => affine.data::<f32>()?.to_vec(),
+        None => NEUTRAL.map(|neutral| vec![neutral; columns]).concat(),
+    };
+    let is_free_from = |first: usize| {
+        let mut rows = table.chunks(columns).zip(NEUTRAL).skip(first);
+        rows.all(|(row, neutral)| row.iter().all(|number| number.to_bits() == neutral.to_bits()))
+    };
+    let places: &[usize] = if is_shift { &[FIRST_SHIFT, LAST_SHIFT] } else { &[FACTOR] };
+    let Some(&place) = places.iter().find(|&&place| is_free_from(place)) else { return Ok(None) };
+    for (slot, &number) in table[place * columns..][..columns].iter_mut().zip(numbers.iter().cycle()) {
+        *slot = number;
+    }
+    let affine = g.constant(Tensor::new([NEUTRAL.len(), columns], table)?);
+    Ok(Some(g.apply(op.clone(), &[Some(x), Some(w), bias, Some(affine)], 1)?[0]))
 }
 
-/// Whether the factors leave weights finite. Infinite terms of both signs would make a sum NaN.
-fn are_harmless(g: &Graph, factors: Value, divide: bool) -> bool {
-    let is_harmless = |&factor: &f32| if divide { factor.is_normal() } else { factor.is_finite() };
-    g.constant_of(factors).and_then(Tensor::data::<f32>).is_ok_and(|factors| factors.iter().all(is_harmless))
+/// What to add, or to multiply by, in place of a step whose second operand is `row`.
+fn operands(g: &Graph, step: &Operator, row: Value) -> Option<Vec<f32>> {
+    let row = g.constant_of(row).and_then(Tensor::data::<f32>).ok()?;
+    if step.downcast::<Sub>().is_some() {
+        return Some(row.iter().map(|shift| -shift).collect());
+    }
+    if step.downcast::<Div>().is_some() {
+        let factors: Vec<_> = row.iter().map(|divisor| divisor.recip()).collect();
+        return factors.iter().all(|factor| factor.is_normal()).then_some(factors);
+    }
+    Some(row.to_vec())
 }

@@ -1,4 +1,4 @@
-//! Attention from its two products and its softmax. Its scales are in the first product by now.
+//! Attention from its two products and its softmax. A scale of the scores is in the first product by now.
 
 use opweave::prelude::*;
 use opweave::tensor::normalize_axis;
@@ -7,32 +7,38 @@ use super::ATTEND;
 use super::layout::{padded, stored_constant};
 use crate::attention::ScaledDotProduct;
 use crate::compose::layers::transposed;
+use crate::compose::math::widen;
 use crate::compose::shape::{expand, reshape, transpose};
+use crate::kernels::Cleared;
 use crate::linear::{Linear, scaled};
-use crate::{Add, Expand, IsNan, Reshape, Softmax, Where};
+use crate::{Add, Div, Expand, IsNan, Mul, Reshape, Softmax, Where};
 
-/// A score plus a number this low rounds to that number, so adding it is as good as choosing it.
-const HIDDEN: f64 = -1e20;
-
-/// The guard against NaN is there for a query that is masked from every key, and the kernel takes it as that.
+/// The kernel takes each step on the scores as it is written, and in its order.
 #[pattern(
     y @ second @ Linear(guard @ Where(IsNan(weights), 0, weights) | weights, v),
-    weights = softmax @ Softmax(Add?(Add?(chosen, bias), mask)),
-    chosen = Where(keep, scores, fill) | Where(hide, fill, scores) | scores,
-    scores = first @ Linear(q, kt),
+    weights = softmax @ Softmax(Add?(chosen, mask)),
+    chosen = Where(keep, biased, fill) | Where(hide, fill, biased) | biased,
+    biased = Add?(scores, bias),
+    scores = first @ Linear(left, right),
+    left = Mul(q, q_factor) | Div(q, q_divisor) | q,
+    right = Mul(kt, k_factor) | Div(kt, k_divisor) | kt,
     priority = ATTEND,
 )]
 fn attention(
     g: &mut Graph,
-    q: Value<f32>,
-    kt: Value<f32>,
-    v: Value<f32>,
+    q: Value,
+    q_factor: Option<f64>,
+    q_divisor: Option<f64>,
+    kt: Value,
+    k_factor: Option<f64>,
+    k_divisor: Option<f64>,
+    v: Value,
     first: &Linear,
     scores: Value,
+    bias: Option<Value>,
     keep: Option<Value>,
     hide: Option<Value>,
     fill: Option<f64>,
-    bias: Option<Value>,
     mask: Option<Value>,
     softmax: &Softmax,
     weights: Value,
@@ -50,30 +56,37 @@ fn attention(
     if !is_plain || is_empty || has_weights || rank > 4 || normalize_axis(softmax.axis, rank)? != rank - 1 {
         return Ok(None);
     }
-    let mut terms = [bias, mask, None].map(|term| term.filter(|&term| !is_zero(g, term)));
-    if let Some((fill, condition)) = fill.zip(keep.or(hide)) {
-        if fill > HIDDEN || fill.is_nan() {
-            return Ok(None);
-        }
-        let [then, otherwise] =
-            if keep.is_some() { [0.0, fill] } else { [fill, 0.0] }.map(|value| g.scalar(value as f32));
-        terms[2] = Some(Where.apply(g, condition, then, otherwise)?.erase());
+    let of_queries = q_factor.unwrap_or(1.0) / q_divisor.unwrap_or(1.0);
+    let of_keys = k_factor.unwrap_or(1.0) / k_divisor.unwrap_or(1.0);
+    let query_scale = (of_queries * of_keys) as f32;
+    // The keys' factor moves to the queries. One that shrinks cannot overflow there, and what vanishes is too
+    // little of a score to change a weight.
+    if of_queries.abs() > 1.0 || of_keys.abs() > 1.0 || !query_scale.is_normal() {
+        return Ok(None);
     }
-    let mut terms = terms.into_iter().flatten();
-    let mask =
-        terms.next().map(|first| terms.try_fold(first, |sum, term| Add.apply(g, sum, term))).transpose()?;
+    let [bias, mask] = [bias, mask].map(|term| term.filter(|&term| !is_zero(g, term)));
 
-    let (whole, k) = (padded(&shape, 4), transposed(g, kt.erase())?);
+    let (mut q, mut kt, mut v) = (q, kt, v);
+    if g.dtype(q)? != g.dtype(kt)? || g.dtype(q)? != g.dtype(v)? {
+        (q, kt, v) = (widen(g, q)?, widen(g, kt)?, widen(g, v)?);
+    }
+    let (whole, k) = (padded(&shape, 4), transposed(g, kt)?);
     let key_heads = padded(&g.shape(k)?, 4)[1].max(padded(&g.shape(v)?, 4)[1]);
     let mut with_heads = |x: Value, heads| {
         let own = padded(&g.shape(x)?, 4);
         let x = reshape(g, x, &own)?;
         expand(g, x, &[whole[0], heads, own[2], own[3]])
     };
-    let (q, k, v) =
-        (with_heads(q.erase(), whole[1])?, with_heads(k, key_heads)?, with_heads(v.erase(), key_heads)?);
-    let op = ScaledDotProduct { scale: first.alpha, causal: None, zero_if_all_masked: guard.is_some() };
-    let y = op.apply(g, q, k, v, Maybe::from(mask))?.erase();
+    let (q, k, v) = (with_heads(q, whole[1])?, with_heads(k, key_heads)?, with_heads(v, key_heads)?);
+    let op = ScaledDotProduct {
+        query_scale,
+        scale: first.alpha,
+        kept_if: hide.is_none(),
+        fill: fill.unwrap_or(f64::NEG_INFINITY) as f32,
+        causal: None,
+        cleared: if guard.is_some() { Cleared::Undefined } else { Cleared::None },
+    };
+    let y = g.apply(op, &[Some(q), Some(k), Some(v), bias, keep.or(hide), mask], 1)?[0];
     let y = scaled(g, y, second.alpha)?;
     let y = transpose(g, y, &[0, 2, 1, 3])?;
     reshape(g, y, &result).map(Some)
@@ -86,7 +99,9 @@ fn is_zero(g: &Graph, x: Value) -> bool {
 
 /// The kernel can share a head of keys and values among neighbouring heads of queries, with no copy.
 #[pattern(
-    op @ ScaledDotProduct(q, all_k @ Reshape(wide_k @ Expand(k, _), _), all_v @ Reshape(wide_v @ Expand(v, _), _), mask?),
+    op @ ScaledDotProduct(q, all_k, all_v, bias?, flags?, mask?),
+    all_k = Reshape(wide_k @ Expand(k, _), _),
+    all_v = Reshape(wide_v @ Expand(v, _), _),
     priority = ATTEND,
 )]
 fn repeated_heads(
@@ -99,6 +114,8 @@ fn repeated_heads(
     v: Value,
     wide_v: Value,
     all_v: Value,
+    bias: Option<Value<f32>>,
+    flags: Option<Value<bool>>,
     mask: Option<Value<f32>>,
 ) -> Result<Option<Value<f32>>> {
     let (Some(keys), Some(values)) = (unrepeated(g, [k, wide_k, all_k])?, unrepeated(g, [v, wide_v, all_v])?)
@@ -109,7 +126,7 @@ fn repeated_heads(
         return Ok(None);
     }
     let (k, v) = (reshape(g, k, &keys)?, reshape(g, v, &values)?);
-    op.clone().apply(g, q, k, v, mask).map(Some)
+    op.clone().apply(g, q, k, v, bias, flags, mask).map(Some)
 }
 
 /// The shape with each head once, if the three steps repeat each head and then join the repeats to the heads.

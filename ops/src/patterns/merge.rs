@@ -19,12 +19,15 @@ struct Projection {
     columns: usize,
 }
 
-/// What computes `y`, if it is a product of `x` and small weights that only views read. Any other reader could
+/// What computes `y`, if it is a product of `x` and small weights, with no affine steps, that only views read. Any other reader could
 /// be its epilogue, or need a copy of its part of the joint result.
 fn projection(g: &Graph, y: Value, x: Value, like: &Linear) -> Option<Projection> {
     let node = g.writer(y).filter(|node| {
         node.op().downcast::<Linear>().is_some_and(|op| op.alpha == like.alpha) && node.input(0) == Some(x)
     })?;
+    if node.input(3).is_some() {
+        return None;
+    }
     let (w, bias) = (node.input(1)?, node.input(2));
     let info = g.info(w).ok().filter(|info| info.rank() == 2 && (1..=MOST_WEIGHTS).contains(&info.len()))?;
     let is_viewed = g.is_read_once(y)
@@ -62,7 +65,7 @@ fn merge_projections(
             .collect::<Result<Vec<_>>>()?;
         bias = Some(concat(g, &biases, 0)?);
     }
-    let joint = op.clone().apply(g, x, w, Maybe::from(bias))?.erase();
+    let joint = op.clone().apply(g, x, w, Maybe::from(bias), None)?.erase();
     let sizes = g.vector(signed(&parts.iter().map(|part| part.columns).collect::<Vec<_>>())?).erase();
     let mut results =
         g.apply(Split { axis: -1, num_outputs: None }, &[Some(joint), Some(sizes)], parts.len())?;

@@ -1,5 +1,7 @@
 //! The standard rewrites. Each is small, and leaves a form that the others know.
 //!
+//! A rewrite may change a result only by rounding, whatever the inputs hold.
+//!
 //! Their priorities are all below the default, so another crate's patterns see a graph as it was written.
 
 mod activation;
@@ -9,12 +11,15 @@ mod identity;
 mod layout;
 mod merge;
 mod norm;
+mod precision;
 mod reshape;
 mod transpose;
 mod view;
 
 /// Removes what does nothing, and would hide a larger form.
 const SIMPLIFY: i32 = -10;
+/// Keeps the inside of norms, softmax and attention in `f32`, which is also the form that the next ones know.
+const WIDEN: i32 = -15;
 /// Finds activations and normalisations, before their parts are taken for something else.
 const RECOGNISE: i32 = -20;
 /// Moves scalar factors into products, so that attention has one form.
@@ -23,7 +28,7 @@ const SCALE: i32 = -30;
 const ATTEND: i32 = -40;
 /// Moves views later, until they cancel.
 const SINK: i32 = -50;
-/// Moves what is constant for each channel into weights and biases.
+/// Moves what is constant for each channel into the kernel before it.
 const ABSORB: i32 = -60;
 /// Joins products, once each has its bias.
 const MERGE: i32 = -70;

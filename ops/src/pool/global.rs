@@ -8,8 +8,8 @@ use crate::compose::layers::{channels_first, channels_last, narrow};
 use crate::compose::math::{mean, sum, widen};
 use crate::compose::shape::{expand, reshape};
 use crate::conv::{Window, spatial};
-use crate::kernels::{Cpu, global_average};
 use crate::linear::scaled;
+use crate::reduce::{Lanes, means};
 use crate::{ONNX, OPWEAVE};
 
 /// The mean of each channel of `[batch, channels, ..]`. The spatial axes remain, with length 1.
@@ -62,12 +62,10 @@ fn spatial_axes(g: &Graph, x: Value) -> Result<Vec<usize>> {
 #[op(domain = OPWEAVE, private, infer = infer, grad = gradient, flops = batch * pixels * channels)]
 pub(crate) fn global_average_channels_last(
     #[shape(batch, ..pixels, channels)] x: In<f32>,
-    #[dim] pixels: usize,
-    #[dim] channels: usize,
     mut y: Out<f32>,
     pool: &Pool,
 ) {
-    global_average(Cpu::new(pool), pixels, channels, &x, &mut y);
+    means(pool, Lanes::across(x.shape(), 1..x.shape().len() - 1), &x, &mut y);
 }
 
 fn infer(_: &GlobalAverageChannelsLast, infer: &mut Infer) -> Result<()> {

@@ -7,6 +7,9 @@ use crate::compose::layers::{as_f32, as_f32_mut};
 use crate::conv::{Walk, Window};
 use crate::kernels::{Cpu, Pooling};
 
+/// Channels that are summed side by side, in `f64` since a window can be vast.
+const SUMS: usize = 64;
+
 /// What a window is reduced to.
 #[derive(Attr, Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PoolMode {
@@ -36,7 +39,8 @@ pub(crate) fn pool_channels_last<T: Float + bytemuck::Pod>(
     pool: &Pool,
 ) {
     let (walk, shape) = (Walk::new(window, x.shape(), y.shape()), y.shape());
-    if let (Some(planar), Some(values), Some(y)) = (window.planar(), as_f32(&x), as_f32_mut(&mut y)) {
+    let planar = window.planar().filter(|planar| mode == PoolMode::Max || !planar.is_vast());
+    if let (Some(planar), Some(values), Some(y)) = (planar, as_f32(&x), as_f32_mut(&mut y)) {
         let pooling = match mode {
             PoolMode::Max => Pooling::Max,
             PoolMode::Average => Pooling::Average,
@@ -47,17 +51,27 @@ pub(crate) fn pool_channels_last<T: Float + bytemuck::Pod>(
     pool.rows(&mut y, channels, |first, rows| {
         for (at, y) in interruptible((first..).zip(rows.chunks_exact_mut(channels))) {
             let (image, position) = (at / walk.positions(), at % walk.positions());
-            y.fill(if mode == PoolMode::Max { T::NEG_INFINITY } else { T::ZERO });
-            walk.for_each_tap(position, |_, pixel| {
-                let pairs = y.iter_mut().zip(&x[(image * walk.pixels() + pixel) * channels..]);
-                match mode {
-                    PoolMode::Max => pairs.for_each(|(y, &x)| *y = if x > *y { x } else { *y }),
-                    _ => pairs.for_each(|(y, &x)| *y += x),
+            let x = &x[image * walk.pixels() * channels..];
+            if mode == PoolMode::Max {
+                y.fill(T::NEG_INFINITY);
+                walk.for_each_tap(position, |_, pixel| {
+                    for (y, &x) in y.iter_mut().zip(&x[pixel * channels..]) {
+                        *y = if x > *y { x } else { *y };
+                    }
+                });
+                continue;
+            }
+            let share: f64 = mode.share(&walk, position);
+            for (first, y) in (0..).step_by(SUMS).zip(y.chunks_mut(SUMS)) {
+                let sums = &mut [0.0; SUMS][..y.len()];
+                walk.for_each_tap(position, |_, pixel| {
+                    for (sum, x) in sums.iter_mut().zip(&x[pixel * channels + first..]) {
+                        *sum += x.to_f64();
+                    }
+                });
+                for (y, sum) in y.iter_mut().zip(sums) {
+                    *y = T::of(*sum * share);
                 }
-            });
-            if mode != PoolMode::Max {
-                let share = mode.share(&walk, position);
-                y.iter_mut().for_each(|y| *y *= share);
             }
         }
     });

@@ -5,6 +5,7 @@ mod indices;
 mod kernel;
 mod standard;
 
+pub(crate) use global::GlobalAverageChannelsLast;
 pub use global::{GlobalAveragePool, GlobalLpPool, GlobalMaxPool};
 pub use indices::MaxUnpool;
 pub use standard::{AveragePool, LpPool, MaxPool};

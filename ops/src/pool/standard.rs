@@ -7,9 +7,10 @@ use super::kernel::{PoolChannelsLast, PoolMode};
 use crate::compose::layers::{channels_first, channels_last, narrow};
 use crate::compose::math::{cast, scalar_like, widen};
 use crate::conv::{AutoPad, Axis, Window, WindowAttributes};
+use crate::elementwise::NormRoot;
 use crate::export::pool_opsets;
 use crate::linear::scaled;
-use crate::{Abs, Mul, ONNX, Pow, Sqrt};
+use crate::{Abs, Mul, ONNX, Pow};
 
 /// The greatest value in each window of `[batch, channels, ..]`, and its position in the flattened input.
 #[op(
@@ -121,22 +122,15 @@ pub(crate) fn p_norm(
     sum: &dyn Fn(&mut Graph, Value) -> Result<Value>,
 ) -> Result<Value> {
     ensure!(p > 0, Attribute: "`p` must be positive");
-    if p == 2 {
-        let squares = Mul.apply(g, x, x)?;
-        let sums = sum(g, squares)?;
-        return Sqrt.apply(g, sums);
-    }
-    let raise = |g: &mut Graph, base: Value, exponent: f64| {
-        if p == 1 {
-            return Ok(base);
-        }
-        let exponent = scalar_like(g, base, exponent)?;
-        Pow.apply(g, base, exponent)
+    let powers = if p == 2 {
+        Mul.apply(g, x, x)?
+    } else {
+        let magnitudes = Abs.apply(g, x)?;
+        let exponent = scalar_like(g, x, p.into())?;
+        Pow.apply(g, magnitudes, exponent)?
     };
-    let magnitudes = Abs.apply(g, x)?;
-    let powers = raise(g, magnitudes, p.into())?;
     let sums = sum(g, powers)?;
-    raise(g, sums, f64::from(p).recip())
+    if p == 1 { Ok(sums) } else { NormRoot { p }.apply(g, sums) }
 }
 
 fn max_samples() -> Result<Vec<Sample>> {

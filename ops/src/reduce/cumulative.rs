@@ -21,7 +21,12 @@ pub fn cum_sum<T: Number, A: Int>(
     #[attr(default = false)] reverse: bool,
 ) -> Result<()> {
     let lanes = Lanes::along(x.shape(), single("axis", &axis)?.to_i64())?;
-    scan(lanes, &mut x, exclusive, reverse, <T::Acc>::ZERO, <T::Acc>::wrapping_add);
+    if T::DATA_TYPE.is_float() {
+        // In `f32`, a long running sum would round away much of each term.
+        scan(lanes, &mut x, exclusive, reverse, 0.0, f64::wrapping_add);
+    } else {
+        scan(lanes, &mut x, exclusive, reverse, T::ZERO, T::wrapping_add);
+    }
     Ok(())
 }
 
@@ -78,7 +83,7 @@ fn cum_prod_backward<T: Float, A: Int>(
 /// The logarithm of the running sum of exponentials along an axis, computed without overflow.
 #[op(domain = ONNX, since = 29, grad = log_cum_sum_exp_grad, checks_first)]
 pub fn log_cum_sum_exp<T: Float>(mut x: InOut<T>, #[attr(default = 0)] axis: i64) -> Result<()> {
-    scan(Lanes::along(x.shape(), axis)?, &mut x, false, false, <T::Acc>::NEG_INFINITY, log_add_exp);
+    scan(Lanes::along(x.shape(), axis)?, &mut x, false, false, f64::NEG_INFINITY, log_add_exp);
     Ok(())
 }
 
@@ -112,19 +117,20 @@ fn log_cum_sum_exp_backward<T: Float>(
     Ok(())
 }
 
-fn scan<T: Number>(
+/// The running value is kept as an `A`.
+fn scan<T: Number, A: Number>(
     lanes: Lanes,
     x: &mut [T],
     exclusive: bool,
     reverse: bool,
-    start: T::Acc,
-    combine: impl Fn(T::Acc, T::Acc) -> T::Acc,
+    start: A,
+    combine: impl Fn(A, A) -> A,
 ) {
     for mut lane in lanes.iter() {
         let mut running = start;
         while let Some(at) = if reverse { lane.next_back() } else { lane.next() } {
-            let next = combine(running, x[at].widen());
-            x[at] = T::narrow(if exclusive { running } else { next });
+            let next = combine(running, x[at].cast());
+            x[at] = (if exclusive { running } else { next }).cast();
             running = next;
         }
     }

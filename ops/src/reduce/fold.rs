@@ -12,6 +12,8 @@ const CHAINS: usize = 64;
 const PARTS: usize = 16;
 /// Columns whose running values stay in the first-level cache.
 const TILE: usize = 1024;
+/// Columns that are longer than this are folded in parts too.
+const MOST_ROWS: usize = 256;
 
 /// Folds each lane of `x` into an element of `y`. `start` must be neutral to `combine`.
 pub(super) fn fold<T: Number>(
@@ -124,22 +126,38 @@ fn columns<T: Number>(
     mut first: usize,
     mut y: &mut [T],
     start: T,
-    combine: impl Fn(T, T) -> T,
+    combine: impl Fn(T, T) -> T + Copy,
 ) {
+    while !y.is_empty() {
+        let (plane, column) = (first / inner, first % inner);
+        let (tile, rest) = y.split_at_mut(y.len().min(inner - column).min(TILE));
+        fold_tile(&x[plane * len * inner..][column..len * inner], inner, tile, start, combine);
+        first += tile.len();
+        y = rest;
+    }
+}
+
+/// Folds the first columns of a matrix whose rows are `stride` apart.
+fn fold_tile<T: Number>(x: &[T], stride: usize, y: &mut [T], start: T, combine: impl Fn(T, T) -> T + Copy) {
     y.fill(start);
+    let rows = x.len().div_ceil(stride);
+    if rows > MOST_ROWS {
+        let part = &mut [start; TILE][..y.len()];
+        for x in x.chunks(rows.div_ceil(PARTS).max(MOST_ROWS) * stride) {
+            fold_tile(x, stride, part, start, combine);
+            for (y, &part) in y.iter_mut().zip(&*part) {
+                *y = combine(*y, part);
+            }
+        }
+        return;
+    }
     vectorize_f32::<T>(
         #[inline(always)]
         move || {
-            while !y.is_empty() {
-                let (plane, column) = (first / inner, first % inner);
-                let (tile, rest) = y.split_at_mut(y.len().min(inner - column).min(TILE));
-                for row in x[plane * len * inner..].chunks_exact(inner).take(len) {
-                    for (y, &x) in tile.iter_mut().zip(&row[column..]) {
-                        *y = combine(*y, x);
-                    }
+            for row in x.chunks(stride) {
+                for (y, &x) in y.iter_mut().zip(row) {
+                    *y = combine(*y, x);
                 }
-                first += tile.len();
-                y = rest;
             }
         },
     );

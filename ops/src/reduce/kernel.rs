@@ -7,10 +7,11 @@ use opweave::prelude::*;
 use super::cumulative::CumProd;
 use super::fold::fold;
 use super::lanes::{Lanes, reduced_shape};
+use super::sum::{means, sums};
 use crate::OPWEAVE;
 use crate::compose::arguments::product;
 use crate::compose::math::{cast, cast_like, scalar_like, sum, widen};
-use crate::compose::shape::{expand, reshape};
+use crate::compose::shape::{expand, reshape, transpose};
 use crate::elementwise::{Div, Equal, Mul};
 
 /// How the elements of a lane become one.
@@ -33,20 +34,21 @@ pub(crate) fn reduce(g: &mut Graph, how: Fold, x: Value, axes: &[usize], keepdim
     ensure!(last < shape.len(), Shape: "{shape} has no axis {last}");
 
     let runs: Vec<_> = axes.chunk_by(|a, b| a + 1 == *b).collect();
-    // A mean of integer means would be truncated twice.
-    let divides_last = how == Fold::Mean && runs.len() > 1;
-    let how = if divides_last { Fold::Sum } else { how };
+    if how == Fold::Mean && runs.len() > 1 && g.dtype(x)?.is_int() {
+        // A mean of integer means would be truncated twice, and a sum may not fit the type.
+        let mut order: Vec<_> = (0..shape.len()).filter(|axis| !axes.contains(axis)).collect();
+        let start = order.len();
+        order.extend(&axes);
+        let x = transpose(g, x, &order)?;
+        let y = ReduceRun { how, start, end: shape.len(), keepdims }.apply(g, x)?;
+        return reshape(g, y, &reduced_shape(&shape, |axis| axes.contains(&axis), keepdims));
+    }
     let mut y = match g.dtype(x)? {
         DataType::Bool => cast(g, x, DataType::U8)?,
         _ => widen(g, x)?,
     };
     for run in runs.into_iter().rev() {
         y = ReduceRun { how, start: run[0], end: run[0] + run.len(), keepdims }.apply(g, y)?;
-    }
-    if divides_last {
-        let dims: Shape = axes.iter().map(|&axis| shape[axis]).collect();
-        let count = scalar_like(g, y, product(&dims) as f64)?;
-        y = Div.apply(g, y, count)?;
     }
     cast_like(g, y, x)
 }
@@ -68,14 +70,11 @@ pub(crate) fn reduce_run<T: Number>(
     let lanes = Lanes::across(x.shape(), start..end);
     // An integer type takes an infinity as its own limit.
     match how {
-        Fold::Sum | Fold::Mean => fold(pool, lanes, &x, &mut y, T::ZERO, T::wrapping_add),
+        Fold::Sum => sums(pool, lanes, &x, &mut y),
+        Fold::Mean => means(pool, lanes, &x, &mut y),
         Fold::Product => fold(pool, lanes, &x, &mut y, T::ONE, T::wrapping_mul),
         Fold::Max => fold(pool, lanes, &x, &mut y, T::of(f64::NEG_INFINITY), Arith::maximum),
         Fold::Min => fold(pool, lanes, &x, &mut y, T::of(f64::INFINITY), Arith::minimum),
-    }
-    if how == Fold::Mean {
-        let len = T::of(lanes.len);
-        y.iter_mut().for_each(|total| *total = total.quotient(len));
     }
 }
 

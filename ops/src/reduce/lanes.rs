@@ -16,7 +16,7 @@ pub(crate) struct Lanes {
 }
 
 impl Lanes {
-    pub(super) fn across(shape: &[usize], axes: Range<usize>) -> Self {
+    pub(crate) fn across(shape: &[usize], axes: Range<usize>) -> Self {
         let (outer, inner) = (product(&shape[..axes.start]), product(&shape[axes.end..]));
         Self { outer, len: product(&shape[axes]), inner }
     }

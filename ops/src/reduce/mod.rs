@@ -9,6 +9,7 @@ mod loss;
 mod position;
 mod softmax;
 mod standard;
+mod sum;
 
 pub use cumulative::{CumProd, CumProdInplace, CumSum, CumSumInplace, LogCumSumExp, LogCumSumExpInplace};
 pub(crate) use kernel::{Fold, ReduceRun, reduce};
@@ -20,3 +21,4 @@ pub use standard::{
     ReduceL1, ReduceL2, ReduceLogSum, ReduceLogSumExp, ReduceMax, ReduceMean, ReduceMin, ReduceProd,
     ReduceSum, ReduceSumSquare,
 };
+pub(crate) use sum::means;

@@ -13,7 +13,7 @@ use crate::ONNX;
 use crate::compose::arguments::product;
 use crate::compose::math::{cast_like, sum, widen};
 use crate::compose::shape::reshape;
-use crate::elementwise::{Exp, Mul, Sub};
+use crate::elementwise::{Exp, Sub, Weigh};
 use crate::kernels::{self, Cpu};
 
 /// Lanes that are normalised side by side, when they are not rows.
@@ -35,13 +35,14 @@ pub fn softmax<T: Float + Pod>(mut x: InOut<T>, #[attr(default = -1)] axis: i64,
     Ok(())
 }
 
+/// A row that is wholly masked is NaN. If nothing reads it, its gradient is zero, and stays so.
 fn softmax_grad(op: &Softmax, g: &mut Graph, node: &mut Backward) -> Result<()> {
     let (y, dy) = (widen(g, node.output("x")?)?, widen(g, node.gradient("x")?)?);
     let axis = normalize_axis(op.axis, g.shape(y)?.len())?;
-    let weighted = Mul.apply(g, dy, y)?;
+    let weighted = Weigh.apply(g, dy, y)?;
     let expected = sum(g, weighted, &[axis], true)?;
     let centred = Sub.apply(g, dy, expected)?;
-    let dx = Mul.apply(g, centred, y)?;
+    let dx = Weigh.apply(g, centred, y)?;
     node.set("x", cast_like(g, dx, node.output("x")?)?)
 }
 
@@ -60,7 +61,7 @@ fn log_softmax_grad(op: &LogSoftmax, g: &mut Graph, node: &mut Backward) -> Resu
     let axis = normalize_axis(op.axis, g.shape(y)?.len())?;
     let total = sum(g, dy, &[axis], true)?;
     let probability = Exp.apply(g, y)?;
-    let share = Mul.apply(g, probability, total)?;
+    let share = Weigh.apply(g, probability, total)?;
     let dx = Sub.apply(g, dy, share)?;
     node.set("x", cast_like(g, dx, node.output("x")?)?)
 }
@@ -134,16 +135,16 @@ fn normalise_row<T: Float, const LOG: bool>(row: &mut [T]) {
     const RUN: usize = 256;
     let zero = <T::Acc>::ZERO;
     let top = fold_row(row, <T::Acc>::NEG_INFINITY, T::widen, Arith::maximum);
-    let mut total = Total { ones: zero, rest: zero };
+    let mut total = Total::<f64> { ones: 0.0, rest: 0.0 };
     let (mut ones, mut rest) = ([zero; RUN], [zero; RUN]);
     for run in row.chunks(RUN) {
         for ((one, rest), x) in ones.iter_mut().zip(&mut rest).zip(run) {
             Total { ones: *one, rest: *rest } = Total::of(x.widen() - top);
         }
-        total.ones += fold_row(&ones[..run.len()], zero, |x| x, Arith::wrapping_add);
-        total.rest += fold_row(&rest[..run.len()], zero, |x| x, Arith::wrapping_add);
+        total.ones += fold_row(&ones[..run.len()], zero, |x| x, Arith::wrapping_add).to_f64();
+        total.rest += fold_row(&rest[..run.len()], zero, |x| x, Arith::wrapping_add).to_f64();
     }
-    let summary = total.summary::<LOG>();
+    let summary = <T::Acc>::of(total.summary::<LOG>());
     for x in row {
         *x = finish::<T, LOG>(*x, top, summary);
     }
@@ -158,19 +159,22 @@ fn normalise_columns<T: Float, const LOG: bool>(mut tile: ArrayViewMut2<'_, T>) 
             *top = top.maximum(x.widen());
         }
     }
-    let (mut ones, mut sums) = ([<T::Acc>::ZERO; TILE], [<T::Acc>::ZERO; TILE]);
+    let (mut ones, mut rest) = ([0.0; TILE], [0.0; TILE]);
     for row in tile.outer_iter() {
         for (i, x) in row.to_slice().expect(CONTIGUOUS).iter().take(TILE).enumerate() {
             let term = Total::of(x.widen() - tops[i]);
-            ones[i] += term.ones;
-            sums[i] += term.rest;
+            ones[i] += term.ones.to_f64();
+            rest[i] += term.rest.to_f64();
         }
     }
-    for (sum, &ones) in sums.iter_mut().zip(&ones[..tile.ncols()]) {
-        *sum = Total { ones, rest: *sum }.summary::<LOG>();
+    let mut summaries = [<T::Acc>::ZERO; TILE];
+    for i in 0..tile.ncols() {
+        let (ones, rest) = (<T::Acc>::of(ones[i]), <T::Acc>::of(rest[i]));
+        summaries[i] = Total { ones, rest }.summary::<LOG>();
     }
     for row in tile.outer_iter_mut() {
-        for ((x, &top), &summary) in row.into_slice().expect(CONTIGUOUS).iter_mut().zip(&tops).zip(&sums) {
+        for ((x, &top), &summary) in row.into_slice().expect(CONTIGUOUS).iter_mut().zip(&tops).zip(&summaries)
+        {
             *x = finish::<T, LOG>(*x, top, summary);
         }
     }

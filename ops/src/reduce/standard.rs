@@ -9,7 +9,7 @@ use super::lanes::reduced_shape;
 use crate::compose::arguments::known_ints;
 use crate::compose::math::{cast_like, sum, to_real, widen};
 use crate::compose::shape::reshape;
-use crate::elementwise::{Abs, Add, Exp, Log, Mul, Sqrt, Sub};
+use crate::elementwise::{Abs, Add, Exp, Log, Mul, NormRoot, Sub};
 use crate::export::unchanged;
 use crate::{ONNX, OPWEAVE};
 
@@ -46,7 +46,9 @@ impl Formula {
             Self::Plain(how) => reduce(g, how, x, axes, keep),
             Self::L1 => Abs.apply(g, x).and_then(|sizes| sum(g, sizes, axes, keep)),
             Self::SumSquare => Mul.apply(g, x, x).and_then(|squares| sum(g, squares, axes, keep)),
-            Self::L2 => Self::SumSquare.of(g, x, axes, keep).and_then(|total| Sqrt.apply(g, total)),
+            Self::L2 => {
+                Self::SumSquare.of(g, x, axes, keep).and_then(|total| NormRoot { p: 2 }.apply(g, total))
+            }
             Self::LogSum => sum(g, x, axes, keep).and_then(|total| Log.apply(g, total)),
             Self::LogSumExp => {
                 let top = reduce(g, Fold::Max, x, axes, true)?;
@@ -120,7 +122,7 @@ reductions! {
     /// The sum of absolute values over some axes.
     (reduce_l1 18, reduce_l1_v1 [1, 11, 13]):
         "ReduceL1", Formula::L1, [f32, f16, bf16, f64, i64, i32, u64, u32];
-    /// The Euclidean length over some axes.
+    /// The Euclidean length over some axes. Its gradient at zero is zero.
     (reduce_l2 18, reduce_l2_v1 [1, 11, 13]):
         "ReduceL2", Formula::L2, [f32, f16, bf16, f64, i64, i32, u64, u32];
     /// The sum of squares over some axes.

@@ -94,15 +94,17 @@ fn products_take_in_factors_and_shifts() {
         ("a bias and a divisor", &|m| m.op(Div, [biased(m), m.number(3.0)]), "Linear"),
         ("a factor for each column", &scaled, "Linear"),
         (
-            "scaled operands",
+            "a factor before the product may be what keeps it in range",
             &|m| m.op(MatMul, [times(m, m.input(&[2, 3]), 2.0), times(m, m.input(&[3, 2]), 3.0)]),
-            "Linear",
+            "Mul Mul Linear",
         ),
         ("a shift for each row", &|m| m.op(Add, [product(m), m.weight(&[4, 1])]), "Linear+Add"),
         ("a shift that adds an axis", &|m| m.op(Add, [product(m), m.weight(&[1, 1, 4])]), "Linear Add"),
-        ("an infinite factor", &|m| times(m, product(m), f32::INFINITY), "Linear+Mul"),
+        ("an infinite factor", &|m| times(m, product(m), f32::INFINITY), "Linear"),
+        ("a divisor with no reciprocal", &|m| m.op(Div, [product(m), m.number(1e-40)]), "Linear+Div"),
+        ("a second factor", &|m| times(m, scaled(m), 2.0), "Linear+Mul"),
     ]);
-    assert_eq!(steps(&Model::of(scaled).checked(Options::default().memory(1 << 20))), "Linear+Mul+Sub");
+    assert_eq!(steps(&Model::of(scaled).checked(Options::default().memory(1 << 20))), "Linear");
 }
 
 #[test]
@@ -194,6 +196,17 @@ fn attention() {
             FUSED,
         ),
         (
+            "any fill, between two addends",
+            &|m| {
+                let adjust = |s| {
+                    let biased = m.op(Add, [s, m.input(&[4, 3, 5])]);
+                    m.op(Add, [m.op(Where, [flags(m), biased, m.number(-2.0)]), m.input(&[5])])
+                };
+                attend(m, qkv(m), &adjust, false)
+            },
+            FUSED,
+        ),
+        (
             "no batch",
             &|m| attend(m, [[4, 3, 2], [4, 5, 2], [4, 5, 6]].map(|shape| m.input(&shape)), &|s| s, false),
             FUSED,
@@ -220,7 +233,7 @@ fn attention() {
 
     type Edit<'a> = &'a dyn Fn(&Model, Value) -> Value;
     let misses: [Edit<'_>; 3] =
-        [&|m, s| m.op(Where, [flags(m), s, m.number(-2.0)]), &|m, s| m.op(Tanh, [s]), &|m, s| {
+        [&|m, s| m.op(Where, [flags(m), s, m.input(&[5])]), &|m, s| m.op(Tanh, [s]), &|m, s| {
             m.output(s);
             s
         }];

@@ -16,66 +16,66 @@ use opweave::{Options, Plan, Session};
 use opweave_ops::{Reshape, Transpose};
 
 /// A graph and its inputs. It is built through `&self`, so that calls nest.
-struct Model {
-    graph: RefCell<Graph>,
+pub(crate) struct Model {
+    pub(crate) graph: RefCell<Graph>,
     feeds: RefCell<Vec<(String, Tensor)>>,
     rng: RefCell<fastrand::Rng>,
 }
 
 impl Model {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { graph: RefCell::default(), feeds: RefCell::default(), rng: fastrand::Rng::with_seed(7).into() }
     }
 
     /// A model with the one output that `build` returns.
-    fn of(build: impl FnOnce(&Self) -> Value) -> Self {
+    pub(crate) fn of(build: impl FnOnce(&Self) -> Value) -> Self {
         let model = Self::new();
         model.output(build(&model));
         model
     }
 
-    fn random(&self, shape: &[usize]) -> Tensor {
+    pub(crate) fn random(&self, shape: &[usize]) -> Tensor {
         let values: Vec<f32> =
             (0..shape.iter().product()).map(|_| self.rng.borrow_mut().f32() * 2.0 - 1.0).collect();
         Tensor::new(shape, values).unwrap()
     }
 
-    fn feed(&self, tensor: impl Into<Tensor>) -> Value {
+    pub(crate) fn feed(&self, tensor: impl Into<Tensor>) -> Value {
         let (name, tensor) = (format!("x{}", self.feeds.borrow().len()), tensor.into());
         let value = self.graph.borrow_mut().add_input(&name, tensor.info().clone()).unwrap();
         self.feeds.borrow_mut().push((name, tensor));
         value
     }
 
-    fn input(&self, shape: &[usize]) -> Value {
+    pub(crate) fn input(&self, shape: &[usize]) -> Value {
         self.feed(self.random(shape))
     }
 
-    fn constant(&self, tensor: impl Into<Tensor>) -> Value {
+    pub(crate) fn constant(&self, tensor: impl Into<Tensor>) -> Value {
         self.graph.borrow_mut().constant(tensor)
     }
 
-    fn weight(&self, shape: &[usize]) -> Value {
+    pub(crate) fn weight(&self, shape: &[usize]) -> Value {
         self.constant(self.random(shape))
     }
 
-    fn number(&self, value: f32) -> Value {
+    pub(crate) fn number(&self, value: f32) -> Value {
         self.constant(Tensor::scalar(value))
     }
 
-    fn ints(&self, values: &[usize]) -> Value {
+    pub(crate) fn ints(&self, values: &[usize]) -> Value {
         self.constant(values.iter().map(|&value| value as i64).collect::<Vec<_>>())
     }
 
-    fn op<const N: usize>(&self, op: impl Into<Operator>, inputs: [Value; N]) -> Value {
+    pub(crate) fn op<const N: usize>(&self, op: impl Into<Operator>, inputs: [Value; N]) -> Value {
         self.graph.borrow_mut().apply(op, &inputs.map(Some), 1).unwrap()[0]
     }
 
-    fn reshape(&self, x: Value, shape: &[usize]) -> Value {
+    pub(crate) fn reshape(&self, x: Value, shape: &[usize]) -> Value {
         self.op(Reshape::default(), [x, self.ints(shape)])
     }
 
-    fn transpose(&self, x: Value, perm: &[i64]) -> Value {
+    pub(crate) fn transpose(&self, x: Value, perm: &[i64]) -> Value {
         self.op(Transpose { perm: Some(perm.to_vec()) }, [x])
     }
 
@@ -83,11 +83,11 @@ impl Model {
         self.graph.borrow().producer(value).unwrap()
     }
 
-    fn output(&self, value: Value) {
+    pub(crate) fn output(&self, value: Value) {
         self.graph.borrow_mut().add_output(value).unwrap();
     }
 
-    fn compile(&self, options: Options) -> Result<(Plan, Vec<Tensor>)> {
+    pub(crate) fn compile(&self, options: Options) -> Result<(Plan, Vec<Tensor>)> {
         let session = Session::with_options(self.graph.borrow().clone(), options.threads(1))?;
         let feeds = self.feeds.borrow();
         let feeds = || feeds.iter().map(|(name, tensor)| (name.as_str(), tensor));
@@ -120,7 +120,7 @@ impl Model {
 
     /// The launches of the checked plan.
     #[track_caller]
-    fn steps(&self) -> String {
+    pub(crate) fn steps(&self) -> String {
         steps(&self.checked(Options::default()))
     }
 }

@@ -6,7 +6,7 @@ use opweave::ir::{AttrValue, Attributes, OPWEAVE_DOMAIN, Op, OpDefinition, Regis
 use opweave::kernel::Frame;
 use opweave::prelude::*;
 use opweave::{ErrorKind, Options};
-use opweave_ops::{Cast, Expand};
+use opweave_ops::{Add, Cast, Expand, Sqrt};
 
 use super::run;
 
@@ -45,6 +45,9 @@ fn private_op(name: &str) -> Result<Operator> {
 /// Runs an op on inputs of these shapes, each a view of one element if the op takes that.
 fn run_on(op: impl Into<Operator>, dtype: DataType, shapes: &[&[usize]]) -> Result<opweave::Outputs> {
     run(&[], Options::default(), |g, x| {
+        // Winograd's method would decline weights that are small integers.
+        let two = Add.apply(g, x, x)?;
+        let x = Sqrt.apply(g, two)?;
         let x = Cast::to(dtype).apply(g, x)?;
         let mut expanded = |shape: &[usize]| {
             let shape = g.vector(shape.iter().map(|&dim| dim as i64).collect::<Vec<_>>());

@@ -1,19 +1,26 @@
 //! Attention that holds only a strip of the scores at a time.
 //!
 //! Keys are taken a tile at a time. Each query keeps the greatest score and the sum of the weights
-//! so far, and rescales what it has gathered when the greatest score rises.
+//! so far, and rescales what it has gathered when the greatest score rises. That can overflow, and lets a
+//! NaN in from a value that has no weight. So a query whose result is not finite is done again by [`careful`].
 
+mod careful;
+mod masks;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
+pub(crate) use masks::{Flags, Masks};
+use opweave::prelude::Attr;
+
 use super::cpu::{Cpu, LINE, Split, scratch_for, shares};
 use super::gemm::micro::{Addend, TILE_ROWS, multiply};
 use super::gemm::pack::{Panels, WIDEST_PANEL, pack_rows};
+use super::gemm::scale_and_add;
 use super::gemm::vector::add_product;
 use super::matrix::Matrix;
-use super::rows::{exp_below, maximum, scale};
+use super::rows::{exp_below, maximum, scale, sum_of_squares};
 use super::simd::{Backend, Simd, dispatch};
 use super::tile::{Tile, Tiling};
 
@@ -24,8 +31,11 @@ const STRIP: usize = 4 * TILE_ROWS;
 const MOST_KEYS: usize = 256;
 /// The most elements in a packed tile of keys or of values, unless the heads are very wide.
 const PACKED_TILE: usize = 16 * 1024;
-/// A key whose mask is this low has no weight beside one whose mask is higher.
+/// A key whose mask is this low has no weight beside one whose mask is higher, if no score passes [`MODEST`].
 const MASKED: f32 = -1e30;
+const MODEST: f32 = 1e18;
+/// A score this far below the greatest has a weight of exactly zero.
+const WEIGHTLESS: f32 = 104.0;
 
 /// A matrix for each head of each item of a batch.
 #[derive(Clone, Copy)]
@@ -79,7 +89,17 @@ impl AttentionShape {
     }
 }
 
-/// `softmax(scale * q * kᵀ + mask) * v`, for each head.
+/// Which queries give zeros in place of NaN.
+#[derive(Attr, Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cleared {
+    None,
+    /// Those that the masks hide from every key.
+    Masked,
+    /// All whose weights are NaN, for whatever reason.
+    Undefined,
+}
+
+/// `softmax(masks(scale * ((query_scale * q) * kᵀ))) * v`, for each head. A value whose weight is zero is left out.
 #[derive(Clone, Copy)]
 pub(crate) struct Attention<'a> {
     pub(crate) shape: AttentionShape,
@@ -89,13 +109,20 @@ pub(crate) struct Attention<'a> {
     pub(crate) k: Heads<'a>,
     /// `[keys, value_depth]`.
     pub(crate) v: Heads<'a>,
-    /// `[queries, keys]`. Keys that it removes from the end of a tile, for a whole strip, are not read.
-    pub(crate) mask: Option<Heads<'a>>,
-    /// If given, query `i` sees only the keys up to `i` plus this.
-    pub(crate) causal: Option<isize>,
+    pub(crate) masks: Masks<'a>,
+    pub(crate) query_scale: f32,
     pub(crate) scale: f32,
-    /// Whether a query whose every score is minus infinity gives zeros, rather than NaN.
-    pub(crate) zero_if_all_masked: bool,
+    pub(crate) cleared: Cleared,
+}
+
+/// One head of one item.
+struct Head<'a> {
+    attention: &'a Attention<'a>,
+    backend: Backend,
+    q: Matrix<'a>,
+    k: Matrix<'a>,
+    v: Matrix<'a>,
+    masks: Masks<'a>,
 }
 
 /// A query's softmax so far.
@@ -126,122 +153,178 @@ impl Attention<'_> {
         let tiling = Tiling { matrices: [batch, heads], rows: blocks, cols, shares_rows: true };
         let spare = shares(scratch, self.shape.spare().iter().sum());
         tiling.for_each(pool, (y, strides), spare, |spare, _, block, y| {
-            self.attend(backend, block.matrix / heads, block.matrix % heads, block.rows, y, spare);
+            let item = block.matrix / heads;
+            let head = block.matrix % heads;
+            let key_head = head / (heads / key_heads);
+            let head = Head {
+                attention: self,
+                backend,
+                q: self.q.get(item, head),
+                k: self.k.get(item, key_head),
+                v: self.v.get(item, key_head),
+                masks: self.masks.of_head(item, head),
+            };
+            head.attend(block.rows, y, spare);
         });
     }
+}
 
-    fn attend(
-        &self,
-        backend: Backend,
-        item: usize,
-        head: usize,
-        queries: Range<usize>,
-        mut y: Tile<'_>,
-        mut spare: &mut [f32],
-    ) {
-        let AttentionShape { heads, key_heads, depth, value_depth, .. } = self.shape;
-        let key_head = head / (heads / key_heads);
-        let (q, k, v) = (self.q.get(item, head), self.k.get(item, key_head), self.v.get(item, key_head));
-        let mask = self.mask.map(|mask| mask.get(item, head));
+impl Head<'_> {
+    fn attend(&self, queries: Range<usize>, mut y: Tile<'_>, mut spare: &mut [f32]) {
+        let shape = self.attention.shape;
         let [key_spare, value_spare, scores, query_spare] =
-            self.shape.spare().map(|len| spare.split_off_mut(..len).expect("the share holds these parts"));
-        let mut running = [Running { top: f32::NEG_INFINITY, sum: 0.0 }; MOST_QUERIES];
+            shape.spare().map(|len| spare.split_off_mut(..len).expect("the share holds these parts"));
         y.rows().for_each(|row| row.fill(0.0));
-
-        for keys in self.shape.key_tiles().iter() {
-            let (k, v) =
-                (k.block(keys.clone(), 0..depth).transposed(), v.block(keys.clone(), 0..value_depth));
-            let (stride, mut packed) = (keys.len().next_multiple_of(LINE), false);
-            for strip in Split::new(queries.len(), TILE_ROWS, STRIP).iter() {
-                let rows = queries.start + strip.start..queries.start + strip.end;
-                let (q, running) = (q.block(rows.clone(), 0..depth), &mut running[strip.clone()]);
-                let mut tile = Tile::new(scores, [rows.len(), keys.len()], stride);
-                let (live, addend) =
-                    self.start_scores(backend, mask, [rows, keys.clone()], running, &mut tile);
-                if live == 0 {
-                    continue;
-                }
-                let (mut tile, mut y) = (tile.block(0..q.rows(), 0..live), y.block(strip, 0..value_depth));
-
-                // One query reads each key and value once, so packing them would not pay.
-                if queries.len() == 1 {
-                    let (query, scores) = (&mut query_spare[..depth], &mut scores[..live]);
-                    q.copy_to(backend, Tile::new(query, [1, depth], depth));
-                    if matches!(addend, Addend::Nothing) {
-                        scores.fill(0.0);
-                    }
-                    add_product(backend, self.scale, query, k.block(0..depth, 0..live), scores);
-                    weigh(backend, &mut Tile::new(scores, [1, live], live), running, &mut y);
-                    y.rows()
-                        .for_each(|y| add_product(backend, 1.0, scores, v.block(0..live, 0..value_depth), y));
-                    continue;
-                }
-
-                if !std::mem::replace(&mut packed, true) {
-                    pack_rows(backend, k, 0, depth, key_spare);
-                    pack_rows(backend, v, 0, keys.len(), value_spare);
-                }
-                let (q, width) = (q.as_f32_rows(backend, query_spare), backend.panel_width());
-                let (k, v) =
-                    (Panels::new(key_spare, depth * width), Panels::new(value_spare, keys.len() * width));
-                multiply(backend, self.scale, q, k, addend, tile.block(0..q.rows(), 0..live));
-                weigh(backend, &mut tile, running, &mut y);
-                multiply(
-                    backend,
-                    1.0,
-                    Matrix::new(scores, [q.rows(), live], [stride, 1]),
-                    v,
-                    Addend::Output,
-                    y,
-                );
+        // With no keys at all, the output is an empty sum.
+        if shape.keys == 0 {
+            return;
+        }
+        let mut running = [Running { top: f32::NEG_INFINITY, sum: 0.0 }; MOST_QUERIES];
+        for keys in shape.key_tiles().iter() {
+            // One query reads each key and value once, so packing them would not pay.
+            if queries.len() == 1 {
+                let spare = [&mut *value_spare, scores, query_spare];
+                self.gather_one(queries.start, keys, &mut running[..1], &mut y, spare);
+            } else {
+                let spare = [&mut *key_spare, value_spare, scores, query_spare];
+                self.gather_many(queries.clone(), keys, &mut running, &mut y, spare);
             }
         }
-
-        // With no keys at all, the output is an empty sum.
-        let zero_if_weightless = self.zero_if_all_masked || self.shape.keys == 0;
-        dispatch!(backend, |_simd| {
-            for (row, Running { sum, .. }) in y.rows().zip(running) {
-                scale(if sum == 0.0 && zero_if_weightless { 0.0 } else { 1.0 / sum }, row);
+        dispatch!(self.backend, |_simd| {
+            for ((row, running), query) in y.rows().zip(&running).zip(queries) {
+                scale(1.0 / running.sum, row);
+                if !row.iter().fold(true, |all, y| all & y.is_finite()) {
+                    careful::attend(self, query, row, scores, query_spare);
+                }
             }
         });
     }
 
-    /// Writes the masks, if any, into `scores`. Returns how many of the keys can matter, and what
-    /// their products are to be added to.
-    fn start_scores(
-        &self,
-        backend: Backend,
-        mask: Option<Matrix<'_>>,
-        [queries, keys]: [Range<usize>; 2],
-        running: &[Running],
-        scores: &mut Tile<'_>,
-    ) -> (usize, Addend<'static>) {
-        let visible = |query: usize| match self.causal {
-            Some(offset) => {
-                (query + 1).saturating_add_signed(offset).saturating_sub(keys.start).min(keys.len())
-            }
-            None => keys.len(),
-        };
-        let (fewest, most) = (visible(queries.start), visible(queries.end - 1));
-        if most == 0 || mask.is_none() && fewest == most {
-            return (most, Addend::Nothing);
-        }
-        let mut scores = scores.block(0..queries.len(), 0..most);
-        match mask {
-            Some(mask) => mask
-                .block(queries.clone(), keys.start..keys.start + most)
-                .copy_to(backend, scores.block(0..queries.len(), 0..most)),
-            None => scores.rows().for_each(|row| row.fill(0.0)),
-        }
-        let mut live = 0;
-        for ((row, query), running) in scores.rows().zip(queries).zip(running) {
-            row[visible(query)..].fill(f32::NEG_INFINITY);
-            // A finite mask on every key cancels out, so a query that has met no other keeps them all.
-            let needed = live_len(row);
-            live = live.max(if needed == 0 && running.top <= MASKED / 2.0 { most } else { needed });
-        }
-        (live, Addend::Output)
+    /// Some queries, times their scale.
+    fn scaled_queries<'s>(&self, queries: Range<usize>, spare: &'s mut [f32]) -> &'s [f32] {
+        let q = self.q.block(queries, 0..self.q.cols());
+        let copy = &mut spare[..q.rows() * q.cols()];
+        q.copy_to(self.backend, Tile::new(copy, q.shape(), q.cols()));
+        dispatch!(self.backend, |_simd| scale(self.attention.query_scale, copy));
+        copy
     }
+
+    /// Writes the masked scores of the query `q`, whose number is `query`.
+    fn score(&self, q: &[f32], query: usize, keys: Range<usize>, scores: &mut [f32]) {
+        scores.fill(0.0);
+        add_product(self.backend, q, self.k.block(keys.clone(), 0..q.len()).transposed(), scores);
+        scale(self.attention.scale, scores);
+        self.masks.apply(self.backend, query, keys.start, scores);
+    }
+
+    /// Adds a tile of keys to what one query has gathered.
+    fn gather_one(
+        &self,
+        query: usize,
+        keys: Range<usize>,
+        running: &mut [Running],
+        y: &mut Tile<'_>,
+        [value_spare, scores, query_spare]: [&mut [f32]; 3],
+    ) {
+        let backend = self.backend;
+        let scores = &mut scores[..self.masks.reach(query..query + 1, keys.clone())];
+        if scores.is_empty() {
+            return;
+        }
+        let q = self.scaled_queries(query..query + 1, query_spare);
+        self.score(q, query, keys.start..keys.start + scores.len(), scores);
+
+        let least = dispatch!(backend, |simd| maximum(simd, scores)).max(running[0].top) - WEIGHTLESS;
+        let live = scores.len() - scores.iter().rev().take_while(|&&score| score < least).count();
+        let weights = &mut scores[..live];
+        weigh(backend, &mut Tile::new(weights, [1, live], live), running, y);
+        // Each tile is summed apart first, which keeps the rounding error of many keys small.
+        let sum = &mut value_spare[..self.v.cols()];
+        sum.fill(0.0);
+        add_product(backend, weights, self.v.block(keys.start..keys.start + live, 0..sum.len()), sum);
+        for row in y.rows() {
+            scale_and_add(row, 1.0, Some(sum));
+        }
+    }
+
+    /// Adds a tile of keys to what each query has gathered.
+    fn gather_many(
+        &self,
+        queries: Range<usize>,
+        keys: Range<usize>,
+        running: &mut [Running],
+        y: &mut Tile<'_>,
+        [key_spare, value_spare, scores, query_spare]: [&mut [f32]; 4],
+    ) {
+        let Self { attention, backend, masks, .. } = *self;
+        let AttentionShape { depth, value_depth, .. } = attention.shape;
+        let width = backend.panel_width();
+        let stride = keys.len().next_multiple_of(LINE);
+        let mut is_packed = false;
+        let mut key_norm = None;
+        for strip in Split::new(queries.len(), TILE_ROWS, STRIP).iter() {
+            let rows = queries.start + strip.start..queries.start + strip.end;
+            let running = &mut running[strip.clone()];
+            let mut live = masks.reach(rows.clone(), keys.clone());
+            if live == 0 {
+                continue;
+            }
+            if !is_packed {
+                pack_rows(backend, self.k.block(keys.clone(), 0..depth).transposed(), 0, depth, key_spare);
+                pack_rows(backend, self.v.block(keys.clone(), 0..value_depth), 0, keys.len(), value_spare);
+                is_packed = true;
+            }
+            let q = self.scaled_queries(rows.clone(), query_spare);
+            let mut tile = Tile::new(scores, [rows.len(), live], stride);
+            if masks.has_amounts() {
+                masks.write(backend, rows.start, keys.start, &mut tile);
+                let needed = needed_keys(&mut tile, running);
+                // A low mask does not hide a score that is huge or NaN, but no score exceeds the two norms' product.
+                if needed < live {
+                    let packed = &key_spare[..keys.len().next_multiple_of(width) * depth];
+                    let key_norm = *key_norm.get_or_insert_with(|| norm(backend, packed));
+                    if attention.scale.abs() * norm(backend, q) * key_norm < MODEST {
+                        live = needed;
+                    }
+                }
+            }
+            if live == 0 {
+                continue;
+            }
+
+            let mut tile = tile.block(0..rows.len(), 0..live);
+            let addend = if masks.is_one_addend() { Addend::Output } else { Addend::Nothing };
+            let q = Matrix::row_major(q, [rows.len(), depth]);
+            let k = Panels::new(key_spare, depth * width);
+            multiply(backend, attention.scale, q, k, addend, tile.block(0..rows.len(), 0..live));
+            for (row, query) in tile.rows().zip(rows.clone()) {
+                if masks.is_one_addend() {
+                    masks.hide_later_keys(query, keys.start, row);
+                } else {
+                    masks.apply(backend, query, keys.start, row);
+                }
+            }
+            let mut y = y.block(strip, 0..value_depth);
+            weigh(backend, &mut tile, running, &mut y);
+            let weights = Matrix::new(scores, [rows.len(), live], [stride, 1]);
+            multiply(backend, 1.0, weights, Panels::new(value_spare, keys.len() * width), Addend::Output, y);
+        }
+    }
+}
+
+fn norm(backend: Backend, values: &[f32]) -> f32 {
+    dispatch!(backend, |simd| sum_of_squares(simd, values)).sqrt()
+}
+
+/// How many of the first keys can have any weight, given modest scores and what the masks make of zeros.
+fn needed_keys(masks: &mut Tile<'_>, running: &[Running]) -> usize {
+    let mut most = 0;
+    for (row, running) in masks.rows().zip(running) {
+        let needed = live_len(row);
+        // A finite mask on every key cancels out, so a query that has met no other keeps them all.
+        most = most.max(if needed == 0 && running.top <= MASKED / 2.0 { row.len() } else { needed });
+    }
+    most
 }
 
 /// The length of a row of the mask without the runs at its end that are wholly masked.

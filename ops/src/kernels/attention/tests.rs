@@ -44,12 +44,16 @@ fn check(shape: AttentionShape, mask: Option<Mask>, causal: Option<isize>, zero_
         q: view(&q, queries, heads, depth),
         k: view(&k, keys, key_heads, depth),
         v: view(&v, keys, key_heads, value_depth),
-        mask: masks
-            .as_ref()
-            .map(|masks| Heads { first: Matrix::row_major(masks, [queries, keys]), strides: [0, 0] }),
-        causal,
-        scale: 2.0,
-        zero_if_all_masked,
+        masks: Masks {
+            bias: masks
+                .as_ref()
+                .map(|masks| Heads { first: Matrix::row_major(masks, [queries, keys]), strides: [0, 0] }),
+            causal,
+            ..Masks::default()
+        },
+        query_scale: 0.5,
+        scale: 4.0,
+        cleared: if zero_if_all_masked { Cleared::Masked } else { Cleared::None },
     };
     on_every_cpu(|cpu| {
         let (mut y, strides) =
@@ -99,26 +103,31 @@ fn a_finite_mask_on_every_key_weighs_them_equally() {
 }
 
 #[test]
-fn keys_that_are_masked_for_a_whole_strip_are_skipped() {
-    let shape = AttentionShape { depth: 1, value_depth: 1, ..LONG };
+fn hidden_keys_and_values_may_hold_anything() {
+    let is_used = |key: usize| key < 280 && key % 3 != 1;
+    let flags: Vec<_> = (0..LONG.keys).map(is_used).collect();
+    let values: Vec<_> = flags.iter().map(|&used| if used { 3.0 } else { f32::NAN }).collect();
+    let junk = [f32::NAN, INF, -INF, f32::MAX, 1e20];
+    let keys: Vec<_> = (0..LONG.keys).map(|key| if is_used(key) { 1.0 } else { junk[key % 5] }).collect();
+    let ones = [1.0; LONG.queries];
     let column = |data, rows| Heads { first: Matrix::row_major::<f32>(data, [rows, 1]), strides: [0, 0] };
-    let (ones, mut values, mut mask) =
-        (vec![1.0; shape.keys], poisoned(shape.keys), vec![f32::MIN; shape.keys]);
-    values[..32].fill(3.0);
-    mask[..32].fill(0.0);
-    let attention = Attention {
-        shape,
-        q: column(&ones, shape.queries),
-        k: column(&ones, shape.keys),
-        v: column(&values, shape.keys),
-        mask: Some(Heads { first: Matrix::new(&mask, [shape.queries, shape.keys], [0, 1]), strides: [0, 0] }),
-        causal: None,
-        scale: 1.0,
-        zero_if_all_masked: false,
-    };
-    on_every_cpu(|cpu| {
-        let mut y = poisoned(shape.queries);
-        attention.run(cpu, &mut y, [0, 0, 1], &mut poisoned(shape.scratch_len(cpu.pool.threads())));
-        assert_eq!(y, vec![3.0; shape.queries]);
-    });
+    for (queries, fill) in [(1, -INF), (1, -1e20), (LONG.queries, -INF), (LONG.queries, f32::MIN)] {
+        let shape = AttentionShape { queries, depth: 1, value_depth: 1, ..LONG };
+        let flags = Flags { data: &flags, offset: 0, strides: [0, 0, 0, 1], kept_if: true, fill };
+        let attention = Attention {
+            shape,
+            q: column(&ones, queries),
+            k: column(&keys, shape.keys),
+            v: column(&values, shape.keys),
+            masks: Masks { flags: Some(flags), ..Masks::default() },
+            query_scale: 1.0,
+            scale: 1.0,
+            cleared: Cleared::None,
+        };
+        on_every_cpu(|cpu| {
+            let mut y = poisoned(queries);
+            attention.run(cpu, &mut y, [0, 0, 1], &mut poisoned(shape.scratch_len(cpu.pool.threads())));
+            assert_close(&y, &vec![3.0; queries], 5e-6, (queries, fill, cpu));
+        });
+    }
 }

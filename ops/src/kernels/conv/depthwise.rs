@@ -34,10 +34,10 @@ struct WeightedSum<'a> {
 
 impl Fold for WeightedSum<'_> {
     #[inline(always)]
-    fn start<S: Simd>(&self, simd: S, channel: usize) -> S::V {
+    fn finish<S: Simd>(&self, simd: S, sum: S::V, channel: usize) -> S::V {
         match self.bias {
-            Some(bias) => simd.load(&bias[channel..]),
-            None => simd.zero(),
+            Some(bias) => simd.add(sum, simd.load(&bias[channel..])),
+            None => sum,
         }
     }
 

@@ -3,6 +3,7 @@
 mod depthwise;
 mod gradient;
 mod implicit;
+mod screen;
 #[cfg(test)]
 mod tests;
 mod transforms;
@@ -51,8 +52,9 @@ impl Filter {
         method.map_or(0, |method| scratch_for(1, method.packed_len()))
     }
 
+    /// A vast window goes to the product, which sums its taps in blocks.
     fn is_depthwise(&self) -> bool {
-        self.inputs == 1 && self.outputs == 1
+        self.inputs == 1 && self.outputs == 1 && !self.window.is_vast()
     }
 
     fn check(&self, weights: Matrix<'_>) {
@@ -62,9 +64,7 @@ impl Filter {
 
 /// Weights rearranged once for the fastest method that suits their filter.
 ///
-/// Those of a dense 3×3 filter are transformed, which makes them up to four times larger. Its results
-/// then differ from the plain sums by up to 1e-5 of their largest, and an infinite input
-/// spoils the outputs near it, not only those whose windows hold it.
+/// Those of a dense 3×3 filter are transformed, which makes them up to four times larger.
 pub(crate) struct PackedFilter {
     filter: Filter,
     method: Method,
@@ -85,7 +85,9 @@ impl PackedFilter {
             let mut buffer = Buffer::zeroed(&[depthwise::weights_len(filter), size_of::<f32>()])?;
             depthwise::arrange(cpu, weights, buffer.as_mut_slice());
             Method::Depthwise(buffer)
-        } else if let Some(method) = Winograd::suiting(filter) {
+        } else if let Some(method) = Winograd::suiting(filter)
+            && screen::admits(cpu.backend, weights)
+        {
             Method::Winograd(method, method.pack(cpu, weights)?)
         } else {
             Method::Product(implicit::pack(cpu, filter, weights)?)
@@ -101,27 +103,32 @@ impl PackedFilter {
     }
 }
 
-/// The weights of a [`Conv`].
-#[derive(Clone, Copy)]
-pub(crate) enum Weights<'a> {
-    /// Of the shape [`Filter::weights_shape`]. They are packed a block at a time, on every run.
-    Plain(Matrix<'a>),
-    Packed(&'a PackedFilter),
-}
-
 /// `y = epilogue(x ⋆ weights + bias)`, where `x` and `y` are `[image, row, column, channel]`.
 #[derive(Clone, Copy)]
 pub(crate) struct Conv<'a> {
     pub(crate) filter: Filter,
     pub(crate) images: Images,
     pub(crate) x: &'a [f32],
-    pub(crate) weights: Weights<'a>,
+    /// Of the shape [`Filter::weights_shape`].
+    pub(crate) weights: Matrix<'a>,
+    /// The same weights. Without this they are packed a block at a time, on every run.
+    pub(crate) packed: Option<&'a PackedFilter>,
     /// One value for each output channel.
     pub(crate) bias: Option<&'a [f32]>,
     pub(crate) epilogue: Option<Epilogue<'a>>,
 }
 
 impl Conv<'_> {
+    /// The channels at a position of the padded input, unless that is in the padding.
+    #[inline(always)]
+    fn pixel(&self, image: usize, row: usize, col: usize) -> Option<&[f32]> {
+        let Images { input: [height, width], pads, .. } = self.images;
+        let row = row.checked_sub(pads[0]).filter(|&row| row < height)?;
+        let col = col.checked_sub(pads[1]).filter(|&col| col < width)?;
+        let channels = self.filter.groups * self.filter.inputs;
+        Some(&self.x[((image * height + row) * width + col) * channels..][..channels])
+    }
+
     /// As [`run`](Self::run), but plain weights are first transformed into `spare`, unless that is empty.
     /// It is sized by [`Filter::transformed_len`].
     pub(crate) fn run_transforming(
@@ -131,14 +138,17 @@ impl Conv<'_> {
         scratch: &mut [f32],
         spare: &mut [f32],
     ) {
-        match (self.weights, Winograd::suiting(&self.filter)) {
-            (Weights::Plain(weights), Some(method)) if !spare.is_empty() => {
-                self.filter.check(weights);
-                let transformed = shares(spare, method.packed_len()).next().unwrap_or_default();
-                method.pack_into(cpu, weights, transformed);
-                method.run(cpu, self, transformed, y, scratch);
-            }
-            _ => self.run(cpu, y, scratch),
+        self.filter.check(self.weights);
+        if let Some(method) = Winograd::suiting(&self.filter)
+            && self.packed.is_none()
+            && !spare.is_empty()
+            && screen::admits(cpu.backend, self.weights)
+        {
+            let transformed = shares(spare, method.packed_len()).next().unwrap_or_default();
+            method.pack_into(cpu, self.weights, transformed);
+            method.run(cpu, self, transformed, y, scratch);
+        } else {
+            self.run(cpu, y, scratch);
         }
     }
 
@@ -150,8 +160,9 @@ impl Conv<'_> {
         if y.is_empty() {
             return;
         }
-        match self.weights {
-            Weights::Packed(packed) => {
+        filter.check(self.weights);
+        match self.packed {
+            Some(packed) => {
                 assert_eq!(packed.filter, *filter, "the weights must fit the filter");
                 match &packed.method {
                     Method::Product(groups) => implicit::run(cpu, self, &groups.as_slice(), y, scratch),
@@ -161,15 +172,13 @@ impl Conv<'_> {
                     }
                 }
             }
-            Weights::Plain(weights) if filter.is_depthwise() => {
-                filter.check(weights);
+            None if filter.is_depthwise() => {
                 let arranged = shares(scratch, depthwise::weights_len(filter)).next().unwrap_or_default();
-                depthwise::arrange(cpu, weights, arranged);
+                depthwise::arrange(cpu, self.weights, arranged);
                 depthwise::run(cpu, self, arranged, y);
             }
-            Weights::Plain(weights) => {
-                filter.check(weights);
-                implicit::run(cpu, self, &implicit::TapMajor { filter, weights }, y, scratch);
+            None => {
+                implicit::run(cpu, self, &implicit::TapMajor { filter, weights: self.weights }, y, scratch)
             }
         }
     }

@@ -56,12 +56,19 @@ impl Case {
         let want: Vec<_> = want.collect();
         on_every_cpu(|cpu| {
             let plain = Matrix::row_major(&w, [channels, depth]);
-            for weights in [Weights::Plain(plain), Weights::Packed(&pack(cpu, &filter, plain))] {
-                let conv =
-                    Conv { filter, images, x: &x, weights, bias: bias.as_deref(), epilogue: Some(&mark) };
+            for packed in [None, Some(&pack(cpu, &filter, plain))] {
+                let conv = Conv {
+                    filter,
+                    images,
+                    x: &x,
+                    weights: plain,
+                    packed,
+                    bias: bias.as_deref(),
+                    epilogue: Some(&mark),
+                };
                 let mut y = poisoned(want.len());
                 conv.run(cpu, &mut y, &mut poisoned(filter.scratch_len(&images, cpu.pool.threads())));
-                assert_close(&y, &want, 5e-6, (self, matches!(weights, Weights::Packed(_)), cpu));
+                assert_close(&y, &want, 5e-6, (self, packed.is_some(), cpu));
             }
         });
     }

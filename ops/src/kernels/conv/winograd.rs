@@ -2,6 +2,7 @@
 //!
 //! The output is cut into square patches. The input under each is transformed to a square of points,
 //! each point is a matrix product over the channels, and the products are transformed back.
+//! [`screen`] says which weights the method can take, and which patches have to be computed again without it.
 
 #![allow(unsafe_code)]
 
@@ -10,7 +11,7 @@ use std::ops::Range;
 use opweave::Result;
 
 use super::transforms::{FourPoints, Points, SixPoints, both_axes};
-use super::{Conv, Filter};
+use super::{Conv, Filter, screen};
 use crate::kernels::buffer::Buffer;
 use crate::kernels::cpu::{Cpu, LINE, Split, scratch_for, shares, steps};
 use crate::kernels::gemm::micro::{Addend, TILE_ROWS, multiply};
@@ -30,6 +31,8 @@ const MOST_PAIRS_FOR_FOUR: usize = 512 * 512;
 const SMALL_WEIGHTS: usize = 256 * 1024;
 /// The most transformed inputs that a thread holds.
 const MOST_POINTS: usize = 256 * 1024;
+/// The most patches in a task.
+const MOST_PATCHES: usize = 9 * TILE_ROWS;
 
 /// The method, for a filter that it suits.
 #[derive(Clone, Copy)]
@@ -62,7 +65,7 @@ impl Winograd {
         scratch_for(threads, self.spare(self.most_patches().min(self.patches(images))))
     }
 
-    /// Transforms the weights to `[band, point, panel, input, output]`.
+    /// Transforms the weights to `[band, point, panel, input, output]`. The gain of each input follows them.
     pub(super) fn pack(&self, cpu: Cpu<'_>, weights: Matrix<'_>) -> Result<Buffer> {
         let mut buffer = Buffer::zeroed(&[self.packed_len(), size_of::<f32>()])?;
         self.pack_into(cpu, weights, buffer.as_mut_slice());
@@ -70,10 +73,16 @@ impl Winograd {
     }
 
     pub(super) fn packed_len(&self) -> usize {
+        self.transformed_len() + self.inputs
+    }
+
+    fn transformed_len(&self) -> usize {
         self.outputs.div_ceil(BAND) * self.points() * self.weights_stride()
     }
 
     pub(super) fn pack_into(&self, cpu: Cpu<'_>, weights: Matrix<'_>, to: &mut [f32]) {
+        let (to, gains) = to.split_at_mut(self.transformed_len());
+        screen::measure_gains(cpu.backend, weights, &mut gains[..self.inputs]);
         let bands = steps(0..self.outputs, BAND).zip(to.chunks_mut(self.points() * self.weights_stride()));
         cpu.pool.for_each(bands, |(outputs, to)| {
             if outputs.len() < BAND {
@@ -116,7 +125,8 @@ impl Winograd {
 
     fn most_patches(&self) -> usize {
         let small = self.points() * self.inputs * self.outputs <= SMALL_WEIGHTS;
-        (MOST_POINTS / (self.points() * self.inputs)).clamp(1, if small { 3 } else { 9 } * TILE_ROWS)
+        (MOST_POINTS / (self.points() * self.inputs))
+            .clamp(1, if small { MOST_PATCHES / 3 } else { MOST_PATCHES })
     }
 
     /// Blocks of patches which, times the bands, make tasks that the threads can share evenly.
@@ -190,6 +200,7 @@ impl Winograd {
         let (images, bands) = (&conv.images, self.outputs.div_ceil(BAND));
         let blocks = self.blocks(images, pool.threads());
         let spare = self.spare(blocks.longest());
+        let gains = &weights[self.transformed_len()..][..self.inputs];
         let weights = Panels::new(weights, self.inputs * backend.panel_width());
         let weights_at = |band: usize, point| weights.skip((band * N * N + point) * self.weights_stride());
 
@@ -199,8 +210,8 @@ impl Winograd {
         assert_eq!(len, Some(y.len()), "the output must hold every pixel");
         let y = Output::new(y);
         // A thread remembers which block it has transformed: its next task is most often another band.
-        let states = shares(scratch, spare).map(|spare| (spare, None));
-        pool.for_each_index_with(states, blocks.parts() * bands, |(spare, transformed), task| {
+        let states = shares(scratch, spare).map(|spare| (spare, None, [false; MOST_PATCHES]));
+        pool.for_each_index_with(states, blocks.parts() * bands, |(spare, transformed, doubtful), task| {
             let (block, band) = (task / bands, task % bands);
             let (patches, channels) = (blocks.part(block), band * BAND..self.outputs.min((band + 1) * BAND));
             let (point_step, product_step) =
@@ -213,8 +224,9 @@ impl Winograd {
                     simd,
                     conv,
                     patches.clone(),
-                    zeros,
-                    points
+                    [zeros, gains],
+                    points,
+                    doubtful
                 ));
             }
 
@@ -250,44 +262,67 @@ impl Winograd {
                     bias,
                     &mut lines
                 ));
-                lines.into_iter().flatten().for_each(|line| line.finish(conv.epilogue));
+                let doubtful = &doubtful[done..done + patch_cols.len()];
+                let has_doubts = doubtful.contains(&true);
+                for (row, mut line) in lines.into_iter().flatten().enumerate() {
+                    if has_doubts {
+                        for (col, y) in line.rows().enumerate() {
+                            if doubtful[col / (N - 2)] {
+                                let pixel = [image, patch_row * (N - 2) + row, cols.start + col];
+                                screen::recompute(backend, conv, pixel, channels.clone(), y);
+                            }
+                        }
+                    }
+                    line.finish(conv.epilogue);
+                }
                 done += patch_cols.len();
             }
         });
     }
 
-    /// Writes `points` as `[point, patch, input]`.
+    /// Writes `points` as `[point, patch, input]`, and marks the patches that need plain sums.
     #[inline(always)]
     fn transform_inputs<S: Simd, P: Points<N>, const N: usize>(
         &self,
         simd: S,
-        &Conv { images, x, .. }: &Conv<'_>,
+        conv: &Conv<'_>,
         patches: Range<usize>,
-        zeros: &[f32],
+        [zeros, gains]: [&[f32]; 2],
         points: &mut [f32],
+        doubtful: &mut [bool],
     ) {
-        let (inputs, [height, width]) = (self.inputs, images.input);
+        let inputs = self.inputs;
+        let [height, width] = conv.images.output;
         let stride = point_stride(patches.len(), inputs);
-        assert!(points.len() >= N * N * stride && zeros.len() >= inputs && inputs % S::LANES == 0);
+        assert!(points.len() >= N * N * stride && inputs % S::LANES == 0);
         let mut to = points.as_mut_ptr();
-        for (image, patch_row, patch_cols) in pixel_rows(self.grid(&images), patches) {
-            for patch_col in patch_cols {
-                let mut pixels = [[zeros.as_ptr(); N]; N];
-                for (row, line) in (patch_row * (N - 2)..).zip(&mut pixels) {
-                    for (col, pixel) in (patch_col * (N - 2)..).zip(line) {
-                        let (row, col) = (row.wrapping_sub(images.pads[0]), col.wrapping_sub(images.pads[1]));
-                        if row < height && col < width {
-                            *pixel = x[((image * height + row) * width + col) * inputs..][..inputs].as_ptr();
-                        }
+        let mut done = 0;
+        for (image, patch_row, patch_cols) in pixel_rows(self.grid(&conv.images), patches) {
+            // Both are by column, then by row.
+            let mut pixels = [[&zeros[..inputs]; N]; N];
+            let mut energies = [[0.0; N]; N];
+            for patch_col in patch_cols.clone() {
+                // A patch starts with the last two columns of the one before.
+                let shared = if patch_col == patch_cols.start { 0 } else { 2 };
+                pixels.copy_within(N - 2.., 0);
+                energies.copy_within(N - 2.., 0);
+                for col in shared..N {
+                    for (row, pixel) in pixels[col].iter_mut().enumerate() {
+                        let found = conv.pixel(image, patch_row * (N - 2) + row, patch_col * (N - 2) + col);
+                        *pixel = &found.unwrap_or(zeros)[..inputs];
                     }
+                    energies[col] = screen::energies(simd, pixels[col], gains);
                 }
+                doubtful[done] =
+                    screen::is_doubtful(&energies, height - patch_row * (N - 2), width - patch_col * (N - 2));
+                done += 1;
                 for input in (0..inputs).step_by(S::LANES) {
                     both_axes(
                         simd,
                         (N, N),
                         #[inline(always)]
                         // SAFETY: each pixel has `inputs` elements, which make whole vectors.
-                        |row, col| unsafe { simd.read(pixels[row][col].add(input)) },
+                        |row, col| unsafe { simd.read(pixels[col][row].as_ptr().add(input)) },
                         #[inline(always)]
                         |line| P::of_inputs(simd, line),
                         #[inline(always)]

@@ -7,9 +7,10 @@ use std::ops::Range;
 
 use super::micro::{Addend, TILE_ROWS, multiply};
 use super::pack::{PackedB, Panels, WIDEST_PANEL};
+use super::scale_and_add;
 use crate::kernels::cpu::{Cpu, LINE, Split, scratch_for, shares, steps};
 use crate::kernels::matrix::Matrix;
-use crate::kernels::simd::Backend;
+use crate::kernels::simd::{Backend, Simd, dispatch};
 use crate::kernels::tile::{Block, Epilogue, Tile, Tiling};
 
 // The blocks of both operands and of the output share a level-2 cache of 512 KiB.
@@ -21,6 +22,8 @@ const PACKED_BLOCK: usize = 24 * 1024;
 /// The shortest that a task is made, in rows, for the sake of having more.
 const LEAST_ROWS: usize = 4 * TILE_ROWS;
 const TASKS_PER_THREAD: usize = 4;
+/// Blocks of the inner axis that are summed apart first, which keeps the rounding error of a long one small.
+const RUN: usize = 64;
 
 pub(in crate::kernels) trait Left: Sync {
     /// Whether [`block`](Self::block) needs its spare memory.
@@ -71,9 +74,9 @@ pub(crate) struct GemmShape {
 }
 
 impl GemmShape {
-    /// Scratch that is enough for any operands: under 300 KiB a thread.
+    /// Scratch that is enough for any operands: under 550 KiB a thread.
     pub(crate) fn scratch_len(&self, threads: usize) -> usize {
-        scratch_for(threads, self.left_spare() + self.right_spare())
+        scratch_for(threads, self.left_spare() + self.right_spare() + self.totals_spare())
     }
 
     fn depth(&self) -> Split {
@@ -86,6 +89,12 @@ impl GemmShape {
 
     fn right_spare(&self) -> usize {
         self.packed_cols() * self.depth().longest()
+    }
+
+    /// Room for the sums of the earlier runs of any task.
+    fn totals_spare(&self) -> usize {
+        let largest_task = 2 * OUTPUT_BLOCK + MOST_ROWS * WIDEST_PANEL;
+        if self.depth().parts() > RUN { self.m.saturating_mul(self.n).min(largest_task) } else { 0 }
     }
 
     /// How many columns are packed at a time.
@@ -154,11 +163,13 @@ impl Blocked<'_> {
             Arrangement::Abreast => (n, n),
         };
 
-        let spare = shares(scratch, left_spare + right_spare);
+        let spare = shares(scratch, left_spare + right_spare + self.shape.totals_spare());
         tiling.for_each(cpu.pool, (c, [0, apart, stride]), spare, |spare, task, block, mut tile| {
             let bias = self.bias.map(|bias| &bias[block.matrix * bias_apart + block.cols.start..]);
             let next = tiling.after(task);
-            self.compute(cpu.backend, &block, &next, bias, &mut tile, spare.split_at_mut(left_spare));
+            let (left, rest) = spare.split_at_mut(left_spare);
+            let (right, totals) = rest.split_at_mut(right_spare);
+            self.compute(cpu.backend, &block, &next, bias, &mut tile, [left, right, totals]);
             tile.finish(self.epilogue);
         });
     }
@@ -170,14 +181,24 @@ impl Blocked<'_> {
         next: &Block,
         bias: Option<&[f32]>,
         c: &mut Tile<'_>,
-        (left_spare, right_spare): (&mut [f32], &mut [f32]),
+        [left_spare, right_spare, totals]: [&mut [f32]; 3],
     ) {
         let packed = self.right.packed(backend, matrix);
         // A few rows fit the cache at any depth, and whole panels are then read as one stream.
         let streams = packed.is_some() && !self.left.copies() && rows.len() <= TILE_ROWS;
         let depths =
             if streams { Split::new(self.shape.k, LINE, 8 * MOST_DEPTH) } else { self.shape.depth() };
+        // The factor and the bias wait for the whole sum, or a large bias would round each part of it away.
+        let is_one_step = depths.parts() == 1;
+        let alpha = if is_one_step { self.alpha } else { 1.0 };
+        let totals = &mut totals[..if depths.parts() > RUN { rows.len() * cols.len() } else { 0 }];
+        totals.fill(0.0);
         for (step, depth) in depths.iter().enumerate() {
+            if step > 0 && step % RUN == 0 {
+                for (totals, run) in totals.chunks_exact_mut(cols.len()).zip(c.rows()) {
+                    scale_and_add(totals, 1.0, Some(run));
+                }
+            }
             let a = self.left.block(
                 backend,
                 Block { matrix, rows: rows.clone(), cols: depth.clone() },
@@ -212,12 +233,22 @@ impl Blocked<'_> {
                     }
                 };
                 let addend = match bias {
-                    _ if depth.start > 0 => Addend::Output,
-                    Some(bias) => Addend::Bias(&bias[part.clone()]),
-                    None => Addend::Nothing,
+                    Some(bias) if is_one_step => Addend::Bias(&bias[part.clone()]),
+                    _ if step % RUN > 0 => Addend::Output,
+                    _ => Addend::Nothing,
                 };
-                multiply(backend, self.alpha, a, b, addend, c.block(0..rows.len(), part));
+                multiply(backend, alpha, a, b, addend, c.block(0..rows.len(), part));
             }
+        }
+        for (run, totals) in c.rows().zip(totals.chunks_exact(cols.len())) {
+            scale_and_add(run, 1.0, Some(totals));
+        }
+        if !is_one_step && (self.alpha != 1.0 || bias.is_some()) {
+            dispatch!(backend, |_simd| {
+                for row in c.rows() {
+                    scale_and_add(row, self.alpha, bias);
+                }
+            });
         }
     }
 }

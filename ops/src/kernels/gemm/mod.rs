@@ -13,6 +13,7 @@ use pack::{PackedB, WIDEST_PANEL, pack_rows};
 use super::cpu::{Cpu, Split, steps};
 use super::format::Format;
 use super::matrix::Matrix;
+use super::rows::scale;
 use super::simd::Backend;
 use super::tile::{Block, Epilogue, Tile};
 
@@ -117,8 +118,7 @@ impl<'a> Gemm<'a> {
 
     /// Writes the results one below another into `c`, whose rows are `stride` apart.
     ///
-    /// `scratch` is sized by [`GemmShape::scratch_len`]. It may be empty if `a` has contiguous rows
-    /// of `f32` and `b` was packed from `f32`.
+    /// `scratch` is sized by [`GemmShape::scratch_len`]. It may be empty if `a` has one row and `b` is plain.
     pub(crate) fn run(&self, cpu: Cpu<'_>, c: &mut [f32], stride: usize, scratch: &mut [f32]) {
         let Self { alpha, bias, epilogue, .. } = *self;
         let shape = self.shape();
@@ -135,7 +135,8 @@ impl<'a> Gemm<'a> {
 
     fn run_vectors(&self, cpu: Cpu<'_>, c: &mut [f32], stride: usize) {
         const MOST_COLS: usize = 4096;
-        const MOST_DEPTH: usize = 1024;
+        /// Rows of `b` that are summed apart first, which keeps the rounding error of a long inner axis small.
+        const RUN: usize = 4096;
         let GemmShape { batch, n, k, .. } = self.shape();
         let Cpu { backend, pool, .. } = cpu.for_work(&[batch, micro::TILE_ROWS, n, k]);
         let most_cols = (n * batch).div_ceil(pool.threads()).next_multiple_of(WIDEST_PANEL).min(MOST_COLS);
@@ -145,33 +146,50 @@ impl<'a> Gemm<'a> {
             steps(0..n, task_cols).zip(row[..n].chunks_mut(task_cols)).map(move |task| (matrix, task))
         });
         pool.for_each(tasks, |(matrix, (cols, y))| {
-            match self.bias {
-                Some(bias) => y.copy_from_slice(&bias[cols.clone()]),
-                None => y.fill(0.0),
+            y.fill(0.0);
+            self.add_vector_product(backend, Block { matrix, rows: 0..k.min(RUN), cols: cols.clone() }, y);
+            for rows in steps(k.min(RUN)..k, RUN) {
+                let run = &mut [0.0; MOST_COLS][..y.len()];
+                self.add_vector_product(backend, Block { matrix, rows, cols: cols.clone() }, run);
+                scale_and_add(y, 1.0, Some(run));
             }
-            let mut x = [0.0; MOST_DEPTH];
-            for depth in steps(0..k, MOST_DEPTH) {
-                let x = &mut x[..depth.len()];
-                self.a
-                    .get(matrix)
-                    .block(0..1, depth.clone())
-                    .copy_to(backend, Tile::new(x, [1, depth.len()], k));
-                let add = |b: Matrix<'_>, cols, y: &mut [f32]| {
-                    vector::add_product(backend, self.alpha, x, b.block(depth.clone(), cols), y);
-                };
-                match self.b {
-                    Rhs::Plain(b) => add(b.get(matrix), cols.clone(), y),
-                    Rhs::Packed(b) => {
-                        let width = backend.panel_width();
-                        for (col, y) in cols.clone().step_by(width).zip(y.chunks_mut(width)) {
-                            add(b.panel(col), 0..y.len(), y);
-                        }
-                    }
-                }
-            }
+            scale_and_add(y, self.alpha, self.bias.map(|bias| &bias[cols.clone()]));
             if let Some(epilogue) = self.epilogue {
                 epilogue(matrix * stride + cols.start, stride, &mut std::iter::once(y));
             }
         });
+    }
+
+    /// Adds to `y` the product of a block of `b` and the part of the one row of `a` that meets it.
+    fn add_vector_product(&self, backend: Backend, Block { matrix, rows, cols }: Block, y: &mut [f32]) {
+        const MOST_DEPTH: usize = 1024;
+        let mut x = [0.0; MOST_DEPTH];
+        for depth in steps(rows, MOST_DEPTH) {
+            let x = &mut x[..depth.len()];
+            let part = self.a.get(matrix).block(0..1, depth.clone());
+            part.copy_to(backend, Tile::new(x, part.shape(), depth.len()));
+            match self.b {
+                Rhs::Plain(b) => vector::add_product(backend, x, b.get(matrix).block(depth, cols.clone()), y),
+                Rhs::Packed(b) => {
+                    let width = backend.panel_width();
+                    for (col, y) in cols.clone().step_by(width).zip(y.chunks_mut(width)) {
+                        vector::add_product(backend, x, b.panel(col).block(depth.clone(), 0..y.len()), y);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// `row = row * factor + addend`.
+#[inline(always)]
+pub(super) fn scale_and_add(row: &mut [f32], factor: f32, addend: Option<&[f32]>) {
+    match addend {
+        Some(addend) => {
+            for (x, addend) in row.iter_mut().zip(addend) {
+                *x = *x * factor + addend;
+            }
+        }
+        None => scale(factor, row),
     }
 }

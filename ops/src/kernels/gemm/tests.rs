@@ -137,8 +137,9 @@ fn weights_too_large_to_pack_are_an_error() {
 
 #[test]
 fn scratch_stays_small_however_large_the_product() {
-    for k in [1, 64, 385, 1 << 20] {
+    // A very long inner axis also needs room for the totals of a task.
+    for (k, kibibytes) in [(1, 300), (64, 300), (385, 300), (24 << 10, 300), (1 << 20, 550)] {
         let shape = GemmShape { batch: 1 << 10, m: 1 << 20, n: 1 << 20, k };
-        assert!(shape.scratch_len(1) * size_of::<f32>() < 300 << 10, "{shape:?}");
+        assert!(shape.scratch_len(1) * size_of::<f32>() < kibibytes << 10, "{shape:?}");
     }
 }

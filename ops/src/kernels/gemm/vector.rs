@@ -9,11 +9,11 @@ use crate::kernels::simd::{Backend, Simd, dispatch};
 /// Rows or columns that are read side by side: memory is faster with several streams.
 const STREAMS: usize = 8;
 
-/// `y += alpha * x * b`.
-pub(in crate::kernels) fn add_product(backend: Backend, alpha: f32, x: &[f32], b: Matrix<'_>, y: &mut [f32]) {
+/// `y += x * b`.
+pub(in crate::kernels) fn add_product(backend: Backend, x: &[f32], b: Matrix<'_>, y: &mut [f32]) {
     assert_eq!(b.shape(), [x.len(), y.len()], "the vectors must fit the matrix");
     let format = b.format();
-    dispatch!(backend, |simd| specialize!(format, Product { simd, format, alpha, x, b }.add_to(y)));
+    dispatch!(backend, |simd| specialize!(format, Product { simd, format, x, b }.add_to(y)));
 }
 
 /// `b` has the shape `[x.len(), y.len()]`, and `format` is its format as a constant.
@@ -21,7 +21,6 @@ pub(in crate::kernels) fn add_product(backend: Backend, alpha: f32, x: &[f32], b
 struct Product<'a, S> {
     simd: S,
     format: Format,
-    alpha: f32,
     x: &'a [f32],
     b: Matrix<'a>,
 }
@@ -58,7 +57,7 @@ impl<S: Simd> Product<'_, S> {
             let rest = if col < done_cols { done_rows..rows } else { 0..rows };
             // SAFETY: the element is inside `b`.
             let terms = rest.map(|row| self.x[row] * unsafe { self.format.read(self.at(row, col)) });
-            *y += self.alpha * terms.sum::<f32>();
+            *y += terms.sum::<f32>();
         }
     }
 
@@ -79,7 +78,7 @@ impl<S: Simd> Product<'_, S> {
                 let b = unsafe { simd.read_as(self.format, self.at(row, vector * S::LANES)) };
                 sum = simd.fma(simd.splat(x), b, sum);
             }
-            simd.store(y, simd.fma(sum, simd.splat(self.alpha), simd.load(y)));
+            simd.store(y, simd.add(sum, simd.load(y)));
         }
     }
 
@@ -96,7 +95,7 @@ impl<S: Simd> Product<'_, S> {
             }
         }
         for (y, sum) in y.iter_mut().zip(sums) {
-            *y += self.alpha * simd.sum(sum);
+            *y += simd.sum(sum);
         }
     }
 }
