@@ -294,7 +294,7 @@ impl Winograd {
         let inputs = self.inputs;
         let [height, width] = conv.images.output;
         let stride = point_stride(patches.len(), inputs);
-        assert!(points.len() >= N * N * stride && inputs % S::LANES == 0);
+        assert!(points.len() >= N * N * stride && inputs.is_multiple_of(S::LANES));
         let mut to = points.as_mut_ptr();
         let mut done = 0;
         for (image, patch_row, patch_cols) in pixel_rows(self.grid(&conv.images), patches) {
