@@ -21,7 +21,7 @@ import enum
 import numpy as np
 import numpy.typing as npt
 import os
-__all__ = ['AccessType', 'AnchorReturnType', 'CancelledError', 'CommGroup', 'DataType', 'DataTypeError', 'DeadlineError', 'Error', 'ExchangeStrategy', 'ExecutionContext', 'ExecutionMode', 'FileError', 'Graph', 'GraphError', 'GraphOptimizationLevel', 'Hyper', 'InferenceSession', 'InternalError', 'InvalidArgumentError', 'Ir', 'LimitError', 'MemoryUsage', 'ModelMetadata', 'NodeArg', 'Op', 'OpSettings', 'Optimizer', 'OutOfMemoryError', 'Plan', 'RecomputeType', 'Region', 'ReplicaGrouping', 'ReplicatedStreamMode', 'RunOptions', 'Session', 'SessionOptions', 'Step', 'SyncState', 'Tensor', 'TensorClass', 'TensorInfo', 'TensorLocation', 'TensorStorage', 'TensorType', 'TileSet', 'Trainer', 'UnsupportedError', 'VariableRetrievalMode', 'VariableSettings', 'VariableUpdateType', '__version__', 'abs', 'abs_inplace', 'acos', 'acos_inplace', 'acosh', 'acosh_inplace', 'adagrad', 'adam', 'adam_update', 'adam_update_inplace', 'add', 'add_inplace', 'affine_grid', 'and_', 'and_inplace', 'arg_max', 'arg_min', 'array_feature_extractor', 'asin', 'asin_inplace', 'asinh', 'asinh_inplace', 'assign', 'assign_inplace', 'atan', 'atan_inplace', 'atanh', 'atanh_inplace', 'attention', 'average_pool', 'batch_normalization', 'bernoulli', 'binarizer', 'binarizer_inplace', 'bit_cast', 'bit_shift', 'bit_shift_inplace', 'bitwise_and', 'bitwise_and_inplace', 'bitwise_not', 'bitwise_not_inplace', 'bitwise_or', 'bitwise_or_inplace', 'bitwise_xor', 'bitwise_xor_inplace', 'blackman_window', 'call', 'cast', 'cast_like', 'cast_then_pow2_scale', 'causal_conv_with_state', 'ceil', 'ceil_inplace', 'celu', 'celu_inplace', 'center_crop_pad', 'clip', 'clip_inplace', 'col2im', 'compress', 'concat', 'concat_from_sequence', 'constant', 'constant_of_shape', 'conv', 'conv_integer', 'conv_pow2_scaled', 'conv_transpose', 'cos', 'cos_inplace', 'cosh', 'cosh_inplace', 'cum_prod', 'cum_prod_inplace', 'cum_sum', 'cum_sum_inplace', 'deform_conv', 'depth_to_space', 'dequantize_linear', 'dequantize_packed', 'det', 'dft', 'div', 'div_inplace', 'dropout', 'duplicate', 'dynamic_quantize_linear', 'einsum', 'elu', 'elu_inplace', 'equal', 'erf', 'erf_inplace', 'exp', 'exp_inplace', 'expand', 'expand_inplace', 'expm1', 'expm1_inplace', 'eye_like', 'flatten', 'flatten_inplace', 'flex_attention', 'floor', 'floor_inplace', 'gather', 'gather_elements', 'gather_nd', 'geglu', 'gelu', 'gelu_inplace', 'gemm', 'get_available_providers', 'get_device', 'global_average_pool', 'global_lp_pool', 'global_max_pool', 'greater', 'greater_or_equal', 'grid_sample', 'group_normalization', 'grouped_matmul', 'gru', 'hamming_window', 'hann_window', 'hard_sigmoid', 'hard_sigmoid_inplace', 'hard_swish', 'hard_swish_inplace', 'hardmax', 'hardmax_inplace', 'host_load', 'host_load_inplace', 'host_store', 'identity', 'identity_inplace', 'if_', 'init', 'instance_normalization', 'is_inf', 'is_nan', 'label_encoder', 'layer_normalization', 'leaky_relu', 'leaky_relu_inplace', 'less', 'less_or_equal', 'linear_attention', 'log', 'log1p', 'log1p_inplace', 'log_cum_sum_exp', 'log_cum_sum_exp_inplace', 'log_inplace', 'log_softmax', 'log_softmax_inplace', 'loop', 'lp_normalization', 'lp_pool', 'lrn', 'lstm', 'matmul', 'matmul_integer', 'matmul_pow2_scaled', 'max', 'max_pool', 'max_roi_pool', 'max_unpool', 'mean', 'mean_variance_normalization', 'mel_weight_matrix', 'min', 'mish', 'mish_inplace', 'mod', 'mod_inplace', 'momentum', 'momentum_update', 'momentum_update_inplace', 'mul', 'mul_inplace', 'multinomial', 'neg', 'neg_inplace', 'negative_log_likelihood_loss', 'non_max_suppression', 'non_zero', 'not_', 'not_inplace', 'one_hot', 'op', 'optional', 'optional_get_element', 'optional_has_element', 'or_', 'or_inplace', 'pack', 'pad', 'pow', 'pow2_scale_then_cast', 'prelu', 'prelu_inplace', 'qlinear_conv', 'qlinear_matmul', 'quantize_linear', 'random_normal', 'random_normal_like', 'random_uniform', 'random_uniform_like', 'range', 'reciprocal', 'reciprocal_inplace', 'reduce_l1', 'reduce_l2', 'reduce_log_sum', 'reduce_log_sum_exp', 'reduce_max', 'reduce_mean', 'reduce_min', 'reduce_prod', 'reduce_sum', 'reduce_sum_square', 'regex_full_match', 'relu', 'relu_inplace', 'remote_load', 'remote_load_inplace', 'remote_store', 'replica_index', 'replicated_all_gather', 'replicated_all_reduce', 'replicated_all_reduce_inplace', 'replicated_reduce_scatter', 'reshape', 'reshape_inplace', 'resize', 'restore', 'restore_inplace', 'reverse_sequence', 'rms_normalization', 'rnn', 'roi_align', 'rotary_embedding', 'round', 'round_inplace', 'scan', 'scatter', 'scatter_elements', 'scatter_elements_inplace', 'scatter_nd', 'scatter_nd_inplace', 'selu', 'selu_inplace', 'sequence_at', 'sequence_construct', 'sequence_empty', 'sequence_erase', 'sequence_insert', 'sequence_length', 'sequence_map', 'set_default_logger_severity', 'sgd_update', 'sgd_update_inplace', 'shape', 'shrink', 'sigmoid', 'sigmoid_inplace', 'sign', 'sign_inplace', 'sin', 'sin_inplace', 'sinh', 'sinh_inplace', 'size', 'slice', 'slice_inplace', 'softmax', 'softmax_cross_entropy_loss', 'softmax_inplace', 'softplus', 'softplus_inplace', 'softsign', 'softsign_inplace', 'space_to_depth', 'split', 'split_inplace', 'split_to_sequence', 'sqrt', 'sqrt_inplace', 'squeeze', 'squeeze_inplace', 'stash', 'stash_inplace', 'stft', 'string_concat', 'string_normalizer', 'string_split', 'sub', 'sub_inplace', 'sum', 'swiglu', 'swish', 'swish_inplace', 'tan', 'tan_inplace', 'tanh', 'tanh_inplace', 'tensor_scatter', 'tensor_scatter_inplace', 'tf_idf_vectorizer', 'thresholded_relu', 'thresholded_relu_inplace', 'tile', 'top_k', 'transpose', 'transpose_inplace', 'trilu', 'trilu_inplace', 'unique', 'unpack', 'unsqueeze', 'unsqueeze_inplace', 'upsample', 'where', 'write_stubs', 'xor', 'xor_inplace']
+__all__ = ['AccessType', 'AnchorReturnType', 'CancelledError', 'CommGroup', 'DataType', 'DataTypeError', 'DeadlineError', 'Error', 'ExchangeStrategy', 'ExecutionContext', 'ExecutionMode', 'FileError', 'Graph', 'GraphError', 'GraphOptimizationLevel', 'Hyper', 'InferenceSession', 'InternalError', 'InvalidArgumentError', 'Ir', 'LimitError', 'MemoryUsage', 'ModelMetadata', 'NodeArg', 'Op', 'OpSettings', 'Optimizer', 'OutOfMemoryError', 'Plan', 'RecomputeType', 'Region', 'ReplicaGrouping', 'ReplicatedStreamMode', 'RunOptions', 'Session', 'SessionOptions', 'Step', 'SyncState', 'Tensor', 'TensorClass', 'TensorInfo', 'TensorLocation', 'TensorStorage', 'TensorType', 'TileSet', 'Trainer', 'UnsupportedError', 'VariableRetrievalMode', 'VariableSettings', 'VariableUpdateType', '__version__', 'abs', 'abs_inplace', 'acos', 'acos_inplace', 'acosh', 'acosh_inplace', 'adagrad', 'adam', 'adam_update', 'adam_update_inplace', 'add', 'add_inplace', 'affine', 'affine_grid', 'and_', 'and_inplace', 'arg_max', 'arg_min', 'array_feature_extractor', 'asin', 'asin_inplace', 'asinh', 'asinh_inplace', 'assign', 'assign_inplace', 'atan', 'atan_inplace', 'atanh', 'atanh_inplace', 'attention', 'average_pool', 'batch_normalization', 'bernoulli', 'binarizer', 'binarizer_inplace', 'bit_cast', 'bit_shift', 'bit_shift_inplace', 'bitwise_and', 'bitwise_and_inplace', 'bitwise_not', 'bitwise_not_inplace', 'bitwise_or', 'bitwise_or_inplace', 'bitwise_xor', 'bitwise_xor_inplace', 'blackman_window', 'call', 'cast', 'cast_like', 'cast_then_pow2_scale', 'causal_conv_with_state', 'ceil', 'ceil_inplace', 'celu', 'celu_inplace', 'center_crop_pad', 'clip', 'clip_inplace', 'col2im', 'compress', 'concat', 'concat_from_sequence', 'constant', 'constant_of_shape', 'conv', 'conv_integer', 'conv_pow2_scaled', 'conv_transpose', 'cos', 'cos_inplace', 'cosh', 'cosh_inplace', 'crop', 'cum_prod', 'cum_prod_inplace', 'cum_sum', 'cum_sum_inplace', 'deform_conv', 'depth_to_space', 'dequantize_linear', 'dequantize_packed', 'det', 'dft', 'div', 'div_inplace', 'dropout', 'duplicate', 'dynamic_quantize_linear', 'dynamic_slice', 'einsum', 'elu', 'elu_inplace', 'equal', 'erf', 'erf_inplace', 'exp', 'exp_inplace', 'expand', 'expand_inplace', 'expm1', 'expm1_inplace', 'eye_like', 'flatten', 'flatten_inplace', 'flex_attention', 'floor', 'floor_inplace', 'gather', 'gather_elements', 'gather_nd', 'geglu', 'gelu', 'gelu_inplace', 'gemm', 'get_available_providers', 'get_device', 'global_average_pool', 'global_lp_pool', 'global_max_pool', 'greater', 'greater_or_equal', 'grid_sample', 'group_normalization', 'grouped_matmul', 'gru', 'hamming_window', 'hann_window', 'hard_sigmoid', 'hard_sigmoid_inplace', 'hard_swish', 'hard_swish_inplace', 'hardmax', 'hardmax_inplace', 'host_load', 'host_load_inplace', 'host_store', 'identity', 'identity_inplace', 'if_', 'image_scaler', 'init', 'instance_normalization', 'is_inf', 'is_nan', 'label_encoder', 'layer_normalization', 'leaky_relu', 'leaky_relu_inplace', 'less', 'less_or_equal', 'linear_attention', 'log', 'log1p', 'log1p_inplace', 'log_cum_sum_exp', 'log_cum_sum_exp_inplace', 'log_inplace', 'log_softmax', 'log_softmax_inplace', 'loop', 'lp_normalization', 'lp_pool', 'lrn', 'lstm', 'matmul', 'matmul_integer', 'matmul_pow2_scaled', 'max', 'max_pool', 'max_roi_pool', 'max_unpool', 'mean', 'mean_variance_normalization', 'mel_weight_matrix', 'memcpy_from_host', 'memcpy_to_host', 'min', 'mish', 'mish_inplace', 'mod', 'mod_inplace', 'momentum', 'momentum_update', 'momentum_update_inplace', 'mul', 'mul_inplace', 'multinomial', 'neg', 'neg_inplace', 'negative_log_likelihood_loss', 'non_max_suppression', 'non_zero', 'not_', 'not_inplace', 'one_hot', 'op', 'optional', 'optional_get_element', 'optional_has_element', 'or_', 'or_inplace', 'pack', 'pad', 'parametric_softplus', 'pow', 'pow2_scale_then_cast', 'prelu', 'prelu_inplace', 'qlinear_conv', 'qlinear_matmul', 'quantize_linear', 'random_normal', 'random_normal_like', 'random_uniform', 'random_uniform_like', 'range', 'reciprocal', 'reciprocal_inplace', 'reduce_l1', 'reduce_l2', 'reduce_log_sum', 'reduce_log_sum_exp', 'reduce_max', 'reduce_mean', 'reduce_min', 'reduce_prod', 'reduce_sum', 'reduce_sum_square', 'regex_full_match', 'relu', 'relu_inplace', 'remote_load', 'remote_load_inplace', 'remote_store', 'replica_index', 'replicated_all_gather', 'replicated_all_reduce', 'replicated_all_reduce_inplace', 'replicated_reduce_scatter', 'reshape', 'reshape_inplace', 'resize', 'restore', 'restore_inplace', 'reverse_sequence', 'rms_normalization', 'rnn', 'roi_align', 'rotary_embedding', 'round', 'round_inplace', 'scale', 'scaled_tanh', 'scan', 'scatter', 'scatter_elements', 'scatter_elements_inplace', 'scatter_nd', 'scatter_nd_inplace', 'selu', 'selu_inplace', 'sequence_at', 'sequence_construct', 'sequence_empty', 'sequence_erase', 'sequence_insert', 'sequence_length', 'sequence_map', 'set_default_logger_severity', 'sgd_update', 'sgd_update_inplace', 'shape', 'shrink', 'sigmoid', 'sigmoid_inplace', 'sign', 'sign_inplace', 'simplified_layer_normalization', 'sin', 'sin_inplace', 'sinh', 'sinh_inplace', 'size', 'slice', 'slice_inplace', 'softmax', 'softmax_cross_entropy_loss', 'softmax_inplace', 'softplus', 'softplus_inplace', 'softsign', 'softsign_inplace', 'space_to_depth', 'split', 'split_inplace', 'split_to_sequence', 'sqrt', 'sqrt_inplace', 'squeeze', 'squeeze_inplace', 'stash', 'stash_inplace', 'stft', 'string_concat', 'string_normalizer', 'string_split', 'sub', 'sub_inplace', 'sum', 'swiglu', 'swish', 'swish_inplace', 'tan', 'tan_inplace', 'tanh', 'tanh_inplace', 'tensor_scatter', 'tensor_scatter_inplace', 'tf_idf_vectorizer', 'thresholded_relu', 'thresholded_relu_inplace', 'tile', 'top_k', 'transpose', 'transpose_inplace', 'trilu', 'trilu_inplace', 'unique', 'unpack', 'unsqueeze', 'unsqueeze_inplace', 'upsample', 'where', 'write_stubs', 'xor', 'xor_inplace']
 class AccessType(enum.Enum):
     """What an op does to a region."""
     NONE = 0
@@ -302,14 +302,27 @@ call that fails leaves the graph as it was."""
     def load(path_or_bytes: _Path | bytes, limits: dict[str, int | str] | None=None) -> Graph:
         """Reads an ONNX model from a path or from bytes.
 
-Large weights are mapped from a path, not copied, so its files must not be overwritten in place while the
-graph, or a session made from it, is alive. `limits` is as in `SessionOptions`."""
+The graph does not depend on the model's files, which may then change. The weights of a large model wait in
+a temporary file until they are needed. `limits` is as in `SessionOptions`."""
 
-    def save(self, path: _Path) -> None:
-        """Writes it as an ONNX model. Beyond 2 GiB, the weights go to a second file, with `.data` added to the name."""
+    @staticmethod
+    def _open(path_or_bytes: _Path | bytes, limits: dict[str, int | str] | None=None) -> Graph:
+        """As `load`, but the weights stay in the model's files, for a session to read."""
 
-    def to_bytes(self) -> bytes:
+    def save(self, path: _Path, *, max_opset: int | None=None, external_above: int | None=None) -> None:
+        """Writes it as an ONNX model, at the oldest opset that serves, and at most `max_opset`.
+
+Beyond 2 GiB, or `external_above` bytes, the weights go to a second file, with `.data` added to the name."""
+
+    def to_bytes(self, *, max_opset: int | None=None) -> bytes:
         """The bytes of its ONNX model."""
+
+    def declare_output(self, tensor: Tensor, dtype: TensorInfo | _DType, shape: Sequence[int | str | None] | None=None) -> None:
+        """States the type and shape of a computed tensor, for an exported model. An axis is a size, a name or `None`."""
+
+    @staticmethod
+    def parse(text: str) -> Graph:
+        """Reads the text that `str(graph)` gives. A tensor whose elements are left out gets made-up ones."""
 
     @property
     def id(self) -> str:
@@ -321,7 +334,7 @@ graph, or a session made from it, is alive. `limits` is as in `SessionOptions`."
 
     @property
     def metadata(self) -> ModelMetadata | None:
-        """What the ONNX model that it was read from says about itself."""
+        """What the ONNX model that it was read from says about itself. It is written with the graph again."""
 
     def scope(self, name: str) -> AbstractContextManager[None, None]:
         """Within `with graph.scope(name):`, each name that is given has `name/` before it."""
@@ -593,6 +606,9 @@ class Tensor:
     def fix_shape(self, shape: Sequence[int]) -> None:
         """Narrows an input to one shape, as training needs. `Graph.infer_shapes` then updates what follows from it."""
 
+    def make_constant(self, data: npt.ArrayLike) -> None:
+        """Turns an input into a constant, as one whose contents decide a shape must be before training."""
+
     def write_data(self, data: npt.ArrayLike) -> None:
         """Replaces a variable's first contents, or an input's default, by an array of the same type and shape."""
 
@@ -754,7 +770,7 @@ class Tensor:
 
 @final
 class RunOptions:
-    """When a run is to stop early. The session stays usable, and variables keep what the run had written."""
+    """When a run is to stop early. The session stays usable, and a run happens wholly or not at all."""
     deadline: float | None
     terminate: bool
     log_severity_level: int
@@ -1011,7 +1027,10 @@ class MemoryUsage(NamedTuple):
     remote_bytes: int
 
 class Step(NamedTuple):
-    """One kernel launch. Fused ops are joined by `+`, and `seconds` is measured only by `Session.run_timed`."""
+    """One kernel launch. Fused ops are joined by `+`, and a step in a loop has the totals of all its iterations.
+
+    Only `Session.run_timed` measures `seconds`, and has steps for the nodes that run on the host, such as a loop.
+    """
     op: str
     name: str
     inplace: bool
@@ -1128,7 +1147,10 @@ class InferenceSession(Session):
     """A session with the constructor of onnxruntime's, for an ONNX model or a graph.
 
     `threads`, `device`, `memory` and `replicas` take the place of those in `sess_options`. Any provider but the CPU's
-    gets a warning. A model read from a path maps its weights, so its files must not be overwritten while it is in use.
+    gets a warning.
+
+    With no memory size, the session reads the whole model and needs its files no more. With one, it reads weights
+    as it runs, and a run raises an error if a file has been written to.
     """
 
     def __init__(self, path_or_bytes: str | bytes | os.PathLike[str] | Graph | Ir, sess_options: SessionOptions | None=None, providers: Sequence[str | tuple[str, dict[Any, Any]]] | None=None, provider_options: Sequence[dict[Any, Any]] | None=None, *, threads: int | None=None, device: str | os.PathLike[str] | None=None, memory: int | str | None=None, replicas: int | None=None) -> None:
@@ -1248,6 +1270,14 @@ def add_inplace(a: Tensor, b: _Operand, *, name: str | None=None) -> Tensor:
 
 @overload
 def add_inplace(a: _Operand, b: _Operand, *, name: str | None=None) -> Any:
+    ...
+
+@overload
+def affine(x: Tensor, *, alpha: float=1.0, beta: float=0.0, name: str | None=None) -> Tensor:
+    """`alpha * x + beta`."""
+
+@overload
+def affine(x: _Operand, *, alpha: float=1.0, beta: float=0.0, name: str | None=None) -> Any:
     ...
 
 @overload
@@ -1384,7 +1414,8 @@ def attention(q: Tensor, k: _Operand, v: _Operand, attn_mask: _Operand | None=No
 
 It returns the result, the keys and the values with their past before them, and the scores at the stage
 that `qk_matmul_output_mode` chooses: 0 at first, 1 once capped, 2 once masked, 3 after the softmax.
-A query that is masked from every key gives zeros."""
+A query that is masked from every key gives zeros. A mask of `bool`s, `is_causal`, the windows and
+`nonpad_kv_seqlen` select, so a key and a value that they hide from every query may hold anything, even NaN."""
 
 @overload
 def attention(q: _Operand, k: _Operand, v: _Operand, attn_mask: _Operand | None=None, past_key: _Operand | None=None, past_value: _Operand | None=None, nonpad_kv_seqlen: _Operand | None=None, *, is_causal: bool | int=False, kv_num_heads: int | None=None, left_window_size: int=-1, q_num_heads: int | None=None, qk_matmul_output_mode: int=0, right_window_size: int=-1, scale: float | None=None, softcap: float=0.0, softmax_precision: _DType | None=None, outputs: int | None=None, name: str | None=None) -> Any:
@@ -1644,7 +1675,7 @@ def compress(x: _Operand, condition: _Operand, *, axis: int | None=None, name: s
 
 @overload
 def concat(parts: Sequence[Tensor], *, axis: int, name: str | None=None) -> Tensor:
-    """Joins tensors end to end along an axis."""
+    """Joins tensors end to end along an axis. A part of length 0 along it may have any size on the other axes."""
 
 @overload
 def concat(parts: Sequence[_Operand], *, axis: int, name: str | None=None) -> Any:
@@ -1731,6 +1762,14 @@ def cosh_inplace(x: Tensor, *, name: str | None=None) -> Tensor:
 
 @overload
 def cosh_inplace(x: _Operand, *, name: str | None=None) -> Any:
+    ...
+
+@overload
+def crop(x: Tensor, *, border: Sequence[int], scale: Sequence[int]=(), name: str | None=None) -> Tensor:
+    """Cuts a rectangle out of each image of a batch."""
+
+@overload
+def crop(x: _Operand, *, border: Sequence[int], scale: Sequence[int]=(), name: str | None=None) -> Any:
     ...
 
 @overload
@@ -1853,6 +1892,14 @@ def dynamic_quantize_linear(x: Tensor, *, name: str | None=None) -> tuple[Tensor
 
 @overload
 def dynamic_quantize_linear(x: _Operand, *, name: str | None=None) -> Any:
+    ...
+
+@overload
+def dynamic_slice(x: Tensor, starts: _Operand, ends: _Operand, axes: _Operand | None=None, *, name: str | None=None) -> Tensor:
+    """`Slice` with its bounds as inputs, from before `Slice` had them."""
+
+@overload
+def dynamic_slice(x: _Operand, starts: _Operand, ends: _Operand, axes: _Operand | None=None, *, name: str | None=None) -> Any:
     ...
 
 @overload
@@ -2237,6 +2284,14 @@ def identity_inplace(x: _Operand, *, name: str | None=None) -> Any:
 def if_(condition: _Operand, arguments: Sequence[_Operand], *, then_branch: Graph, else_branch: Graph, outputs: int, name: str | None=None) -> Any:
     """Runs one of two subgraphs. The arguments are the inputs of the first, followed by those of the second."""
 
+@overload
+def image_scaler(x: Tensor, *, bias: Sequence[float]=(), scale: float=1.0, name: str | None=None) -> Tensor:
+    """Multiplies a batch of images by `scale`, and adds a bias to each channel."""
+
+@overload
+def image_scaler(x: _Operand, *, bias: Sequence[float]=(), scale: float=1.0, name: str | None=None) -> Any:
+    ...
+
 def init(*, shape: Sequence[int], data_type: _DType, init_type: int | None=None, tensor_type: int | None=None, batch_axis: int | None=None, meta_shape: Sequence[int] | None=None, name: str | None=None) -> Any:
     """A new tensor of zeros, usually to give a load its type and shape."""
 
@@ -2511,6 +2566,22 @@ def mel_weight_matrix(num_mel_bins: _Operand, dft_length: _Operand, sample_rate:
     ...
 
 @overload
+def memcpy_from_host(x: Tensor, *, name: str | None=None) -> Tensor:
+    """Its input. onnxruntime puts it in a model that it has optimised for another device."""
+
+@overload
+def memcpy_from_host(x: _Operand, *, name: str | None=None) -> Any:
+    ...
+
+@overload
+def memcpy_to_host(x: Tensor, *, name: str | None=None) -> Tensor:
+    """Its input. onnxruntime puts it in a model that it has optimised for another device."""
+
+@overload
+def memcpy_to_host(x: _Operand, *, name: str | None=None) -> Any:
+    ...
+
+@overload
 def min(inputs: Sequence[Tensor], *, name: str | None=None) -> Tensor:
     """The least of the inputs at each position, or NaN if one is."""
 
@@ -2610,13 +2681,13 @@ def neg_inplace(x: _Operand, *, name: str | None=None) -> Any:
     ...
 
 @overload
-def negative_log_likelihood_loss(x: Tensor, target: _Operand, weight: _Operand | None=None, *, ignore_index: int | None=None, reduction: Literal['none', 'sum', 'mean']='mean', name: str | None=None) -> Tensor:
+def negative_log_likelihood_loss(x: Tensor, target: _Operand, weight: _Operand | None=None, *, ignore_index: int | None=None, reduction: Literal['none', 'sum', 'mean', '']='mean', name: str | None=None) -> Tensor:
     """Minus the log-probability of each target's class, times the class's weight.
 
 A target equal to `ignore_index` has weight zero. Any other outside the classes is an error."""
 
 @overload
-def negative_log_likelihood_loss(x: _Operand, target: _Operand, weight: _Operand | None=None, *, ignore_index: int | None=None, reduction: Literal['none', 'sum', 'mean']='mean', name: str | None=None) -> Any:
+def negative_log_likelihood_loss(x: _Operand, target: _Operand, weight: _Operand | None=None, *, ignore_index: int | None=None, reduction: Literal['none', 'sum', 'mean', '']='mean', name: str | None=None) -> Any:
     ...
 
 @overload
@@ -2709,6 +2780,14 @@ def pad(x: Tensor, pads: _Operand, constant_value: _Operand | None=None, axes: _
 
 @overload
 def pad(x: _Operand, pads: _Operand, constant_value: _Operand | None=None, axes: _Operand | None=None, *, mode: Literal['constant', 'reflect', 'edge', 'wrap']='constant', name: str | None=None) -> Any:
+    ...
+
+@overload
+def parametric_softplus(x: Tensor, *, alpha: float, beta: float, name: str | None=None) -> Tensor:
+    """`alpha * ln(1 + exp(beta * x))`."""
+
+@overload
+def parametric_softplus(x: _Operand, *, alpha: float, beta: float, name: str | None=None) -> Any:
     ...
 
 @overload
@@ -2831,7 +2910,7 @@ def reduce_l1(x: _Operand, axes: _Operand | None=None, *, keepdims: bool | int=T
 
 @overload
 def reduce_l2(x: Tensor, axes: _Operand | None=None, *, keepdims: bool | int=True, noop_with_empty_axes: bool | int=False, name: str | None=None) -> Tensor:
-    """The Euclidean length over some axes.
+    """The Euclidean length over some axes. Its gradient at zero is zero.
 
 With no `axes` it reduces them all, or none if `noop_with_empty_axes` is set. With `keepdims`,
 the reduced axes stay, at length 1."""
@@ -2975,11 +3054,11 @@ def replica_index(*, name: str | None=None) -> Any:
     """Which replica this is, counting through all processes."""
 
 @overload
-def replicated_all_gather(x: Tensor, *, group: CommGroup=..., shape: Sequence[int] | None=None, gradient: Literal['add', 'mean', 'mul', 'min', 'max', 'logical_and', 'logical_or', 'square_add', 'local']='local', name: str | None=None) -> Tensor:
+def replicated_all_gather(x: Tensor, *, group: CommGroup=..., shape: Sequence[int] | None=None, gradient: Literal['add', 'mean', 'mul', 'min', 'max', 'logical_and', 'logical_or', 'square_add', 'local']='add', name: str | None=None) -> Tensor:
     """Gives every member of a group their tensors, flattened and end to end. A shard gets its meta shape back."""
 
 @overload
-def replicated_all_gather(x: _Operand, *, group: CommGroup=..., shape: Sequence[int] | None=None, gradient: Literal['add', 'mean', 'mul', 'min', 'max', 'logical_and', 'logical_or', 'square_add', 'local']='local', name: str | None=None) -> Any:
+def replicated_all_gather(x: _Operand, *, group: CommGroup=..., shape: Sequence[int] | None=None, gradient: Literal['add', 'mean', 'mul', 'min', 'max', 'logical_and', 'logical_or', 'square_add', 'local']='add', name: str | None=None) -> Any:
     ...
 
 @overload
@@ -3024,11 +3103,11 @@ def reshape_inplace(x: _Operand, shape: _Operand, *, allowzero: bool | int=False
     ...
 
 @overload
-def resize(x: Tensor, roi: _Operand | None=None, scales: _Operand | None=None, sizes: _Operand | None=None, *, mode: Literal['nearest', 'linear', 'cubic']='nearest', coordinate_transformation_mode: Literal['half_pixel', 'half_pixel_symmetric', 'pytorch_half_pixel', 'align_corners', 'asymmetric', 'tf_half_pixel_for_nn', 'tf_crop_and_resize']='half_pixel', nearest_mode: Literal['round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil']='round_prefer_floor', cubic_coeff_a: float=-0.75, exclude_outside: bool | int=False, extrapolation_value: float=0.0, antialias: bool | int=False, axes: Sequence[int] | None=None, keep_aspect_ratio_policy: Literal['stretch', 'not_larger', 'not_smaller']='stretch', name: str | None=None) -> Tensor:
+def resize(x: Tensor, roi: _Operand | None=None, scales: _Operand | None=None, sizes: _Operand | None=None, *, mode: Literal['nearest', 'linear', 'cubic']='nearest', coordinate_transformation_mode: Literal['half_pixel', 'half_pixel_symmetric', 'pytorch_half_pixel', 'align_corners', 'asymmetric', 'tf_half_pixel_for_nn', 'tf_crop_and_resize']='half_pixel', nearest_mode: Literal['round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil', '']='round_prefer_floor', cubic_coeff_a: float=-0.75, exclude_outside: bool | int=False, extrapolation_value: float=0.0, antialias: bool | int=False, axes: Sequence[int] | None=None, keep_aspect_ratio_policy: Literal['stretch', 'not_larger', 'not_smaller']='stretch', name: str | None=None) -> Tensor:
     """Resamples a tensor to other dimensions, given by either `scales` or `sizes`."""
 
 @overload
-def resize(x: _Operand, roi: _Operand | None=None, scales: _Operand | None=None, sizes: _Operand | None=None, *, mode: Literal['nearest', 'linear', 'cubic']='nearest', coordinate_transformation_mode: Literal['half_pixel', 'half_pixel_symmetric', 'pytorch_half_pixel', 'align_corners', 'asymmetric', 'tf_half_pixel_for_nn', 'tf_crop_and_resize']='half_pixel', nearest_mode: Literal['round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil']='round_prefer_floor', cubic_coeff_a: float=-0.75, exclude_outside: bool | int=False, extrapolation_value: float=0.0, antialias: bool | int=False, axes: Sequence[int] | None=None, keep_aspect_ratio_policy: Literal['stretch', 'not_larger', 'not_smaller']='stretch', name: str | None=None) -> Any:
+def resize(x: _Operand, roi: _Operand | None=None, scales: _Operand | None=None, sizes: _Operand | None=None, *, mode: Literal['nearest', 'linear', 'cubic']='nearest', coordinate_transformation_mode: Literal['half_pixel', 'half_pixel_symmetric', 'pytorch_half_pixel', 'align_corners', 'asymmetric', 'tf_half_pixel_for_nn', 'tf_crop_and_resize']='half_pixel', nearest_mode: Literal['round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil', '']='round_prefer_floor', cubic_coeff_a: float=-0.75, exclude_outside: bool | int=False, extrapolation_value: float=0.0, antialias: bool | int=False, axes: Sequence[int] | None=None, keep_aspect_ratio_policy: Literal['stretch', 'not_larger', 'not_smaller']='stretch', name: str | None=None) -> Any:
     ...
 
 @overload
@@ -3104,6 +3183,22 @@ def round_inplace(x: Tensor, *, name: str | None=None) -> Tensor:
 
 @overload
 def round_inplace(x: _Operand, *, name: str | None=None) -> Any:
+    ...
+
+@overload
+def scale(x: Tensor, *, scale: float=1.0, name: str | None=None) -> Tensor:
+    """`scale * x`."""
+
+@overload
+def scale(x: _Operand, *, scale: float=1.0, name: str | None=None) -> Any:
+    ...
+
+@overload
+def scaled_tanh(x: Tensor, *, alpha: float, beta: float, name: str | None=None) -> Tensor:
+    """`alpha * tanh(beta * x)`."""
+
+@overload
+def scaled_tanh(x: _Operand, *, alpha: float, beta: float, name: str | None=None) -> Any:
     ...
 
 def scan(inputs: Sequence[_Operand], *, body: Graph, num_scan_inputs: int, scan_input_axes: Sequence[int] | None=None, scan_input_directions: Sequence[int] | None=None, scan_output_axes: Sequence[int] | None=None, scan_output_directions: Sequence[int] | None=None, outputs: int, name: str | None=None) -> Any:
@@ -3276,6 +3371,14 @@ def sign_inplace(x: _Operand, *, name: str | None=None) -> Any:
     ...
 
 @overload
+def simplified_layer_normalization(x: Tensor, scale: _Operand, *, axis: int=-1, epsilon: float=1e-05, stash_type: _DType=..., name: str | None=None) -> Tensor:
+    """`RMSNormalization`, as onnxruntime's optimiser writes it. It can also return one over the root mean square."""
+
+@overload
+def simplified_layer_normalization(x: _Operand, scale: _Operand, *, axis: int=-1, epsilon: float=1e-05, stash_type: _DType=..., outputs: int | None=None, name: str | None=None) -> Any:
+    ...
+
+@overload
 def sin(x: Tensor, *, name: str | None=None) -> Tensor:
     """The sine."""
 
@@ -3342,11 +3445,11 @@ def softmax(x: _Operand, *, axis: int=-1, name: str | None=None) -> Any:
     ...
 
 @overload
-def softmax_cross_entropy_loss(scores: Tensor, target: _Operand, weight: _Operand | None=None, *, ignore_index: int | None=None, reduction: Literal['none', 'sum', 'mean']='mean', name: str | None=None) -> Tensor:
+def softmax_cross_entropy_loss(scores: Tensor, target: _Operand, weight: _Operand | None=None, *, ignore_index: int | None=None, reduction: Literal['none', 'sum', 'mean', '']='mean', name: str | None=None) -> Tensor:
     """`NegativeLogLikelihoodLoss` of the `LogSoftmax` of the scores, which is the second output."""
 
 @overload
-def softmax_cross_entropy_loss(scores: _Operand, target: _Operand, weight: _Operand | None=None, *, ignore_index: int | None=None, reduction: Literal['none', 'sum', 'mean']='mean', outputs: int | None=None, name: str | None=None) -> Any:
+def softmax_cross_entropy_loss(scores: _Operand, target: _Operand, weight: _Operand | None=None, *, ignore_index: int | None=None, reduction: Literal['none', 'sum', 'mean', '']='mean', outputs: int | None=None, name: str | None=None) -> Any:
     ...
 
 @overload

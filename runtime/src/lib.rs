@@ -48,6 +48,7 @@ pub mod python;
 pub mod replica;
 mod report;
 mod session;
+mod sizes;
 pub mod system;
 pub mod tensor;
 pub mod transform;
@@ -64,10 +65,13 @@ pub use ndarray;
 pub use opweave_macros::{Attr, op, pattern};
 pub use plan::Scheduler;
 pub use profile::Profile;
+#[doc(hidden)]
+pub use session::run_passes as __run_passes;
 pub use session::{
-    Fault, FaultKind, MultiExchange, Opt, Options, Outputs, Parameter, Plan, SelfTest, Session, Snapshot,
-    Step, SyncState, Verdict, check_ops, eval, eval_all,
+    CompileCounts, Fault, FaultKind, MultiExchange, Opt, Options, Outputs, Parameter, Plan, SelfTest,
+    Session, Snapshot, Step, SyncState, Verdict, check_ops, eval, eval_all,
 };
+pub use sizes::{Size, SizedLayout};
 pub use transform::pattern::Site;
 #[doc(hidden)]
 pub use transform::pattern::support as __pattern;

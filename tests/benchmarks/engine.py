@@ -1,21 +1,25 @@
 #!/usr/bin/env python3
 """Times the engine itself on generated graphs, beside onnxruntime in the same run.
 
-    engine.py BINARY [elementwise] [dispatch] [scaling]
+    engine.py BINARY [elementwise] [dispatch] [scaling] [loading]
 
 elementwise  six ops on 16M floats, against onnxruntime and a memcpy
 dispatch     the time a node takes in a chain on one element, with no optimisation
 scaling      loading and planning 10,000 and 100,000 nodes, in a chain and side by side
+loading      loading and planning that chain, against onnxruntime
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime
@@ -105,6 +109,14 @@ def dispatch(binary: str, folder: Path) -> None:
     print(f"dispatch: {own:.0f} ns a node; onnxruntime {peer:.0f}")
 
 
+def their_load_ms(model: Path) -> float:
+    start = time.perf_counter()
+    session = onnxruntime.InferenceSession(model)
+    elapsed = time.perf_counter() - start
+    del session
+    return elapsed * 1e3
+
+
 def scaling(binary: str, folder: Path) -> None:
     for name in "deep", "wide":
         times = []
@@ -117,7 +129,14 @@ def scaling(binary: str, folder: Path) -> None:
         )
 
 
-BENCHMARKS = {"elementwise": elementwise, "dispatch": dispatch, "scaling": scaling}
+def loading(binary: str, folder: Path) -> None:
+    model = save(folder / "chain.onnx", deep(100_000), 16, {})
+    rounds = [(ours(binary, model, "--runs", "1")["load_ms"], their_load_ms(model)) for _ in range(3)]
+    own, peer = (statistics.median(column) for column in zip(*rounds, strict=True))
+    print(f"loading: {own:.0f} ms for a chain of 100,000 nodes, {own / peer:.2f} of onnxruntime's time")
+
+
+BENCHMARKS = {"elementwise": elementwise, "dispatch": dispatch, "scaling": scaling, "loading": loading}
 
 
 def main() -> None:

@@ -7,11 +7,14 @@ exported.py my-ops/target/release [--elements N] [--threads 1 2]
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import tempfile
 import time
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime

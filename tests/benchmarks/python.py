@@ -9,12 +9,15 @@ fails if a model takes over 1.05 times the command line's time, or a tiny model'
 """
 
 import argparse
+import os
 import statistics
 import sys
 import time
 import timeit
 from pathlib import Path
 from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime

@@ -13,6 +13,7 @@ import argparse
 import collections
 import itertools
 import json
+import os
 import re
 import subprocess
 import sys
@@ -23,6 +24,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime  # type: ignore[import-untyped]

@@ -72,9 +72,7 @@ fn only_a_modified_argument_sees_the_callees_writes() -> Result<()> {
 
 #[test]
 fn a_call_is_inlined_and_copies_only_what_it_must() -> Result<()> {
-    for (modifies, steps) in
-        [(false, &["Flip", "Duplicate", "AddInplace", "Add"][..]), (true, &["Flip", "AddInplace", "Add"])]
-    {
+    for (modifies, steps) in [(false, &["Flip", "Duplicate", "Add+Add"][..]), (true, &["Flip", "Add+Add"])] {
         let mut g = Graph::new();
         let x = g.input::<f32>("x", [2])?;
         let argument = [Flip.apply(&mut g, x)?.erase()];

@@ -85,7 +85,7 @@ fn a_variable_is_changed_where_it_lives_and_read_anywhere() -> Result<()> {
         Session::with_options(g, devices(2))?.run([("x", &[2.0_f32].into())])
     };
     assert_eq!(*built(0, 1)?, [[-1.0_f32].into(), [-3.0_f32].into()]);
-    assert!(refusal(built(1, 0)).contains("changes or aliases `w`, which is on device 0"));
+    assert!(refusal(built(1, 0)).contains("changes `w`, which is on device 0"));
     Ok(())
 }
 

@@ -38,7 +38,7 @@ fn code_of(file: &Path) -> String {
     }
     let text = fs::read_to_string(file).unwrap();
     let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap_or_default();
-    code.lines().filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join(" ")
+    code.lines().filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n")
 }
 
 /// The first name of each path that follows `prefix`, be it one path or several in braces.
@@ -52,9 +52,13 @@ fn names_after<'a>(prefix: &str, code: &'a str) -> Vec<&'a str> {
     paths.filter_map(first_name).collect()
 }
 
+fn source() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../runtime/src")
+}
+
 #[test]
 fn each_module_uses_only_those_above_it() {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../runtime/src");
+    let source = source();
     let (layers, root) = (layers(), code_of(&source.join("lib.rs")));
     // What the root exports again belongs to the module that it comes from.
     let layer_of = |name: &str| {
@@ -75,4 +79,58 @@ fn each_module_uses_only_those_above_it() {
         }
     }
     assert!(faults.is_empty(), "{faults:#?}");
+}
+
+/// The methods that code adds to types that it does not define, as in `impl Graph { .. }`.
+fn added_methods<'a>(code: &'a str, own_types: &BTreeSet<&str>) -> Vec<&'a str> {
+    let blocks = code.split("\nimpl").skip(1).filter_map(|rest| rest.split("\n}").next()?.split_once(" {"));
+    let is_foreign = |head: &str| {
+        let name = head
+            .rsplit_once("> ")
+            .map_or(head, |(_, name)| name)
+            .trim()
+            .split('<')
+            .next()
+            .unwrap_or_default();
+        !head.contains(" for ") && !own_types.contains(name)
+    };
+    blocks.filter(|(head, _)| is_foreign(head)).flat_map(|(_, body)| names_after("fn ", body)).collect()
+}
+
+/// Each call, in a lower layer, of a method that only a higher one adds. `layers` has the code of each.
+fn upward_calls(layers: &[(&str, String)]) -> Vec<String> {
+    let mut faults = Vec::new();
+    for (index, (name, code)) in layers.iter().enumerate() {
+        let own_types = ["struct ", "enum "].iter().flat_map(|word| names_after(word, code)).collect();
+        // The standard library has these names too, and the text of a call does not say whose it is.
+        let is_ambiguous = |method: &&str| ["read", "write"].contains(method);
+        for method in added_methods(code, &own_types).into_iter().filter(|method| !is_ambiguous(method)) {
+            for (lower, (caller, calling)) in layers[..index].iter().enumerate() {
+                let is_called =
+                    calling.contains(&format!(".{method}(")) || calling.contains(&format!("::{method}("));
+                let has_own =
+                    layers[..=lower].iter().any(|(_, code)| names_after("fn ", code).contains(&method));
+                if is_called && !has_own {
+                    faults.push(format!("`{caller}` calls `{method}`, which `{name}` adds"));
+                }
+            }
+        }
+    }
+    faults
+}
+
+/// A method needs no `use`, so a cycle can hide in an inherent impl.
+#[test]
+fn no_module_calls_a_method_that_a_later_one_adds() {
+    let code_of_layer = |layer: &'static str| {
+        let files = [files_under(&source().join(layer)), files_under(&source().join(format!("{layer}.rs")))];
+        (layer, files.concat().iter().filter(|file| file.exists()).map(|file| code_of(file) + "\n").collect())
+    };
+    let faults = upward_calls(&layers().into_iter().map(code_of_layer).collect::<Vec<_>>());
+    assert!(faults.is_empty(), "{faults:#?}");
+
+    let plan = "pub struct Plan;\nfn check(plan: &Plan) { plan.describe() }";
+    let device = "use crate::plan::Plan;\nimpl Plan {\n    fn describe(&self) {}\n}";
+    let faults = upward_calls(&[("plan", plan.to_owned()), ("device", device.to_owned())]);
+    assert_eq!(faults, ["`plan` calls `describe`, which `device` adds"]);
 }

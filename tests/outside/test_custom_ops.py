@@ -1,11 +1,14 @@
 """The ops of custom_ops.rs through each front end of their crate. Run by check.py."""
 
 import importlib
+import os
 import subprocess
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime

@@ -1,11 +1,14 @@
 """The exporter, inside onnxruntime, on the ops of probes.rs. Run by check.py."""
 
 import gc
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import ml_dtypes
 import numpy as np

@@ -1,10 +1,13 @@
 """A script gives the same results whichever of the two it imports."""
 
+import os
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime
@@ -183,3 +186,10 @@ def test_limits_hold_for_reading_and_for_running() -> None:
         limited(tensor_bytes="1KiB").run(None, {"x": np.ones((1000, 3), np.float32)})
     with pytest.raises(opweave.InvalidArgumentError, match="did you mean `rank`"):
         limited(rnak=3)
+
+
+def test_new_batch_sizes_are_only_bound() -> None:
+    session = opweave.InferenceSession(DENSE)
+    for batch in 5, 9, 6, 20, 7, 9:
+        session.run(None, {"x": np.ones((batch, 3), np.float32), "b": np.ones(2, np.float32)})
+    assert session.compile_counts == {"templates": 2, "bindings": 3}

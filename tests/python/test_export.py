@@ -1,7 +1,10 @@
 """Writing models that other runtimes read."""
 
+import os
 from pathlib import Path
 from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnx.parser

@@ -199,7 +199,7 @@ def test_a_memory_limit_streams_or_refuses() -> None:
         ow.Session(g, ow.SessionOptions(memory=64 << 10, offload=False)).run(None, feeds)
 
 
-def test_the_text_of_a_graph_parses_back():
+def test_the_text_of_a_graph_parses_back() -> None:
     graph = ow.Graph.parse("graph(%x: f32[2]) { %y = Relu(%x) return %y }")
     assert str(graph) == "graph(%x: f32[2]) {\n  %y: f32[2] = Relu(%x)\n  return %y\n}\n"
     with pytest.raises(Exception, match="line 1, column 26.*Rellu"):

@@ -23,7 +23,7 @@ pub(crate) fn multiply_adds<'a>(factors: impl IntoIterator<Item = &'a usize>) ->
 
 /// Swaps the last two axes.
 pub(crate) fn transposed(g: &mut Graph, x: Value) -> Result<Value> {
-    let mut order: Vec<_> = (0..g.info(x)?.rank()).collect();
+    let mut order: Vec<_> = (0..g.rank(x)?).collect();
     if let [.., rows, cols] = &mut order[..] {
         std::mem::swap(rows, cols);
     }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use opweave::error;
 use opweave::prelude::*;
+use opweave::{Size, error};
 
 use super::arguments::{product, with_dim};
 use crate::{Concat, Expand, Gather, Reduction, Reshape, ScatterNd, Slice, Transpose};
@@ -16,10 +16,12 @@ pub(crate) fn signed(values: &[usize]) -> Result<Vec<i64>> {
 
 /// The elements of `x`, in order, under another shape.
 pub(crate) fn reshape<T>(g: &mut Graph, x: Value<T>, shape: &[usize]) -> Result<Value<T>> {
-    if has_shape(g, x, shape) {
-        return Ok(x);
-    }
-    let shape = g.vector(signed(shape)?);
+    reshape_to(g, x, &to_sizes(shape))
+}
+
+/// As [`reshape`], for a pattern, whose sizes may vary.
+pub(crate) fn reshape_to<T>(g: &mut Graph, x: Value<T>, shape: &[Size]) -> Result<Value<T>> {
+    let Some(shape) = other_shape(g, x.erase(), shape) else { return Ok(x) };
     Ok(Reshape { allowzero: true }.apply(g, x.erase(), shape)?.assume())
 }
 
@@ -31,7 +33,7 @@ pub(crate) fn flatten<T>(g: &mut Graph, x: Value<T>) -> Result<Value<T>> {
 
 /// Axis `i` of the result is axis `perm[i]` of `x`.
 pub(crate) fn transpose<T>(g: &mut Graph, x: Value<T>, perm: &[usize]) -> Result<Value<T>> {
-    if g.info(x).is_ok_and(|info| perm.iter().copied().eq(0..info.rank())) {
+    if g.rank(x).is_ok_and(|rank| perm.iter().copied().eq(0..rank)) {
         return Ok(x);
     }
     Ok(Transpose { perm: Some(signed(perm)?) }.apply(g, x.erase())?.assume())
@@ -39,7 +41,7 @@ pub(crate) fn transpose<T>(g: &mut Graph, x: Value<T>, perm: &[usize]) -> Result
 
 /// Moves the axis `from` to the position `to`; the others keep their order.
 pub(crate) fn move_axis<T>(g: &mut Graph, x: Value<T>, from: usize, to: usize) -> Result<Value<T>> {
-    let mut perm: Vec<_> = (0..g.info(x)?.rank()).filter(|&axis| axis != from).collect();
+    let mut perm: Vec<_> = (0..g.rank(x)?).filter(|&axis| axis != from).collect();
     perm.insert(to.min(perm.len()), from);
     transpose(g, x, &perm)
 }
@@ -68,10 +70,12 @@ pub(crate) fn slice_by<T>(
 
 /// `x` broadcast to a shape.
 pub(crate) fn expand<T>(g: &mut Graph, x: Value<T>, shape: &[usize]) -> Result<Value<T>> {
-    if has_shape(g, x, shape) {
-        return Ok(x);
-    }
-    let shape = g.vector(signed(shape)?);
+    expand_to(g, x, &to_sizes(shape))
+}
+
+/// As [`expand`], for a pattern, whose sizes may vary.
+pub(crate) fn expand_to<T>(g: &mut Graph, x: Value<T>, shape: &[Size]) -> Result<Value<T>> {
+    let Some(shape) = other_shape(g, x.erase(), shape) else { return Ok(x) };
     Ok(Expand.apply(g, x.erase(), shape)?.assume())
 }
 
@@ -95,8 +99,19 @@ pub(crate) fn zeros<T>(g: &mut Graph, like: Value<T>, shape: &[usize]) -> Result
     expand(g, zero.assume(), shape)
 }
 
-fn has_shape<T>(g: &Graph, x: Value<T>, shape: &[usize]) -> bool {
-    g.info(x).is_ok_and(|info| info.shape() == shape)
+fn to_sizes(shape: &[usize]) -> Vec<Size> {
+    shape.iter().map(|&size| size.into()).collect()
+}
+
+/// The shape as a constant, unless `x` has it.
+fn other_shape(g: &mut Graph, x: Value, shape: &[Size]) -> Option<Value<i64>> {
+    let has_shape = g.sizes(x).is_ok_and(|own| is_same_shape(&own, shape));
+    (!has_shape).then(|| g.vector_of_sizes(shape))
+}
+
+/// Whether two shapes are equal, and not only by chance.
+pub(crate) fn is_same_shape(one: &[Size], other: &[Size]) -> bool {
+    one.len() == other.len() && one.iter().zip(other).all(|(one, &other)| one.always_equals(other))
 }
 
 /// The transpose of [`gather`]: adds each slice of `x` to the one that its index names, in zeros of `shape`.

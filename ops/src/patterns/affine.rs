@@ -5,7 +5,7 @@
 
 use opweave::prelude::*;
 
-use super::layout::{as_row, is_fixed_row};
+use super::layout::{as_row, fixed_columns, is_fixed_row};
 use super::{ABSORB, SCALE};
 use crate::conv::ConvChannelsLast;
 use crate::linear::Linear;
@@ -76,12 +76,12 @@ fn step_into_kernel(
 ) -> Result<Option<Value>> {
     let is_shift = step.downcast::<Add>().is_some() || step.downcast::<Sub>().is_some();
     let can_be_bias = is_shift && bias.is_none() && affine.is_none();
-    if can_be_bias || g.info(y)?.is_empty() || !is_fixed_row(g, row, y)? {
+    if can_be_bias || g.count(y)? == 0 || !is_fixed_row(g, row, y)? {
         return Ok(None);
     }
     let Some(numbers) = operands(g, step, row) else { return Ok(None) };
 
-    let columns = g.info(y)?.shape().last().copied().unwrap_or(1);
+    let columns = fixed_columns(g, y).unwrap_or(1);
     let mut table = match affine {
         Some(affine) => affine.data::<f32>()?.to_vec(),
         None => NEUTRAL.map(|neutral| vec![neutral; columns]).concat(),

@@ -1,5 +1,6 @@
 //! Attention from its two products and its softmax. A scale of the scores is in the first product by now.
 
+use opweave::Size;
 use opweave::prelude::*;
 use opweave::tensor::normalize_axis;
 
@@ -8,7 +9,7 @@ use super::layout::{padded, stored_constant};
 use crate::attention::ScaledDotProduct;
 use crate::compose::layers::transposed;
 use crate::compose::math::widen;
-use crate::compose::shape::{expand, reshape, transpose};
+use crate::compose::shape::{expand_to, reshape_to, transpose};
 use crate::kernels::Cleared;
 use crate::linear::{Linear, scaled};
 use crate::{Add, Div, Expand, IsNan, Mul, Reshape, Softmax, Where};
@@ -46,11 +47,11 @@ fn attention(
     second: &Linear,
     y: Value,
 ) -> Result<Option<Value>> {
-    let (shape, result) = (g.shape(scores)?, g.shape(y)?);
+    let (shape, result) = (g.sizes(scores)?, g.sizes(y)?);
     let rank = shape.len();
     let is_plain =
-        g.shape(weights)? == shape && result.len() == rank && result[..rank - 1] == shape[..rank - 1];
-    let is_empty = shape.contains(&0) || result.contains(&0) || g.info(q)?.is_empty();
+        g.sizes(weights)? == shape && result.len() == rank && result[..rank - 1] == shape[..rank - 1];
+    let is_empty = g.count(scores)? == 0 || g.count(y)? == 0 || g.count(q)? == 0;
     // A product with a weight has it packed once, which the attention kernel would do in every run.
     let has_weights = g.is_fixed(kt) || g.is_fixed(v);
     if !is_plain || is_empty || has_weights || rank > 4 || normalize_axis(softmax.axis, rank)? != rank - 1 {
@@ -71,11 +72,12 @@ fn attention(
         (q, kt, v) = (widen(g, q)?, widen(g, kt)?, widen(g, v)?);
     }
     let (whole, k) = (padded(&shape, 4), transposed(g, kt)?);
-    let key_heads = padded(&g.shape(k)?, 4)[1].max(padded(&g.shape(v)?, 4)[1]);
+    let (key_heads, value_heads) = (padded(&g.sizes(k)?, 4)[1], padded(&g.sizes(v)?, 4)[1]);
+    let key_heads = if key_heads == 1 { value_heads } else { key_heads };
     let mut with_heads = |x: Value, heads| {
-        let own = padded(&g.shape(x)?, 4);
-        let x = reshape(g, x, &own)?;
-        expand(g, x, &[whole[0], heads, own[2], own[3]])
+        let own = padded(&g.sizes(x)?, 4);
+        let x = reshape_to(g, x, &own)?;
+        expand_to(g, x, &[whole[0], heads, own[2], own[3]])
     };
     let (q, k, v) = (with_heads(q, whole[1])?, with_heads(k, key_heads)?, with_heads(v, key_heads)?);
     let op = ScaledDotProduct {
@@ -89,7 +91,7 @@ fn attention(
     let y = g.apply(op, &[Some(q), Some(k), Some(v), bias, keep.or(hide), mask], 1)?[0];
     let y = scaled(g, y, second.alpha)?;
     let y = transpose(g, y, &[0, 2, 1, 3])?;
-    reshape(g, y, &result).map(Some)
+    reshape_to(g, y, &result).map(Some)
 }
 
 fn is_zero(g: &Graph, x: Value) -> bool {
@@ -125,18 +127,18 @@ fn repeated_heads(
     if keys[1] != values[1] {
         return Ok(None);
     }
-    let (k, v) = (reshape(g, k, &keys)?, reshape(g, v, &values)?);
+    let (k, v) = (reshape_to(g, k, &keys)?, reshape_to(g, v, &values)?);
     op.clone().apply(g, q, k, v, bias, flags, mask).map(Some)
 }
 
 /// The shape with each head once, if the three steps repeat each head and then join the repeats to the heads.
-fn unrepeated(g: &Graph, [own, wide, all]: [Value; 3]) -> Result<Option<[usize; 4]>> {
-    let (&[batch, heads, 1, len, depth], &[_, _, times, _, _]) =
-        (g.info(own)?.shape(), g.info(wide)?.shape())
+fn unrepeated(g: &Graph, [own, wide, all]: [Value; 3]) -> Result<Option<[Size; 4]>> {
+    let (&[batch, heads, once, len, depth], &[_, _, times, _, _]) = (&g.sizes(own)?[..], &g.sizes(wide)?[..])
     else {
         return Ok(None);
     };
-    let fits = g.info(wide)?.shape() == [batch, heads, times, len, depth]
-        && g.info(all)?.shape() == [batch, heads * times, len, depth];
+    let fits = once == 1
+        && g.sizes(wide)? == [batch, heads, times, len, depth]
+        && g.sizes(all)? == [batch, heads * times, len, depth];
     Ok((fits && times > 0).then_some([batch, heads, len, depth]))
 }

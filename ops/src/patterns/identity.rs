@@ -5,7 +5,7 @@ use opweave::prelude::*;
 use super::SIMPLIFY;
 use super::layout::stored_constant;
 use crate::cast::Convert;
-use crate::compose::shape::expand;
+use crate::compose::shape::expand_to;
 use crate::{Add, Div, Mul, Sub, Where};
 
 #[pattern(Mul(x, 1) | Div(x, 1), priority = SIMPLIFY)]
@@ -43,5 +43,5 @@ fn decided_where(
         Some(flags) if !flags.contains(&1) => otherwise,
         _ => return Ok(None),
     };
-    expand(g, chosen, &g.shape(y)?).map(Some)
+    expand_to(g, chosen, &g.sizes(y)?).map(Some)
 }

@@ -2,9 +2,10 @@
 
 use opweave::ir::Form;
 use opweave::prelude::*;
+use opweave::{Size, SizedLayout};
 use smallvec::SmallVec;
 
-use crate::compose::shape::{expand, reshape};
+use crate::compose::shape::{expand_to, is_same_shape, reshape_to};
 
 /// How many views in a row are looked through.
 const LONGEST_CHAIN: usize = 6;
@@ -22,49 +23,64 @@ pub(super) fn view_chain(g: &Graph, x: Value) -> SmallVec<[Value; 8]> {
 }
 
 /// Where the elements of a chain's first value lie within its last. `None` if a view on the way has to copy.
-pub(super) fn layout_within(g: &Graph, chain: &[Value]) -> Option<Layout> {
+pub(super) fn layout_within(g: &Graph, chain: &[Value]) -> Option<SizedLayout> {
     let (&source, views) = chain.split_last()?;
-    let whole = Layout::contiguous(g.info(source).ok()?.shape());
-    views.iter().rev().try_fold(whole, |layout, &view| g.layout_after(view, &layout))
+    let whole = SizedLayout::contiguous(&g.sizes(source).ok()?);
+    views.iter().rev().try_fold(whole, |layout, &view| g.sized_layout_after(view, &layout))
 }
 
 /// Whether a chain's first value has the elements of its last, in their order.
 pub(super) fn keeps_order(g: &Graph, chain: &[Value]) -> bool {
-    let len = |value: Option<&Value>| Some(g.info(*value?).ok()?.len());
-    len(chain.first()) == len(chain.last())
-        && layout_within(g, chain).is_some_and(|layout| layout.is_contiguous())
+    let (Some(&first), Some(&last)) = (chain.first(), chain.last()) else { return false };
+    have_one_count(g, first, last) && layout_within(g, chain).is_some_and(|layout| layout.is_contiguous())
+}
+
+/// Whether two values have equally many elements, and not only by chance.
+pub(super) fn have_one_count(g: &Graph, one: Value, other: Value) -> bool {
+    matches!((g.count(one), g.count(other)), (Ok(one), Ok(other)) if one.always_equals(other))
 }
 
 /// The constant that `x` is, or is a view of.
 pub(super) fn stored_constant(g: &Graph, x: Value) -> Option<&Tensor> {
     let source = *view_chain(g, x).last()?;
-    g.writer(source).is_none().then(|| g.constant_of(source).ok())?
+    (g.writer(source).is_none() && g.is_fixed(source)).then(|| g.constant_of(source).ok())?
 }
 
 /// A shape without its leading ones.
-pub(super) fn trimmed(shape: &[usize]) -> &[usize] {
-    &shape[shape.iter().take_while(|&&dim| dim == 1).count()..]
+pub(super) fn trimmed(shape: &[Size]) -> &[Size] {
+    &shape[shape.iter().take_while(|&&size| size == 1).count()..]
 }
 
 /// A shape with ones in front, to make up a rank.
-pub(super) fn padded(shape: &[usize], rank: usize) -> Shape {
-    std::iter::repeat_n(1, rank.saturating_sub(shape.len())).chain(shape.iter().copied()).collect()
+pub(super) fn padded(shape: &[Size], rank: usize) -> Vec<Size> {
+    std::iter::repeat_n(Size::from(1), rank.saturating_sub(shape.len()))
+        .chain(shape.iter().copied())
+        .collect()
+}
+
+/// Whether a shape ends with another, and not only by chance.
+pub(super) fn ends_with(shape: &[Size], end: &[Size]) -> bool {
+    shape.len().checked_sub(end.len()).is_some_and(|start| is_same_shape(&shape[start..], end))
+}
+
+/// The size of the last axis, if it is the same for every shape of the inputs.
+pub(super) fn fixed_columns(g: &Graph, x: Value) -> Option<usize> {
+    g.sizes(x).ok()?.last().map_or(Some(1), |columns| columns.fixed())
 }
 
 /// Whether `row` is a constant that varies only along the last axis of `x`, and broadcasts to it.
 pub(super) fn is_fixed_row(g: &Graph, row: Value, x: Value) -> Result<bool> {
-    let (given, shape) = (g.info(row)?.shape(), g.info(x)?.shape());
-    Ok(given.len() <= shape.len()
-        && trimmed(given).len() <= 1
-        && shape.ends_with(trimmed(given))
-        && g.is_fixed(row))
+    if !g.is_fixed(row) || fixed_columns(g, x).is_none() {
+        return Ok(false);
+    }
+    let (given, shape) = (g.sizes(row)?, g.sizes(x)?);
+    Ok(given.len() <= shape.len() && trimmed(&given).len() <= 1 && ends_with(&shape, trimmed(&given)))
 }
 
 /// Such a row, as a vector as long as the last axis of `x`.
 pub(super) fn as_row(g: &mut Graph, row: Value, x: Value) -> Result<Value> {
-    let (len, columns) = (g.info(row)?.len(), g.info(x)?.shape().last().copied().unwrap_or(1));
-    let row = reshape(g, row, &[len])?;
-    expand(g, row, &[columns])
+    let row = reshape_to(g, row, &[g.count(row)?])?;
+    expand_to(g, row, &[fixed_columns(g, x).unwrap_or(1).into()])
 }
 
 /// Applies the op that computes `y` again, to what `change` makes of each of its inputs.

@@ -19,8 +19,8 @@ struct Projection {
     columns: usize,
 }
 
-/// What computes `y`, if it is a product of `x` and small weights, with no affine steps, that only views read. Any other reader could
-/// be its epilogue, or need a copy of its part of the joint result.
+/// What computes `y`, if it is a product of `x` and small weights, with no affine steps, that only views read.
+/// Any other reader could be its epilogue, or need a copy of its part of the joint result.
 fn projection(g: &Graph, y: Value, x: Value, like: &Linear) -> Option<Projection> {
     let node = g.writer(y).filter(|node| {
         node.op().downcast::<Linear>().is_some_and(|op| op.alpha == like.alpha) && node.input(0) == Some(x)
@@ -29,10 +29,13 @@ fn projection(g: &Graph, y: Value, x: Value, like: &Linear) -> Option<Projection
         return None;
     }
     let (w, bias) = (node.input(1)?, node.input(2));
+    if !g.is_fixed(w) {
+        return None;
+    }
     let info = g.info(w).ok().filter(|info| info.rank() == 2 && (1..=MOST_WEIGHTS).contains(&info.len()))?;
     let is_viewed = g.is_read_once(y)
         && g.readers(y).all(|reader| reader.output(0).is_some_and(|view| viewed(g, view) == Some(y)));
-    let is_fixed = g.is_fixed(w) && g.is_read_once(w) && bias.is_none_or(|bias| g.is_fixed(bias));
+    let is_fixed = g.is_read_once(w) && bias.is_none_or(|bias| g.is_fixed(bias));
     (is_viewed && is_fixed).then(|| Projection { w, bias, columns: info.shape()[1] })
 }
 

@@ -15,6 +15,7 @@ mod precision;
 mod reshape;
 mod transpose;
 mod view;
+mod weights;
 
 /// Removes what does nothing, and would hide a larger form.
 const SIMPLIFY: i32 = -10;

@@ -3,7 +3,7 @@
 use opweave::prelude::*;
 
 use super::RECOGNISE;
-use super::layout::{as_row, is_fixed_row};
+use super::layout::{as_row, fixed_columns, is_fixed_row};
 use crate::elementwise::HalfPower;
 use crate::norm::RowNorm;
 use crate::reduce::{Fold, ReduceRun};
@@ -14,11 +14,8 @@ const LONGEST_ROW: usize = 1 << 16;
 
 /// Whether an op is the mean of each row of `x`, kept so that it broadcasts back.
 fn is_row_mean(g: &Graph, op: &ReduceRun, x: Value<f32>) -> Result<bool> {
-    let info = g.info(x)?;
-    Ok(op.how == Fold::Mean
-        && op.keepdims
-        && (op.start + 1, op.end) == (info.rank(), info.rank())
-        && !info.is_empty())
+    let rank = g.rank(x)?;
+    Ok(op.how == Fold::Mean && op.keepdims && (op.start + 1, op.end) == (rank, rank) && g.count(x)? != 0)
 }
 
 #[pattern(
@@ -33,10 +30,9 @@ fn rms_norm(
     mean: &ReduceRun,
     epsilon: Option<f64>,
 ) -> Result<Option<Value<f32>>> {
-    if !is_row_mean(g, mean, x)? || g.info(x)?.dim(mean.start)? > LONGEST_ROW {
-        return Ok(None);
-    }
-    let ones = g.vector(vec![1.0_f32; g.info(x)?.dim(mean.start)?]);
+    let columns = fixed_columns(g, x.erase()).filter(|&columns| columns <= LONGEST_ROW);
+    let (true, Some(columns)) = (is_row_mean(g, mean, x)?, columns) else { return Ok(None) };
+    let ones = g.vector(vec![1.0_f32; columns]);
     RowNorm { centred: false, epsilon: epsilon.unwrap_or(0.0) as f32 }.apply(g, x, ones, None).map(Some)
 }
 

@@ -218,7 +218,7 @@ fn role(g: &Graph, x: Value, reach: usize, known: &mut HashMap<Value, Role>) -> 
     }
     let found = match g.writer(x) {
         // A lone number that is fed in, such as an epsilon, is as good as a constant.
-        None if g.is_fixed(x) || g.info(x).is_ok_and(|info| info.rank() == 0) => Role::Constant,
+        None if g.is_fixed(x) || g.rank(x).is_ok_and(|rank| rank == 0) => Role::Constant,
         Some(node) if reach > 0 && node.outputs().len() == 1 => {
             role_of_result(g, node, x, &mut |input| role(g, input, reach - 1, known))
         }

@@ -3,13 +3,14 @@
 //! Convolutions and pools work channels-last, each between two transposes. So these patterns carry that layout
 //! through a whole network, and leave each convolution next to the ops that can be its epilogue.
 
+use opweave::Size;
 use opweave::prelude::*;
 use opweave::tensor::normalize_axis;
 
 use super::SINK;
 use super::layout::{layout_within, padded, reapply, view_chain, viewed};
 use crate::compose::math::cast_like;
-use crate::compose::shape::{concat, reshape, signed, transpose};
+use crate::compose::shape::{concat, is_same_shape, reshape_to, signed, transpose};
 use crate::conv::ConvChannelsLast;
 use crate::reduce::ReduceRun;
 use crate::{Concat, Gather, Slice, Split, Transpose};
@@ -42,10 +43,8 @@ impl Moving {
             })
         };
         let whole = view_chain(g, source).into_iter().find(|x| !is_cut(x))?;
-        let order = op
-            .order(g.info(x).ok()?.rank())
-            .ok()
-            .filter(|_| viewed(g, whole).is_none() && !g.is_fixed(whole))?;
+        let order =
+            op.order(g.rank(x).ok()?).ok().filter(|_| viewed(g, whole).is_none() && !g.is_fixed(whole))?;
         Some(Self { source, inverse: ascending(&order), order })
     }
 
@@ -54,23 +53,21 @@ impl Moving {
         Ok(self.order[normalize_axis(axis, self.order.len())?])
     }
 
-    fn is_indifferent(&self, shape: &[usize]) -> bool {
+    fn is_indifferent(&self, shape: &[Size]) -> bool {
         let shape = padded(shape, self.order.len());
         self.inverse.iter().filter(|&&axis| shape[axis] != 1).is_sorted()
     }
 
     fn lie(&self, g: &Graph, x: Value) -> Result<Lie> {
-        let shape = g.info(x)?.shape();
-        if self.is_indifferent(shape) || g.is_fixed(x) {
+        if self.is_indifferent(&g.sizes(x)?) || g.is_fixed(x) {
             return Ok(Lie::Indifferent);
         }
-        let layout = layout_within(g, &view_chain(g, x))
-            .and_then(|layout| layout.broadcast_to(&padded(shape, self.order.len())).ok());
-        let descends = |layout: Layout| {
-            let axes = self.inverse.iter().filter(|&&axis| layout.shape()[axis] != 1);
-            axes.map(|&axis| layout.strides()[axis]).filter(|&stride| stride != 0).rev().is_sorted()
-        };
-        Ok(if layout.is_some_and(descends) { Lie::Alike } else { Lie::Unlike })
+        let Some(layout) = layout_within(g, &view_chain(g, x)) else { return Ok(Lie::Unlike) };
+        let sizes = padded(&layout.sizes(), self.order.len());
+        let distances = padded(&layout.distances(), self.order.len());
+        let moving_axes = self.inverse.iter().filter(|&&axis| sizes[axis] != 1 && distances[axis] != 0);
+        let descends = moving_axes.map(|&axis| distances[axis]).rev().is_sorted();
+        Ok(if descends { Lie::Alike } else { Lie::Unlike })
     }
 
     /// An operand with its axes in the order of the source's.
@@ -78,11 +75,11 @@ impl Moving {
         if let Some(own) = Self::of(g, x).filter(|own| own.order == self.order) {
             return Ok(own.source);
         }
-        let shape = padded(g.info(x)?.shape(), self.order.len());
+        let shape = padded(&g.sizes(x)?, self.order.len());
         if self.is_indifferent(&shape) {
-            return reshape(g, x, &self.inverse.iter().map(|&axis| shape[axis]).collect::<Shape>());
+            return reshape_to(g, x, &self.inverse.iter().map(|&axis| shape[axis]).collect::<Vec<_>>());
         }
-        let x = reshape(g, x, &shape)?;
+        let x = reshape_to(g, x, &shape)?;
         transpose(g, x, &self.inverse)
     }
 }
@@ -114,9 +111,9 @@ fn transpose_after_elementwise(
         // The op would have made the copy that an output needs.
         let may_cancel = g.readers(y).len() > 0 && !lies.contains(&Lie::Unlike);
         // A single element is left as it lies, and so would match again.
-        let is_undone = g.info(operand)?.len() != 1;
-        if is_undone && g.info(operand)?.shape() == g.info(y)?.shape() && (decides || may_cancel) {
-            let y = reapply(g, y, op, |g, x| if g.info(x)?.len() == 1 { Ok(x) } else { moving.undo(g, x) })?;
+        let is_undone = g.count(operand)? != 1;
+        if is_undone && is_same_shape(&g.sizes(operand)?, &g.sizes(y)?) && (decides || may_cancel) {
+            let y = reapply(g, y, op, |g, x| if g.count(x)? == 1 { Ok(x) } else { moving.undo(g, x) })?;
             return transpose(g, y, &moving.order).map(Some);
         }
     }
@@ -132,11 +129,11 @@ fn is_returned(g: &Graph, y: Value) -> bool {
 fn transpose_after_concat(g: &mut Graph, y: Value, op: &Concat, parts: &[Value]) -> Result<Option<Value>> {
     let moving = parts.iter().find_map(|&part| Moving::of(g, part));
     let Some(moving) = moving.filter(|_| !is_returned(g, y)) else { return Ok(None) };
-    let (mut alike, mut unlike) = (0, 0);
+    let (mut alike, mut unlike) = (Size::from(0), Size::from(0));
     for &part in parts {
         match moving.lie(g, part)? {
-            Lie::Alike => alike += g.info(part)?.len(),
-            Lie::Unlike => unlike += g.info(part)?.len(),
+            Lie::Alike => alike = alike + g.count(part)?,
+            Lie::Unlike => unlike = unlike + g.count(part)?,
             Lie::Indifferent => {}
         }
     }
@@ -158,7 +155,7 @@ fn transpose_after_gather(
     indices: Value,
 ) -> Result<Option<Value>> {
     let Some(moving) = Moving::of(g, x) else { return Ok(None) };
-    if g.info(indices)?.rank() != 1 || is_returned(g, y) {
+    if g.rank(indices)? != 1 || is_returned(g, y) {
         return Ok(None);
     }
     let axis = moving.axis(op.axis)? as i64;
@@ -190,7 +187,7 @@ fn transpose_after_slice(
     steps: Option<Value>,
 ) -> Result<Option<Value>> {
     let Some(moving) = Moving::of(g, x) else { return Ok(None) };
-    let count = g.info(starts)?.len() as i64;
+    let count = g.count(starts)?.get() as i64;
     let axes = axes.map_or_else(|| Ok((0..count).collect()), Tensor::to_i64s)?;
     let axes =
         g.vector(signed(&axes.into_iter().map(|axis| moving.axis(axis)).collect::<Result<Vec<_>>>()?)?);

@@ -80,6 +80,14 @@ impl InputFlags {
         session.plan_shapes(given.chain(missing.into_iter().map(|(input, info)| (&*input.name, info))))
     }
 
+    /// What pins the sizes of these inputs.
+    pub(super) fn pins(&self, session: &Session) -> Result<Vec<String>> {
+        let inputs = self.files(session)?;
+        let missing = self.missing(session, &inputs, true)?;
+        let given = inputs.named().map(|(name, tensor)| (name, tensor.info().clone()));
+        Ok(session.pins(given.chain(missing.into_iter().map(|(input, info)| (&*input.name, info)))))
+    }
+
     fn files(&self, session: &Session) -> Result<Inputs> {
         let kind = |name: &str| {
             session.inputs().iter().find(|input| input.name == name).and_then(|input| input.declared.dtype)

@@ -20,7 +20,7 @@ pub(super) struct Plan {
     /// Print the optimised graph as text
     #[arg(long, group = "form")]
     graph: bool,
-    /// Also say why each copy is made and each input is not overwritten
+    /// Also say why each copy is made and each input is not overwritten, and what pins a size
     #[arg(long, conflicts_with_all = ["dot", "graph"])]
     explain: bool,
 }
@@ -36,15 +36,12 @@ impl Plan {
             return print(plan.graph_text());
         }
         let refusals = if self.explain { plan.explain() } else { Vec::new() };
+        let pins = if self.explain { self.model.inputs.pins(&session)? } else { Vec::new() };
         if !self.json {
             print(&plan)?;
-            return print(
-                refusals
-                    .iter()
-                    .map(|refusal| format!("\n{refusal}"))
-                    .chain(self.explain.then(|| "\n".to_owned()))
-                    .collect::<String>(),
-            );
+            let pins = pins.iter().map(|pin| format!("a size is pinned: {pin}"));
+            let lines: Vec<_> = refusals.iter().cloned().chain(pins).collect();
+            return print(if lines.is_empty() { String::new() } else { format!("\n{}\n", lines.join("\n")) });
         }
         let memory = plan.memory();
         let mut figures = json!({
@@ -62,6 +59,7 @@ impl Plan {
         });
         if self.explain {
             figures["refusals"] = json!(refusals);
+            figures["pins"] = json!(pins);
         }
         print(format_args!("{figures:#}\n"))
     }

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
-use super::lower::{Code, Executable, KernelCall, Launch};
+use super::Executable;
+use super::lower::{Code, KernelCall, Launch};
 use super::memory::{Arena, Memory, Read};
 use super::narrow::check_range;
 use super::own_remote;
@@ -43,6 +44,8 @@ pub(crate) struct Launcher<'a> {
     pub replica: Replica<'a>,
     /// Where spilled activations go.
     pub spill_folder: Option<&'a Path>,
+    /// The most that the arena may take.
+    pub most_arena: usize,
     /// The seed, and the stream from which each node's own is derived.
     pub random: (u64, u64),
     /// If set, it gets the time of each launch.
@@ -69,7 +72,7 @@ impl Launcher<'_> {
         }
         let mut own = own_remote::open(&provision.buffers, self.spill_folder)?;
         let mut writable = SmallVec::<[_; 8]>::new();
-        writable.push(arena.reserve(executable.plan.arena_bytes).at(|| "the arena")?);
+        writable.push(arena.reserve(executable.arena_bytes(), self.most_arena).at(|| "the arena")?);
         for tensor in tensors.written {
             writable.push(tensor.bytes_mut()?);
         }
@@ -99,7 +102,7 @@ impl Launcher<'_> {
                             remote.stop_backups();
                         }
                     }
-                    if let Code::Transfer(source) = &launch.code {
+                    if let Code::Transfer(source) = &*launch.code {
                         lane.start(index, &launch.operands, source)?;
                     } else {
                         self.launch(launch, lane.open(&launch.operands)?, &mut own).map_err(here)?;
@@ -134,13 +137,13 @@ impl Launcher<'_> {
         (mut reads, mut writes): (impl Iterator<Item = Read<'m>>, impl Iterator<Item = &'m mut [u8]>),
         own: &mut Remote,
     ) -> Result<()> {
-        match &launch.code {
+        match &*launch.code {
             Code::Blocks(program) => program.run(reads.map(aligned), writes, self.pool),
-            Code::Kernel(call) => self.call(call, reads, writes, own)?,
+            Code::Kernel(call) => self.call(launch, call, reads, writes, own)?,
             Code::Transfer(_) => return Err(error!(Internal: "a transfer was launched as a kernel")),
             Code::Gather(layout, size) | Code::Scatter(layout, size) => {
                 let (from, to) = (reads.next().unwrap_or_default().0, writes.next().unwrap_or_default());
-                match launch.code {
+                match *launch.code {
                     Code::Gather(..) => copy_strided(to, from, layout, *size),
                     _ => scatter_strided(to, layout, from, *size),
                 }
@@ -151,6 +154,7 @@ impl Launcher<'_> {
 
     fn call<'m>(
         &mut self,
+        launch: &Launch,
         call: &KernelCall,
         mut reads: impl Iterator<Item = Read<'m>>,
         mut writes: impl Iterator<Item = &'m mut [u8]>,
@@ -178,15 +182,15 @@ impl Launcher<'_> {
         }
         let definition = call.op.definition();
         if definition.random {
-            frame.random = (self.random.0, mix(self.random.1, call.stream));
+            frame.random = (self.random.0, mix(self.random.1, launch.stream));
         }
         if definition.replicated {
-            replica = self.replica.at_node(call.stream, call.signature.whole_len);
+            replica = self.replica.at_node(launch.stream, call.signature.whole_len);
             frame.replica = Some(&replica);
         }
         frame.remote = if call.is_own { Some(own) } else { self.remote.as_deref_mut() }
             .filter(|_| definition.remote.is_some());
-        frame.prepared = call.prepared.as_ref().and_then(|state| state.value.as_deref());
+        frame.prepared = launch.prepared.as_ref().and_then(|state| state.value.as_deref());
         call.op.run(&mut frame)
     }
 }

@@ -11,47 +11,35 @@ use crate::error::guard;
 use crate::ir::blockwise::{Blockwise, Builder, Operand};
 use crate::ir::{AttrValue, Node, NodeId, Operator, Signature, ValueId};
 use crate::kernel::{Frame, Pool, Prepared, Source};
-use crate::plan::{BufferId, Home, Placement, Plan, Work};
+use crate::plan::{BufferId, Home, Placement, Plan, Sizing, Step, Work};
 use crate::system::{Region, RemoteLoad};
 use crate::tensor::{DataType, Excerpt, Layout, Tensor};
 use crate::transform::offload::{Kept, OwnBuffers};
-use crate::transform::{Memo, Remembered};
-use crate::{Context, Result, error};
+use crate::transform::{Memo, Operand as MemoKey, Remembered};
+use crate::{Result, error};
 
 type State = Option<Box<dyn Prepared>>;
 
 /// The prepared state of one model.
 pub(crate) type Preparations = Memo<State>;
 
-/// What the device gives a plan beside its arena.
-pub(crate) struct Provision {
-    pub buffers: OwnBuffers,
-    /// The room for prepared state.
-    pub prepared_bytes: usize,
-    /// Whether 64-bit integers must fit 32 bits.
-    pub narrows: bool,
-    /// Whether it has the device to itself, so that the weights of other stages are not there.
-    pub is_alone: bool,
-}
-
-/// A plan that is ready to run. Launch `i` is step `i`.
-pub(crate) struct Executable {
-    pub plan: Plan,
-    pub(super) launches: Vec<Launch>,
-    pub(super) constants: Vec<Tensor>,
-    /// The inputs that it writes to, in ascending order.
-    pub states: Vec<usize>,
-    pub provision: Provision,
-    /// Whether some transfer can run while another launch does.
-    pub(super) overlaps: bool,
-}
-
 pub(super) struct Launch {
     pub operands: Operands,
-    pub code: Code,
+    /// Twins share it, and so do the bindings of a step that does not vary.
+    pub code: Arc<Code>,
+    pub prepared: Option<Arc<Remembered<State>>>,
+    /// The stream of its kernel's random numbers.
+    pub stream: u64,
 }
 
-// A program is not boxed, since it is the commonest launch and a small one costs little more than finding it.
+impl Launch {
+    /// The same launch with other code and operands.
+    pub(super) fn with(&self, operands: Operands, code: Arc<Code>) -> Self {
+        Self { operands, code, prepared: self.prepared.clone(), stream: self.stream }
+    }
+}
+
+// It is always behind a pointer.
 #[allow(clippy::large_enum_variant)]
 pub(super) enum Code {
     /// From this layout to a contiguous one; the number is the element size.
@@ -70,75 +58,24 @@ pub(super) struct KernelCall {
     pub inputs: Vec<Option<(DataType, Layout)>>,
     pub sinks: Vec<Option<(DataType, Layout)>>,
     pub output_count: usize,
-    pub prepared: Option<Arc<Remembered<State>>>,
     pub epilogue: Option<Blockwise>,
-    pub stream: u64,
     /// Whether its remote buffer is the run's own, not the session's.
     pub is_own: bool,
 }
 
-struct Lowering<'a> {
-    plan: &'a Plan,
-    /// Where each buffer starts.
-    blocks: SecondaryMap<BufferId, Option<(Block, usize)>>,
-    preparations: Option<&'a Preparations>,
-    /// What is left for prepared state.
-    room: Cell<usize>,
-    own: &'a OwnBuffers,
-    pool: &'a Pool,
+/// Prepared state is made, or found, while there is room for it.
+pub(super) struct Preparing<'a> {
+    pub preparations: &'a Preparations,
+    pub room: Cell<usize>,
+    pub pool: &'a Pool,
 }
 
-/// Without `preparations`, no state is prepared.
-pub(crate) fn lower(
-    plan: Plan,
-    provision: Provision,
-    preparations: Option<&Preparations>,
-    pool: &Pool,
-) -> Result<Executable> {
-    let states: Vec<_> = plan
-        .buffers
-        .values()
-        .filter_map(|buffer| if let Home::State(index) = buffer.home { Some(index) } else { None })
-        .collect();
-    let (mut blocks, mut constants) = (SecondaryMap::with_capacity(plan.buffers.len()), Vec::new());
-    for (id, buffer) in &plan.buffers {
-        blocks[id] = Some(match &buffer.home {
-            Home::Arena(offset) => (Block::Writable(0), *offset),
-            Home::State(index) => {
-                (Block::Writable(1 + states.partition_point(|state| state < index) as u32), 0)
-            }
-            Home::Output(index) => (Block::Writable((1 + states.len() + index) as u32), 0),
-            Home::Input(index) => (Block::Input(*index as u32), 0),
-            Home::Constant(tensor) => {
-                constants.push(tensor.clone());
-                (Block::Constant(constants.len() as u32 - 1), 0)
-            }
-        });
-    }
-    let room = Cell::new(provision.prepared_bytes);
-    let lowering = Lowering { plan: &plan, blocks, preparations, room, own: &provision.buffers, pool };
-    let launches = plan.steps.iter().enumerate().map(|(index, step)| {
-        let launch = match (&step.work, step.node) {
-            (Work::Copy { from, to }, _) => lowering.copy(from, to),
-            (Work::Run { inputs, outputs, scratch }, Some(id)) => lowering.node(id, inputs, outputs, scratch),
-            (Work::Run { .. }, None) => Err(error!(Internal: "a step has no node")),
-        };
-        launch.at(|| plan.describe_step(index))
-    });
-    let launches = launches.collect::<Result<Vec<_>>>()?;
-    let is_transfer = |launch: &Launch| matches!(launch.code, Code::Transfer(_));
-    let overlaps = launches.windows(2).any(|pair| {
-        is_transfer(&pair[0]) && !is_transfer(&pair[1]) && !pair[0].operands.overlaps(&pair[1].operands)
-    });
-    Ok(Executable { launches, plan, constants, states, provision, overlaps })
-}
-
-impl Plan {
-    /// How an error names a step.
-    pub(crate) fn describe_step(&self, index: usize) -> String {
-        let node = self.steps.get(index).and_then(|step| step.node).map(|id| &self.graph[id]);
-        node.map_or("copying an output".to_owned(), |node| node.label.describe(Region::of(node).name()))
-    }
+/// Lowers the steps of a plan, for its own sizes or for others.
+pub(super) struct Lowering<'a> {
+    pub plan: &'a Plan,
+    pub blocks: &'a SecondaryMap<BufferId, Option<Block>>,
+    pub sizing: Option<&'a Sizing>,
+    pub own: &'a OwnBuffers,
 }
 
 /// A placement's layout over just its span, which is what a kernel is given.
@@ -147,22 +84,71 @@ fn rebased(placement: &Placement) -> Layout {
 }
 
 impl Lowering<'_> {
-    fn span(&self, placement: &Placement) -> Span {
-        match self.blocks[placement.buffer].filter(|_| !placement.layout.is_empty()) {
-            Some((block, offset)) => {
-                Span { block, start: offset + placement.span().start, len: placement.span().len() }
-            }
-            None => Span::EMPTY,
+    pub(super) fn launch(&self, step: &Step, preparing: Option<&Preparing<'_>>) -> Result<Launch> {
+        let (operands, code) = self.step(step)?;
+        let region = step.node.map(|id| Region::of(&self.plan.graph[id]));
+        let stream = region.and_then(Region::kernel).map_or(0, |kernel| kernel.label.stream);
+        let mut prepared = None;
+        if let (Code::Kernel(call), Work::Run { inputs, .. }, Some(preparing)) =
+            (&code, &step.work, preparing)
+            && let Some(port) = call.op.definition().prepared_from
+            && !call.op.definition().inplace.iter().any(|pair| pair.input == port)
+            && let Some(input) = region.and_then(|region| region.kernel_inputs().nth(port)?)
+            && let Some(placement) = &inputs[input]
+        {
+            prepared = self.prepare(call, port, placement, preparing)?;
+        }
+        Ok(Launch { operands, code: Arc::new(code), prepared, stream })
+    }
+
+    pub(super) fn step(&self, step: &Step) -> Result<(Operands, Code)> {
+        let resized = self.sizing.map(|sizing| step.work.at(&sizing.numbers));
+        match (resized.as_ref().unwrap_or(&step.work), step.node) {
+            (Work::Copy { from, to }, _) => self.copy(from, to),
+            (Work::Run { inputs, outputs, scratch }, Some(id)) => self.node(id, inputs, outputs, scratch),
+            (Work::Run { .. }, None) => Err(error!(Internal: "a step has no node")),
         }
     }
 
-    fn copy(&self, from: &Placement, to: &Placement) -> Result<Launch> {
+    /// Where a buffer starts in its block.
+    fn offset(&self, buffer: BufferId) -> usize {
+        match (&self.plan.buffers[buffer].home, self.sizing) {
+            (Home::Arena(_), Some(sizing)) => sizing.offsets[buffer],
+            (Home::Arena(offset), None) => *offset,
+            _ => 0,
+        }
+    }
+
+    /// Where the buffer of a span starts in its block.
+    pub(super) fn base(&self, span: &Span) -> usize {
+        span.buffer.expand().map_or(0, |buffer| self.offset(buffer))
+    }
+
+    fn span(&self, placement: &Placement) -> Span {
+        let Some(block) = self.blocks[placement.buffer].filter(|_| !placement.layout.is_empty()) else {
+            return Span::empty();
+        };
+        let bytes = placement.span();
+        let buffer = (block == Block::Writable(0)).then_some(placement.buffer).into();
+        Span { block, start: self.offset(placement.buffer) + bytes.start, len: bytes.len(), buffer }
+    }
+
+    /// The type and the layout of an input whose memory a kernel is not given.
+    fn described(&self, value: ValueId) -> (DataType, Layout) {
+        let info = match self.sizing {
+            Some(sizing) => self.plan.graph.info_at(value, &sizing.numbers),
+            None => self.plan.graph.info_of(value).clone(),
+        };
+        (info.dtype(), Layout::contiguous(info.shape()))
+    }
+
+    fn copy(&self, from: &Placement, to: &Placement) -> Result<(Operands, Code)> {
         let code = if to.layout.is_contiguous() {
             Code::Gather(rebased(from).into(), to.element_size())
         } else {
             Code::Scatter(rebased(to).into(), to.element_size())
         };
-        Ok(Launch { operands: Operands::new([self.span(from)], [self.span(to)])?, code })
+        Ok((Operands::new([self.span(from)], [self.span(to)])?, code))
     }
 
     fn node(
@@ -171,14 +157,14 @@ impl Lowering<'_> {
         inputs: &[Option<Placement>],
         outputs: &[Option<Placement>],
         scratch: &[Placement],
-    ) -> Result<Launch> {
+    ) -> Result<(Operands, Code)> {
         let node = &self.plan.graph[id];
         let region = Region::of(node);
         let writes = || outputs.iter().flatten().chain(scratch).map(|placement| self.span(placement));
         let mut reads = SmallVec::<[Span; 4]>::new();
         let Some(kernel) = region.kernel() else {
             let program = self.blockwise(node, inputs, outputs, &mut reads)?;
-            return Ok(Launch { operands: Operands::new(reads, writes())?, code: Code::Blocks(program) });
+            return Ok((Operands::new(reads, writes())?, Code::Blocks(program)));
         };
 
         let definition = kernel.definition();
@@ -187,17 +173,15 @@ impl Lowering<'_> {
             _ => None,
         });
         if let Some(Kept::Weight(source)) = own.filter(|_| kernel.op.downcast::<RemoteLoad>().is_some()) {
-            return Ok(Launch {
-                operands: Operands::new([], writes())?,
-                code: Code::Transfer(source.clone().into()),
-            });
+            return Ok((Operands::new([], writes())?, Code::Transfer(source.clone().into())));
         }
         let signature =
-            kernel.signature.clone().ok_or_else(|| error!(Internal: "a node was never inferred"))?;
+            kernel.signature.as_ref().ok_or_else(|| error!(Internal: "a node was never inferred"))?;
+        let signature = self.sizing.map_or_else(|| signature.clone(), |sizing| signature.at(&sizing.numbers));
         let mut call = KernelCall {
             op: kernel.op.clone(),
             signature,
-            inputs: Vec::new(),
+            inputs: Vec::with_capacity(kernel.inputs.len()),
             sinks: outputs
                 .iter()
                 .map(Option::as_ref)
@@ -205,9 +189,7 @@ impl Lowering<'_> {
                 .map(|sink| sink.map(|sink| (sink.dtype, rebased(sink))))
                 .collect(),
             output_count: outputs.len(),
-            prepared: None,
             epilogue: None,
-            stream: kernel.label.stream,
             is_own: own.is_some(),
         };
         for (port, input) in region.kernel_inputs().enumerate() {
@@ -215,26 +197,16 @@ impl Lowering<'_> {
             let (value, placement) = input
                 .filter(|_| !is_output)
                 .map_or((None, None), |input| (node.input(input), inputs[input].as_ref()));
-            reads.push(placement.map_or(Span::EMPTY, |placement| self.span(placement)));
-            let described = |value| {
-                (
-                    self.plan.graph.info_of(value).dtype(),
-                    Layout::contiguous(self.plan.graph.info_of(value).shape()),
-                )
-            };
-            call.inputs.push(
-                placement
-                    .map(|placement| (placement.dtype, rebased(placement)))
-                    .or_else(|| value.map(described)),
-            );
-            if let Some(placement) = placement.filter(|_| definition.prepared_from == Some(port)) {
-                call.prepared = self.prepare(&call, port, placement)?;
-            }
+            reads.push(placement.map_or(Span::empty(), |placement| self.span(placement)));
+            call.inputs.push(match placement {
+                Some(placement) => Some((placement.dtype, rebased(placement))),
+                None => value.map(|value| self.described(value)),
+            });
         }
         if region.body().is_some() {
             call.epilogue = Some(self.blockwise(node, inputs, outputs, &mut reads)?);
         }
-        Ok(Launch { operands: Operands::new(reads, writes())?, code: Code::Kernel(Box::new(call)) })
+        Ok((Operands::new(reads, writes())?, Code::Kernel(Box::new(call))))
     }
 
     fn prepare(
@@ -242,19 +214,20 @@ impl Lowering<'_> {
         call: &KernelCall,
         port: usize,
         placement: &Placement,
+        preparing: &Preparing<'_>,
     ) -> Result<Option<Arc<Remembered<State>>>> {
-        let (Some(preparations), Home::Constant(tensor)) =
-            (self.preparations, &self.plan.buffers[placement.buffer].home)
-        else {
-            return Ok(None);
-        };
+        let Preparing { preparations, room, pool } = preparing;
+        let buffer = &self.plan.buffers[placement.buffer];
+        let varies = placement.layout.varies()
+            || buffer.owner.is_some_and(|owner| self.plan.graph[owner].varying.is_some());
+        let (Home::Constant(tensor), false) = (&buffer.home, varies) else { return Ok(None) };
         // The size of the state is known only once it is made; that of the weight is the best guess.
-        if self.room.get() < placement.layout.len() * placement.element_size() {
+        if room.get() < placement.layout.len() * placement.element_size() {
             return Ok(None);
         }
         let compute = || {
             let (layout, span) = (rebased(placement), placement.span());
-            let mut frame = Frame::new(&call.signature.types, &call.signature.dims, 0, self.pool);
+            let mut frame = Frame::new(&call.signature.types, &call.signature.dims, 0, pool);
             frame.inputs.resize(port, None);
             frame.inputs.push(Some(Source {
                 dtype: placement.dtype,
@@ -270,11 +243,14 @@ impl Lowering<'_> {
         );
         let state = preparations.get(
             &call.op,
-            vec![Some((tensor.clone(), Some(placement.layout.clone()))), Some((types, None))],
+            vec![
+                MemoKey::Tensor(tensor.clone(), Some(Layout::clone(&placement.layout))),
+                MemoKey::Tensor(types, None),
+            ],
             compute,
         )?;
-        let left = self.room.get().checked_sub(state.value.as_ref().map_or(0, |state| state.bytes()));
-        self.room.set(left.unwrap_or(0));
+        let left = room.get().checked_sub(state.value.as_ref().map_or(0, |state| state.bytes()));
+        room.set(left.unwrap_or(0));
         Ok(left.map(|_| state))
     }
 
@@ -301,7 +277,7 @@ impl Lowering<'_> {
             }
             None => {
                 let under = outputs.iter().position(|output| output.as_ref() == placement).unwrap_or(0);
-                reads.push(Span::EMPTY);
+                reads.push(Span::empty());
                 Ok(builder.input_under(placement.unwrap_or(first).dtype, under))
             }
         };

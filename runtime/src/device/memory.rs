@@ -1,35 +1,42 @@
 //! Lends a launch its operands: several parts of the arena and of other tensors at once, some of them mutably.
 //!
-//! Safety does not rest on the planner. [`Operands::new`] refuses a write that overlaps anything else of its
+//! Safety does not rest on the planner. [`Operands`] refuses a write that overlaps anything else of its
 //! launch, and every span is checked against its tensor when it is lent.
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
+use cranelift_entity::packed_option::PackedOption;
+use memmap2::MmapMut;
 use smallvec::SmallVec;
 
-use crate::tensor::{DataType, Tensor, TensorInfo};
-use crate::{Limits, Result, ensure};
+use crate::plan::BufferId;
+use crate::tensor::{Tensor, out_of_memory};
+use crate::{Result, ensure};
 
-/// The memory for activations. It grows to the largest plan that has run in it, and is reused.
+/// The memory for activations. It grows to the largest plan that has run in it, and is reused. It has pages of
+/// its own, since the allocator would keep those of one that was outgrown.
 #[derive(Default)]
-pub(crate) struct Arena(Option<Tensor>);
+pub(crate) struct Arena(Option<MmapMut>);
 
 impl Arena {
     /// Frees it if it has grown beyond this.
     pub(crate) fn limit(&mut self, bytes: usize) {
-        self.0.take_if(|tensor| tensor.len() > bytes);
+        self.0.take_if(|pages| pages.len() > bytes);
     }
 
-    pub(super) fn reserve(&mut self, bytes: usize) -> Result<&mut [u8]> {
-        let tensor = match self.0.take().filter(|tensor| tensor.len() >= bytes) {
-            Some(tensor) => tensor,
-            // It holds many tensors, and each was checked against the limit when the plan was made.
-            None => Limits { tensor_bytes: u64::MAX, ..Limits::current() }
-                .scope(|| Tensor::zeros(TensorInfo::new(DataType::U8, [bytes])))?,
+    /// Where shapes keep growing, fresh pages for each would cost more than binding does. So an arena that is
+    /// outgrown takes half as much again, if `most` allows. Pages that are never touched take no memory.
+    pub(super) fn reserve(&mut self, mut bytes: usize, most: usize) -> Result<&mut [u8]> {
+        if self.0.take_if(|pages| pages.len() < bytes).is_some() {
+            bytes = bytes.saturating_add(bytes / 2).min(most).max(bytes);
+        }
+        let pages = match self.0.take() {
+            Some(pages) => pages,
+            None => MmapMut::map_anon(bytes).map_err(|_| out_of_memory(bytes))?,
         };
-        self.0.insert(tensor).bytes_mut()
+        Ok(self.0.insert(pages))
     }
 }
 
@@ -48,10 +55,14 @@ pub(super) struct Span {
     pub block: Block,
     pub start: usize,
     pub len: usize,
+    /// In the arena, the buffer that it is part of.
+    pub buffer: PackedOption<BufferId>,
 }
 
 impl Span {
-    pub(super) const EMPTY: Self = Self { block: Block::Writable(0), start: 0, len: 0 };
+    pub(super) fn empty() -> Self {
+        Self { block: Block::Writable(0), start: 0, len: 0, buffer: None.into() }
+    }
 
     #[inline]
     fn end(&self) -> usize {
@@ -75,6 +86,10 @@ impl Operands {
         let mut spans: SmallVec<[Span; 3]> = reads.into_iter().collect();
         let reads = spans.len();
         spans.extend(writes);
+        Self::checked(spans, reads)
+    }
+
+    fn checked(spans: SmallVec<[Span; 3]>, reads: usize) -> Result<Self> {
         let mut sorted: SmallVec<[_; 8]> = spans
             .iter()
             .enumerate()
@@ -90,6 +105,15 @@ impl Operands {
             (any, written) = (any.max(end), if is_write { end } else { written });
         }
         Ok(Self { spans, reads })
+    }
+
+    /// The same blocks, with the spans that `place` makes from each of these and from its counterpart in `model`.
+    pub(super) fn placed_like(&self, model: &Self, place: impl Fn(&Span, &Span) -> Span) -> Result<Self> {
+        let mut spans = SmallVec::from_slice(&self.spans);
+        for (own, model) in spans.iter_mut().zip(&model.spans) {
+            *own = place(own, model);
+        }
+        Self::checked(spans, self.reads)
     }
 
     pub(super) fn overlaps(&self, other: &Self) -> bool {
@@ -129,7 +153,7 @@ impl<'a> Memory<'a> {
         let reads = reads.iter().map(move |span| {
             let tensor = match span.block {
                 // SAFETY: `part` is within a block that `self` borrows. While `self` is lent, the only mutable
-                // references to it are the writes below, which `Operands::new` found not to overlap this span.
+                // references to it are the writes below, which `Operands::checked` found not to overlap this span.
                 Block::Writable(_) => return (unsafe { this.part(span).as_ref() }, None),
                 Block::Input(index) => &this.inputs[index as usize],
                 Block::Constant(index) => &this.constants[index as usize],
@@ -137,7 +161,7 @@ impl<'a> Memory<'a> {
             (&tensor.bytes()[span.start..][..span.len], Some((tensor, span.start)))
         });
         // SAFETY: `part` is within a block that `self` borrows mutably, and distinct blocks are distinct
-        // borrows. `Operands::new` found that this span overlaps no other, and the iterator yields it once.
+        // borrows. `Operands::checked` found that this span overlaps no other, and the iterator yields it once.
         (reads, writes.iter().map(move |span| unsafe { this.part(span).as_mut() }))
     }
 
@@ -162,7 +186,7 @@ mod tests {
 
     #[test]
     fn a_write_may_overlap_nothing() {
-        let span = |block, start, len| Span { block: Block::Writable(block), start, len };
+        let span = |block, start, len| Span { block: Block::Writable(block), start, len, ..Span::empty() };
         let allowed = |reads: &[Span], writes: &[Span]| {
             Operands::new(reads.iter().copied(), writes.iter().copied()).is_ok()
         };

@@ -1,18 +1,21 @@
 //! The device: it lowers a plan to a flat list of launches, and runs that with no look-up and no allocation.
 
 mod clock;
+mod executable;
 mod execute;
 mod lower;
 mod memory;
 mod narrow;
 mod own_remote;
 mod transfer;
+mod twins;
 mod usage;
 
 pub(crate) use clock::{Clock, Cost};
 pub use clock::{Estimate, Lane};
+pub(crate) use executable::{Executable, Provision, Returned};
 pub(crate) use execute::{CommitPoint, Launcher, Tensors};
-pub(crate) use lower::{Executable, Preparations, Provision, lower};
+pub(crate) use lower::Preparations;
 pub(crate) use memory::Arena;
 pub(crate) use narrow::check_types;
 pub use usage::MemoryUsage;

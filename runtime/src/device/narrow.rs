@@ -27,6 +27,7 @@ pub(crate) fn check_types(graph: &Graph, device: &Profile) -> Result<()> {
                 return Err(error.at(node.describe()).with_help(format!("use one of {}", types.join(", "))));
             }
             if let Some(tensor) = graph[value].constant().filter(|_| device.narrows(dtype)) {
+                graph.pin(value, &|| format!("{} must fit 32 bits", graph.describe(value)));
                 check_constant(&Excerpt::whole(tensor))
                     .at(|| graph.describe(value))
                     .at(|| node.describe())?;

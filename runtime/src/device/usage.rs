@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use super::lower::{Code, Executable};
+use super::Executable;
 use crate::ir::ValueKind;
 use crate::plan::Home;
 
@@ -50,8 +50,8 @@ impl MemoryUsage {
     pub(crate) fn together<'a>(executables: impl IntoIterator<Item = &'a Executable>) -> Self {
         let (mut usage, mut weights, mut prepared, mut variables) =
             (Self::default(), Vec::new(), FxHashSet::default(), FxHashSet::default());
-        for Executable { plan, launches, .. } in executables {
-            let mut stream_bytes = 0_usize;
+        for executable in executables {
+            let plan = &executable.plan;
             for buffer in plan.buffers.values() {
                 let variable = buffer
                     .owner
@@ -64,21 +64,17 @@ impl MemoryUsage {
                         usage.weight_bytes +=
                             if variables.insert(variable.name.clone()) { buffer.bytes } else { 0 }
                     }
-                    _ => stream_bytes = stream_bytes.saturating_add(buffer.bytes),
+                    _ => {}
                 }
             }
-            for launch in launches {
-                if let Code::Kernel(call) = &launch.code
-                    && let Some(state) =
-                        call.prepared.as_ref().filter(|&state| prepared.insert(Arc::as_ptr(state)))
-                {
+            for state in executable.launches.iter().filter_map(|launch| launch.prepared.as_ref()) {
+                if prepared.insert(Arc::as_ptr(state)) {
                     usage.prepared_bytes += state.value.as_ref().map_or(0, |state| state.bytes());
                 }
             }
-            usage.stream_bytes = usage.stream_bytes.max(stream_bytes);
-            usage.activation_bytes = usage.activation_bytes.max(plan.arena_bytes);
+            usage.stream_bytes = usage.stream_bytes.max(executable.stream_bytes());
+            usage.activation_bytes = usage.activation_bytes.max(executable.arena_bytes());
             usage.io_bytes = usage.io_bytes.max(plan.io_bytes);
-            usage.activation_floor_bytes = usage.activation_floor_bytes.max(plan.floor_bytes);
         }
         weights.sort_unstable();
         let mut counted_to = 0;

@@ -4,6 +4,7 @@ mod analysis;
 pub(crate) mod blockwise;
 mod declaration;
 mod inference;
+mod recorded;
 mod structure;
 mod text;
 
@@ -39,10 +40,10 @@ pub(crate) use inference::evaluate::{Machine, evaluate, evaluate_inferred, scrat
 pub use inference::infer::Infer;
 pub(crate) use inference::infer::{Inferred, OutputFacts, Signature, infer, infer_declared};
 pub(crate) use inference::{composite, view};
+pub(crate) use recorded::{fold_varying, have_same_nodes, have_same_op, record_expansion};
 pub use structure::build::Values;
 pub use structure::edit::{Copied, Retain};
 pub use structure::graph::Graph;
-pub(crate) use structure::lineage::{Expanded, Lineage};
 pub use structure::location::{Storage, TensorClass, TensorLocation};
 pub use structure::metadata::Metadata;
 pub(crate) use structure::metadata::{Annotations, Notes};

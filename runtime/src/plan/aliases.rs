@@ -5,65 +5,54 @@
 //! layouts share an element. An owner may in turn be written over a value that is then dead.
 
 use cranelift_entity::SecondaryMap;
+use rustc_hash::FxHashSet;
 
 use super::inplace::{Reason, Refusal, priority};
-use crate::ir::{Form, Graph, Mutations, NodeId, Slot, ValueId, ValueKind};
+use crate::ir::{Form, Graph, NodeId, Slot, ValueId, ValueKind};
+use crate::sizes::TrackedLayout;
 use crate::system::Region;
 use crate::tensor::Layout;
-use crate::{Result, error};
 
 #[derive(Default)]
 pub(super) struct Aliases {
     /// For each value that is not an owner, its owner and its layout there.
-    views: SecondaryMap<ValueId, Option<Box<(ValueId, Layout)>>>,
+    views: SecondaryMap<ValueId, Option<Box<(ValueId, TrackedLayout)>>>,
     /// For each owner that is written over another value, that value.
     pub overwrites: SecondaryMap<ValueId, Option<ValueId>>,
 }
 
 impl Aliases {
-    /// Takes in the aliases that the user asked for and, if `open`, every view that need not copy.
+    /// Opens every view that need not copy, but for those in `copied`.
     pub(super) fn with_views(
         graph: &Graph,
         order: &[NodeId],
-        mutations: &Mutations,
-        open: bool,
+        copied: &FxHashSet<ValueId>,
         refusals: &mut Vec<Refusal>,
-    ) -> Result<Self> {
+    ) -> Self {
         let mut aliases = Self::default();
-        for &id in order {
-            let node = &graph[id];
-            if node.op.is_inplace()
-                && node
-                    .input(0)
-                    .into_iter()
-                    .chain(node.output_values())
-                    .any(|value| mutations.is_volatile(value))
-            {
-                for output in node.output_values() {
-                    if let Some(alias) = mutations.alias(output).filter(|alias| alias.root != output) {
-                        let layout =
-                            alias.layout.clone().ok_or_else(|| error!(Internal: "an alias has no layout"))?;
-                        aliases.views[output] = Some(Box::new((alias.root, layout)));
-                    }
-                }
-            } else if open && node.definition().form == Form::View {
-                aliases.open_view(graph, id, mutations, refusals);
-            }
+        for &id in order.iter().filter(|&&id| graph[id].definition().form == Form::View) {
+            aliases.open_view(graph, id, copied, refusals);
         }
-        Ok(aliases)
+        aliases
     }
 
-    fn open_view(&mut self, graph: &Graph, id: NodeId, mutations: &Mutations, refusals: &mut Vec<Refusal>) {
+    fn open_view(
+        &mut self,
+        graph: &Graph,
+        id: NodeId,
+        copied: &FxHashSet<ValueId>,
+        refusals: &mut Vec<Refusal>,
+    ) {
         let node = &graph[id];
         let Some(input) = node.input(0) else { return };
         let owner = self.owner(input);
-        let layouts = graph.view_layouts(id, &self.layout(graph, input));
+        let layouts = graph.tracked_view_layouts(id, &self.layout(graph, input));
         for (index, output) in
             node.outputs.iter().enumerate().filter_map(|(index, output)| Some((index, (*output)?)))
         {
             let judged = match layouts.as_ref().map(|layouts| &layouts[index]) {
                 _ if priority(node, 0).is_none() => Err(Reason::Excluded),
-                _ if mutations.is_volatile(input) || mutations.is_volatile(output) => Err(Reason::Volatile),
+                _ if copied.contains(&output) => Err(Reason::Changed),
                 None => Err(Reason::Layout(id)),
                 Some(layout) => fault_of_view(graph, output, owner, layout).map_or(Ok(layout), Err),
             };
@@ -74,7 +63,7 @@ impl Aliases {
         }
     }
 
-    pub(super) fn view(&self, value: ValueId) -> Option<(ValueId, &Layout)> {
+    pub(super) fn view(&self, value: ValueId) -> Option<(ValueId, &TrackedLayout)> {
         self.views[value].as_deref().map(|(owner, layout)| (*owner, layout))
     }
 
@@ -83,15 +72,14 @@ impl Aliases {
     }
 
     /// Where a value lies within its owner.
-    pub(super) fn layout(&self, graph: &Graph, value: ValueId) -> Layout {
-        self.view(value)
-            .map_or_else(|| Layout::contiguous(graph.info_of(value).shape()), |(_, layout)| layout.clone())
+    pub(super) fn layout(&self, graph: &Graph, value: ValueId) -> TrackedLayout {
+        self.view(value).map_or_else(|| graph.contiguous_layout(value), |(_, layout)| layout.clone())
     }
 
     /// Whether two values of one owner share an element.
     pub(super) fn overlap(&self, one: ValueId, other: ValueId) -> bool {
         match (self.view(one), self.view(other)) {
-            (Some((_, one)), Some((_, other))) => one.overlaps(other),
+            (Some((_, one)), Some((_, other))) => one.compare(other, Layout::overlaps),
             (Some((_, view)), None) | (None, Some((_, view))) => !view.is_empty(),
             (None, None) => true,
         }
@@ -99,11 +87,13 @@ impl Aliases {
 }
 
 /// Why a view's output must be a copy, if it must. One copy then serves all its readers.
-fn fault_of_view(graph: &Graph, output: ValueId, owner: ValueId, layout: &Layout) -> Option<Reason> {
-    let is_all_of_a_result = layout.is_contiguous()
-        && layout.len() == graph.info_of(owner).len()
-        && graph[owner].kind == ValueKind::Activation;
-    if graph[output].output_uses > 0 && !is_all_of_a_result {
+fn fault_of_view(graph: &Graph, output: ValueId, owner: ValueId, layout: &TrackedLayout) -> Option<Reason> {
+    let is_all_of_a_result = || {
+        layout.is_contiguous()
+            && graph[owner].kind == ValueKind::Activation
+            && layout.count().always_equals(graph.count_of(owner))
+    };
+    if graph[output].output_uses > 0 && !is_all_of_a_result() {
         return Some(Reason::Returned);
     }
     let can_take = |slot: &&Slot| match graph[slot.node].definition().form {

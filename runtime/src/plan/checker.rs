@@ -5,8 +5,8 @@
 //!
 //! - every node runs once, after its producers and after all that constraints put before it;
 //! - every read finds its value, in a layout that the kernel takes, aligned and in bounds;
-//! - no input or constant is written, and a hand-placed write reaches the memory that it names;
-//! - inputs and outputs are intact at the end.
+//! - no constant is written, and no input but a state;
+//! - at the end the outputs are intact, and each state holds its new value.
 //!
 //! Contents are tracked by layout, not by element, so the cost follows the number of steps.
 
@@ -52,32 +52,14 @@ struct Replay<'a> {
     done: EntitySet<NodeId>,
     /// How many of the edges into each node come from one that has yet to run.
     waiting: SecondaryMap<NodeId, usize>,
-    /// For a value that shares another's memory for certain, the value that owns it.
-    roots: SecondaryMap<ValueId, Option<ValueId>>,
-    /// The roots that a node changed, and those of which a certain view was copied. None may be both.
-    changed: EntitySet<ValueId>,
-    detached: Vec<ValueId>,
 }
 
 impl<'a> Replay<'a> {
     fn new(plan: &'a Plan, threads: usize) -> Result<Self> {
         let graph = &plan.graph;
-        let (places, staged, has_steps, done, waiting, roots, changed, detached) = Default::default();
+        let (places, staged, has_steps, done, waiting) = Default::default();
         let memory = Memory::new(plan)?;
-        let mut this = Self {
-            plan,
-            graph,
-            threads,
-            memory,
-            places,
-            staged,
-            has_steps,
-            done,
-            waiting,
-            roots,
-            changed,
-            detached,
-        };
+        let mut this = Self { plan, graph, threads, memory, places, staged, has_steps, done, waiting };
         for (id, buffer) in &plan.buffers {
             let value = match &buffer.home {
                 Home::Input(index) | Home::State(index) => graph.inputs.get(*index).copied(),
@@ -127,15 +109,10 @@ impl<'a> Replay<'a> {
         }
     }
 
-    fn root(&self, value: ValueId) -> ValueId {
-        self.roots[value].unwrap_or(value)
-    }
-
     /// Where a view's outputs are, if its input is at `input`.
     fn viewed(&self, id: NodeId, input: &Sighting) -> Vec<(ValueId, Sighting)> {
         let node = &self.graph[id];
         let layouts = self.graph.view_layouts(id, &input.placement.layout).unwrap_or_default();
-        let input = if node.is_certain_view() { input.clone() } else { self.memory.snapshot(input) };
         node.outputs
             .iter()
             .zip(layouts)
@@ -149,9 +126,6 @@ impl<'a> Replay<'a> {
         let Some(input) = node.input(0) else { return };
         let found = self.places[input].as_ref().map(|place| self.viewed(id, place)).unwrap_or_default();
         found.into_iter().for_each(|(output, place)| self.places[output] = Some(place));
-        if node.is_certain_view() {
-            node.output_values().for_each(|output| self.roots[output] = Some(self.root(input)));
-        }
     }
 
     fn read(&self, value: ValueId, placement: &Placement) -> Result<()> {
@@ -202,7 +176,6 @@ impl<'a> Replay<'a> {
             let copy = self.memory.write(to, self.graph.info_of(value))?;
             if self.graph.producer_of(value) == Some(id) {
                 self.places[value] = Some(copy);
-                self.detached.extend(self.roots[value]);
             } else {
                 ensure!(self.graph[id].input(0) == Some(value), Internal: "it copies what it does not view");
                 for (output, place) in self.viewed(id, &copy) {
@@ -214,62 +187,26 @@ impl<'a> Replay<'a> {
     }
 
     fn kernel(&mut self, id: NodeId, steps: &[Step]) -> Result<()> {
-        // Once it has run: the results of hand-placed writes that have yet to reach their targets.
-        let mut owed: Option<Vec<(ValueId, ValueId)>> = None;
-        for step in steps {
-            match (&step.work, &mut owed) {
-                (Work::Run { .. }, Some(_)) => bail!(Internal: "it runs twice"),
-                (Work::Run { inputs, outputs, scratch }, None) => {
-                    owed = Some(self.run(id, inputs, outputs, scratch)?)
-                }
-                (Work::Copy { from, to }, None) => {
-                    let value = self.copied(step, from, to)?;
-                    let copy = self.memory.write(to, &TensorInfo::new(to.dtype, to.layout.shape()))?;
-                    self.staged.entry(value).or_default().push(copy);
-                }
-                (Work::Copy { from, to }, Some(owed)) => {
-                    let value = self.copied(step, from, to)?;
-                    let debt =
-                        owed.iter().position(|&(output, target)| output == value && self.is_at(target, to));
-                    let debt = debt
-                        .ok_or_else(|| error!(Internal: "it copies a result to where it does not belong"))?;
-                    self.mutate(value, owed.swap_remove(debt).1)?;
-                }
-            }
+        let Some((Step { work: Work::Run { inputs, outputs, scratch }, .. }, copies)) = steps.split_last()
+        else {
+            bail!(Internal: "it never runs")
+        };
+        for step in copies {
+            let Work::Copy { from, to } = &step.work else { bail!(Internal: "it runs twice") };
+            let value = self.copied(step, from, to)?;
+            let copy = self.memory.write(to, &TensorInfo::new(to.dtype, to.layout.shape()))?;
+            self.staged.entry(value).or_default().push(copy);
         }
-        let owed = owed.ok_or_else(|| error!(Internal: "it never runs"))?;
-        match owed.into_iter().find(|&(output, _)| !self.graph.info_of(output).is_empty()) {
-            Some((_, target)) => bail!(Internal: "its write never reaches {}", self.graph.describe(target)),
-            None => Ok(()),
-        }
+        self.run(id, inputs, outputs, scratch)
     }
 
-    fn is_at(&self, value: ValueId, placement: &Placement) -> bool {
-        self.places[value].as_ref().is_some_and(|place| same_elements(&place.placement, placement))
-    }
-
-    /// Records a hand-placed write to `target`, whose memory is from then on `output` too.
-    fn mutate(&mut self, output: ValueId, target: ValueId) -> Result<()> {
-        let place =
-            self.places[target].clone().filter(|place| place.is_own() && self.memory.is_intact(place));
-        let place = place.ok_or_else(
-            || error!(Internal: "it changes {}, which has no memory of its own", self.graph.describe(target)),
-        )?;
-        self.memory.mutate(&place.placement)?;
-        self.places[output] = Some(place);
-        self.roots[output] = Some(self.root(target));
-        self.changed.insert(self.root(target));
-        Ok(())
-    }
-
-    /// Returns each `(output, target)` of a hand-placed write that went somewhere else for now.
     fn run(
         &mut self,
         id: NodeId,
         inputs: &[Option<Placement>],
         outputs: &[Option<Placement>],
         scratch: &[Placement],
-    ) -> Result<Vec<(ValueId, ValueId)>> {
+    ) -> Result<()> {
         let (graph, node) = (self.graph, &self.graph[id]);
         let (region, definition) = (Region::of(node), node.definition());
         let is_complete = inputs.len() == node.inputs.len()
@@ -301,17 +238,10 @@ impl<'a> Replay<'a> {
             }
         }
 
-        let mut owed = Vec::new();
         for (index, (value, output)) in node.outputs.iter().zip(outputs).enumerate() {
             let (Some(value), Some(output)) = (*value, output) else { continue };
             ensure!(output.layout.is_contiguous(), Internal: "output {index} is not contiguous");
-            match node.certain_source(index) {
-                Some(target) if self.is_at(target, output) => self.mutate(value, target)?,
-                target => {
-                    self.places[value] = Some(self.memory.write(output, graph.info_of(value))?);
-                    owed.extend(target.map(|target| (value, target)));
-                }
-            }
+            self.places[value] = Some(self.memory.write(output, graph.info_of(value))?);
         }
         let kernel = region.kernel().and_then(|kernel| Some((&kernel.op, kernel.signature.as_ref()?)));
         let needed: Vec<_> = kernel
@@ -325,8 +255,7 @@ impl<'a> Replay<'a> {
         apart
             .into_iter()
             .chain(node.output_values().zip(outputs.iter().flatten()))
-            .try_for_each(|(value, placement)| self.read(value, placement))?;
-        Ok(owed)
+            .try_for_each(|(value, placement)| self.read(value, placement))
     }
 
     /// `steps` are those after the last node's.
@@ -334,9 +263,6 @@ impl<'a> Replay<'a> {
         let (plan, graph) = (self.plan, self.graph);
         if let Some((_, node)) = graph.iter_nodes().find(|&(id, _)| !self.done.contains(id)) {
             bail!(Internal: "{} never runs", node.describe());
-        }
-        if let Some(&root) = self.detached.iter().find(|&&root| self.changed.contains(root)) {
-            bail!(Internal: "a view that must share the memory of {} is a copy", graph.describe(root));
         }
         for step in steps {
             let (Work::Copy { from, to }, None) = (&step.work, step.node) else {
@@ -346,11 +272,20 @@ impl<'a> Replay<'a> {
             let copy = self.memory.write(to, graph.info_of(value))?;
             self.staged.entry(value).or_default().push(copy);
         }
-        for &input in &graph.inputs {
-            let is_intact = self.places[input].as_ref().is_some_and(|place| self.memory.is_intact(place));
-            ensure!(is_intact, Internal: "the input {} does not last", graph.describe(input));
+        let is_complete = plan.results.len() + plan.states.len() == graph.output_ids().len();
+        ensure!(is_complete, Internal: "an output is not returned");
+        for (&state, &value) in plan.states.iter().zip(&graph.output_ids()[plan.results.len()..]) {
+            let place = self.places[graph.inputs[state]]
+                .as_ref()
+                .filter(|place| matches!(plan.buffers[place.placement.buffer].home, Home::State(_)));
+            let place = place.ok_or_else(|| error!(Internal: "input {state} is not a state"))?;
+            self.read(value, &place.placement).at(|| graph.describe(graph.inputs[state]))?;
         }
-        ensure!(plan.results.len() == graph.output_ids().len(), Internal: "an output is not returned");
+        for (index, &input) in graph.inputs.iter().enumerate() {
+            let is_intact = self.places[input].as_ref().is_some_and(|place| self.memory.is_intact(place));
+            let lasts = is_intact || plan.states.binary_search(&index).is_ok();
+            ensure!(lasts, Internal: "the input {} does not last", graph.describe(input));
+        }
         for (&output, &buffer) in graph.output_ids().iter().zip(&plan.results) {
             // The tensor that is returned has the type and shape of this value.
             let like = match plan.buffers[buffer].home {

@@ -1,6 +1,6 @@
 //! Lets ops write their outputs over inputs that nothing needs afterwards.
 //!
-//! Candidates are tried once each: highest priority first, then the latest node. One is accepted if every other
+//! Candidates are tried once each: those that a user placed by hand, then the highest priority, then the latest node. One is accepted if every other
 //! reader of the overwritten elements can run before it, and those become constraints. That is enough even for
 //! chains: what an owner's readers see is settled among them alone, before anything is written over it.
 
@@ -10,13 +10,14 @@ use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
 
 use super::aliases::Aliases;
-use crate::ir::{
-    Graph, Inplace, Levels, Mutations, Node, NodeId, Recompute, Role, ValueId, ValueKind, positions,
-};
+use crate::ir::{Form, Graph, Inplace, Levels, Node, NodeId, Recompute, Role, ValueId, ValueKind, positions};
 use crate::system::Region;
 
 /// The name under which a node's settings exclude it from this pass.
 const NAME: &str = "Inplace";
+
+/// The overwrites that a user asked for may take this many times the searching of all the others.
+const ASKED_BUDGETS: usize = 64;
 
 /// An input that a node does not alias or overwrite, and why.
 #[derive(Clone, Debug)]
@@ -29,8 +30,8 @@ pub(crate) struct Refusal {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Reason {
     Excluded,
-    /// A hand-placed inplace op changes its memory.
-    Volatile,
+    /// A view that is read after a hand-placed write has changed its input.
+    Changed,
     /// This node cannot take the layout.
     Layout(NodeId),
     /// A view that is a graph output.
@@ -53,7 +54,7 @@ impl Refusal {
         let name = |id: NodeId| graph[id].label.describe(Region::of(&graph[id]).name());
         let why = match self.reason {
             Reason::Excluded => "the node's settings exclude it".to_owned(),
-            Reason::Volatile => "an inplace op that was placed by hand changes that memory".to_owned(),
+            Reason::Changed => "an inplace op that was placed by hand changes that memory".to_owned(),
             Reason::Layout(reader) => format!("{} cannot take the layout", name(reader)),
             Reason::Returned => "the result is a graph output, which needs memory of its own".to_owned(),
             Reason::Unmodifiable(what) => format!("it is, or aliases, {what}"),
@@ -85,20 +86,41 @@ pub(super) fn priority(node: &Node, input: usize) -> Option<f32> {
         .filter(|&priority| priority > 0.0 && !node.settings().excludes(NAME))
 }
 
-struct Candidate {
+/// A way in which a node could write an output over an input.
+#[derive(Clone, Copy)]
+pub(super) struct Overwrite {
     node: NodeId,
+    /// That of the input.
     index: usize,
-    input: ValueId,
-    output: ValueId,
-    priority: f32,
+    pub input: ValueId,
+    pub output: ValueId,
+}
+
+/// Why an overwrite is tried.
+#[derive(Clone, Copy, PartialEq)]
+enum Wish {
+    /// It is a link in the chain of a state, whose memory it may write.
+    State,
+    /// A user placed the op by hand.
+    User,
+    /// It would save memory.
+    Planner,
+}
+
+pub(super) fn overwrites_of(graph: &Graph, id: NodeId) -> impl Iterator<Item = Overwrite> + '_ {
+    let node = &graph[id];
+    let overwrite = move |(index, output)| {
+        Some(Overwrite { node: id, index, input: node.input(index)?, output: node.output(output)? })
+    };
+    pairs(graph, node).into_iter().filter_map(overwrite)
 }
 
 /// The `(input, output)` indices that a node could run in place.
 fn pairs(graph: &Graph, node: &Node) -> SmallVec<[(usize, usize); 4]> {
     if Region::of(node).is_elementwise() {
-        let alike = |input, output| {
-            let (input, output) = (graph.info_of(input), graph.info_of(output));
-            (input.dtype(), input.len()) == (output.dtype(), output.len())
+        let alike = |input: ValueId, output: ValueId| {
+            graph[input].dtype == graph[output].dtype
+                && graph.count_of(input).always_equals(graph.count_of(output))
         };
         let outputs = |(index, input)| {
             node.output_values()
@@ -108,68 +130,56 @@ fn pairs(graph: &Graph, node: &Node) -> SmallVec<[(usize, usize); 4]> {
         };
         return node.indexed_inputs().flat_map(outputs).collect();
     }
-    let declared =
-        if node.definition().form == crate::ir::Form::Kernel { node.definition().inplace } else { &[] };
+    let declared = if node.definition().form == Form::Kernel { node.definition().inplace } else { &[] };
     declared.iter().map(|pair| (pair.input, pair.output)).collect()
 }
 
+/// Decides the overwrites: those of `chains` and those placed by hand, and with `is_free_to_choose` any others.
+///
+/// Returns the views that stood in the way of one that was placed by hand, and had better be copies.
 pub(super) fn overwrite_inputs(
     graph: &mut Graph,
     order: Vec<NodeId>,
-    mutations: &Mutations,
+    chains: &[Overwrite],
+    is_free_to_choose: bool,
     aliases: &mut Aliases,
     refusals: &mut Vec<Refusal>,
-) {
-    let mut candidates = Vec::new();
-    let mut readers = SecondaryMap::<ValueId, SmallVec<[(NodeId, ValueId); 2]>>::new();
-    for (id, node) in order.iter().map(|&id| (id, &graph[id])) {
-        let is_alias =
-            node.outputs.iter().all(|output| output.is_none_or(|output| aliases.view(output).is_some()))
-                && node.definition().form == crate::ir::Form::View;
-        for (_, input) in node.indexed_inputs().filter(|&(index, _)| node.touches(index) && !is_alias) {
-            readers[aliases.owner(input)].push((id, input));
-        }
-        for (index, output) in pairs(graph, node).into_iter().filter(|_| !node.op.is_inplace()) {
-            let Some((input, output)) = node.input(index).zip(node.output(output)) else { continue };
-            match priority(node, index) {
-                Some(priority) => candidates.push(Candidate { node: id, index, input, output, priority }),
-                None => refusals.push(Refusal { node: id, input, reason: Reason::Excluded }),
+) -> Vec<ValueId> {
+    let mut asked: Vec<_> = chains.iter().map(|&link| (link, Wish::State)).collect();
+    let mut chosen = Vec::new();
+    for &id in &order {
+        for overwrite in overwrites_of(graph, id) {
+            match priority(&graph[id], overwrite.index) {
+                _ if graph[id].label.writes_in_place => asked.push((overwrite, Wish::User)),
+                _ if !is_free_to_choose => {}
+                Some(priority) => chosen.push((overwrite, priority)),
+                None => refusals.push(Refusal { node: id, input: overwrite.input, reason: Reason::Excluded }),
             }
         }
     }
-    let mut returned = SecondaryMap::<ValueId, SmallVec<[ValueId; 1]>>::new();
-    graph.output_ids().iter().for_each(|&output| returned[aliases.owner(output)].push(output));
-    let positions = positions(&order);
-    candidates.sort_by(|a, b| {
-        b.priority
-            .total_cmp(&a.priority)
-            .then_with(|| (Reverse(positions[a.node]), a.index).cmp(&(Reverse(positions[b.node]), b.index)))
-    });
+    let mut pass = Pass::new(graph, aliases, order);
+    let place = |overwrite: &Overwrite| (Reverse(pass.positions[overwrite.node]), overwrite.index);
+    chosen.sort_by(|one, other| other.1.total_cmp(&one.1).then_with(|| place(&one.0).cmp(&place(&other.0))));
 
-    let budget = 100_000 + 32 * order.len();
-    let mut pass = Pass {
-        graph,
-        mutations,
-        aliases,
-        readers,
-        returned,
-        writers: SecondaryMap::new(),
-        order,
-        positions,
-        budget,
-    };
-    for candidate in candidates {
-        if pass.aliases.overwrites[candidate.output].is_none()
-            && let Err(reason) = pass.accept(&candidate)
-        {
-            refusals.push(Refusal { node: candidate.node, input: candidate.input, reason });
+    let budget = 100_000 + 32 * pass.order.len();
+    pass.budget = budget.saturating_mul(ASKED_BUDGETS);
+    let mut in_the_way = Vec::new();
+    for (overwrite, wish) in asked {
+        if let Some(Reason::Cycle(reader)) = pass.try_overwrite(overwrite, wish, refusals) {
+            let owner = pass.aliases.owner(overwrite.input);
+            let views = pass.graph[reader].input_values();
+            in_the_way.extend(views.filter(|&input| input != owner && pass.aliases.owner(input) == owner));
         }
     }
+    pass.budget = budget;
+    for (overwrite, _) in chosen {
+        pass.try_overwrite(overwrite, Wish::Planner, refusals);
+    }
+    in_the_way
 }
 
 struct Pass<'a> {
     graph: &'a mut Graph,
-    mutations: &'a Mutations,
     aliases: &'a mut Aliases,
     /// For each owner: who reads it, through which value.
     readers: SecondaryMap<ValueId, SmallVec<[(NodeId, ValueId); 2]>>,
@@ -183,11 +193,46 @@ struct Pass<'a> {
     budget: usize,
 }
 
-impl Pass<'_> {
-    fn accept(&mut self, candidate: &Candidate) -> Result<(), Reason> {
-        let &Candidate { node, input, output, .. } = candidate;
+impl<'a> Pass<'a> {
+    fn new(graph: &'a mut Graph, aliases: &'a mut Aliases, order: Vec<NodeId>) -> Self {
+        let mut readers = SecondaryMap::<ValueId, SmallVec<[_; 2]>>::new();
+        for (id, node) in order.iter().map(|&id| (id, &graph[id])) {
+            let is_alias = node.definition().form == Form::View
+                && node.output_values().all(|output| aliases.view(output).is_some());
+            for (_, input) in node.indexed_inputs().filter(|&(index, _)| node.touches(index) && !is_alias) {
+                readers[aliases.owner(input)].push((id, input));
+            }
+        }
+        let mut returned = SecondaryMap::<ValueId, SmallVec<[_; 1]>>::new();
+        for &output in graph.output_ids() {
+            returned[aliases.owner(output)].push(output);
+        }
+        let positions = positions(&order);
+        Self { graph, aliases, readers, returned, writers: SecondaryMap::new(), order, positions, budget: 0 }
+    }
+
+    /// Returns why an overwrite is refused, if it is.
+    fn try_overwrite(
+        &mut self,
+        overwrite: Overwrite,
+        wish: Wish,
+        refusals: &mut Vec<Refusal>,
+    ) -> Option<Reason> {
+        if self.aliases.overwrites[overwrite.output].is_some() {
+            return None;
+        }
+        let reason = self.accept(overwrite, wish).err()?;
+        refusals.push(Refusal { node: overwrite.node, input: overwrite.input, reason });
+        Some(reason)
+    }
+
+    fn accept(&mut self, overwrite: Overwrite, wish: Wish) -> Result<(), Reason> {
+        let Overwrite { node, input, output, .. } = overwrite;
         let owner = self.aliases.owner(input);
-        self.check_writable(candidate)?;
+        self.check_writable(input, wish)?;
+        if wish == Wish::Planner {
+            self.check_unprotected(overwrite)?;
+        }
         let overlaps = |aliases: &Aliases, &&(_, value): &&(NodeId, ValueId)| aliases.overlap(value, input);
         self.spend(self.writers[owner].len() + self.returned[owner].len())?;
         if self.returned[owner].iter().any(|&returned| self.aliases.overlap(returned, input)) {
@@ -199,17 +244,20 @@ impl Pass<'_> {
         self.spend(self.readers[owner].len())?;
         let readers = self.readers[owner].iter().filter(|reader| overlaps(self.aliases, reader));
         let mut earlier: SmallVec<[NodeId; 4]> = readers.map(|&(reader, _)| reader).collect();
-        if earlier.iter().filter(|&&reader| reader == node).count() > 1 {
-            return Err(Reason::AliasesInput);
-        }
-        if earlier.iter().any(|&reader| self.graph[reader].settings().recompute == Recompute::Recompute) {
-            return Err(Reason::Unmodifiable("a checkpoint"));
+        if wish == Wish::Planner {
+            // A write that was placed by hand gets a copy of its other input.
+            if earlier.iter().filter(|&&reader| reader == node).count() > 1 {
+                return Err(Reason::AliasesInput);
+            }
+            if earlier.iter().any(|&reader| self.graph[reader].settings().recompute == Recompute::Recompute) {
+                return Err(Reason::Unmodifiable("a checkpoint"));
+            }
         }
         earlier.retain(|reader| *reader != node);
         let is_output = |reader: &&NodeId| {
             self.graph[**reader].output_values().any(|output| self.graph[output].output_uses > 0)
         };
-        let obstacle = earlier.iter().find(is_output).copied();
+        let obstacle = earlier.iter().find(is_output).copied().filter(|_| wish == Wish::Planner);
         // A cycle is the better reason to give, and a move that turns out needless leaves the order legal.
         self.move_after(node, &earlier)?;
         if let Some(reader) = obstacle {
@@ -221,7 +269,21 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn check_writable(&self, &Candidate { input, output, .. }: &Candidate) -> Result<(), Reason> {
+    fn check_writable(&self, input: ValueId, wish: Wish) -> Result<(), Reason> {
+        Err(match (self.graph[self.aliases.owner(input)].kind, self.aliases.view(input)) {
+            (ValueKind::Constant, _) => Reason::Unmodifiable("a constant"),
+            (ValueKind::Variable, _) if wish != Wish::State => Reason::Unmodifiable("a variable"),
+            (ValueKind::Stream, _) if wish != Wish::State => {
+                Reason::Unmodifiable("an input, whose memory is the caller's")
+            }
+            (_, Some((_, layout))) if layout.has_repeats() => Reason::Repeats,
+            (_, Some((_, layout))) if !layout.is_contiguous() => Reason::Strided,
+            _ => return Ok(()),
+        })
+    }
+
+    /// Refuses the tensors that only a user may have written over.
+    fn check_unprotected(&self, Overwrite { input, output, .. }: Overwrite) -> Result<(), Reason> {
         let (graph, owner) = (&*self.graph, self.aliases.owner(input));
         let has_role = |role| {
             [owner, input, output].iter().any(|&value| {
@@ -231,18 +293,15 @@ impl Pass<'_> {
         let is_recomputed = graph
             .producer_of(owner)
             .is_some_and(|producer| graph[producer].settings().recompute == Recompute::Recompute);
-        Err(match (graph[owner].kind, self.aliases.view(input)) {
-            _ if self.mutations.is_volatile(input) || self.mutations.is_volatile(output) => Reason::Volatile,
-            (ValueKind::Constant, _) => Reason::Unmodifiable("a constant"),
-            (ValueKind::Variable, _) => Reason::Unmodifiable("a variable"),
-            (ValueKind::Stream, _) => Reason::Unmodifiable("an input, whose memory is the caller's"),
-            _ if has_role(Role::Optimizer) => Reason::Unmodifiable("an optimizer tensor"),
-            _ if has_role(Role::RestoreInplace) => Reason::Unmodifiable("a tensor that a pipeline restores"),
-            _ if is_recomputed => Reason::Unmodifiable("a tensor that is recomputed"),
-            (_, Some((_, layout))) if layout.has_repeats() => Reason::Repeats,
-            (_, Some((_, layout))) if !layout.is_contiguous() => Reason::Strided,
-            _ => return Ok(()),
-        })
+        if has_role(Role::Optimizer) {
+            Err(Reason::Unmodifiable("an optimizer tensor"))
+        } else if has_role(Role::RestoreInplace) {
+            Err(Reason::Unmodifiable("a tensor that a pipeline restores"))
+        } else if is_recomputed {
+            Err(Reason::Unmodifiable("a tensor that is recomputed"))
+        } else {
+            Ok(())
+        }
     }
 
     /// Moves a node, and all that must follow it, after some others; unless one of them must follow it.

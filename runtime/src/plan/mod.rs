@@ -5,21 +5,28 @@
 
 mod aliases;
 mod arena;
+mod binding;
 mod checker;
 mod inplace;
 mod schedule;
+mod states;
 mod steps;
 mod table;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
+pub(crate) use binding::{Resizer, Sizing};
 pub(crate) use inplace::Refusal;
 pub use schedule::Scheduler;
 pub(crate) use table::{Placement, TensorTable};
 
-use crate::ir::{Graph, Mutations, NodeId, ValueId};
+use self::aliases::Aliases;
+use crate::ir::{Graph, NodeId, ValueId};
 use crate::limits::check_tensor_bytes;
+use crate::sizes::Number;
+use crate::system::Region;
 use crate::tensor::Tensor;
 use crate::{Context, Result};
 
@@ -28,7 +35,9 @@ pub(crate) const ALIGNMENT: usize = 64;
 
 /// How to plan.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct PlanOptions {
+pub(crate) struct PlanOptions<'a> {
+    /// The inputs that the graph updates, in ascending order. Its last outputs are their new values.
+    pub states: &'a [usize],
     /// Whether views may alias, and ops overwrite, their inputs.
     pub inplace: bool,
     pub threads: usize,
@@ -44,6 +53,8 @@ entity_impl!(BufferId, "b");
 pub(crate) struct Buffer {
     pub home: Home,
     pub bytes: usize,
+    /// The same, for the whole family of shapes.
+    pub size: Number,
     /// The value that it was made for; none for scratch and staging.
     pub owner: Option<ValueId>,
     /// The first and the last step that touch it.
@@ -66,7 +77,7 @@ pub(crate) enum Home {
 /// One launch.
 #[derive(Clone, Debug)]
 pub(crate) struct Step {
-    /// The node that it runs or serves; none for the copy of an output at the end.
+    /// The node that it runs or serves; none for a copy at the end, of an output or into a state.
     pub node: Option<NodeId>,
     pub work: Work,
     /// The value that a copy moves.
@@ -87,6 +98,12 @@ pub(crate) enum Work {
 }
 
 impl Plan {
+    /// How an error names a step.
+    pub(crate) fn describe_step(&self, index: usize) -> String {
+        let node = self.steps.get(index).and_then(|step| step.node).map(|id| &self.graph[id]);
+        node.map_or("copying an output".to_owned(), |node| node.label.describe(Region::of(node).name()))
+    }
+
     /// Refuses a tensor that a run would have to allocate, and that is too large.
     pub(crate) fn check_limits(&self) -> Result<()> {
         for buffer in
@@ -102,6 +119,16 @@ impl Plan {
             check_tensor_bytes(buffer.bytes).at(place)?;
         }
         Ok(())
+    }
+
+    /// An estimate of the memory that the plan itself takes.
+    pub(crate) fn host_bytes(&self) -> usize {
+        let bodies = self.graph.iter_nodes().filter_map(|(_, node)| Region::of(node).body());
+        self.graph.host_bytes()
+            + bodies.map(|body| body.graph().host_bytes()).sum::<usize>()
+            + self.graph.values.len() * size_of::<Option<Placement>>()
+            + self.buffers.len() * size_of::<Buffer>()
+            + size_of_val(&self.steps[..])
     }
 
     /// The device that a buffer is on: that of the first step to touch it, unless that step copies it away.
@@ -145,7 +172,9 @@ pub(crate) struct Plan {
     pub steps: Vec<Step>,
     /// The value that each `Home::Output` returns.
     pub fresh_outputs: Vec<ValueId>,
-    /// For each output of the graph, the buffer that is that tensor, whole. It is never in the arena.
+    /// The inputs that it updates, as in [`PlanOptions`].
+    pub states: Vec<usize>,
+    /// For each output of the graph but the states' new values, the buffer that is that tensor, whole. It is never in the arena.
     pub results: Vec<BufferId>,
     pub arena_bytes: usize,
     /// The part of the arena that is on the compute tiles of each device.
@@ -158,17 +187,45 @@ pub(crate) struct Plan {
     pub refusals: Vec<Refusal>,
 }
 
-pub(crate) fn plan(mut graph: Graph, options: PlanOptions) -> Result<Plan> {
+/// How often views that stand in the way of a hand-placed write are made copies, before the write is a copy itself.
+const MOST_ROUNDS: usize = 8;
+
+/// Opens views, and lets ops overwrite their inputs. The graph gains the constraints that this needs.
+fn share_memory(graph: &mut Graph, options: PlanOptions<'_>) -> Result<(Aliases, Vec<Refusal>)> {
     let order = graph.order()?;
-    let mutations = Mutations::of(&graph, &order)?;
-    let mut refusals = Vec::new();
-    let mut aliases =
-        aliases::Aliases::with_views(&graph, &order, &mutations, options.inplace, &mut refusals)?;
-    if options.inplace {
-        inplace::overwrite_inputs(&mut graph, order, &mutations, &mut aliases, &mut refusals);
+    let constraints = graph.topo_cons.clone();
+    let mut copied_views = FxHashSet::default();
+    let mut rounds = 0;
+    loop {
+        let mut refusals = Vec::new();
+        let mut aliases = if options.inplace {
+            Aliases::with_views(graph, &order, &copied_views, &mut refusals)
+        } else {
+            Aliases::default()
+        };
+        let chains = states::chains(graph, &aliases, options.states);
+        let in_the_way = inplace::overwrite_inputs(
+            graph,
+            order.clone(),
+            &chains,
+            options.inplace,
+            &mut aliases,
+            &mut refusals,
+        );
+        rounds += 1;
+        if in_the_way.is_empty() || rounds == MOST_ROUNDS {
+            return Ok((aliases, refusals));
+        }
+        copied_views.extend(in_the_way);
+        graph.topo_cons = constraints.clone();
     }
+}
+
+/// Plans a functional graph: one with no inplace variant.
+pub(crate) fn plan(mut graph: Graph, options: PlanOptions<'_>) -> Result<Plan> {
+    let (aliases, refusals) = share_memory(&mut graph, options)?;
     let order = schedule::schedule(&graph, &aliases, options.scheduler, options.threads)?;
-    let mut plan = steps::list(graph, &order, &aliases, &mutations, options.threads)?;
+    let mut plan = steps::list(graph, &order, &aliases, options)?;
     plan.refusals = refusals;
     arena::lay_out(&mut plan)?;
     if cfg!(debug_assertions) {

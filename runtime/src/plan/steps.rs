@@ -7,11 +7,13 @@ use cranelift_entity::{PrimaryMap, SecondaryMap};
 use smallvec::SmallVec;
 
 use super::aliases::Aliases;
-use super::{Buffer, BufferId, Home, Placement, Plan, Step, TensorTable, Work};
-use crate::ir::{Form, Graph, Mutations, NodeId, PortKind, ValueId, scratch_infos};
+use super::states::split_outputs;
+use super::{Buffer, BufferId, Home, Placement, Plan, PlanOptions, Step, TensorTable, Work};
+use crate::ir::{Form, Graph, NodeId, PortKind, ValueId, scratch_infos};
+use crate::sizes::TrackedLayout;
 use crate::system::Region;
-use crate::tensor::{Layout, TensorInfo};
-use crate::{Context, Result, ensure, error};
+use crate::tensor::DataType;
+use crate::{Context, Result, error};
 
 struct Lister<'a> {
     graph: &'a Graph,
@@ -28,15 +30,17 @@ pub(super) fn list(
     graph: Graph,
     order: &[NodeId],
     aliases: &Aliases,
-    mutations: &Mutations,
-    threads: usize,
+    options: PlanOptions<'_>,
 ) -> Result<Plan> {
+    let PlanOptions { threads, states, .. } = options;
     let (buffers, table, steps, fresh_outputs) =
         (PrimaryMap::new(), TensorTable::default(), Vec::with_capacity(order.len()), Vec::new());
     let mut lister = Lister { graph: &graph, aliases, threads, buffers, table, steps, fresh_outputs };
     for (index, &input) in graph.inputs.iter().enumerate() {
-        lister
-            .own(input, if mutations.is_volatile(input) { Home::State(index) } else { Home::Input(index) })?;
+        lister.own(
+            input,
+            if states.binary_search(&index).is_ok() { Home::State(index) } else { Home::Input(index) },
+        )?;
     }
     for (id, value) in graph.values.iter().filter(|(_, value)| value.is_used()) {
         if let Some(tensor) = value.constant() {
@@ -50,7 +54,8 @@ pub(super) fn list(
     }
     let mut returned = SecondaryMap::<ValueId, Option<BufferId>>::new();
     let mut results = Vec::new();
-    for &output in graph.output_ids() {
+    let (outputs, updates) = split_outputs(&graph, states);
+    for &output in outputs {
         let buffer = match returned[output] {
             Some(buffer) => buffer,
             None => lister.result(output)?,
@@ -58,6 +63,7 @@ pub(super) fn list(
         returned[output] = Some(buffer);
         results.push(buffer);
     }
+    lister.write_back(&updates)?;
     let Lister { mut buffers, table, steps, fresh_outputs, .. } = lister;
     for (index, step) in steps.iter().enumerate() {
         step.work
@@ -70,6 +76,7 @@ pub(super) fn list(
         table,
         steps,
         fresh_outputs,
+        states: states.to_vec(),
         results,
         arena_bytes: 0,
         device_arenas: Vec::new(),
@@ -80,19 +87,32 @@ pub(super) fn list(
 }
 
 impl Lister<'_> {
-    fn buffer(&mut self, info: &TensorInfo, home: Home, owner: Option<ValueId>) -> Placement {
+    /// A new buffer, which a contiguous layout fills.
+    fn buffer(
+        &mut self,
+        dtype: DataType,
+        layout: TrackedLayout,
+        home: Home,
+        owner: Option<ValueId>,
+    ) -> Placement {
         // Strings and sequences have no size here: they only pass through, from an input to an output.
-        let buffer = self.buffers.push(Buffer { home, bytes: info.bytes().unwrap_or(0), owner, life: None });
-        Placement::whole(buffer, info)
+        let size = layout.count().times(dtype.size().unwrap_or(0).into());
+        let buffer =
+            self.buffers.push(Buffer { home, bytes: size.present() as usize, size, owner, life: None });
+        Placement { buffer, dtype, layout }
+    }
+
+    fn buffer_like(&mut self, value: ValueId, home: Home, owner: Option<ValueId>) -> Placement {
+        self.buffer(self.graph.info_of(value).dtype(), self.graph.contiguous_layout(value), home, owner)
     }
 
     fn own(&mut self, value: ValueId, home: Home) -> Result<()> {
-        let placement = self.buffer(self.graph.info_of(value), home, Some(value));
+        let placement = self.buffer_like(value, home, Some(value));
         self.table.insert(self.graph, value, placement)
     }
 
     fn temporary(&mut self, like: &Placement) -> Placement {
-        self.buffer(&TensorInfo::new(like.dtype, like.layout.shape()), Home::Arena(0), None)
+        self.buffer(like.dtype, TrackedLayout::contiguous(&like.layout.axes()), Home::Arena(0), None)
     }
 
     fn copy(&mut self, node: Option<NodeId>, value: ValueId, from: Placement, to: Placement) {
@@ -110,15 +130,14 @@ impl Lister<'_> {
 
     /// Enters a node's output in the table.
     fn place(&mut self, output: ValueId) -> Result<Placement> {
-        let info = self.graph.info_of(output);
-        let within = |base: &Placement, layout: &Layout| Placement {
-            layout: layout.shifted(base.layout.span().start as isize),
-            ..base.clone()
+        let within = |base: &Placement, layout: &TrackedLayout| Placement {
+            layout: layout.moved(base.layout.start()),
+            ..*base
         };
         let placement = match (self.aliases.view(output), self.aliases.overwrites[output]) {
             (Some((owner, layout)), _) => within(self.table.get(owner)?, layout),
-            (_, Some(input)) => within(self.table.get(input)?, &Layout::contiguous(info.shape())),
-            _ => self.buffer(info, Home::Arena(0), Some(output)),
+            (_, Some(input)) => within(self.table.get(input)?, &self.graph.contiguous_layout(output)),
+            _ => self.buffer_like(output, Home::Arena(0), Some(output)),
         };
         self.table.insert(self.graph, output, placement.clone())?;
         Ok(placement)
@@ -148,14 +167,14 @@ impl Lister<'_> {
     }
 
     /// What a view that copies reads from, and its outputs' layouts there.
-    fn view_source(&mut self, id: NodeId) -> Result<(Placement, crate::ir::Layouts)> {
+    fn view_source(&mut self, id: NodeId) -> Result<(Placement, SmallVec<[TrackedLayout; 1]>)> {
         let value = self.graph[id].input(0).ok_or_else(|| error!(Internal: "a view has no input"))?;
         let input = self.table.get(value)?.clone();
-        if let Some(layouts) = self.graph.view_layouts(id, &input.layout) {
+        if let Some(layouts) = self.graph.tracked_view_layouts(id, &input.layout) {
             return Ok((input, layouts));
         }
         let input = self.staged(id, value, input);
-        let layouts = self.graph.view_layouts(id, &input.layout);
+        let layouts = self.graph.tracked_view_layouts(id, &input.layout);
         Ok((
             input,
             layouts.ok_or_else(|| error!(Shape: "the view gave another result when it was asked again"))?,
@@ -165,7 +184,7 @@ impl Lister<'_> {
     fn kernel(&mut self, id: NodeId) -> Result<()> {
         let node = &self.graph[id];
         let region = Region::of(node);
-        let mut outputs = node
+        let outputs = node
             .outputs
             .iter()
             .map(|output| output.map(|output| self.place(output)).transpose())
@@ -175,32 +194,17 @@ impl Lister<'_> {
         }
         // The input that each output lies over, or that a kernel expects to find in it.
         let mut under = SmallVec::<[Option<usize>; 4]>::from_elem(None, outputs.len());
-        let mut write_backs = Vec::new();
-        for (index, output) in outputs.iter_mut().enumerate() {
-            let Some((value, placement)) = node.output(index).zip(output.as_mut()) else { continue };
-            let declared =
-                node.definition().inplace.iter().find(|pair| pair.output == index).map(|pair| pair.input);
-            under[index] = match self.aliases.overwrites[value] {
-                Some(input) if region.is_elementwise() => {
-                    node.inputs.iter().position(|&other| other == Some(input))
-                }
-                _ if region.is_elementwise() => {
-                    declared.filter(|_| node.op.is_inplace() && placement.layout.is_contiguous())
-                }
-                _ => declared,
+        for (index, output) in node.outputs.iter().enumerate() {
+            let Some(output) = *output else { continue };
+            under[index] = if region.is_elementwise() {
+                let overwritten = self.aliases.overwrites[output];
+                overwritten.and_then(|input| node.inputs.iter().position(|&other| other == Some(input)))
+            } else {
+                node.definition().inplace.iter().find(|pair| pair.output == index).map(|pair| pair.input)
             };
-            if !placement.layout.is_contiguous() {
-                let temporary = self.temporary(placement);
-                write_backs.push((value, temporary.clone(), std::mem::replace(placement, temporary)));
-            }
         }
         let reused: SmallVec<[_; 2]> =
             under.iter().zip(&outputs).filter_map(|(under, output)| under.and(output.as_ref())).collect();
-        let distinct = reused
-            .iter()
-            .enumerate()
-            .all(|(index, one)| reused[..index].iter().all(|other| !one.collides(other)));
-        ensure!(distinct, Graph: "two of the inputs that it changes share memory");
 
         let mut inputs = SmallVec::new();
         for (index, input) in node.inputs.iter().enumerate() {
@@ -215,13 +219,13 @@ impl Lister<'_> {
                 .and_then(|output| outputs[output].clone());
             inputs.push(Some(match output {
                 Some(output) => {
-                    let is_there = (placement.buffer, placement.span()) == (output.buffer, output.span());
+                    let is_there = placement.always_has_span_of(&output);
                     if !is_there && node.definition().input_kind(index) != PortKind::Overwrite {
                         self.copy(Some(id), input, placement, output.clone());
                     }
                     output
                 }
-                None if reused.iter().any(|output| output.collides(&placement)) => {
+                None if reused.iter().any(|output| output.always_collides(&placement)) => {
                     self.staged(id, input, placement)
                 }
                 None if !placement.layout.is_contiguous() && !region.takes_strided(index) => {
@@ -235,13 +239,42 @@ impl Lister<'_> {
         if let Some((kernel, signature)) =
             region.kernel().and_then(|kernel| Some((kernel, kernel.signature.as_ref()?)))
         {
-            for info in scratch_infos(&kernel.op, signature, self.threads) {
+            for (index, info) in scratch_infos(&kernel.op, signature, self.threads).enumerate() {
                 info.bytes()?;
-                scratch.push(self.buffer(&info, Home::Arena(0), None));
+                let mut axes = signature.scratch_axes(index);
+                if info.rank() > axes.len() {
+                    axes.insert(0, self.threads.into());
+                }
+                scratch.push(self.buffer(
+                    info.dtype(),
+                    TrackedLayout::contiguous(&axes),
+                    Home::Arena(0),
+                    None,
+                ));
             }
         }
         self.steps.push(Step { node: Some(id), work: Work::Run { inputs, outputs, scratch }, copied: None });
-        write_backs.into_iter().for_each(|(value, from, to)| self.copy(Some(id), value, from, to));
+        Ok(())
+    }
+
+    /// Copies into each state its new value, unless that was computed there.
+    fn write_back(&mut self, updates: &[(ValueId, ValueId)]) -> Result<()> {
+        let mut copies = Vec::new();
+        for &(state, value) in updates {
+            let (mut from, to) = (self.table.get(value)?.clone(), self.table.get(state)?.clone());
+            if from.layout.is_contiguous() && from.always_has_span_of(&to) {
+                continue;
+            }
+            // It may lie in a state that is itself about to be written.
+            if matches!(self.buffers[from.buffer].home, Home::State(_)) {
+                let temporary = self.temporary(&from);
+                self.copy(None, value, std::mem::replace(&mut from, temporary.clone()), temporary);
+            }
+            copies.push((value, from, to));
+        }
+        for (value, from, to) in copies {
+            self.copy(None, value, from, to);
+        }
         Ok(())
     }
 
@@ -250,14 +283,15 @@ impl Lister<'_> {
     fn result(&mut self, output: ValueId) -> Result<BufferId> {
         let placement = self.table.get(output)?.clone();
         let (buffer, home) = (&mut self.buffers[placement.buffer], Home::Output(self.fresh_outputs.len()));
+        let bytes = placement.layout.count().times(placement.element_size().into());
         let returned = match buffer.home {
-            Home::Arena(_) if placement.layout.is_contiguous() && placement.span() == (0..buffer.bytes) => {
+            Home::Arena(_) if placement.layout.is_contiguous() && bytes.always_equals(buffer.size) => {
                 buffer.home = home;
                 placement.buffer
             }
             Home::Input(_) | Home::Constant(_) if buffer.owner == Some(output) => return Ok(placement.buffer),
             _ => {
-                let to = self.buffer(self.graph.info_of(output), home, None);
+                let to = self.buffer_like(output, home, None);
                 self.copy(None, output, placement, to.clone());
                 to.buffer
             }

@@ -6,6 +6,7 @@ use cranelift_entity::SecondaryMap;
 
 use super::BufferId;
 use crate::ir::{Graph, ValueId};
+use crate::sizes::{Numbers, TrackedLayout};
 use crate::tensor::{DataType, Layout, TensorInfo};
 use crate::{Result, ensure, error};
 
@@ -14,12 +15,17 @@ use crate::{Result, ensure, error};
 pub(crate) struct Placement {
     pub buffer: BufferId,
     pub dtype: DataType,
-    pub layout: Layout,
+    pub layout: TrackedLayout,
 }
 
 impl Placement {
-    pub(crate) fn whole(buffer: BufferId, info: &TensorInfo) -> Self {
-        Self { buffer, dtype: info.dtype(), layout: Layout::contiguous(info.shape()) }
+    pub(super) fn whole(buffer: BufferId, info: &TensorInfo) -> Self {
+        Self { buffer, dtype: info.dtype(), layout: Layout::contiguous(info.shape()).into() }
+    }
+
+    /// What it comes to.
+    pub(crate) fn at(&self, numbers: &Numbers) -> Self {
+        Self { buffer: self.buffer, dtype: self.dtype, layout: self.layout.at(numbers).into() }
     }
 
     pub(crate) fn element_size(&self) -> usize {
@@ -36,6 +42,21 @@ impl Placement {
     pub(crate) fn collides(&self, other: &Self) -> bool {
         self.buffer == other.buffer
             && self.span().start.max(other.span().start) < self.span().end.min(other.span().end)
+    }
+}
+
+/// Questions whose answers hold for the whole family of shapes. Values in one buffer have one element size.
+impl Placement {
+    pub(super) fn always_collides(&self, other: &Self) -> bool {
+        let spans_meet = |one: &Layout, other: &Layout| {
+            one.span().start.max(other.span().start) < one.span().end.min(other.span().end)
+        };
+        self.buffer == other.buffer && self.layout.compare(&other.layout, spans_meet)
+    }
+
+    pub(super) fn always_has_span_of(&self, other: &Self) -> bool {
+        self.buffer == other.buffer
+            && self.layout.compare(&other.layout, |one, other| one.span() == other.span())
     }
 }
 
@@ -57,6 +78,14 @@ impl TensorTable {
         ensure!(agrees, Internal: "{} is {info:?}, but is placed as {} {:?}", graph.describe(value), placement.dtype, placement.layout.shape());
         self.0[value] = Some(placement);
         Ok(())
+    }
+
+    pub(super) fn at(&self, numbers: &Numbers) -> Self {
+        let mut table = Self::default();
+        for (value, placement) in self.0.iter() {
+            table.0[value] = placement.as_ref().map(|placement| placement.at(numbers));
+        }
+        table
     }
 
     pub(crate) fn get(&self, value: ValueId) -> Result<&Placement> {

@@ -6,10 +6,10 @@
 
 use rustc_hash::FxHashSet;
 
-use super::program::Stage;
 use super::state::State;
+use super::template::Binding;
 use crate::device::CommitPoint;
-use crate::ir::{AttrValue, Node, NodeId, PortType, Slot, ValueId};
+use crate::ir::{AttrValue, Node, NodeId, PortType, ValueId};
 use crate::plan::{Home, Plan, Step, Work};
 use crate::system::Region;
 
@@ -19,18 +19,18 @@ const FREE_BYTES: u64 = 16 << 10;
 /// changes little can then be stopped at any step.
 const FLOPS_PER_BYTE: u64 = 4096;
 
-/// Where the last stage of a run commits.
+/// Where the last segment of a run commits.
 pub(super) struct Commit {
     pub point: CommitPoint,
-    /// The variables that the stage writes only from there on.
+    /// The variables that the segment writes only from there on.
     pub unsaved: Vec<ValueId>,
 }
 
 impl Commit {
-    /// `None` if the stage backs up all that it writes.
-    pub(super) fn find(stage: &Stage, state: &State, replicas: usize) -> Option<Self> {
-        let plan = &stage.executable.plan;
-        let last_risk = last_risk(stage, state);
+    /// `None` if the segment backs up all that it writes.
+    pub(super) fn find(binding: &Binding, state: &State, replicas: usize) -> Option<Self> {
+        let plan = &binding.executable.plan;
+        let last_risk = last_risk(binding, state);
         let earliest = match last_risk {
             // Replicas commit together, so each must be past its checks.
             Some((step, Risk::BeforeWriting)) if replicas == 1 => step,
@@ -49,7 +49,7 @@ impl Commit {
             for placement in step.work.written() {
                 let buffer = &plan.buffers[placement.buffer];
                 let Home::State(input) = buffer.home else { continue };
-                let value = stage.imports[input];
+                let value = binding.template.boundary.imports[input];
                 if state.needs_backup(value) && seen.insert(value) {
                     first_written.push(value);
                     bytes += buffer.bytes as u64;
@@ -76,15 +76,15 @@ enum Risk {
 }
 
 /// The last step that may fail for the data that it is given.
-fn last_risk(stage: &Stage, state: &State) -> Option<(usize, Risk)> {
-    let plan = &stage.executable.plan;
+fn last_risk(binding: &Binding, state: &State) -> Option<(usize, Risk)> {
+    let plan = &binding.executable.plan;
     let mut last = None;
     let mut passed = FxHashSet::default();
     for (index, step) in plan.steps.iter().enumerate() {
         let (Some(id), Work::Run { .. }) = (step.node, &step.work) else { continue };
         let has_wide_integers =
             step.work.written().any(|output| output.element_size() == 8 && output.dtype.is_int());
-        if stage.executable.provision.narrows && has_wide_integers {
+        if binding.executable.provision.narrows && has_wide_integers {
             last = Some((index, Risk::Anytime));
             continue;
         }
@@ -102,10 +102,10 @@ fn last_risk(stage: &Stage, state: &State) -> Option<(usize, Risk)> {
             continue;
         }
         // The layers of a decoder write caches of one shape at the same positions, so the first checks for all.
-        let is_steady = checked.iter().all(|&input| !is_changed(plan, input));
-        let infos: Vec<_> = node.input_values().map(|input| plan.graph.info_of(input)).collect();
+        let infos: Vec<_> =
+            node.input_values().map(|input| (plan.graph[input].dtype, plan.graph.axes(input))).collect();
         let check = format!("{:?} {infos:?} {checked:?}", kernel.op);
-        if passed.insert(check) || !is_steady {
+        if passed.insert(check) {
             last = Some((index, Risk::BeforeWriting));
         }
     }
@@ -119,20 +119,12 @@ fn checked_inputs(plan: &Plan, node: &Node, kernel: &Node) -> Vec<ValueId> {
         let Some(value) = input.and_then(|input| node.input(input)) else { continue };
         let info = plan.graph.info_of(value);
         let is_opaque = kernel.definition().input(index).is_some_and(|port| matches!(port.ty, PortType::Any));
-        if !is_opaque && (info.dtype().is_int() || info.len() == 1) && plan.graph[value].constant().is_none()
-        {
+        let is_fixed = plan.graph[value].constant().is_some() && plan.graph[value].varying.is_none();
+        if !is_opaque && (info.dtype().is_int() || info.len() == 1) && !is_fixed {
             checked.push(value);
         }
     }
     checked
-}
-
-/// Whether two readers of a value may see different contents.
-fn is_changed(plan: &Plan, value: ValueId) -> bool {
-    let Ok(placement) = plan.table.get(value) else { return true };
-    let is_state = matches!(plan.buffers[placement.buffer].home, Home::State(_));
-    let is_written = |slot: &Slot| plan.graph[slot.node].mutated_inputs().contains(&(slot.index as usize));
-    is_state || plan.graph[value].uses.iter().any(is_written)
 }
 
 /// Whether all that a node touches off the device is known to be there: a row that the session has filled, or a

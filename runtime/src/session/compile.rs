@@ -1,56 +1,63 @@
-//! The pass list: from a segment of a graph to a stage that is ready to run.
+//! Compiles a segment of a graph into a template, and binds that to the shapes at hand.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use rustc_hash::FxHashMap;
 
-use super::budget::{Backend, Budget};
-use super::fit::Ledger;
-use super::program::{Program, Stage};
+use super::budget::{Backend, Budget, MemoryShare};
+use super::cache::{CacheLimits, CachedBytes};
+use super::fit::RunFootprint;
+use super::passes::{run_template_passes, run_trial_passes, verify};
+use super::program::Program;
+use super::template::{Binding, Family, Template};
 use super::{Opt, Options, lock};
-use crate::device::{Preparations, check_types, lower};
-use crate::ir::{Graph, Subgraph};
+use crate::device::{Executable, Preparations, Provision};
+use crate::ir::Subgraph;
 use crate::kernel::Pool;
-use crate::plan::{PlanOptions, plan};
-use crate::transform::offload::{OwnBuffers, spill_located};
+use crate::plan::{Plan, PlanOptions, Resizer, plan};
+use crate::sizes::{self, Recording};
 use crate::transform::{
-    Cursor, Cut, Environment, Folder, Folding, Folds, Recipes, Segment, Source, apply_patterns,
-    cross_tile_sets, fuse, merge_duplicates, place, prune, recompute_marked, specialize, without_updates,
+    Boundary, Cursor, Cut, Environment, Folded, Folder, Folding, Folds, PassContext, Remembered, Sample,
+    Segment, Source, specialize,
 };
 use crate::watch::Watch;
 use crate::{Context, Result};
 
-type Pass = (&'static str, fn(&mut Graph, &mut Folder<'_>) -> Result<()>);
+/// How much compiling a session has done, from [`Session::compile_counts`](super::Session::compile_counts).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CompileCounts {
+    /// The times that a segment of the graph was optimised and planned.
+    pub templates: u64,
+    /// The times that such a plan was given other sizes, which is far quicker.
+    pub bindings: u64,
+}
 
-const PATTERNS: &str = "patterns";
-
-const MINIMAL: &[Pass] =
-    &[("prune", |graph, _| prune(graph)), ("recompute", |graph, _| recompute_marked(graph))];
-
-/// Fusion comes after these, once offloading has split the ops that it must.
-const FULL: &[Pass] = &[
-    ("cse", |graph, _| merge_duplicates(graph)),
-    (PATTERNS, apply_patterns),
-    ("prune", |graph, _| prune(graph)),
-    ("fold", |graph, folder| folder.run(graph)),
-    ("prune", |graph, _| prune(graph)),
-    ("recompute", |graph, _| recompute_marked(graph)),
-];
+/// A segment that is planned, and has yet to be lowered.
+struct Planned {
+    boundary: Boundary,
+    plan: Plan,
+    provision: Provision,
+    share: MemoryShare,
+    uses_remote: bool,
+    folded: Vec<Arc<Remembered<Folded>>>,
+}
 
 /// What all the plans of a session share.
 pub(super) struct Compiler {
     pub options: Options,
     pub pool: Pool,
     pub budget: Budget,
-    /// Held by the replica that is looking for a stage.
+    /// Held by the replica that is looking for a segment.
     pub compiling: Mutex<()>,
     /// The identity of each graph that a run starts with.
     mains: Vec<usize>,
-    /// Whether a run has needed more than one stage.
-    is_staged: AtomicBool,
+    /// Whether a run has needed more than one segment.
+    is_cut: AtomicBool,
     folds: Folds,
-    recipes: Recipes,
+    cached_bytes: CachedBytes,
+    pub counts: Mutex<CompileCounts>,
     preparations: Preparations,
     /// By the identity of their subgraphs, so that every caller of a body shares its plans.
     programs: Mutex<FxHashMap<usize, Weak<Program>>>,
@@ -62,7 +69,7 @@ impl Compiler {
         mains: impl Iterator<Item = &'a Subgraph>,
         variable_bytes: usize,
     ) -> Result<Self> {
-        let (folds, recipes, preparations, programs, is_staged) = Default::default();
+        let (folds, cached_bytes, preparations, programs, is_cut) = Default::default();
         let (budget, mains) = (
             Budget::new(options.profile(), options.offload, variable_bytes),
             mains.map(Subgraph::identity).collect(),
@@ -73,96 +80,137 @@ impl Compiler {
             options,
             budget,
             mains,
-            is_staged,
+            is_cut,
             folds,
-            recipes,
+            cached_bytes,
+            counts: Mutex::default(),
             preparations,
             programs,
         })
     }
 
-    pub(super) fn is_staged(&self) -> bool {
-        self.is_staged.load(Ordering::Relaxed)
+    pub(super) fn is_cut(&self) -> bool {
+        self.is_cut.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn cache_limits(&self) -> CacheLimits {
+        CacheLimits {
+            count: self.options.cached_plans,
+            memory: self.budget.device.memory.filter(|_| self.budget.survey.is_none()),
+        }
     }
 
     /// Compiles from `cursor` to the next cut. Returns `None` if that needs the contents of a placeholder.
+    ///
+    /// The first shapes that a segment meets are taken to be its only ones. Once it has met others, the sizes that
+    /// have differed are taken to vary.
     pub(super) fn compile(
+        &self,
+        program: &Program,
+        cursor: &Cursor,
+        environment: &Environment,
+        run: &RunFootprint,
+    ) -> Result<Option<Binding>> {
+        let samples = program.with_cache(cursor, |cache| cache.samples(environment));
+        let samples: Vec<_> = samples.iter().map(|sample| &**sample).collect();
+        let attempt = |samples: &[&Sample]| {
+            sizes::record(samples.len(), || self.plan(&program.source, cursor, environment, samples, run))
+        };
+        let (mut planned, mut recording) = attempt(&samples);
+        let fits = matches!(&planned, Ok(Some(planned)) if planned.share.shortfall.is_none());
+        let is_usable = samples.is_empty() || (recording.is_general && fits);
+        if !is_usable {
+            if fits {
+                program.with_cache(cursor, |cache| cache.note_pinned(recording.pins));
+            }
+            // What was left to each run because it varies, such as a mask, can be folded after all.
+            (planned, recording) = attempt(&[]);
+        }
+        if !recording.is_general {
+            recording.pins = program.with_cache(cursor, |cache| cache.pins.clone());
+        }
+        planned?.map(|planned| self.bind_first(planned, recording, environment)).transpose()
+    }
+
+    pub(super) fn pass_context(&self) -> PassContext<'_> {
+        let folding = if self.options.opt == Opt::Full { self.budget.folding() } else { Folding::Shapes };
+        let folder = Folder::new(folding, &self.folds, &self.pool);
+        PassContext::new(&self.budget.device, self.options.replica_count(), folder)
+    }
+
+    fn plan(
         &self,
         source: &Source,
         cursor: &Cursor,
         environment: &Environment,
-        ledger: &Ledger,
-    ) -> Result<Option<Stage>> {
-        let optimise = self.options.opt == Opt::Full;
-        let mut folder = Folder::new(
-            if optimise { self.budget.folding() } else { Folding::Shapes },
-            &self.folds,
-            &self.pool,
-        );
-        folder.replicas = self.options.replica_count();
-        folder.recipes = Some(&self.recipes);
-        folder.memory_is_limited = self.budget.device.memory.is_some();
-        let Some(segment) = specialize(source, cursor, environment, &mut folder)? else { return Ok(None) };
-        let Segment { mut graph, imports, exports, guards, end, cut } = segment;
-        verify(&graph, "specialize")?;
-        let passes = if optimise { FULL } else { MINIMAL };
-        let mut passes = passes.iter().filter(|(name, _)| self.options.patterns || *name != PATTERNS);
-        without_updates(&mut graph, false, |graph| {
-            passes.try_for_each(|(name, pass)| pass(graph, &mut folder).and_then(|()| verify(graph, name)))
-        })?;
-        place(&mut graph, &self.budget.device)?;
-        check_types(&graph, &self.budget.device)?;
-        let uses_remote = graph.iter_nodes().any(|(_, node)| node.effects.reads_remote);
-        let mut buffers = OwnBuffers::beside(&graph)?;
-        spill_located(&mut graph, &mut buffers)?;
-        cross_tile_sets(&mut graph)?;
+        samples: &[&Sample],
+        run: &RunFootprint,
+    ) -> Result<Option<Planned>> {
+        let mut context = self.pass_context();
+        let Some(segment) = specialize(source, cursor, environment, samples, &mut context)? else {
+            return Ok(None);
+        };
+        let Segment { mut graph, boundary } = segment;
+        run_template_passes(&mut graph, &self.options, &mut context)?;
+        let PassContext { mut folder, states, buffers, .. } = context;
+        let uses_remote =
+            graph.iter_nodes().any(|(id, node)| node.effects.reads_remote && !buffers.serve(&graph, id));
 
         let is_whole = self.mains.contains(&source.subgraph.identity())
             && cursor.position == 0
-            && end == source.subgraph.order().len();
-        self.is_staged.fetch_or(!is_whole, Ordering::Relaxed);
+            && boundary.end == source.subgraph.order().len();
+        self.is_cut.fetch_or(!is_whole, Ordering::Relaxed);
         let options = PlanOptions {
-            inplace: optimise && self.options.inplace,
+            states: &states,
+            inplace: self.options.opt == Opt::Full && self.options.inplace,
             threads: self.pool.threads(),
             scheduler: self.options.scheduler,
         };
         let backend = Backend {
-            finish: &|graph| {
-                if optimise {
-                    without_updates(graph, true, fuse).and_then(|()| verify(graph, "fuse"))
-                } else {
-                    Ok(())
-                }
-            },
-            plan: &|graph| verify(&graph, "offload").and_then(|()| plan(graph, options)),
+            finish: &|graph| run_trial_passes(graph, &self.options),
+            plan: &|graph| verify(&graph).at(|| "after offloading").and_then(|()| plan(graph, options)),
         };
-        let (was_frugal, ledger) = (self.budget.is_frugal(), (!is_whole).then_some(ledger));
-        let (plan, provision, standing) = self.budget.fit(graph, buffers, ledger, backend, &mut folder)?;
-        if was_frugal != self.budget.is_frugal() {
+        let (took_turns, run) = (self.budget.takes_turns(), (!is_whole).then_some(run));
+        let (plan, provision, share) = self.budget.fit(graph, buffers, run, backend, &mut folder)?;
+        if took_turns != self.budget.takes_turns() {
             let programs: Vec<_> = lock(&self.programs).values().filter_map(Weak::upgrade).collect();
             programs.iter().for_each(|program| program.forget_shared());
         }
         Watch::current().check()?;
         plan.check_limits()?;
-        let prepares = optimise && standing.shortfall.is_none();
-        let executable = lower(plan, provision, prepares.then_some(&self.preparations), &self.pool)?;
-        let body = cut.as_ref().and_then(|(_, cut)| match cut {
+        Ok(Some(Planned { boundary, plan, provision, share, uses_remote, folded: folder.remembered }))
+    }
+
+    /// Makes a template of a plan, and binds it to the shapes that it was made for.
+    fn bind_first(
+        &self,
+        planned: Planned,
+        recording: Recording,
+        environment: &Environment,
+    ) -> Result<Binding> {
+        let Planned { boundary, plan, provision, mut share, uses_remote, folded } = planned;
+        lock(&self.counts).templates += 1;
+        let given = boundary.guards.check(environment).unwrap_or_default();
+        let has_family = recording.is_general && !given.is_empty();
+        let family = has_family.then(|| Family { tape: recording.tape, resizer: Resizer::new(&plan) });
+        let prepares = self.options.opt == Opt::Full && share.shortfall.is_none();
+        let executable =
+            Executable::new(plan, provision, prepares.then_some(&self.preparations), &self.pool)?;
+        share.spend_on_prepared(&executable);
+        let body = boundary.cut.as_ref().and_then(|(_, cut)| match cut {
             Cut::Evaluate => None,
             Cut::Nested(body, _) | Cut::Loop(body) => Some(self.program(body)),
         });
-        Ok(Some(Stage {
-            executable,
-            imports,
-            exports,
-            guards,
-            end,
-            cut,
+        let template = Template {
+            boundary,
             body,
             uses_remote,
-            standing,
+            family,
+            pins: recording.pins,
             commit: Default::default(),
-            _folded: folder.remembered,
-        }))
+            _folded: folded,
+        };
+        Ok(Binding { template: Arc::new(template), given, executable, share })
     }
 
     pub(super) fn program(&self, body: &Subgraph) -> Arc<Program> {
@@ -171,15 +219,9 @@ impl Compiler {
             if programs.len() == programs.capacity() {
                 programs.retain(|_, program| program.strong_count() > 0);
             }
-            let program = Arc::new(Program::new(body.clone()));
+            let program = Arc::new(Program::new(body.clone(), self.cached_bytes.clone()));
             programs.insert(body.identity(), Arc::downgrade(&program));
             program
         })
     }
-}
-
-/// What comes after each pass.
-fn verify(graph: &Graph, pass: &str) -> Result<()> {
-    Watch::current().check()?;
-    if cfg!(debug_assertions) { graph.verify().at(|| format!("after the pass `{pass}`")) } else { Ok(()) }
 }

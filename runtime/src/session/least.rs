@@ -1,37 +1,38 @@
-//! Finds the least memory of a run that takes several stages.
+//! Finds the least memory of a run that takes several segments.
 //!
-//! A run stops at the first stage that does not fit, but a later one may need more. A *survey* goes on past
+//! A run stops at the first segment that does not fit, but a later one may need more. A *survey* goes on past
 //! those, with plans of its own, and keeps the greatest need. It only plans if that reaches the end. Otherwise the
-//! later stages depend on the data, and it runs the earlier ones, in the least memory that they can have.
+//! later segments depend on the data, and it runs the earlier ones, in the least memory that they can have.
 
 use std::sync::Mutex;
 
 use super::compile::Compiler;
 use super::fit::Shortfall;
-use super::run::{Runner, Workspace};
+use super::run::Runner;
 use super::state::State;
+use super::workspace::Workspace;
 use super::{Feeds, Session, lock};
 use crate::ir::{Graph, Ir};
 use crate::kernel::Replica;
 use crate::transform::{Environment, Held, Knowledge};
 use crate::{Error, ErrorKind, Result};
 
-/// A survey runs no stage that needs more than both this and twice the budget, since the budget may be all that
+/// A survey runs no segment that needs more than both this and twice the budget, since the budget may be all that
 /// protects the host from the model.
 const MOST_SURVEYED_BYTES: usize = 256 << 20;
 
 struct Survey {
     worst: Option<Shortfall>,
-    /// Whether it saw every stage.
+    /// Whether it saw every segment.
     is_complete: bool,
 }
 
 impl Session {
-    /// Replaces the error of a stage that lacks memory by that of the stage that lacks most.
+    /// Replaces the error of a segment that lacks memory by that of the segment that lacks most.
     pub(super) fn with_least_memory(&self, error: Error, feeds: &Feeds<'_>, knowledge: Knowledge) -> Error {
-        let has_several_stages =
-            self.compiler.is_staged() || self.data_flow.executions() > 1 || self.inner.is_some();
-        let is_short = error.kind() == ErrorKind::OutOfMemory && has_several_stages;
+        let has_several_segments =
+            self.compiler.is_cut() || self.data_flow.executions() > 1 || self.inner.is_some();
+        let is_short = error.kind() == ErrorKind::OutOfMemory && has_several_segments;
         let Some(memory) = self.compiler.budget.device.memory.filter(|_| is_short) else { return error };
         let Ok(mut survey) = self.survey(feeds, knowledge, None) else { return error };
         // A replica cannot run without the others.
@@ -49,7 +50,7 @@ impl Session {
         }
     }
 
-    /// Runs the stages that need at most `runs_up_to` bytes or, without that, only plans. It changes nothing in
+    /// Runs the segments that need at most `runs_up_to` bytes or, without that, only plans. It changes nothing in
     /// the session.
     fn survey(&self, feeds: &Feeds<'_>, knowledge: Knowledge, runs_up_to: Option<usize>) -> Result<Survey> {
         let own_state = &self.locals[0].state;

@@ -1,6 +1,7 @@
 //! Compiles a graph for the inputs that it meets, and runs it.
 
 mod budget;
+mod cache;
 mod calibrate;
 mod checkpoint;
 mod commit;
@@ -15,6 +16,8 @@ mod host;
 mod least;
 mod masters;
 mod options;
+mod passes;
+mod pins;
 mod program;
 mod replicas;
 mod run;
@@ -23,9 +26,11 @@ mod signature;
 mod snapshot;
 mod state;
 mod summary;
+mod template;
 mod trace;
 mod variable;
 mod weights;
+mod workspace;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -35,9 +40,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+pub use compile::CompileCounts;
 pub use eval::{eval, eval_all};
 pub use exchanges::MultiExchange;
 pub use options::{Opt, Options};
+pub use passes::run_passes;
 pub use self_test::{Fault, FaultKind, SelfTest, Verdict, check_ops};
 pub use signature::{Outputs, Parameter};
 pub use snapshot::Snapshot;
@@ -56,7 +63,7 @@ use crate::ir::{Ir, StreamMode, Subgraph, mix};
 use crate::kernel::{Pool, Replica};
 use crate::replica::Hub;
 use crate::tensor::{Tensor, TensorInfo};
-use crate::transform::{Environment, Held, Knowledge, fold_literals, settle_remote_buffers, shard_located};
+use crate::transform::{Environment, Held, Knowledge};
 use crate::{Context, Error, Limits, Result, RunOptions, ensure, error};
 
 /// A graph that is ready to run.
@@ -105,7 +112,7 @@ impl Session {
             options.limits.unwrap_or_else(Limits::current).scope(|| Self::build(ir, options, hub.clone()));
         replicas::agree(
             &hub,
-            session.as_ref().map(|_| fingerprint.unwrap_or_default()).map_err(Error::clone),
+            session.as_ref().map_err(Error::clone).and_then(|_| fingerprint.unwrap_or(Ok(Vec::new()))),
         )?;
         // Every process has now seen how long its files are, so they may be written.
         let session = session?;
@@ -118,8 +125,7 @@ impl Session {
         let files = WeightFiles::open(&ir, &options)?;
         let data_flow = DataFlow::new(&mut ir, options.replicas)?;
         replicas::check_groups(&ir.graph, hub.count())?;
-        shard_located(&mut ir, hub.count())?;
-        settle_remote_buffers(&mut ir)?;
+        passes::run_model_passes(&mut ir, &options, hub.count())?;
         let local = |replica| {
             let state = State::new(&ir, options.remote_folder.as_deref(), replica, hub.count())?;
             let pool = (replica > hub.local().start)
@@ -132,9 +138,6 @@ impl Session {
             let state = lock(&locals[0].state);
             (state.device_bytes(), !state.variables.is_empty())
         };
-        if options.opt == Opt::Full {
-            fold_literals(&mut ir.graph);
-        }
         let main = Subgraph::new(ir.graph)?;
         ensure!(main.captures().is_empty(), Graph: "the graph captures values of another, so it can run only as a subgraph");
         let (graph, mut inputs) =
@@ -181,6 +184,11 @@ impl Session {
     /// The outputs, then the anchors.
     pub fn outputs(&self) -> &[Parameter] {
         &self.outputs
+    }
+
+    /// How much compiling it has done so far.
+    pub fn compile_counts(&self) -> CompileCounts {
+        *lock(&self.compiler.counts)
     }
 
     /// Runs the graph on named inputs.
@@ -247,7 +255,7 @@ impl Session {
     }
 
     /// Runs the graph, and returns the whole plan that it followed, with the time of each step. The nodes
-    /// that run on the host, between stages, are among the steps.
+    /// that run on the host, between segments, are among the steps.
     pub fn run_timed<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Plan> {
         let feeds = self.feeds(inputs).map_err(|error| self.refuse_run(error))?;
         self.with_runner(0, |runner| {
@@ -259,10 +267,10 @@ impl Session {
     }
 
     fn plan_ahead(&self, feeds: &Feeds<'_>, knowledge: Knowledge) -> Result<Plan> {
-        let was_frugal = self.compiler.budget.is_frugal();
+        let took_turns = self.compiler.budget.takes_turns();
         let plan = self.plan_once(feeds, knowledge)?;
-        // The first stages were then planned as they will not be run.
-        if was_frugal == self.compiler.budget.is_frugal() {
+        // The first segments were then planned as they will not be run.
+        if took_turns == self.compiler.budget.takes_turns() {
             Ok(plan)
         } else {
             self.plan_once(feeds, knowledge)

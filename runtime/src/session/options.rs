@@ -155,7 +155,8 @@ impl Options {
         Self { limits: Some(limits), ..self }
     }
 
-    /// How many sets of input shapes keep their plans; 64 by default. The least recently used goes first.
+    /// How many templates are kept for each segment, and how many bindings of each; 64 by default. The least recently
+    /// used goes first. Their memory is bounded too.
     #[must_use]
     pub fn cached_plans(self, cached_plans: usize) -> Self {
         Self { cached_plans, ..self }

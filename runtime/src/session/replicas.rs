@@ -5,8 +5,9 @@ use std::sync::Mutex;
 use std::thread;
 
 use super::execute::Execution;
-use super::run::{Runner, Workspace};
+use super::run::Runner;
 use super::state::State;
+use super::workspace::Workspace;
 use super::{Feeds, Session, lock};
 use crate::error::guard;
 use crate::ir::{Graph, Ir};
@@ -145,15 +146,19 @@ pub(super) fn check_groups(graph: &Graph, replicas: usize) -> Result<()> {
 const SHARED: [&str; 3] = ["number of replicas", "graph", "set of weights"];
 
 /// A digest of each of [`SHARED`].
-pub(super) fn fingerprint(ir: &Ir, replicas: usize) -> Vec<u8> {
+pub(super) fn fingerprint(ir: &Ir, replicas: usize) -> Result<Vec<u8>> {
     let (mut structure, mut weights) = (DefaultHasher::new(), DefaultHasher::new());
     (ir.graph.to_string(), ir.batches_per_step, ir.accumulation_factor).hash(&mut structure);
     for value in ir.graph.values() {
         (value.settings().variable.group, value.settings().variable.retrieval as u8).hash(&mut structure);
         ir.location(value.handle()).ok().map(|location| location.sharding).hash(&mut structure);
-        value.tensor().map(Tensor::bytes).hash(&mut weights);
+        // A copy, so that under a budget the weight does not stay in memory.
+        value.tensor().map(Tensor::in_memory).transpose()?.as_ref().map(Tensor::bytes).hash(&mut weights);
     }
-    [replicas as u64, structure.finish(), weights.finish()].into_iter().flat_map(u64::to_le_bytes).collect()
+    Ok([replicas as u64, structure.finish(), weights.finish()]
+        .into_iter()
+        .flat_map(u64::to_le_bytes)
+        .collect())
 }
 
 /// Has the processes compare their fingerprints, or tell each other that they have no session.

@@ -1,4 +1,4 @@
-//! Runs a program: stage after stage, each compiled when it is first met.
+//! Runs a program: segment after segment, each compiled when it is first met.
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -7,48 +7,20 @@ use smallvec::SmallVec;
 
 use super::commit::Commit;
 use super::compile::Compiler;
-use super::fit::{Ledger, Shortfall};
+use super::fit::{RunFootprint, Shortfall};
 use super::lock;
-use super::program::{Program, Stage};
+use super::program::Program;
 use super::state::State;
+use super::template::Binding;
 use super::trace::Trace;
-use crate::device::{Arena, CommitPoint, Launcher, Tensors};
+use super::workspace::Workspace;
+use crate::device::{CommitPoint, Launcher, Returned, Tensors};
 use crate::ir::AttrValue;
 use crate::kernel::{Pool, Remote, Replica};
-use crate::plan::Home;
-use crate::tensor::{Tensor, TensorInfo};
-use crate::transform::{Cursor, Environment, Guard, Held, Knowledge};
+use crate::tensor::Tensor;
+use crate::transform::{Cursor, Environment, Given, Held, Knowledge};
 use crate::watch::Watch;
 use crate::{Context, Error, Result, error};
-
-/// The memory of one run at a time, kept for the next.
-#[derive(Default)]
-pub(super) struct Workspace {
-    arena: Arena,
-    /// Tensors that nothing needs any more. Fresh memory costs more in page faults than most ops do.
-    pub spare: Vec<Tensor>,
-}
-
-impl Workspace {
-    /// Enough for the carried values of a loop.
-    const MAX_SPARE: usize = 16;
-
-    fn tensor(&mut self, info: &TensorInfo) -> Result<Tensor> {
-        match self.spare.iter().rposition(|spare| spare.info() == info && spare.is_unique()) {
-            Some(found) => Ok(self.spare.remove(found)),
-            None => Tensor::zeros(info.clone()),
-        }
-    }
-
-    pub(super) fn recycle(&mut self, tensor: Tensor) {
-        if tensor.dtype().size().is_some() && tensor.is_unique() {
-            if self.spare.len() >= Self::MAX_SPARE {
-                self.spare.remove(0);
-            }
-            self.spare.push(tensor);
-        }
-    }
-}
 
 pub(super) struct Runner<'a> {
     pub compiler: &'a Compiler,
@@ -67,7 +39,7 @@ pub(super) struct Runner<'a> {
     pub stopped: Option<String>,
     /// The worst lack of memory so far.
     pub shortfall: Option<Shortfall>,
-    ledger: Ledger,
+    footprint: RunFootprint,
     state: &'a Mutex<State>,
     /// Taken at the first need and held to the end, so that runs which share state take turns and others do not.
     guard: Option<MutexGuard<'a, State>>,
@@ -94,7 +66,7 @@ impl<'a> Runner<'a> {
             dry: false,
             stopped: None,
             shortfall: None,
-            ledger: Ledger::default(),
+            footprint: RunFootprint::default(),
             state,
             guard: None,
         }
@@ -129,25 +101,26 @@ impl<'a> Runner<'a> {
         let mut may_commit = std::mem::take(&mut self.may_commit);
         loop {
             Watch::current().check()?;
-            let stage = self.stage(program, &cursor, environment)?;
-            stage.standing.shared.iter().for_each(|shared| self.ledger.add(shared));
+            let binding = self.binding(program, &cursor, environment)?;
+            binding.share.shared.iter().for_each(|shared| self.footprint.add(shared));
             // Replicas commit together, which those that may have taken different branches cannot.
-            may_commit &= self.replica.count() == 1 || !stage.guards.iter().any(Guard::reads_computed_data);
-            let is_last = stage.end == source.subgraph.order().len();
-            let commit = if may_commit && is_last { self.prepare_commit(&stage, environment) } else { None };
-            let results = self.launch(&stage, environment, stream, commit)?;
+            may_commit &= self.replica.count() == 1 || !binding.template.boundary.guards.read_computed_data();
+            let is_last = binding.template.boundary.end == source.subgraph.order().len();
+            let commit =
+                if may_commit && is_last { self.prepare_commit(&binding, environment) } else { None };
+            let results = self.launch(&binding, environment, stream, commit)?;
             if is_last {
                 return Ok(results);
             }
-            environment.extend(stage.exports.iter().copied().zip(results));
+            environment.extend(binding.template.boundary.exports.iter().copied().zip(results));
             let copied_back = std::mem::take(&mut cursor.written);
-            cursor.position = stage.end;
-            if stage.cut.is_some() {
-                cursor.written = self.cut(source, &stage, environment, stream)?;
+            cursor.position = binding.template.boundary.end;
+            if binding.template.boundary.cut.is_some() {
+                cursor.written = self.cut(source, &binding, environment, stream)?;
                 cursor.position += 1;
             }
-            // Only what the stage touched can have died, and there may be as many other values as there are stages.
-            for value in stage.touched(source).chain(copied_back) {
+            // Only what the segment touched can have died, and there may be as many other values as there are segments.
+            for value in binding.template.touched(source).chain(copied_back) {
                 let is_dead = !source.is_needed(value, cursor.position) && !cursor.written.contains(&value);
                 if is_dead && let Some(held) = environment.remove(&value) {
                     self.workspace.recycle(held.tensor);
@@ -156,19 +129,71 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn stage(&mut self, program: &Program, cursor: &Cursor, environment: &Environment) -> Result<Arc<Stage>> {
+    fn binding(
+        &mut self,
+        program: &Program,
+        cursor: &Cursor,
+        environment: &Environment,
+    ) -> Result<Arc<Binding>> {
         if self.replica.count() == 1 {
             return self.find_or_compile(program, cursor, environment);
         }
-        // Replicas want the same stage at once. One compiles it, but each has buffers of its own to check.
+        // Replicas want the same segment at once. One compiles it, but each has buffers of its own to check.
         self.state();
         let compiling = lock(&self.compiler.compiling);
-        let stage = self.find_or_compile(program, cursor, environment)?;
+        let binding = self.find_or_compile(program, cursor, environment)?;
         drop(compiling);
-        if stage.uses_remote {
-            check_transfers(&stage, &mut self.state().remote)?;
+        if binding.template.uses_remote {
+            check_transfers(&binding, &mut self.state().remote)?;
         }
-        Ok(stage)
+        Ok(binding)
+    }
+
+    /// A binding of a template that the segment already has.
+    fn find_or_bind(
+        &self,
+        program: &Program,
+        cursor: &Cursor,
+        environment: &Environment,
+    ) -> Result<Option<Arc<Binding>>> {
+        let budget = &self.compiler.budget;
+        let found = program.with_cache(cursor, |cache| cache.find(environment));
+        if let Some(binding) = found.filter(|binding| budget.admits(binding, &self.footprint)) {
+            return Ok(Some(binding));
+        }
+        for (first, given) in program.with_cache(cursor, |cache| cache.candidates(environment)) {
+            if let Some(binding) = self.bind(program, cursor, &first, given)? {
+                for next in
+                    program.with_cache(cursor, |cache| cache.likely_next(self.compiler.cache_limits()))
+                {
+                    // It is a guess, so its failure is not the run's.
+                    if !matches!(self.bind(program, cursor, &first, next), Ok(Some(_))) {
+                        break;
+                    }
+                }
+                return Ok(Some(binding));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Binds the template of `first` to other numbers, and keeps the binding.
+    fn bind(
+        &self,
+        program: &Program,
+        cursor: &Cursor,
+        first: &Binding,
+        given: Given,
+    ) -> Result<Option<Arc<Binding>>> {
+        let budget = &self.compiler.budget;
+        let binding = first.rebind(given, budget, &self.footprint, &self.compiler.pool)?;
+        let Some(binding) = binding.filter(|binding| budget.admits(binding, &self.footprint)) else {
+            return Ok(None);
+        };
+        let binding = Arc::new(binding);
+        lock(&self.compiler.counts).bindings += 1;
+        program.with_cache(cursor, |cache| cache.add_binding(binding.clone(), self.compiler.cache_limits()));
+        Ok(Some(binding))
     }
 
     fn find_or_compile(
@@ -176,49 +201,47 @@ impl<'a> Runner<'a> {
         program: &Program,
         cursor: &Cursor,
         environment: &Environment,
-    ) -> Result<Arc<Stage>> {
-        let budget = &self.compiler.budget;
-        if let Some(stage) =
-            program.find(cursor, environment).filter(|stage| budget.admits(stage, &self.ledger))
-        {
-            return Ok(stage);
+    ) -> Result<Arc<Binding>> {
+        if let Some(binding) = self.find_or_bind(program, cursor, environment)? {
+            return Ok(binding);
         }
-        let Some(stage) = self.compiler.compile(&program.source, cursor, environment, &self.ledger)? else {
+        let Some(binding) = self.compiler.compile(program, cursor, environment, &self.footprint)? else {
             let subgraph = &program.source.subgraph;
             return Err(self.stop(subgraph.graph()[subgraph.order()[cursor.position]].describe()));
         };
-        if stage.uses_remote {
-            check_transfers(&stage, &mut self.state().remote)?;
+        if binding.template.uses_remote {
+            check_transfers(&binding, &mut self.state().remote)?;
         }
-        let stage = Arc::new(stage);
-        if let Some(shortfall) = &stage.standing.shortfall {
+        let binding = Arc::new(binding);
+        if let Some(shortfall) = &binding.share.shortfall {
             if self.shortfall.as_ref().is_none_or(|worst| worst.least < shortfall.least) {
                 self.shortfall = Some(shortfall.clone());
             }
+            let budget = &self.compiler.budget;
             let goes_on = budget.runs_despite(shortfall) || self.dry && budget.survey.is_some();
             if !goes_on {
                 let shortfall = shortfall.clone();
-                // A later stage may need more still.
-                return Err(if self.compiler.is_staged() {
+                // A later segment may need more still.
+                return Err(if self.compiler.is_cut() {
                     shortfall.into_lower_bound()
                 } else {
                     shortfall.error
                 });
             }
         }
-        let memory = budget.device.memory.filter(|_| budget.survey.is_none());
-        program.remember(cursor, stage.clone(), self.compiler.options.cached_plans, memory);
-        Ok(stage)
+        program.with_cache(cursor, |cache| cache.add_template(binding.clone(), self.compiler.cache_limits()));
+        Ok(binding)
     }
 
-    /// Drops the backups that the last stage of a run can do without, and returns where it then has to commit.
-    fn prepare_commit(&mut self, stage: &Stage, environment: &Environment) -> Option<CommitPoint> {
-        if !self.holds_state() && !stage.uses_remote {
+    /// Drops the backups that the last segment of a run can do without, and returns where it then has to commit.
+    fn prepare_commit(&mut self, binding: &Binding, environment: &Environment) -> Option<CommitPoint> {
+        if !self.holds_state() && !binding.template.uses_remote {
             return None;
         }
         let replicas = self.replica.count();
         let state = self.state();
-        let commit = stage.commit.get_or_init(|| Commit::find(stage, state, replicas)).as_ref()?;
+        let commit =
+            binding.template.commit.get_or_init(|| Commit::find(binding, state, replicas)).as_ref()?;
         for &variable in &commit.unsaved {
             state.release_backup(variable, environment);
         }
@@ -227,22 +250,30 @@ impl<'a> Runner<'a> {
 
     fn launch(
         &mut self,
-        stage: &Arc<Stage>,
+        binding: &Arc<Binding>,
         environment: &mut Environment,
         stream: u64,
         commit: Option<CommitPoint>,
     ) -> Result<Vec<Held>> {
-        let (executable, plan) = (&stage.executable, &stage.executable.plan);
+        let (executable, plan) = (&binding.executable, &binding.executable.plan);
         let mut written = SmallVec::<[Tensor; 2]>::new();
-        for &output in &plan.fresh_outputs {
-            written
-                .push(self.workspace.tensor(plan.graph.info_of(output)).at(|| plan.graph.describe(output))?);
+        for (&output, info) in plan.fresh_outputs.iter().zip(&executable.fresh_infos) {
+            written.push(
+                self.workspace
+                    .tensor(info, binding.template.family.is_some())
+                    .at(|| plan.graph.describe(output))?,
+            );
         }
-        let mut inputs: SmallVec<[Tensor; 4]> =
-            stage.imports.iter().map(|import| environment[import].tensor.clone()).collect();
+        let mut inputs: SmallVec<[Tensor; 4]> = binding
+            .template
+            .boundary
+            .imports
+            .iter()
+            .map(|import| environment[import].tensor.clone())
+            .collect();
         // A state leaves the environment, so that it is not shared and can be written without a copy.
         for (slot, &input) in executable.states.iter().enumerate() {
-            environment.remove(&stage.imports[input]);
+            environment.remove(&binding.template.boundary.imports[input]);
             written.insert(slot, std::mem::replace(&mut inputs[input], Tensor::optional(None)));
         }
 
@@ -250,15 +281,16 @@ impl<'a> Runner<'a> {
         let ran = if self.dry || plan.steps.is_empty() {
             Ok(())
         } else {
-            if stage.uses_remote {
+            if binding.template.uses_remote {
                 self.state().remote.start_backups();
             }
-            stage.standing.most_arena.into_iter().for_each(|bytes| self.workspace.arena.limit(bytes));
+            binding.share.most_arena.into_iter().for_each(|bytes| self.workspace.arena.limit(bytes));
             let mut launcher = Launcher {
                 pool: self.pool,
                 replica: self.replica,
                 remote: self.guard.as_mut().map(|state| &mut state.remote),
                 spill_folder: self.compiler.options.remote_folder.as_deref(),
+                most_arena: binding.share.most_arena.unwrap_or(usize::MAX),
                 random: (self.seed, stream),
                 times: self.trace.is_some().then_some(&mut times),
                 commit,
@@ -276,31 +308,38 @@ impl<'a> Runner<'a> {
         };
         let computed = if self.dry { Knowledge::Placeholder } else { Knowledge::Runtime };
         for (&input, tensor) in executable.states.iter().zip(written.drain(..executable.states.len())) {
-            environment.insert(stage.imports[input], Held { tensor, knowledge: computed });
+            environment
+                .insert(binding.template.boundary.imports[input], Held { tensor, knowledge: computed });
         }
         ran?;
         if let Some(trace) = &mut self.trace {
-            trace.push(stage.clone(), times);
+            trace.push(binding.clone(), times)?;
         }
 
-        let result = |&buffer| match &plan.buffers[buffer].home {
-            Home::Output(index) => Ok(Held { tensor: written[*index].clone(), knowledge: computed }),
-            Home::Input(index) => Ok(environment[&stage.imports[*index]].clone()),
-            Home::Constant(tensor) => Ok(Held { tensor: tensor.clone(), knowledge: Knowledge::Fixed }),
-            Home::Arena(_) | Home::State(_) => Err(error!(Internal: "a result was left on the device")),
+        let result = |&buffer| {
+            Ok(match executable.returned(buffer)? {
+                Returned::Fresh(index) => Held { tensor: written[index].clone(), knowledge: computed },
+                Returned::Input(index) => environment[&binding.template.boundary.imports[index]].clone(),
+                Returned::Constant(tensor, true) => {
+                    Held { tensor: tensor.clone(), knowledge: Knowledge::Fixed }
+                }
+                Returned::Constant(tensor, false) => {
+                    Held { tensor: tensor.clone(), knowledge: Knowledge::Runtime }
+                }
+            })
         };
         plan.results.iter().map(result).collect()
     }
 }
 
 /// Checks each transfer that declares its row against its buffer, before any step has run.
-fn check_transfers(stage: &Stage, remote: &mut Remote) -> Result<()> {
-    let graph = &stage.executable.plan.graph;
+fn check_transfers(binding: &Binding, remote: &mut Remote) -> Result<()> {
+    let graph = &binding.executable.plan.graph;
     for (id, node) in graph.iter_nodes() {
         let like = node.definition().remote.and_then(|declared| node.input(declared.like?));
         if let Some((like, access)) = like.and_then(|like| Some((like, graph.remote_access(id)?)))
             && let Some(AttrValue::Int(buffer)) = access.resource
-            && stage.executable.provision.buffers.get(buffer).is_none()
+            && binding.executable.provision.buffers.get(buffer).is_none()
         {
             remote.require(buffer, graph.info_of(like), access.row).at(|| node.describe())?;
         }

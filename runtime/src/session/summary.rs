@@ -14,7 +14,7 @@ use crate::system::Region;
 
 /// What a session does for one set of inputs. It displays as the schedule.
 pub struct Plan {
-    stages: Vec<Visited>,
+    segments: Vec<Visited>,
     device: Profile,
     replicas: usize,
     remote_bytes: usize,
@@ -28,7 +28,7 @@ pub(crate) struct Tenant {
     pub steps: Range<usize>,
 }
 
-/// One kernel launch or, in a plan that was run, a node that ran on the host between stages.
+/// One kernel launch or, in a plan that was run, a node that ran on the host between segments.
 ///
 /// The operations, the bytes and the times are the totals of all its `runs`.
 #[derive(Clone, Debug)]
@@ -60,20 +60,29 @@ pub struct Step {
 impl Plan {
     /// Takes what a run, real or dry, has traced.
     pub(super) fn new(runner: &mut Runner<'_>) -> Self {
-        let mut stages = runner.trace.take().unwrap_or_default().totals();
-        stages.retain(|visited| visited.step_count() > 0 || visited.stage.cut.is_none());
+        let mut segments = runner.trace.take().unwrap_or_default().totals();
+        segments
+            .retain(|visited| visited.step_count() > 0 || visited.binding.template.boundary.cut.is_none());
         let (device, remote_bytes) = (runner.compiler.budget.device.clone(), runner.state().remote.bytes());
-        Self { stages, device, replicas: runner.replica.count(), remote_bytes, cut_at: runner.stopped.take() }
+        Self {
+            segments,
+            device,
+            replicas: runner.replica.count(),
+            remote_bytes,
+            cut_at: runner.stopped.take(),
+        }
     }
 
     pub(crate) fn parts(&self) -> impl Iterator<Item = &plan::Plan> {
-        self.stages.iter().map(|visited| &visited.stage.executable.plan)
+        self.segments.iter().map(|visited| &*visited.plan)
     }
 
     /// The memory that it needs.
     pub fn memory(&self) -> MemoryUsage {
-        let usage = MemoryUsage::of(self.stages.iter().map(|visited| &visited.stage.executable));
-        MemoryUsage { remote_bytes: usage.remote_bytes.saturating_add(self.remote_bytes), ..usage }
+        let usage = MemoryUsage::of(self.segments.iter().map(|visited| &visited.binding.executable));
+        let activation_floor_bytes = self.parts().map(|plan| plan.floor_bytes).max().unwrap_or(0);
+        let remote_bytes = usage.remote_bytes.saturating_add(self.remote_bytes);
+        MemoryUsage { remote_bytes, activation_floor_bytes, ..usage }
     }
 
     /// How many replicas follow it. Every other figure is that of one.
@@ -90,7 +99,7 @@ impl Plan {
     /// state is not among them.
     pub fn bytes_by_device(&self) -> Vec<usize> {
         let devices = self.parts().map(|plan| plan.device_arenas.len()).max().unwrap_or(0);
-        let takes_turns = self.stages.iter().any(|visited| visited.stage.executable.provision.is_alone);
+        let takes_turns = self.segments.iter().any(|visited| visited.binding.executable.provision.is_alone);
         let on = |device| {
             if takes_turns {
                 self.parts().map(|plan| Footprint::on(device, plan, &[]).bytes()).max().unwrap_or(0)
@@ -104,8 +113,7 @@ impl Plan {
     /// The steps, in order. Those of a loop's body appear once.
     pub fn steps(&self) -> Vec<Step> {
         let (mut clock, mut steps) = (Clock::new(&self.device), Vec::new());
-        for Visited { stage, visits, times, cut } in &self.stages {
-            let plan = &stage.executable.plan;
+        for Visited { plan, visits, times, cut, .. } in &self.segments {
             for (index, (live_bytes, estimate)) in
                 plan.live_bytes().into_iter().zip(clock.run(plan, *visits)).enumerate()
             {
@@ -134,7 +142,7 @@ impl Plan {
     /// run, a loop whose length depends on data counts one iteration.
     pub fn estimated_seconds(&self) -> f64 {
         let mut clock = Clock::new(&self.device);
-        self.stages.iter().for_each(|visited| _ = clock.run(&visited.stage.executable.plan, visited.visits));
+        self.segments.iter().for_each(|visited| _ = clock.run(&visited.plan, visited.visits));
         clock.now()
     }
 
@@ -154,8 +162,8 @@ impl Plan {
     /// What lies in the arena.
     pub(crate) fn tenants(&self) -> Vec<Tenant> {
         let (mut tenants, mut base) = (Vec::new(), 0);
-        for visited in &self.stages {
-            let plan = &visited.stage.executable.plan;
+        for visited in &self.segments {
+            let plan = &visited.plan;
             for buffer in plan.buffers.values().filter(|buffer| buffer.bytes > 0) {
                 let (&Home::Arena(offset), Some((first, last))) = (&buffer.home, buffer.life) else {
                     continue;
@@ -186,7 +194,13 @@ impl Plan {
             .collect()
     }
 
-    /// The optimised graph in text form; one for each stretch between cuts.
+    /// What was found to pin a size when it was compiled. Nothing is until a second shape has been met:
+    /// [`Session::pins`](super::Session::pins) tries some.
+    pub fn pins(&self) -> Vec<String> {
+        self.segments.iter().flat_map(|visited| visited.binding.template.pins.iter().cloned()).collect()
+    }
+
+    /// The optimised graph in text form; one for each segment.
     pub fn graph_text(&self) -> String {
         self.parts().map(|plan| plan.graph.to_string()).collect()
     }
@@ -302,8 +316,7 @@ impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let steps = self.steps();
         let mut destinations = Vec::new();
-        for Visited { stage, cut, .. } in &self.stages {
-            let plan = &stage.executable.plan;
+        for Visited { plan, cut, .. } in &self.segments {
             destinations.extend((0..plan.steps.len()).map(|index| destination(plan, index)));
             destinations.extend(cut.as_ref().map(|_| "on the host".to_owned()));
         }

@@ -1,23 +1,30 @@
 //! A record of what a run, real or dry, went through.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::program::Stage;
+use super::template::Binding;
+use crate::Result;
 use crate::ir::{Graph, Node};
+use crate::plan::Plan;
 
 #[derive(Default)]
 pub(super) struct Trace {
     entries: Vec<Visited>,
+    /// By the address of their bindings, which the entries keep alive.
+    plans: FxHashMap<usize, Arc<Plan>>,
     /// The sum of all the times in the entries.
     timed: Duration,
 }
 
-/// A stage, and what was spent in it.
+/// A segment, and what was spent in it.
 pub(super) struct Visited {
-    pub stage: Arc<Stage>,
+    pub binding: Arc<Binding>,
+    /// With the binding's sizes.
+    pub plan: Arc<Plan>,
     pub visits: usize,
     /// The total time of each launch, if they were run.
     pub times: Vec<Duration>,
@@ -25,7 +32,7 @@ pub(super) struct Visited {
     pub cut: Option<CutNode>,
 }
 
-/// A node that runs between stages, on the host.
+/// A node that runs between segments, on the host.
 pub(super) struct CutNode {
     pub op: String,
     pub name: String,
@@ -43,12 +50,23 @@ pub(super) struct Started {
 }
 
 impl Trace {
-    pub(super) fn push(&mut self, stage: Arc<Stage>, times: Vec<Duration>) {
+    pub(super) fn push(&mut self, binding: Arc<Binding>, times: Vec<Duration>) -> Result<()> {
         self.timed += times.iter().sum::<Duration>();
-        self.entries.push(Visited { stage, visits: 1, times, cut: None });
+        let plan = match self.plans.entry(Arc::as_ptr(&binding).addr()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(slot) => {
+                // Making it is no part of what a loop around it takes.
+                let start = Instant::now();
+                let plan = slot.insert(binding.executable.sized_plan()?).clone();
+                self.timed += start.elapsed();
+                plan
+            }
+        };
+        self.entries.push(Visited { binding, plan, visits: 1, times, cut: None });
+        Ok(())
     }
 
-    /// Starts to time the cut of the last stage.
+    /// Starts to time the cut of the last segment.
     pub(super) fn start_cut(&self) -> Started {
         Started { entry: self.entries.len() - 1, at: Instant::now(), timed: self.timed }
     }
@@ -72,12 +90,12 @@ impl Trace {
         }
     }
 
-    /// Each stage once, in the order of the first visits, with the totals of all.
+    /// Each segment once, in the order of the first visits, with the totals of all.
     pub(super) fn totals(self) -> Vec<Visited> {
         let mut totals = Vec::<Visited>::new();
         let mut indices = FxHashMap::default();
         for entry in self.entries {
-            let index = *indices.entry(Arc::as_ptr(&entry.stage)).or_insert(totals.len());
+            let index = *indices.entry(Arc::as_ptr(&entry.binding)).or_insert(totals.len());
             match totals.get_mut(index) {
                 Some(total) => total.add(entry),
                 None => totals.push(entry),
@@ -101,7 +119,7 @@ impl Visited {
 
     /// Its launches, and its cut.
     pub(super) fn step_count(&self) -> usize {
-        self.stage.executable.plan.steps.len() + usize::from(self.cut.is_some())
+        self.plan.steps.len() + usize::from(self.cut.is_some())
     }
 }
 

@@ -1,6 +1,7 @@
 //! The ops by which replicas share values, and their gradients.
 
 use super::Chain;
+use super::parts::reshape;
 use crate::ir::{GRAPHCORE_DOMAIN, OPWEAVE_DOMAIN};
 use crate::prelude::*;
 use crate::replica::{CollectiveOperator, CommGroup, Shards, piece};
@@ -104,12 +105,12 @@ fn all_gather_gradient(op: &ReplicatedAllGather, g: &mut Graph, node: &mut Backw
     let x = g.info(node.input("x")?)?.clone();
     let mut gradient = node.gradient("output")?;
     if let Some(meta) = x.meta_shape() {
-        gradient = Reshaped { shape: meta.to_vec() }.apply(g, gradient)?;
+        gradient = reshape(g, gradient, meta)?;
     }
     let scatter =
         ReplicatedReduceScatter { op: op.gradient, group: op.group, sharded: x.meta_shape().is_some() };
     let piece = scatter.apply(g, gradient)?;
-    node.set("x", if x.rank() == 1 { piece } else { Reshaped { shape: x.shape().to_vec() }.apply(g, piece)? })
+    node.set("x", if x.rank() == 1 { piece } else { reshape(g, piece, x.shape())? })
 }
 
 /// Zeroes all of `x` but the piece that a reduce-scatter gives this member.
@@ -184,21 +185,6 @@ fn reduction_slope<T: Float>(
             });
         }
     })
-}
-
-/// `x` in another shape.
-#[op(domain = OPWEAVE_DOMAIN, private, view, grad = reshaped_gradient, samples = reshaped_samples)]
-fn reshaped(x: &Layout, #[attr] shape: &[usize]) -> Result<Layout> {
-    x.reshape(shape)
-}
-
-fn reshaped_gradient(_: &Reshaped, g: &mut Graph, node: &mut Backward) -> Result<()> {
-    let shape = g.shape(node.input("x")?)?.to_vec();
-    node.set("x", Reshaped { shape }.apply(g, node.gradient("output")?)?)
-}
-
-fn reshaped_samples() -> Result<Vec<Sample>> {
-    Ok(vec![Sample::new(Reshaped { shape: vec![3, 2] }).random([6])])
 }
 
 // The self-test has one replica.

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::samples;
-use crate::ir::{Facts, GRAPHCORE_DOMAIN, ONNX_DOMAIN, Operator, OutputFacts};
+use crate::ir::{Facts, GRAPHCORE_DOMAIN, ONNX_DOMAIN, Operator, OutputFacts, infer_declared};
 use crate::prelude::*;
 use crate::{Context, error};
 
@@ -48,6 +48,14 @@ pub fn r#if(
 }
 
 impl If {
+    fn check(&self, inputs: &[Facts<'_>], output_count: usize) -> Result<()> {
+        let wanted = self.branch(false).1.end;
+        ensure!(inputs.len() == wanted, Graph: "the condition and the branches need {wanted} inputs, not {}", inputs.len());
+        ensure!(inputs[0].info.is_some_and(|info| info.len() == 1), Shape: "the condition must have one element");
+        check_output_count(&self.then_branch, output_count)?;
+        check_output_count(&self.else_branch, output_count)
+    }
+
     /// A branch, and the node's inputs that are its arguments.
     pub(crate) fn branch(&self, condition: bool) -> (&Subgraph, std::ops::Range<usize>) {
         let middle = 1 + self.then_branch.input_count();
@@ -59,14 +67,26 @@ impl If {
     }
 }
 
+/// Checks a node of an intrinsic as inference does, but does not look inside the body of a call or a branch.
+pub(crate) fn check_intrinsic(op: &Operator, inputs: &[Option<Facts<'_>>], wanted: &[bool]) -> Result<()> {
+    // Inference calls no hook until the shapes are known.
+    let types: Vec<_> = inputs
+        .iter()
+        .map(|input| input.map(|facts| Facts { dtype: facts.dtype, ..Facts::default() }))
+        .collect();
+    match (op.downcast::<Call>(), op.downcast::<If>()) {
+        (Some(call), _) => check_output_count(&call.callee, wanted.len()),
+        (_, Some(branches)) => {
+            infer_declared(op, &types, wanted)?;
+            branches.check(&present(inputs), wanted.len())
+        }
+        _ => infer_declared(op, inputs, wanted).map(drop),
+    }
+}
+
 fn if_outputs(op: &If, infer: &mut Infer) -> Result<()> {
     let inputs = present(infer.input_facts());
-    let wanted = op.branch(false).1.end;
-    ensure!(inputs.len() == wanted, Graph: "the condition and the branches need {wanted} inputs, not {}", inputs.len());
-    ensure!(infer.info("condition")?.len() == 1, Shape: "the condition must have one element");
-    [&op.then_branch, &op.else_branch]
-        .into_iter()
-        .try_for_each(|body| check_output_count(body, infer.output_count()))?;
+    op.check(&inputs, infer.output_count())?;
     // A branch may be valid only for the shapes that choose it, so its faults wait until it is taken.
     let outputs = |condition| {
         let (body, arguments) = op.branch(condition);

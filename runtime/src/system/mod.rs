@@ -16,6 +16,7 @@ pub use collective::{
     ReplicaIndex, ReplicatedAllGather, ReplicatedAllReduce, ReplicatedAllReduceInplace,
     ReplicatedReduceScatter,
 };
+pub(crate) use control::check_intrinsic;
 pub use control::{Call, If, Loop};
 pub(crate) use copy::DeviceCopy;
 pub use copy::{Assign, AssignInplace, Duplicate, Init};
@@ -24,7 +25,7 @@ pub use exchange::{HostLoad, HostLoadInplace, HostStore, RemoteLoad, RemoteLoadI
 pub(crate) use fused::{Fused, Region};
 pub(crate) use gradient::{Accumulate, Chain, Fit, Same, SumAxes};
 pub(crate) use guess::{Guess, Trial};
-pub(crate) use parts::{Insert, Part, Permute, RemoteGather};
+pub(crate) use parts::{Insert, Part, Permute, RemoteGather, Reshaped};
 pub use stash::{Restore, RestoreInplace, Stash, StashInplace};
 pub(crate) use stash::{Row, Stack};
 

@@ -1,4 +1,4 @@
-//! The ops from which offloading builds its work on part of a weight.
+//! The ops from which offloading builds its work on part of a weight, and a write its change to part of a tensor.
 
 use super::OPWEAVE_DOMAIN;
 use crate::prelude::*;
@@ -29,23 +29,58 @@ fn permute_samples() -> Result<Vec<Sample>> {
     Ok(vec![Sample::new(Permute { perm: vec![1, 0] }).random([2, 4])])
 }
 
-/// Writes `piece` over a range of one axis of `whole`.
-#[op(domain = OPWEAVE_DOMAIN, private, samples = insert_samples, checks_first)]
+/// The same elements under another shape.
+#[op(domain = OPWEAVE_DOMAIN, view, private, grad = reshaped_gradient, samples = reshaped_samples)]
+pub(crate) fn reshaped(x: &Layout, shape: Known<i64>) -> Result<Layout> {
+    x.reshape(&shape.iter().map(|&axis| axis as usize).collect::<Shape>())
+}
+
+pub(super) fn reshape(g: &mut Graph, x: Value, shape: &[usize]) -> Result<Value> {
+    let shape = g.vector(shape.iter().map(|&axis| axis as i64).collect::<Vec<_>>());
+    Reshaped.apply(g, x, shape)
+}
+
+fn reshaped_gradient(_: &Reshaped, g: &mut Graph, node: &mut Backward) -> Result<()> {
+    let shape = g.shape(node.input("x")?)?.to_vec();
+    node.set("x", reshape(g, node.gradient("output")?, &shape)?)
+}
+
+fn reshaped_samples() -> Result<Vec<Sample>> {
+    Ok(vec![Sample::new(Reshaped).random([2, 4]).input([8_i64])])
+}
+
+/// Writes `piece` over some of the elements of `whole`.
+#[op(domain = OPWEAVE_DOMAIN, private, infer = check_place, samples = insert_samples)]
 pub(crate) fn insert(
-    #[inplace(priority = 100)] mut whole: InOut<Any>,
+    #[inplace(priority = 100)]
+    #[sharded]
+    mut whole: InOut<Any>,
     piece: In<Any>,
-    #[attr] axis: usize,
-    #[attr] start: usize,
-) -> Result<()> {
-    let len = piece.shape().get(axis).copied().unwrap_or(0);
-    let (place, size) = (Layout::contiguous(whole.shape()).slice(axis, start, len, 1)?, whole.element_size());
-    ensure!((place.shape(), whole.dtype()) == (piece.shape(), piece.dtype()), Shape: "the piece does not fit");
-    scatter_strided(whole.bytes_mut(), &place, piece.bytes(), size);
+    /// Where in `whole` the piece lies: a stride for each of its axes, and then its offset.
+    place: Known<i64>,
+) {
+    let size = whole.element_size();
+    scatter_strided(whole.bytes_mut(), &layout_of(piece.shape(), &place), piece.bytes(), size);
+}
+
+fn layout_of(shape: &[usize], place: &[i64]) -> Layout {
+    let strides = place[..shape.len()].iter().map(|&stride| stride as isize).collect();
+    Layout::new(shape.into(), strides, place[shape.len()] as usize)
+}
+
+fn check_place(_: &Insert, infer: &mut Infer) -> Result<()> {
+    let (whole, piece, place) = (infer.info("whole")?, infer.info("piece")?, infer.known::<i64>("place")?);
+    ensure!(whole.dtype() == piece.dtype(), Type: "{piece:?} cannot be part of {whole:?}");
+    ensure!(place.len() == piece.rank() + 1, Shape: "`place` must hold a stride for each axis, and an offset");
+    let reach = |(&axis, &stride): (&usize, &i64)| (axis as i128 - 1) * i128::from(stride.min(0));
+    let lowest = piece.shape().iter().zip(place).map(reach).sum::<i128>() + i128::from(place[piece.rank()]);
+    let is_inside = lowest >= 0 && layout_of(piece.shape(), place).span().end <= whole.len();
+    ensure!(is_inside || piece.is_empty(), Shape: "the piece reaches outside {whole:?}");
     Ok(())
 }
 
 fn insert_samples() -> Result<Vec<Sample>> {
-    Ok(vec![Sample::new(Insert { axis: 1, start: 1 }).input([[1.0_f32, 2.0, 3.0]]).input([[4.0_f32]])])
+    Ok(vec![Sample::new(Insert).input([[1.0_f32, 2.0, 3.0]]).input([[4.0_f32]]).input([3_i64, 1, 1])])
 }
 
 /// Reads the rows of a remote buffer that `indices` names. A negative index counts back from `rows`.
@@ -55,11 +90,10 @@ fn insert_samples() -> Result<Vec<Sample>> {
 )]
 pub(crate) fn remote_gather<I: Int>(
     indices: In<I>,
+    /// The shape of the result.
+    shape: Known<i64>,
     #[attr] bufferid: i64,
     #[attr] rows: i64,
-    /// The shape of the result.
-    #[attr]
-    shape: &[usize],
     #[attr] data_type: DataType,
     mut output: Out<Any>,
     #[buffer(id = bufferid)] remote: &Remote,
@@ -78,13 +112,15 @@ pub(crate) fn remote_gather<I: Int>(
 }
 
 fn gathered_info(op: &RemoteGather, infer: &mut Infer) -> Result<()> {
-    let (info, count) = (TensorInfo::new(op.data_type, &op.shape[..]), infer.info("indices")?.len());
+    let shape: Shape = infer.known::<i64>("shape")?.iter().map(|&axis| axis as usize).collect();
+    let info = TensorInfo::new(op.data_type, shape);
+    let count = infer.info("indices")?.len();
     ensure!(info.len().is_multiple_of(count), Shape: "{info:?} cannot be made of {count} rows");
     infer.set_info("output", info)
 }
 
 fn gather_samples() -> Result<Vec<Sample>> {
     // The self-test's buffer has rows like the first input.
-    let op = RemoteGather { bufferid: 0, rows: 3, shape: vec![2, 2], data_type: DataType::I64 };
-    Ok(vec![Sample::new(op).input([2_i64, -3])])
+    let op = RemoteGather { bufferid: 0, rows: 3, data_type: DataType::I64 };
+    Ok(vec![Sample::new(op).input([2_i64, -3]).input([2_i64, 2])])
 }

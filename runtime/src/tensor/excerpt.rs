@@ -41,9 +41,7 @@ impl Excerpt {
         if !self.is_in_file() {
             return self.tensor.view(&self.layout);
         }
-        let mut tensor = Tensor::zeros(self.info())?;
-        self.read(0, tensor.bytes_mut()?)?;
-        Ok(tensor)
+        Tensor::in_own_pages(self.info(), |bytes| self.read(0, bytes))
     }
 
     /// Fills `into` with the elements' bytes in row-major order, from byte `first` on.

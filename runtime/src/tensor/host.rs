@@ -319,9 +319,54 @@ impl Tensor {
         }
     }
 
+    /// Numbers that `fill` writes over zeros. If they are many, their memory goes back to the system with them: the
+    /// allocator would keep it, and the process would outgrow its budget.
+    pub(crate) fn in_own_pages(info: TensorInfo, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Self> {
+        const LEAST_BYTES: usize = 64 << 10;
+        let bytes = info.bytes()?;
+        if bytes < LEAST_BYTES {
+            let mut tensor = Self::zeros(info)?;
+            fill(tensor.bytes_mut()?)?;
+            return Ok(tensor);
+        }
+        crate::limits::check_tensor_bytes(bytes)?;
+        let mut pages = memmap2::MmapMut::map_anon(bytes).map_err(|_| super::out_of_memory(bytes))?;
+        fill(&mut pages)?;
+        Self::from_owner(info, Arc::new(pages), 0..bytes)
+    }
+
     /// Whether [`bytes_mut`](Self::bytes_mut) would succeed without a copy.
     pub(crate) fn is_unique(&self) -> bool {
         self.storage().is_some_and(Storage::is_unique)
+    }
+
+    /// Numbers that are zero, in memory that can be [reused](Self::reuse_as) for `more` bytes than they take.
+    pub(crate) fn zeros_with_room(info: TensorInfo, more: usize) -> Result<Self> {
+        Ok(Self { data: Data::Fixed(Storage::zeroed_with_room(info.bytes()?, more)?), info })
+    }
+
+    /// The most bytes that it can be [reused](Self::reuse_as) for. `None` if anything shares its memory.
+    pub(crate) fn capacity(&self) -> Option<usize> {
+        self.storage()?.capacity()
+    }
+
+    /// Its memory as a tensor of another shape, whose contents are whatever was there.
+    pub(crate) fn reuse_as(mut self, info: &TensorInfo) -> Option<Self> {
+        let Data::Fixed(storage) = &mut self.data else { return None };
+        let fits = self.info.dtype() == info.dtype() && storage.resize(info.bytes().ok()?);
+        fits.then(|| Self { info: info.clone(), data: self.data })
+    }
+
+    /// Hashes a small tensor by its contents, and a large one by its address.
+    pub(crate) fn hash_cheaply(&self, state: &mut impl std::hash::Hasher) {
+        use std::hash::Hash;
+        const SMALL_BYTES: usize = 1024;
+        self.info.hash(state);
+        if self.info.bytes().is_ok_and(|bytes| bytes <= SMALL_BYTES) {
+            self.bytes().hash(state);
+        } else {
+            self.identity().hash(state);
+        }
     }
 
     /// The address and length of the data, which are the same for clones.

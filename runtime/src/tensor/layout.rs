@@ -29,7 +29,7 @@ fn times(stride: isize, count: usize) -> isize {
 }
 
 impl Layout {
-    fn new(shape: Shape, strides: PerAxis<isize>, offset: usize) -> Self {
+    pub(crate) fn new(shape: Shape, strides: PerAxis<isize>, offset: usize) -> Self {
         let len = element_count(&shape);
         let mut moving = shape.iter().zip(&strides).rev().filter(|&(&dim, _)| dim != 1);
         let dense = moving.try_fold(1, |next, (&dim, &stride)| (stride == next).then(|| times(stride, dim)));

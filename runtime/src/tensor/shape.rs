@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use crate::{Error, Result, ensure, error};
 
 /// One value per axis, held without allocation for the usual ranks.
-pub(super) type PerAxis<T> = SmallVec<[T; 6]>;
+pub(crate) type PerAxis<T> = SmallVec<[T; 6]>;
 
 /// The dimensions of a tensor, outermost first. It displays as `[2, 3]` and parses from `(2,3)`.
 #[derive(Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

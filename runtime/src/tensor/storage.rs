@@ -59,6 +59,11 @@ impl Aligned {
         Ok(Self { padded, start })
     }
 
+    /// The most bytes that it can hold without moving.
+    fn capacity(&self) -> usize {
+        self.padded.capacity() - self.start
+    }
+
     fn copy_of(bytes: &[u8]) -> Result<Self> {
         let mut padded = reserved(bytes.len() + ALIGNMENT - 1)?;
         let start = Self::padding(padded.as_ptr());
@@ -107,6 +112,13 @@ impl Storage {
     pub fn zeroed(len: usize) -> Result<Self> {
         check_tensor_bytes(len)?;
         Aligned::zeroed(len).map(Self::owned)
+    }
+
+    /// As [`zeroed`](Self::zeroed), with capacity for `more`. Pages that are never touched take no memory.
+    pub fn zeroed_with_room(len: usize, more: usize) -> Result<Self> {
+        check_tensor_bytes(len)?;
+        let whole = Self::owned(Aligned::zeroed(len.saturating_add(more).min(isize::MAX as usize))?);
+        Ok(Self { range: 0..len, ..whole })
     }
 
     pub fn copy_of(bytes: &[u8]) -> Result<Self> {
@@ -194,6 +206,28 @@ impl Storage {
 
     pub fn is_unique(&self) -> bool {
         matches!(*self.buffer, Buffer::Owned(_)) && Arc::strong_count(&self.buffer) == 1
+    }
+
+    /// The most bytes that [`resize`](Self::resize) can give it, if it can give any.
+    pub fn capacity(&self) -> Option<usize> {
+        match &*self.buffer {
+            Buffer::Owned(bytes) if self.is_unique() => Some(bytes.capacity()),
+            _ => None,
+        }
+    }
+
+    /// Makes it another length within its capacity, in the same memory. Returns whether it could.
+    pub fn resize(&mut self, len: usize) -> bool {
+        match Arc::get_mut(&mut self.buffer) {
+            Some(Buffer::Owned(bytes)) if len <= bytes.capacity() => {
+                if bytes.bytes().len() < len {
+                    bytes.padded.resize(bytes.start + len, 0);
+                }
+                self.range = 0..len;
+                true
+            }
+            _ => false,
+        }
     }
 
     pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {

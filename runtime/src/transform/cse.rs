@@ -5,24 +5,22 @@ use std::hash::{Hash, Hasher};
 
 use rustc_hash::{FxHashMap, FxHasher};
 
-use super::memo::SMALL_BYTES;
+use super::pattern::Lineage;
 use crate::Result;
-use crate::ir::{AttrValue, Graph, Inputs, Mutations, Node, NodeId, ValueId};
-use crate::tensor::Tensor;
+use crate::ir::{Graph, Inputs, Node, NodeId, ValueId};
 
 /// The name under which a node's settings exclude it from this pass.
 const NAME: &str = "Cse";
 
-pub(crate) fn merge_duplicates(graph: &mut Graph) -> Result<()> {
+pub(crate) fn merge_duplicates(graph: &mut Graph, lineage: &mut Lineage) -> Result<()> {
     let order = graph.order()?;
-    let mutations = Mutations::of(graph, &order)?;
-    merge_constants(graph);
+    merge_constants(graph, lineage);
     let mut seen = FxHashMap::<u64, NodeId>::default();
     for id in order {
         let node = &graph[id];
         // A node with no inputs makes a fresh tensor for others to overwrite.
         let may_repeat = node.input_values().next().is_some();
-        let is_free = node.effects.is_pure() && !mutations.involves(node) && !graph.topo_cons.involves(id);
+        let is_free = node.effects.is_pure() && !graph.topo_cons.involves(id);
         if !may_repeat || !is_free || node.settings().excludes(NAME) {
             continue;
         }
@@ -31,7 +29,7 @@ pub(crate) fn merge_duplicates(graph: &mut Graph) -> Result<()> {
         if first != id && !is_returned && are_equal(&graph[first], node) {
             let kept = graph[first].outputs.clone();
             for (old, new) in graph.remove(id).output_values().zip(kept.into_iter().flatten()) {
-                graph.replace_uses(old, new);
+                lineage.replace_uses(graph, old, new);
             }
         }
     }
@@ -39,7 +37,7 @@ pub(crate) fn merge_duplicates(graph: &mut Graph) -> Result<()> {
 }
 
 /// A small constant is known by its contents, and a large one by its address.
-fn merge_constants(graph: &mut Graph) {
+fn merge_constants(graph: &mut Graph, lineage: &mut Lineage) {
     let mut seen = FxHashMap::<u64, ValueId>::default();
     for id in graph.values.keys() {
         let value = &graph[id];
@@ -48,23 +46,15 @@ fn merge_constants(graph: &mut Graph) {
             continue;
         };
         let mut hasher = FxHasher::default();
-        hash_tensor(tensor, &mut hasher);
+        tensor.hash_cheaply(&mut hasher);
+        value.varying.hash(&mut hasher);
+        let is_same =
+            |other: ValueId| graph[other].constant() == Some(tensor) && graph[other].varying == value.varying;
         match seen.entry(hasher.finish()) {
             Entry::Vacant(slot) => _ = slot.insert(id),
-            Entry::Occupied(first) if graph[*first.get()].constant() == Some(tensor) => {
-                graph.replace_uses(id, *first.get())
-            }
+            Entry::Occupied(first) if is_same(*first.get()) => lineage.replace_uses(graph, id, *first.get()),
             Entry::Occupied(_) => {}
         }
-    }
-}
-
-fn hash_tensor(tensor: &Tensor, hasher: &mut FxHasher) {
-    (tensor.dtype(), tensor.shape()).hash(hasher);
-    if tensor.byte_len() <= SMALL_BYTES {
-        tensor.bytes().hash(hasher)
-    } else {
-        tensor.identity().hash(hasher)
     }
 }
 
@@ -79,18 +69,7 @@ fn ordered_inputs(node: &Node) -> Inputs {
 fn fingerprint(node: &Node) -> u64 {
     let mut hasher = FxHasher::default();
     (node.definition().name, ordered_inputs(node), node.wanted_outputs()).hash(&mut hasher);
-    for (_, value) in node.op.attributes().iter() {
-        match value {
-            AttrValue::Int(value) => value.hash(&mut hasher),
-            AttrValue::Ints(values) => values.hash(&mut hasher),
-            AttrValue::Float(value) => value.to_bits().hash(&mut hasher),
-            AttrValue::Floats(values) => values.iter().for_each(|value| value.to_bits().hash(&mut hasher)),
-            AttrValue::String(value) => value.hash(&mut hasher),
-            AttrValue::Strings(values) => values.hash(&mut hasher),
-            AttrValue::Tensor(tensor) => hash_tensor(tensor, &mut hasher),
-            AttrValue::Graph(_) | AttrValue::Graphs(_) | AttrValue::Type(_) => {}
-        }
-    }
+    node.op.attributes().hash_values(&mut hasher);
     hasher.finish()
 }
 

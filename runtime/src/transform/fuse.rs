@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::Result;
 use crate::ir::{
-    Effects, Form, Graph, Inputs, Mutations, NodeId, NodeSettings, Outputs, Signature, Subgraph, ValueData,
+    Effects, Form, Graph, Inputs, Label, NodeId, NodeSettings, Outputs, Signature, Subgraph, ValueData,
     ValueId, ValueKind, positions,
 };
 use crate::system::Fused;
@@ -29,10 +29,7 @@ struct Groups<'a> {
 
 pub(crate) fn fuse(graph: &mut Graph) -> Result<()> {
     let order = graph.order()?;
-    let mutations = Mutations::of(graph, &order)?;
-    let may_fuse = |id: NodeId| {
-        !mutations.involves(&graph[id]) && graph[id].effects.is_pure() && !graph[id].settings().excludes(NAME)
-    };
+    let may_fuse = |id: NodeId| graph[id].effects.is_pure() && !graph[id].settings().excludes(NAME);
     let mut groups = Groups {
         graph,
         positions: positions(&order),
@@ -77,10 +74,11 @@ impl Groups<'_> {
     }
 
     fn are_alike(&self, one: NodeId, other: NodeId) -> bool {
-        let shape = |id: NodeId| self.graph[id].output(0).map(|output| self.graph.info_of(output).shape());
+        let outputs = self.graph[one].output(0).zip(self.graph[other].output(0));
         // The end of a forward pass may join the start of its backward pass.
         let settings = |id: NodeId| NodeSettings { after_loss: false, ..self.graph[id].settings().clone() };
-        shape(one) == shape(other) && settings(one) == settings(other)
+        settings(one) == settings(other)
+            && outputs.is_some_and(|(one, other)| self.graph.always_have_one_shape(one, other))
     }
 
     /// Whether nodes can run where the group of `leader` does.
@@ -96,6 +94,10 @@ impl Groups<'_> {
     /// The kernel that can take a group as its epilogue. The group's one result replaces the kernel's output.
     fn head(&self, leader: NodeId) -> Option<NodeId> {
         let (graph, members) = (self.graph, &self.members[leader]);
+        // A kernel writes memory of its own, and a write that was placed by hand must be able to go over its input.
+        if members.iter().any(|&member| graph[member].label.writes_in_place) {
+            return None;
+        }
         let mut results = members
             .iter()
             .flat_map(|&member| graph[member].output_values())
@@ -142,22 +144,22 @@ fn replace(graph: &mut Graph, members: &[NodeId]) -> Result<()> {
         if !inner.contains(&input)
             && !graph.producer_of(input).is_some_and(|producer| members.contains(&producer))
         {
-            let stream =
-                body.values.push(ValueData::with_info(ValueKind::Stream, graph.info_of(input).clone()));
+            let stream = body.values.push(ValueData::like(ValueKind::Stream, &graph[input]));
             body.inputs.push(stream);
             inputs.push(Some(input));
             inner.push(input);
         }
     }
     for output in produced() {
-        body.values.push(ValueData::with_info(ValueKind::Activation, graph.info_of(output).clone()));
+        body.values.push(ValueData::like(ValueKind::Activation, &graph[output]));
         inner.push(output);
     }
     let inside = |value: &Option<ValueId>| {
         Some(ValueId::from_u32(inner.iter().position(|held| Some(held) == value.as_ref())? as u32))
     };
 
-    let label = graph[members[0]].label.clone();
+    let writes_in_place = members.iter().any(|&member| graph[member].label.writes_in_place);
+    let label = Label { writes_in_place, ..graph[members[0]].label.clone() };
     let constrained: Vec<_> =
         members.iter().filter(|&&member| graph.topo_cons.involves(member)).copied().collect();
     let fused = NodeId::from_u32(graph.node_bound() as u32);
@@ -169,7 +171,7 @@ fn replace(graph: &mut Graph, members: &[NodeId]) -> Result<()> {
         body.connect(node.op, inputs, outputs, node.signature, node.effects, node.label);
     }
     outputs.iter().filter_map(inside).for_each(|output| body.push_output(output));
-    let op = Fused { body: Subgraph::new(body)? };
+    let op = Fused { body: Subgraph::with_varying_sizes(body)? };
     graph.connect(op.into(), inputs, outputs, Some(Signature::default()), Effects::default(), label);
     Ok(())
 }

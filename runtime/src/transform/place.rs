@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::offload::add;
 use crate::ir::{
-    Graph, Mutations, Node, NodeId, NodeSettings, PortKind, Slot, ValueId, ValueKind, positions,
+    Graph, Label, Mutations, Node, NodeId, NodeSettings, PortKind, Slot, ValueId, ValueKind, positions,
 };
 use crate::profile::Profile;
 use crate::system::DeviceCopy;
@@ -21,7 +21,7 @@ const MAX_DEVICES: u32 = 1024;
 const UNKNOWN_BYTES: usize = 1 << 20;
 
 impl Graph {
-    /// Gives every node one of `devices`, in stretches of even work, as a pipeline wants. A backward pass that is
+    /// Gives every node one of `devices`, in parts of even work, as a pipeline wants. A backward pass that is
     /// added later follows the choice. If some nodes have a device or a pipeline stage, the others go where their inputs are.
     pub fn place(&mut self, devices: u32) -> Result<()> {
         ensure!(
@@ -55,7 +55,11 @@ pub(super) fn inherit_devices(graph: &mut Graph, order: &[NodeId], is_chosen: im
             None if is_inlined(graph, value) => None,
             None => graph[value].uses.iter().filter_map(|slot| device(slot.node)).min(),
         };
-        let changed = node.mutated_inputs().into_iter().find_map(|input| home(node.input(input)?));
+        let changed = node
+            .mutated_inputs()
+            .into_iter()
+            .chain(node.target_inputs())
+            .find_map(|input| home(node.input(input)?));
         let largest = || {
             let placed = node.input_values().filter_map(|input| Some((bytes(graph, input), home(input)?)));
             placed.min_by_key(|&(bytes, _)| std::cmp::Reverse(bytes)).map(|(_, home)| home)
@@ -79,6 +83,7 @@ pub(crate) fn place(graph: &mut Graph, profile: &Profile) -> Result<()> {
     if profile.devices == 1 {
         return Ok(());
     }
+    graph.pin_all("the graph is divided among several devices");
     let order = graph.order()?;
     if placed.is_some() {
         inherit_devices(graph, &order, |node| node.settings().after_loss);
@@ -94,11 +99,11 @@ pub(crate) fn place(graph: &mut Graph, profile: &Profile) -> Result<()> {
     insert_copies(graph, &order)
 }
 
-/// Cuts the order into stretches whose loads are as even as they can be, where little is live. `loads` has the
+/// Cuts the order into parts whose loads are as even as they can be, where little is live. `loads` has the
 /// total before each position.
 fn assign(graph: &mut Graph, order: &[NodeId], loads: &[usize], devices: usize) {
     let crossing = crossing_bytes(graph, order);
-    // The end of the longest stretch from `start` that holds at most `most`.
+    // The end of the longest part from `start` that holds at most `most`.
     let reach =
         |start: usize, most: usize| loads.partition_point(|&load| load - loads[start].min(load) <= most) - 1;
     let suffices = |start: usize, devices: usize, most: usize| {
@@ -148,7 +153,8 @@ fn crossing_bytes(graph: &Graph, order: &[NodeId]) -> Vec<u128> {
         graph.values.iter().filter(|(id, value)| !value.uses.is_empty() && !is_inlined(graph, *id))
     {
         let touched = || value.uses.iter().chain(&value.producer).map(|slot| positions[slot.node] as usize);
-        let bytes = (bytes(graph, id) as i128) << if mutations.is_volatile(id) { 32 } else { 0 };
+        let bytes = (bytes(graph, id) as i128)
+            << if mutations.is_volatile(id) || graph.is_written_in_place(id) { 32 } else { 0 };
         changes[touched().min().unwrap_or(0) + 1] += bytes;
         changes[touched().max().unwrap_or(0) + 1] -= bytes;
     }
@@ -166,7 +172,6 @@ fn is_inlined(graph: &Graph, value: ValueId) -> bool {
 
 /// A value lives where it is produced or, if it is an input or a weight, on the lowest device that reads it.
 fn insert_copies(graph: &mut Graph, order: &[NodeId]) -> Result<()> {
-    let mutations = Mutations::of(graph, order)?;
     let device = |graph: &Graph, id: NodeId| graph[id].settings().virtual_graph.unwrap_or(0);
     let mut homes = SecondaryMap::<ValueId, u32>::new();
     for (id, value) in &graph.values {
@@ -181,43 +186,30 @@ fn insert_copies(graph: &mut Graph, order: &[NodeId]) -> Result<()> {
             if homes[input] == to || !is_read || is_inlined(graph, input) {
                 continue;
             }
-            if node.mutated_inputs().contains(&index)
-                || (node.is_certain_view() && mutations.is_volatile(input))
-            {
-                let error = error!(Graph: "it is on device {to}, but changes or aliases {}, which is on device {}", graph.describe(input), homes[input]);
+            if node.target_inputs().any(|target| target == index) {
+                let error = error!(Graph: "it is on device {to}, but changes {}, which is on device {}", graph.describe(input), homes[input]);
                 return Err(error
                     .at(node.describe())
                     .with_help("put every inplace op of a tensor on the lowest device that uses it"));
             }
-            // What changes is copied for each reader, at that reader's place among the writes.
-            let key = (input, to, mutations.is_volatile(input).then_some(id));
-            let copy = match copies.get(&key) {
+            let copy = match copies.get(&(input, to)) {
                 Some(&copy) => copy,
-                None => copy_for(graph, id, input, homes[input], key.2.is_some())?,
+                None => copy_for(graph, id, input, homes[input])?,
             };
-            copies.insert(key, copy);
+            copies.insert((input, to), copy);
             graph.set_input(Slot { node: id, index: index as u32 }, copy);
         }
     }
     Ok(())
 }
 
-fn copy_for(
-    graph: &mut Graph,
-    reader: NodeId,
-    value: ValueId,
-    from: u32,
-    is_ordered: bool,
-) -> Result<ValueId> {
-    let mut label = graph[reader].label.clone();
+fn copy_for(graph: &mut Graph, reader: NodeId, value: ValueId, from: u32) -> Result<ValueId> {
+    let mut label = Label { writes_in_place: false, ..graph[reader].label.clone() };
     let to = label.settings().virtual_graph.unwrap_or(0);
     label.name = graph[value].name.as_ref().map(|name| format!("{name}_c{to}").into());
     // The later a copy runs, the shorter it takes room on both devices.
     std::sync::Arc::make_mut(label.settings.get_or_insert_default()).schedule_priority = f32::MIN;
-    let (node, copy) = add(graph, DeviceCopy { from }, &[value], &label)?;
+    let (_, copy) = add(graph, DeviceCopy { from }, &[value], &label)?;
     graph[copy].name = label.name;
-    for before in graph.topo_cons.befores(reader).filter(|_| is_ordered).collect::<Vec<_>>() {
-        graph.topo_cons.insert(before, node, false);
-    }
     Ok(copy)
 }

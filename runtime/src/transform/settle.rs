@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::inline;
+use super::elaborate::expand_in_place;
 use crate::ir::{Facts, Form, Graph, Machine, NodeId, PortKind, Slot, Subgraph, ValueId, evaluate, infer};
 use crate::kernel::Pool;
 use crate::system::{Call, If};
@@ -34,6 +34,7 @@ struct Settled {
 impl Settler {
     /// `known` may start with the contents of some inputs, which the graph is then right only for.
     pub(super) fn settle(&mut self, graph: &mut Graph, known: &mut Contents) -> Result<()> {
+        graph.pin_all("the graph's shapes are inferred again");
         let mut pending: Vec<_> = graph.order()?.into_iter().rev().map(|id| (id, 0)).collect();
         while let Some((id, depth)) = pending.pop() {
             if is_settled(graph, id) || graph[id].input_values().any(|input| graph[input].info.is_none()) {
@@ -63,7 +64,7 @@ impl Settler {
                 && graph[id].signature.is_some()
                 && !is_settled(graph, id)
             {
-                let added = inline::expand(graph, id, depth, |_| false)?;
+                let added = expand_in_place(graph, id, depth, |_| false)?;
                 pending.extend(added.into_iter().rev().map(|id| (id, depth + 1)));
             }
         }

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::offload::add;
 use crate::Result;
-use crate::ir::{Graph, Mutations, PortKind, Slot, TileSet};
+use crate::ir::{Graph, Label, PortKind, Slot, TileSet};
 use crate::system::Duplicate;
 
 /// Inputs and constants lie on the compute tiles. What is changed in place stays where it is.
@@ -12,8 +12,9 @@ pub(crate) fn cross_tile_sets(graph: &mut Graph) -> Result<()> {
     if graph.iter_nodes().all(|(_, node)| node.settings().tile_set == TileSet::Compute) {
         return Ok(());
     }
+    graph.pin_all("the graph uses the IO tiles");
     let order = graph.order()?;
-    let (mutations, mut copies) = (Mutations::of(graph, &order)?, FxHashMap::default());
+    let mut copies = FxHashMap::default();
     for id in order {
         let node = graph[id].clone();
         for (index, input) in node.indexed_inputs() {
@@ -24,11 +25,19 @@ pub(crate) fn cross_tile_sets(graph: &mut Graph) -> Result<()> {
             );
             if is_read
                 && lies.unwrap_or_default() != node.settings().tile_set
-                && !mutations.is_volatile(input)
+                && !graph.is_written_in_place(input)
             {
                 let copy = match copies.get(&input) {
                     Some(&copy) => copy,
-                    None => add(graph, Duplicate, &[input], &node.label)?.1,
+                    None => {
+                        add(
+                            graph,
+                            Duplicate,
+                            &[input],
+                            &Label { writes_in_place: false, ..node.label.clone() },
+                        )?
+                        .1
+                    }
                 };
                 copies.insert(input, copy);
                 graph.set_input(Slot { node: id, index: index as u32 }, copy);

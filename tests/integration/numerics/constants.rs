@@ -32,7 +32,8 @@ fn a_factor_before_a_product_stays_before_it() {
 
 #[test]
 fn a_factor_after_a_sum_does_not_reach_its_terms() {
-    let cases: [(&str, &[f32], &[f32], f32, f64); 3] = [
+    type Case = (&'static str, &'static [f32], &'static [f32], f32, f64);
+    let cases: [Case; 3] = [
         ("the weight would overflow", &[1e-30], &[1e30], 1e20, 1e20),
         ("the weight would vanish", &[1e30], &[1e-30], 1e-20, 1e-20),
         ("the terms would overflow", &[3e38, 3e38], &[1.0, -1.0], 4.0, 0.0),

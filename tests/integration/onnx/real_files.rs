@@ -27,7 +27,7 @@ fn layer_normalization_is_there_before_opset_17() {
     let y = floats(&[2, 2], &[2e-5, 3.99996, 2e-5, 3.99996]);
     let statistics = [floats(&[2, 1], &[1.5, 3.5]), floats(&[2, 1], &[1.99996; 2])];
     let mut inputs = [counting(&[2, 2]), counting(&[2]), counting(&[2])];
-    let wanted = [&[y.clone()], &statistics[..]].concat();
+    let wanted = [std::slice::from_ref(&y), &statistics[..]].concat();
     computes(11, node("LayerNormalization", "x s b", "y mean inverse"), &inputs, &wanted);
     inputs[0] = Tensor::new([2, 2], [1.0, 2.0, 3.0, 4.0].map(f16::from_f32)).unwrap();
     computes(11, node("LayerNormalization", "x s b", "y"), &inputs, &[y]);

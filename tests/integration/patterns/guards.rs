@@ -60,8 +60,8 @@ fn an_intermediate_value_that_is_needed_stays() {
 }
 
 #[test]
-fn memory_that_changes_is_left_alone() {
-    assert!(!is_fused(|m, [x, _, y]| m.output(m.op(AddInplace, [x, y]))));
+fn a_later_write_to_an_input_is_no_obstacle() {
+    assert!(is_fused(|m, [x, _, y]| m.output(m.op(AddInplace, [x, y]))));
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod layers;
 mod layouts;
 mod matching;
 mod random;
+mod weights;
 
 use std::cell::RefCell;
 

@@ -3,6 +3,7 @@
 pub(super) mod effects;
 pub(super) mod hazard;
 pub(super) mod mutation;
+mod neighbours;
 pub(super) mod order;
 mod pinning;
 pub(super) mod placement;

@@ -132,6 +132,21 @@ impl Mutations {
         self.0.get(&value)
     }
 
+    /// Whether one of two nodes writes memory that the other may touch.
+    pub(crate) fn are_in_conflict(&self, one: &super::Node, other: &super::Node) -> bool {
+        let aliases = |node: &super::Node, inputs: &[usize]| -> Vec<_> {
+            inputs.iter().filter_map(|&input| self.alias(node.input(input)?)).collect()
+        };
+        let writes_to = |writer: &super::Node, reader: &super::Node| {
+            let touched = aliases(reader, &Vec::from_iter(0..reader.inputs.len()));
+            let is_touched = |written: &&Alias| {
+                touched.iter().any(|read| read.root == written.root && read.layout.overlaps(&written.layout))
+            };
+            aliases(writer, &writer.mutated_inputs()).iter().any(is_touched)
+        };
+        !self.is_empty() && (writes_to(one, other) || writes_to(other, one))
+    }
+
     /// The pairs of a write and another access to the same memory, each in the order that `order` has them.
     pub(crate) fn conflicts(&self, graph: &Graph, order: &[NodeId]) -> Vec<(NodeId, NodeId)> {
         let (mut by_root, mut pairs) = (FxHashMap::<ValueId, Hazards<_>>::default(), Vec::new());

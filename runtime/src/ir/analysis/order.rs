@@ -126,6 +126,16 @@ impl Graph {
         false
     }
 
+    /// Turns into constraints the order in which the remote accesses were added, and that of the collectives.
+    pub(crate) fn order_effects(&mut self) -> Result<()> {
+        let effectful: Vec<_> =
+            self.iter_nodes().filter(|(_, node)| node.effects.reads_remote).map(|(id, _)| id).collect();
+        for (before, after) in self.remote_conflicts(&effectful) {
+            self.topo_cons.insert(before, after, false);
+        }
+        self.pin_collectives()
+    }
+
     /// Turns the order of conflicting accesses into constraints, which every later pass keeps.
     pub(crate) fn pin_conflicts(&mut self, order: &[NodeId]) -> Result<()> {
         let mut pairs = Mutations::of(self, order)?.conflicts(self, order);

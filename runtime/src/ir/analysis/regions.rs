@@ -20,6 +20,9 @@ impl<'a> NodeRef<'a> {
     fn element_map(self, input: usize, output: usize) -> Result<Option<Layout>> {
         let (node, whole) = (self.stored(), Layout::contiguous(self.input_shape(input)?));
         let shape = self.shape_of("output", output, node.output(output))?;
+        for value in node.input_values() {
+            self.graph.pin(value, &|| "a node's regions are read".to_owned());
+        }
         Ok(match node.definition().form {
             Form::View if input == 0 => {
                 self.graph.view_layouts(self.id, &whole).map(|mut layouts| layouts.swap_remove(output))

@@ -355,6 +355,23 @@ impl Attributes {
         self.0.is_empty()
     }
 
+    /// Hashes the numbers and the text. Attributes that are equal hash alike.
+    pub(crate) fn hash_values(&self, state: &mut impl std::hash::Hasher) {
+        use std::hash::Hash;
+        for (_, value) in &self.0 {
+            match value {
+                AttrValue::Int(value) => value.hash(state),
+                AttrValue::Ints(values) => values.hash(state),
+                AttrValue::Float(value) => value.to_bits().hash(state),
+                AttrValue::Floats(values) => values.iter().for_each(|value| value.to_bits().hash(state)),
+                AttrValue::String(value) => value.hash(state),
+                AttrValue::Strings(values) => values.hash(state),
+                AttrValue::Tensor(tensor) => tensor.hash_cheaply(state),
+                AttrValue::Graph(_) | AttrValue::Graphs(_) | AttrValue::Type(_) => {}
+            }
+        }
+    }
+
     /// The graphs among the values, in order.
     pub(crate) fn subgraphs(&self) -> impl Iterator<Item = &Subgraph> {
         self.iter().flat_map(|(_, value)| value.subgraphs())

@@ -1,9 +1,12 @@
 //! Enforces a definition on a node, and works out as much of its outputs as its inputs allow.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::declaration::backward::position;
 use super::declaration::contract::Bindings;
+use super::recorded::VaryingSignature;
 use super::{Effects, Facts, Form, OpDefinition, Operator, PortKind, PortType, check, composite, view};
 use crate::error::guard;
 use crate::limits::check_rank;
@@ -27,6 +30,8 @@ pub(crate) struct Signature {
     pub flops: Option<u64>,
     /// The elements of the tensor that its sharded inputs are part of.
     pub whole_len: Option<usize>,
+    /// Set if its dims, scratch or flops differ within the family of shapes that is being compiled for.
+    pub varying: Option<Arc<VaryingSignature>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -47,6 +52,7 @@ impl From<Facts<'_>> for OutputFacts {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Inferred {
     /// `None` for an output that is not wanted.
     pub outputs: SmallVec<[Option<OutputFacts>; 1]>,

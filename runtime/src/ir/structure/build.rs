@@ -60,6 +60,7 @@ impl Graph {
         if let Some(&inner) = self.captures.get(&value.erase()) {
             return Ok(self.handle(inner));
         }
+        data.reveal_shape();
         let stream = ValueData::new(ValueKind::Stream, data.dtype, data.info.clone());
         let inner = self.values.push(ValueData { name: data.name.clone(), ..stream });
         self.captures.insert(value.erase(), inner);
@@ -207,7 +208,7 @@ impl Graph {
         outputs: &[bool],
     ) -> Result<NodeId> {
         let origin = Origin::Rust(Location::caller());
-        let inherited = self.inherited.clone();
+        let inherited = self.current_label().cloned();
         let label =
             inherited.unwrap_or_else(|| Label { settings: self.node_settings.clone(), ..Label::new(origin) });
         self.add_labelled(op.into(), inputs, outputs, label)
@@ -269,13 +270,18 @@ impl Graph {
     }
 
     /// The type and shape of a value; an error if they depend on the run.
+    ///
+    /// In a pattern this pins the shape, so that the graph is compiled again for any other. [`sizes`](Self::sizes)
+    /// does not.
+    #[track_caller]
     pub fn info<T>(&self, value: Value<T>) -> Result<&TensorInfo> {
-        let unknown =
-            || error!(Shape: "the shape of {} is not known before the run", self.describe(value.id));
-        self.data_of(value)?.info.as_ref().ok_or_else(unknown)
+        self.data_of(value)?.reveal_shape();
+        self.present_info(value)
     }
 
-    /// The shape of a value; an error if it depends on the run. A composite's inputs always have one.
+    /// The shape of a value; an error if it depends on the run. A composite's inputs always have one. In a pattern
+    /// it pins the shape, as [`info`](Self::info) does.
+    #[track_caller]
     pub fn shape<T>(&self, value: Value<T>) -> Result<Shape> {
         Ok(self.info(value)?.shape().into())
     }
@@ -287,7 +293,9 @@ impl Graph {
     }
 
     /// The data of a constant, such as a composite's `#[known]` input.
+    #[track_caller]
     pub fn constant_of<T>(&self, value: Value<T>) -> Result<&Tensor> {
+        self.data_of(value)?.reveal_contents();
         self.data_of(value)?.constant().ok_or_else(|| {
             error!(Graph: "{} is not a constant", self.describe(value.id))
                 .with_help("in a composite, mark the parameter `#[known]`")

@@ -218,6 +218,7 @@ impl Graph {
     /// An input, variable or constant whose name this graph already has is not copied: that value stands for it.
     /// The other inputs, and all the outputs, are appended to this graph's. Data and subgraphs are shared.
     pub fn copy_from(&mut self, other: &Graph) -> Result<Copied> {
+        other.pin_all("the graph is copied");
         let mut graph = self.clone();
         let mut copied =
             Copied { tags: (other.tag, self.tag), values: SecondaryMap::new(), nodes: SecondaryMap::new() };

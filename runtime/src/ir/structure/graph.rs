@@ -13,10 +13,11 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
 use super::{
-    Effects, Facts, Inferred, Inputs, Label, Lineage, Node, NodeId, NodeSettings, Operator, Slot, TopoCons,
-    Value, ValueData, ValueId, ValueKind, infer,
+    Effects, Facts, Inferred, Inputs, Label, Node, NodeId, NodeSettings, Operator, Slot, TopoCons, Value,
+    ValueData, ValueId, ValueKind, infer,
 };
-use crate::tensor::{Tensor, TensorInfo};
+use crate::sizes::Constant;
+use crate::tensor::TensorInfo;
 use crate::{Context, Result, error};
 
 /// A computation: values, and the nodes that compute them.
@@ -40,17 +41,20 @@ pub struct Graph {
     /// The prefix of new names: empty, or ending in `/`.
     pub(in crate::ir) scope: String,
     pub(in crate::ir) node_settings: Option<Arc<NodeSettings>>,
-    /// The label of new nodes, while a pass has an author's code add them.
-    pub(crate) inherited: Option<Label>,
-    /// The composites that a pattern may name, until patterns have run.
-    pub(crate) lineage: Lineage,
-    /// While a pattern runs, the number of nodes that were there before it, and that only the engine may edit.
-    pub(crate) protected: usize,
-    /// While patterns run, the nodes that touch memory which changes. A pattern cannot look through them.
-    pub(crate) opaque: cranelift_entity::EntitySet<NodeId>,
+    /// Set while an author's code adds nodes for someone else.
+    pub(in crate::ir) loan: Option<Loan>,
     /// How many composites' expansions it is nested in.
     pub(in crate::ir) depth: u32,
     pub(crate) recursively_autodiffed: bool,
+}
+
+/// The terms on which a graph is handed to an author's code, such as a pattern or a gradient.
+#[derive(Clone)]
+pub(in crate::ir) struct Loan {
+    /// The label of the nodes that it adds.
+    pub label: Label,
+    /// It may not edit the nodes before this one.
+    first_editable: usize,
 }
 
 impl Default for Graph {
@@ -81,10 +85,7 @@ impl Graph {
             topo_cons: TopoCons::default(),
             scope: String::new(),
             node_settings: None,
-            inherited: None,
-            lineage: Lineage::default(),
-            protected: 0,
-            opaque: Default::default(),
+            loan: None,
             depth: 0,
             recursively_autodiffed: true,
         }
@@ -94,6 +95,36 @@ impl Graph {
     pub(crate) fn reserve(&mut self, nodes: usize, values: usize) {
         self.nodes.reserve(nodes);
         self.values.reserve(values);
+    }
+
+    /// An estimate of the memory that it takes, its constants' contents aside.
+    pub(crate) fn host_bytes(&self) -> usize {
+        size_of::<Self>()
+            + self.values.len() * size_of::<ValueData>()
+            + self.nodes.len() * size_of::<Option<Node>>()
+    }
+
+    /// Runs `build`, giving each node that it adds this label.
+    pub(crate) fn with_label<R>(&mut self, label: Label, build: impl FnOnce(&mut Self) -> R) -> R {
+        let first_editable = self.loan.as_ref().map_or(0, |loan| loan.first_editable);
+        self.lend(Loan { label, first_editable }, build)
+    }
+
+    /// As [`with_label`](Self::with_label), and `build` may only add to the graph.
+    pub(crate) fn only_adding<R>(&mut self, label: Label, build: impl FnOnce(&mut Self) -> R) -> R {
+        self.lend(Loan { label, first_editable: self.node_bound() }, build)
+    }
+
+    fn lend<R>(&mut self, loan: Loan, build: impl FnOnce(&mut Self) -> R) -> R {
+        let outer = self.loan.replace(loan);
+        let built = build(self);
+        self.loan = outer;
+        built
+    }
+
+    /// The label that [`with_label`](Self::with_label) has set.
+    pub(crate) fn current_label(&self) -> Option<&Label> {
+        self.loan.as_ref().map(|loan| &loan.label)
     }
 
     pub(crate) fn reserve_names(&mut self, names: usize) {
@@ -125,7 +156,9 @@ impl Graph {
 
     /// Checks that a user may edit a node or, given none, anything.
     pub(in crate::ir) fn check_editable(&self, node: Option<NodeId>) -> Result<()> {
-        if node.map_or(0, |id| id.as_u32() as usize) < self.protected {
+        if node.map_or(0, |id| id.as_u32() as usize)
+            < self.loan.as_ref().map_or(0, |loan| loan.first_editable)
+        {
             let error = error!(Graph: "a pattern may only add to the graph");
             return Err(error.with_help("return the replacement, and give any others to `Site::replace`"));
         }
@@ -144,6 +177,14 @@ impl Graph {
     /// One more than the highest node id ever used.
     pub(crate) fn node_bound(&self) -> usize {
         self.nodes.len()
+    }
+
+    /// The nodes that are left of a range of ids.
+    pub(crate) fn nodes_in(
+        &self,
+        ids: std::ops::Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = NodeId> + '_ {
+        ids.map(|index| NodeId::from_u32(index as u32)).filter(|&id| self.contains_node(id))
     }
 
     pub(crate) fn output_ids(&self) -> &[ValueId] {
@@ -182,13 +223,28 @@ impl Graph {
         }
     }
 
-    pub(crate) fn push_constant(&mut self, tensor: Tensor) -> ValueId {
-        self.values.push(ValueData::with_data(ValueKind::Constant, tensor))
+    pub(crate) fn push_constant(&mut self, constant: impl Into<Constant>) -> ValueId {
+        let Constant { tensor, varying } = constant.into();
+        self.values.push(ValueData { varying, ..ValueData::with_data(ValueKind::Constant, tensor) })
     }
 
     pub(crate) fn push_output(&mut self, id: ValueId) {
         self[id].output_uses += 1;
         self.outputs.push(id);
+    }
+
+    pub(crate) fn set_output(&mut self, index: usize, id: ValueId) {
+        let old = std::mem::replace(&mut self.outputs[index], id);
+        self[old].output_uses -= 1;
+        self[id].output_uses += 1;
+    }
+
+    /// Whether a value is one that an op placed by hand writes over, or gives.
+    pub(crate) fn is_written_in_place(&self, id: ValueId) -> bool {
+        let is_target =
+            |slot: &Slot| self[slot.node].target_inputs().any(|input| input == slot.index as usize);
+        self.producer_of(id).is_some_and(|producer| self[producer].label.writes_in_place)
+            || self[id].uses.iter().any(is_target)
     }
 
     pub(crate) fn facts_of(&self, inputs: &[Option<ValueId>]) -> SmallVec<[Option<Facts<'_>>; 4]> {
@@ -221,7 +277,9 @@ impl Graph {
                 .map(|facts| self.values.push(ValueData::new(ValueKind::Activation, facts.dtype, facts.info)))
         };
         let outputs = outputs.into_iter().map(new_value).collect();
-        self.connect(op, inputs, outputs, signature, effects, label)
+        let id = self.connect(op, inputs, outputs, signature, effects, label);
+        self.record_inference(id);
+        id
     }
 
     /// Adds a node, unchecked, that produces existing values. They must have no producer.
@@ -285,7 +343,6 @@ impl Graph {
         if old == new {
             return;
         }
-        self.lineage.forward(old, new);
         while let Some(&slot) = self[old].uses.last() {
             self.set_input(slot, new);
         }
@@ -296,6 +353,16 @@ impl Graph {
         if self[new].name.is_none() {
             self[new].name = self[old].name.clone();
         }
+    }
+
+    /// Puts `value`, which has no producer, in the place of `other`, which is erased.
+    pub(crate) fn take_over(&mut self, value: ValueId, other: ValueId) {
+        self.replace_uses(other, value);
+        self[value].producer = self[other].producer.take();
+        if let Some(Slot { node, index }) = self[value].producer {
+            self[node].outputs[index as usize] = Some(value);
+        }
+        self[other].erased = true;
     }
 
     /// Removes a node and its constraints. Its outputs stay, with no producer.

@@ -3,7 +3,6 @@
 pub(super) mod build;
 pub(super) mod edit;
 pub(super) mod graph;
-pub(super) mod lineage;
 pub(super) mod location;
 pub(super) mod metadata;
 pub(super) mod model;

@@ -90,11 +90,22 @@ pub(crate) struct Label {
     pub stream: u64,
     /// The version of an op that a model named. A pass may have put another op in its place.
     pub imported: Option<super::Entry>,
+    /// Whether the node was an inplace variant until its graph was made functional. The planner then lets it write
+    /// over its input before any other.
+    pub writes_in_place: bool,
 }
 
 impl Label {
     pub(crate) fn new(origin: Origin) -> Self {
-        Self { name: None, origin, within: None, settings: None, stream: 0, imported: None }
+        Self {
+            name: None,
+            origin,
+            within: None,
+            settings: None,
+            stream: 0,
+            imported: None,
+            writes_in_place: false,
+        }
     }
 
     pub(crate) fn settings(&self) -> &NodeSettings {
@@ -194,6 +205,13 @@ impl Node {
             _ if self.op.is_inplace() => definition.inplace.iter().map(|pair| pair.input).collect(),
             _ => SmallVec::new(),
         }
+    }
+
+    /// The inputs that it changed for certain, until its graph was made functional.
+    pub(crate) fn target_inputs(&self) -> impl Iterator<Item = usize> + use<> {
+        let is_writer = self.label.writes_in_place && self.definition().form != Form::View;
+        let pairs = if is_writer { self.definition().inplace } else { &[] };
+        pairs.iter().map(|pair| pair.input)
     }
 
     /// The input whose memory an output shares for certain.

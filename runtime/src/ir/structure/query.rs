@@ -102,12 +102,16 @@ impl<'a> ValueRef<'a> {
     }
 
     /// The type and shape, if they are known before a run.
+    #[track_caller]
     pub fn info(self) -> Option<&'a TensorInfo> {
+        self.stored().reveal_shape();
         self.stored().info.as_ref()
     }
 
     /// A constant's data, an input's default, or a variable's first contents as the host sees them.
+    #[track_caller]
     pub fn tensor(self) -> Option<&'a Tensor> {
+        self.stored().reveal_contents();
         self.stored().data.as_ref()
     }
 

@@ -29,7 +29,13 @@ struct Frozen {
 
 impl Subgraph {
     /// Freezes a graph. A cycle, a value that nothing produces and an ambiguous mutation are errors.
-    pub fn new(mut graph: Graph) -> Result<Self> {
+    pub fn new(graph: Graph) -> Result<Self> {
+        graph.pin_all("the graph is made a subgraph");
+        Self::with_varying_sizes(graph)
+    }
+
+    /// As [`new`](Self::new), for a body whose sizes vary with those of the graph around it.
+    pub(crate) fn with_varying_sizes(mut graph: Graph) -> Result<Self> {
         let (captures, streams): (Vec<_>, Vec<_>) = std::mem::take(&mut graph.captures).into_iter().unzip();
         graph.inputs.extend(streams);
         Self::freeze(graph, captures, None)

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::{Graph, NodeId, ValueSettings};
 use crate::kernel::Any;
+use crate::sizes::Varying;
 use crate::tensor::{DataType, Element, Shape, Tensor, TensorInfo};
 use crate::{Result, ensure, error};
 
@@ -213,6 +214,8 @@ pub(crate) struct ValueData {
     pub info: Option<TensorInfo>,
     /// A constant's data, a variable's first contents, or a stream's default.
     pub data: Option<Tensor>,
+    /// Set if `info` and `data` are only those for the present shapes, of the family that is being compiled for.
+    pub varying: Option<Arc<Varying>>,
     pub producer: Option<Slot>,
     /// In no order.
     pub uses: SmallVec<[Slot; 2]>,
@@ -231,6 +234,7 @@ impl ValueData {
             dtype,
             info,
             data: None,
+            varying: None,
             producer: None,
             uses: SmallVec::new(),
             output_uses: 0,

@@ -16,34 +16,26 @@ type Time = usize;
 #[derive(Clone)]
 pub(super) struct Sighting {
     pub placement: Placement,
-    /// Any ordinary write to those elements after this destroys it.
+    /// Any write to those elements after this destroys it.
     since: Time,
-    /// So does a hand-placed write after this. Without it, such writes are how the value is meant to change.
-    frozen: Option<Time>,
 }
 
 impl Sighting {
     /// The same memory under another layout.
     pub(super) fn through(&self, layout: Layout) -> Self {
-        Self { placement: Placement { layout, ..self.placement }, ..*self }
-    }
-
-    /// Whether the memory is the value's own, rather than lent to it by one that it is a plain view of.
-    pub(super) fn is_own(&self) -> bool {
-        self.frozen.is_none()
+        Self { placement: Placement { layout: layout.into(), ..self.placement }, ..*self }
     }
 }
 
 /// Whether two placements are the same elements in the same order.
 pub(super) fn same_elements(one: &Placement, other: &Placement) -> bool {
     (one.buffer, one.dtype) == (other.buffer, other.dtype)
-        && (one.layout == other.layout || one.layout.coalesced() == other.layout.coalesced())
+        && (*one.layout == *other.layout || one.layout.coalesced() == other.layout.coalesced())
 }
 
 #[derive(Clone, Default)]
 struct History {
     writes: Vec<(Time, Layout)>,
-    mutations: Vec<(Time, Layout)>,
     /// When another buffer last took any of its bytes.
     evicted: Time,
 }
@@ -77,27 +69,15 @@ impl<'a> Memory<'a> {
     /// A value that is there before the first step.
     pub(super) fn given(&self, placement: Placement) -> Result<Sighting> {
         self.check_bounds(&placement)?;
-        Ok(Sighting { placement, since: 0, frozen: None })
+        Ok(Sighting { placement, since: 0 })
     }
 
-    /// What a value holds now, whatever is later written to it by hand.
-    pub(super) fn snapshot(&self, sighting: &Sighting) -> Sighting {
-        Sighting { frozen: sighting.frozen.or(Some(self.now)), ..sighting.clone() }
-    }
-
-    pub(super) fn is_intact(&self, Sighting { placement, since, frozen }: &Sighting) -> bool {
+    pub(super) fn is_intact(&self, Sighting { placement, since }: &Sighting) -> bool {
         let history = &self.histories[placement.buffer];
-        let is_hit = |writes: &[(Time, Layout)], since: Time| {
-            writes
-                .iter()
-                .rev()
-                .take_while(|(time, _)| *time > since)
-                .any(|(_, layout)| layout.overlaps(&placement.layout))
-        };
+        let mut later_writes = history.writes.iter().rev().take_while(|(time, _)| time > since);
         placement.layout.is_empty()
             || !(history.evicted > *since
-                || is_hit(&history.writes, *since)
-                || frozen.is_some_and(|frozen| is_hit(&history.mutations, frozen)))
+                || later_writes.any(|(_, layout)| layout.overlaps(&placement.layout)))
     }
 
     /// Writes a new tensor of `info`.
@@ -106,18 +86,9 @@ impl<'a> Memory<'a> {
         ensure!(fits, Internal: "{info:?} is written as {placement:?}");
         if !placement.layout.is_empty() {
             self.claim(placement)?;
-            self.histories[placement.buffer].writes.push((self.now, placement.layout.clone()));
+            self.histories[placement.buffer].writes.push((self.now, Layout::clone(&placement.layout)));
         }
-        Ok(Sighting { placement: placement.clone(), since: self.now, frozen: None })
-    }
-
-    /// Changes a tensor for all that share it for certain.
-    pub(super) fn mutate(&mut self, placement: &Placement) -> Result<()> {
-        if !placement.layout.is_empty() {
-            self.claim(placement)?;
-            self.histories[placement.buffer].mutations.push((self.now, placement.layout.clone()));
-        }
-        Ok(())
+        Ok(Sighting { placement: placement.clone(), since: self.now })
     }
 
     fn check_bounds(&self, placement: &Placement) -> Result<()> {

@@ -24,8 +24,8 @@ fn mirror(#[shape(n)] x: In<f32>, #[shape(n)] mut y: Out<f32>, #[shape(n)] mut s
     y.copy_from_slice(&spare);
 }
 
-fn planned(graph: Graph) -> Result<Plan> {
-    plan(graph, PlanOptions { inplace: true, threads: 1, scheduler: Scheduler::Plain })
+fn planned(graph: Graph, states: &[usize]) -> Result<Plan> {
+    plan(graph, PlanOptions { states, inplace: true, threads: 1, scheduler: Scheduler::Plain })
 }
 
 /// Steps: 0 makes `a`, 1 makes `b`, 2 makes `c` over `b`, 3 makes `d`, 4 copies a view of `a` out.
@@ -41,24 +41,23 @@ fn pure() -> Result<Plan> {
     [("a", a), ("b", b), ("c", c)].into_iter().try_for_each(|(name, value)| g.set_name(value, name))?;
     g.output("d", d)?;
     g.output("part", part)?;
-    planned(graph)
+    planned(graph, &[])
 }
 
-/// Steps: 0 copies `before`, 1 adds into a temporary, 2 writes that back, 3 reads the variable.
-fn mutating() -> Result<Plan> {
+/// Steps: 0 makes `seen`, 1 adds over the state, 2 makes `other`, 3 copies that into the second state.
+fn updating() -> Result<Plan> {
     let mut graph = Graph::new();
     let g = &mut graph;
-    let state = g.variable("state", Tensor::vector([0.0_f32; 32]))?.typed::<f32>(g)?;
-    g.inputs.push(state.id);
-    let before = Evens.apply(g, state)?;
-    let part = EvensInplace.apply(g, state)?;
-    let changed = SumInplace.apply(g, part, before)?;
-    let after = Mirror.apply(g, state)?;
-    let [write, read] = [changed, after].map(|value| g.producer(value).expect("it is computed"));
-    g.run_before(write, read)?;
-    g.set_name(before, "before")?;
-    g.output("after", after)?;
-    planned(graph)
+    let (state, second) = (g.input::<f32>("state", [32])?, g.input::<f32>("second", [32])?);
+    let seen = Mirror.apply(g, state)?;
+    let sum = Sum.apply(g, state, seen)?;
+    let writer = g.producer(sum).expect("it is computed");
+    g[writer].label.writes_in_place = true;
+    let other = Mirror.apply(g, second)?;
+    g.output("seen", seen)?;
+    g.output("sum", sum)?;
+    g.output("other", other)?;
+    planned(graph, &[0, 1])
 }
 
 fn value(plan: &Plan, name: &str) -> ValueId {
@@ -134,7 +133,7 @@ fn a_spoiled_step_is_found() -> Result<()> {
             ("never runs", |plan| _ = plan.steps.remove(3)),
             ("`part` was never put", |plan| _ = plan.steps.remove(4)),
             ("`c` was never put", |plan| *operand(plan, 3, 0) = placement(plan, "a")),
-            ("`part` was never put", |plan| operand(plan, 4, 0).layout = Layout::contiguous(&[16])),
+            ("`part` was never put", |plan| operand(plan, 4, 0).layout = Layout::contiguous(&[16]).into()),
             ("writes over input 0", |plan| *operand(plan, 1, 1) = placement(plan, "a")),
             ("is an input or a constant", |plan| *operand(plan, 1, 1) = placement(plan, "x")),
             ("cannot be returned", |plan| plan.results[0] = placement(plan, "b").buffer),
@@ -148,47 +147,14 @@ fn a_spoiled_step_is_found() -> Result<()> {
 }
 
 #[test]
-fn a_spoiled_mutation_is_found() -> Result<()> {
+fn a_spoiled_update_is_found() -> Result<()> {
     assert_found(
-        mutating,
+        updating,
         &[
-            ("never reaches", |plan| _ = plan.steps.remove(2)),
-            ("where it does not belong", |plan| *operand(plan, 2, 1) = placement(plan, "before")),
+            ("`second`: `other` was never put", |plan| _ = plan.steps.remove(3)),
+            ("`state`: `sum` is overwritten", |plan| *operand(plan, 3, 1) = placement(plan, "state")),
             ("is an input or a constant", |plan| buffer(plan, "state").home = Home::Input(0)),
-            ("it runs before", |plan| plan.steps[1..].rotate_right(1)),
-            ("the input `state` does not last", |plan| {
-                let copy = plan.steps.len();
-                plan.steps.push(plan.steps[0].clone());
-                (plan.steps[copy].node, plan.steps[copy].copied) = (None, Some(value(plan, "after")));
-                *operand(plan, copy, 0) = placement(plan, "after");
-                *operand(plan, copy, 1) = placement(plan, "state");
-            }),
+            ("it runs before", |plan| plan.steps.swap(0, 1)),
         ],
-    )
-}
-
-#[test]
-fn a_plain_view_does_not_follow_a_mutation() -> Result<()> {
-    let make = || {
-        let mut graph = Graph::new();
-        let g = &mut graph;
-        let x = g.input::<f32>("x", [32])?;
-        let before = Evens.apply(g, x)?;
-        let one = g.scalar(1.0_f32);
-        let changed = SumInplace.apply(g, x, one)?;
-        let [read, write] = [before, changed].map(|value| g.producer(value).expect("it is computed"));
-        g.run_before(read, write)?;
-        let after = Evens.apply(g, changed)?;
-        let both = Sum.apply(g, before, after)?;
-        g.set_name(before, "before")?;
-        g.output("both", both)?;
-        planned(graph)
-    };
-    assert_found(
-        make,
-        &[("`before` is overwritten", |plan| {
-            *operand(plan, 3, 0) = operand(plan, 0, 0).clone();
-            plan.steps.remove(0);
-        })],
     )
 }

@@ -88,7 +88,10 @@ impl Problem {
             storage[output].root = match (aliases.view(output), aliases.overwrites[output]) {
                 (Some((owner, _)), _) => storage[owner].root,
                 // A template has no memory until something is written over it.
-                (_, overwritten) => overwritten.and_then(|input| storage[input].root).or(Some(output)),
+                (_, Some(input)) if !graph.producer_of(input).is_some_and(|id| graph.is_template(id)) => {
+                    storage[input].root
+                }
+                _ => Some(output),
             };
         }
         // An output that is all of its buffer leaves the arena. A part keeps its buffer to the end.

@@ -128,14 +128,10 @@ impl<'py> Held<'py> for Bound<'py, PyGraph> {
         let contexts::Context { scope, settings } = self.try_borrow()?.context.clone();
         let settings = (settings != NodeSettings::default()).then(|| settings.into());
         self.edit(|ir| {
-            let graph = ir.graph_mut();
-            graph.inherited = Some(Label { settings, ..Label::new(origin) });
-            let built = match scope {
+            ir.graph_mut().with_label(Label { settings, ..Label::new(origin) }, |graph| match scope {
                 Some(scope) => graph.scope(&scope, build),
                 None => build(graph),
-            };
-            graph.inherited = None;
-            built
+            })
         })
     }
 

@@ -235,6 +235,15 @@ impl PySession {
         Ok(self.with(input_feed.py(), |session| session.run_timed(feeds.named()))?.into())
     }
 
+    /// How many `"templates"` it has compiled, and how many `"bindings"` have given one other sizes.
+    #[getter]
+    fn compile_counts(&self, py: Python<'_>) -> PyResult<FxHashMap<String, u64>> {
+        let counts = self.with(py, |session| Ok(session.compile_counts()))?;
+        Ok([("templates".to_owned(), counts.templates), ("bindings".to_owned(), counts.bindings)]
+            .into_iter()
+            .collect())
+    }
+
     /// The names of the variables.
     #[getter]
     fn variables(&self, py: Python<'_>) -> PyResult<Vec<String>> {

@@ -9,7 +9,7 @@ use crate::tensor::Excerpt;
 /// One plan's share.
 #[derive(Clone, Debug, Default)]
 pub(in crate::session) struct Footprint {
-    /// The address and size of each weight, by which stages know those that they share.
+    /// The address and size of each weight, by which segments know those that they share.
     weights: Vec<(u64, usize)>,
     pub weight_bytes: usize,
     pub arena_bytes: usize,
@@ -67,10 +67,10 @@ impl Footprint {
 
     /// The bytes on one device of plans whose weights are all there together.
     pub(in crate::session) fn together<'a>(device: u32, plans: impl Iterator<Item = &'a Plan>) -> usize {
-        let mut ledger = Ledger::default();
+        let mut run = RunFootprint::default();
         let mut variables = FxHashMap::default();
         for plan in plans {
-            ledger.add(&Self::on(device, plan, &[]));
+            run.add(&Self::on(device, plan, &[]));
             for buffer in plan.buffers.values() {
                 if let Some(owner) = buffer.owner
                     && is_variable(plan, buffer)
@@ -80,7 +80,12 @@ impl Footprint {
                 }
             }
         }
-        Self { variable_bytes: variables.values().sum(), ..ledger.total }.bytes()
+        Self { variable_bytes: variables.values().sum(), ..run.total }.bytes()
+    }
+
+    /// That of the same plan at other sizes.
+    pub(in crate::session) fn resized(&self, arena_bytes: usize, stream_bytes: usize) -> Self {
+        Self { arena_bytes, stream_bytes, ..self.clone() }
     }
 
     pub(in crate::session) fn bytes(&self) -> usize {
@@ -95,30 +100,34 @@ fn is_variable(plan: &Plan, buffer: &Buffer) -> bool {
         && buffer.owner.is_some_and(|owner| plan.graph[owner].kind == ValueKind::Variable)
 }
 
-/// The stages of one run together: their weights add up, and the rest is reused.
+/// The segments of one run together: their weights add up, and the rest is reused.
 #[derive(Default)]
-pub(in crate::session) struct Ledger {
+pub(in crate::session) struct RunFootprint {
     weights: FxHashSet<(u64, usize)>,
     total: Footprint,
 }
 
-impl Ledger {
-    /// The total, were a stage added.
-    pub(in crate::session) fn with(&self, stage: &Footprint) -> Footprint {
-        let shared: usize =
-            stage.weights.iter().filter(|weight| self.weights.contains(weight)).map(|(_, bytes)| bytes).sum();
+impl RunFootprint {
+    /// The total, were a segment added.
+    pub(in crate::session) fn with(&self, segment: &Footprint) -> Footprint {
+        let shared: usize = segment
+            .weights
+            .iter()
+            .filter(|weight| self.weights.contains(weight))
+            .map(|(_, bytes)| bytes)
+            .sum();
         Footprint {
             weights: Vec::new(),
-            weight_bytes: self.total.weight_bytes + stage.weight_bytes - shared,
-            arena_bytes: self.total.arena_bytes.max(stage.arena_bytes),
-            stream_bytes: self.total.stream_bytes.max(stage.stream_bytes),
-            variable_bytes: stage.variable_bytes,
-            all_variable_bytes: stage.all_variable_bytes,
+            weight_bytes: self.total.weight_bytes + segment.weight_bytes - shared,
+            arena_bytes: self.total.arena_bytes.max(segment.arena_bytes),
+            stream_bytes: self.total.stream_bytes.max(segment.stream_bytes),
+            variable_bytes: segment.variable_bytes,
+            all_variable_bytes: segment.all_variable_bytes,
         }
     }
 
-    pub(in crate::session) fn add(&mut self, stage: &Footprint) {
-        self.total = self.with(stage);
-        self.weights.extend(&stage.weights);
+    pub(in crate::session) fn add(&mut self, segment: &Footprint) {
+        self.total = self.with(segment);
+        self.weights.extend(&segment.weights);
     }
 }

@@ -9,7 +9,7 @@ mod recompute;
 mod shortfall;
 mod spills;
 
-pub(super) use self::footprint::{Footprint, Ledger};
+pub(super) use self::footprint::{Footprint, RunFootprint};
 pub(super) use self::shortfall::Shortfall;
 use super::budget::Backend;
 use crate::Result;
@@ -64,9 +64,11 @@ impl Trial {
     }
 }
 
-/// The search for one stage.
+/// The search for one segment.
 pub(super) struct Fitter<'a> {
     pub budget: usize,
+    /// The part of the budget that is not spent on weights, if it can be done without.
+    pub headroom: usize,
     /// Whether the room that is left keeps weights on the device.
     pub keeps_weights: bool,
     pub backend: Backend<'a>,
@@ -153,7 +155,8 @@ impl Fitter<'_> {
         let excerpt = |unit: usize| &units.units[unit].excerpt;
         let mut by_worth: Vec<_> = (0..units.units.len()).collect();
         by_worth.sort_by_key(|&unit| (excerpt(unit).is_in_file(), excerpt(unit).bytes()));
-        let mut room = if self.keeps_weights { self.budget - streamed.bytes() } else { 0 };
+        let spare = (self.budget - streamed.bytes()).saturating_sub(self.headroom);
+        let mut room = if self.keeps_weights { spare } else { 0 };
         for _ in 0..CORRECTIONS {
             let (mut resident, mut kept) = (vec![false; by_worth.len()], 0);
             for &unit in &by_worth {

@@ -4,7 +4,7 @@ use super::Trial;
 use crate::Result;
 use crate::ir::Graph;
 use crate::session::budget::Backend;
-use crate::transform::{has_backward_pass, recomputations, recompute, without_updates};
+use crate::transform::{has_backward_pass, recomputations, recompute};
 
 impl Trial {
     /// Recomputes as little as makes the plan fit, or else as makes it smallest, and leaves `graph` so.
@@ -19,9 +19,9 @@ impl Trial {
             return Ok(self);
         }
         let original = graph.clone();
-        for chosen in without_updates(&mut original.clone(), false, |graph| recomputations(graph))? {
+        for chosen in recomputations(&original)? {
             let mut candidate = original.clone();
-            without_updates(&mut candidate, false, |graph| recompute(graph, &chosen))?;
+            recompute(&mut candidate, &chosen)?;
             let mut finished = candidate.clone();
             (backend.finish)(&mut finished)?;
             let trial = Self::new((backend.plan)(finished)?, self.buffers.clone(), Vec::new());

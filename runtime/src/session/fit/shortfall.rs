@@ -10,7 +10,7 @@ use crate::{Error, error};
 
 const LISTED: usize = 5;
 
-/// Why a stage cannot run.
+/// Why a segment cannot run.
 #[derive(Clone)]
 pub(in crate::session) struct Shortfall {
     /// The least memory in which it could.
@@ -19,7 +19,7 @@ pub(in crate::session) struct Shortfall {
 }
 
 impl Shortfall {
-    /// `total` is what the compute tiles must hold beside other stages' variables. Returns `None` if everything fits.
+    /// `total` is what the compute tiles must hold beside other segments' variables. Returns `None` if everything fits.
     pub(in crate::session) fn of(
         plan: &Plan,
         total: &Footprint,
@@ -68,7 +68,7 @@ impl Shortfall {
         })
     }
 
-    /// The error, where the stages that follow are not known.
+    /// The error, where the segments that follow are not known.
     pub(in crate::session) fn into_lower_bound(self) -> Error {
         if self.least == usize::MAX {
             return self.error;

@@ -10,7 +10,7 @@ use std::ops::Range;
 use cranelift_entity::{EntitySet, SecondaryMap};
 
 use crate::Result;
-use crate::ir::{Form, Mutations, NodeId, Slot, ValueId};
+use crate::ir::{Form, NodeId, Slot, ValueId};
 use crate::plan::{ALIGNMENT, BufferId, Home, Plan};
 use crate::transform::offload::Spill;
 
@@ -50,13 +50,13 @@ pub(super) fn choose(plan: &Plan, most_bytes: usize) -> Result<Vec<Spill>> {
 impl Timeline<'_> {
     fn gaps(&self) -> Result<Vec<(BufferId, Range<usize>)>> {
         let (plan, graph) = (self.plan, &self.plan.graph);
-        let (mutations, mut pinned) = (Mutations::of(graph, &graph.order()?)?, EntitySet::<BufferId>::new());
+        let mut pinned = EntitySet::<BufferId>::new();
         for value in graph.values.keys() {
             // A store could not move ahead of a view that a constraint holds back.
             let is_held = graph
                 .producer_of(value)
                 .is_some_and(|id| self.steps[id].is_none() && graph.topo_cons.involves(id));
-            if mutations.is_volatile(value) || is_held || graph[value].output_uses > 0 {
+            if graph.is_written_in_place(value) || is_held || graph[value].output_uses > 0 {
                 plan.table.get(value).into_iter().for_each(|placement| _ = pinned.insert(placement.buffer));
             }
         }

@@ -4,13 +4,13 @@
 
 use indexmap::IndexMap;
 
+use super::copier::Copier;
 use super::stitch::Joint;
 use super::sweep::{Contributions, Step, Sweeper};
 use super::trace::Trace;
 use super::{BackwardGraph, Connection, GRADIENT_PREFIX, Stitching, node};
 use crate::ir::{Graph, Label, NodeId, Operator, Slot, Subgraph, ValueData, ValueId, ValueKind};
 use crate::system::{Call, If};
-use crate::transform::inline::Copier;
 use crate::transform::settle::Contents;
 use crate::{Context, Result, ensure, error};
 
@@ -273,7 +273,7 @@ fn add_backward(
     inputs: &[ValueId],
     targets: &[ValueId],
 ) -> Result<Contributions> {
-    let label = graph.inherited.clone().ok_or_else(|| error!(Internal: "a gradient has no label"))?;
+    let label = gradient_label(graph)?;
     let added =
         graph.insert(op, inputs.iter().copied().map(Some).collect(), &vec![true; targets.len()], label)?;
     Ok(targets.iter().copied().zip(graph[added].output_values()).collect())
@@ -284,20 +284,26 @@ impl Site {
     fn giving(&self, outer: &Graph, targets: &[ValueId]) -> Result<Subgraph> {
         let backward = self.derived.backward.graph();
         let (mut branch, mut copier) = (Graph::named(&backward.name), Copier::new(backward));
-        branch.inherited = outer.inherited.clone();
         backward.inputs.iter().for_each(|&input| copier.input(&mut branch, input));
         copier.nodes(&mut branch, self.derived.backward.order(), Label::clone);
-        for &target in targets {
-            let mut total = None;
-            for (&part, _) in backward.output_ids().iter().zip(&self.targets).filter(|(_, of)| **of == target)
-            {
-                let part = copier.value(&mut branch, part);
-                node::accumulate(&mut branch, &mut total, part)?;
+        branch.with_label(gradient_label(outer)?, |branch| {
+            for &target in targets {
+                let mut total = None;
+                for (&part, _) in
+                    backward.output_ids().iter().zip(&self.targets).filter(|(_, of)| **of == target)
+                {
+                    let part = copier.value(branch, part);
+                    node::accumulate(branch, &mut total, part)?;
+                }
+                let total = total.map_or_else(|| node::filled_as(branch, outer.info_of(target), 0.0), Ok)?;
+                branch.push_output(total);
             }
-            let total = total.map_or_else(|| node::filled_as(&mut branch, outer.info_of(target), 0.0), Ok)?;
-            branch.push_output(total);
-        }
-        branch.inherited = None;
+            Ok::<_, crate::Error>(())
+        })?;
         Subgraph::new(branch)
     }
+}
+
+fn gradient_label(graph: &Graph) -> Result<Label> {
+    graph.current_label().cloned().ok_or_else(|| error!(Internal: "a gradient has no label"))
 }

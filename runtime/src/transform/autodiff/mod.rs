@@ -6,6 +6,7 @@
 
 mod backward_graph;
 mod calls;
+mod copier;
 mod node;
 mod stitch;
 mod sweep;

@@ -3,10 +3,10 @@
 use cranelift_entity::EntitySet;
 use rustc_hash::FxHashSet;
 
+use super::copier::Copier;
 use super::{BackwardGraph, Connection, GRADIENT_PREFIX};
 use crate::Result;
 use crate::ir::{Graph, Label, NodeId, Subgraph, ValueId, ValueKind};
-use crate::transform::inline::Copier;
 
 /// How a backward graph gets the forward graph's intermediate values.
 ///

@@ -59,7 +59,6 @@ impl<'a> Sweeper<'a> {
     ) -> Result<Vec<Option<ValueId>>> {
         let mut totals = SecondaryMap::<ValueId, Option<ValueId>>::new();
         seeds.iter().try_for_each(|&(value, part)| node::accumulate(graph, &mut totals[value], part))?;
-        let outer = graph.inherited.take();
         for &id in trace.path.iter().rev() {
             let forward = &graph[id];
             let gradients: Vec<_> = forward.outputs.iter().map(|output| totals[(*output)?]).collect();
@@ -70,14 +69,14 @@ impl<'a> Sweeper<'a> {
                 forward.describe(),
                 (0..forward.inputs.len()).map(|index| trace.wants(forward, index)).collect(),
             );
-            graph.inherited = Some(backward_label(&forward.label));
-            let parts = self.step(graph, Step { id, gradients, wanted, known }).at(|| &place)?;
-            parts
-                .into_iter()
-                .try_for_each(|(value, part)| node::accumulate(graph, &mut totals[value], part))
-                .at(|| &place)?;
+            let step_back = |graph: &mut Graph| {
+                for (value, part) in self.step(graph, Step { id, gradients, wanted, known })? {
+                    node::accumulate(graph, &mut totals[value], part)?;
+                }
+                Ok::<_, crate::Error>(())
+            };
+            graph.with_label(backward_label(&forward.label), step_back).at(|| &place)?;
         }
-        graph.inherited = outer;
         let gradients: Vec<_> = required.iter().map(|&value| totals[value]).collect();
         remove_unused(graph, trace.first_backward, &gradients);
         Ok(gradients)

@@ -4,7 +4,7 @@ use cranelift_entity::EntitySet;
 
 use crate::ir::{Form, Gradient, Graph, Node, NodeId, PortKind, ValueId};
 use crate::tensor::DataType;
-use crate::transform::inline;
+use crate::transform::elaborate::expand_in_place;
 use crate::{Error, Result, ensure, error};
 
 pub(super) struct Trace {
@@ -38,7 +38,7 @@ impl Trace {
                 && definition.gradient == Gradient::Missing
                 && node.signature.is_some()
             {
-                let added = inline::expand(graph, id, depth, |value| trace.varied.contains(value))?;
+                let added = expand_in_place(graph, id, depth, |value| trace.varied.contains(value))?;
                 trace.queue(graph, &added, depth + 1, &mut pending)?;
             } else {
                 trace.varied.extend(node.output_values().filter(|&output| may_vary(graph, output)));

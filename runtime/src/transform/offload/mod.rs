@@ -59,6 +59,12 @@ impl OwnBuffers {
         self.0.get(usize::try_from(Self::FIRST_ID.checked_sub(id)?).ok()?)
     }
 
+    /// Whether a node's remote buffer is one of these.
+    pub(crate) fn serve(&self, graph: &Graph, node: NodeId) -> bool {
+        let resource = graph.remote_access(node).and_then(|access| access.resource);
+        matches!(resource, Some(AttrValue::Int(id)) if self.get(id).is_some())
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = (i64, &Kept)> {
         self.0.iter().enumerate().map(|(index, kept)| (Self::FIRST_ID - index as i64, kept))
     }
@@ -84,7 +90,7 @@ fn load(graph: &mut Graph, bufferid: i64, info: &TensorInfo, label: &Label) -> R
 /// The label of a transfer that serves a node, named for the value that it moves.
 fn serving(graph: &Graph, node: NodeId, value: ValueId) -> Label {
     let label = &graph[node].label;
-    Label { name: graph[value].name.clone().or(label.name.clone()), ..label.clone() }
+    Label { name: graph[value].name.clone().or(label.name.clone()), writes_in_place: false, ..label.clone() }
 }
 
 pub(super) fn on_tiles(mut label: Label, tiles: TileSet) -> Label {

@@ -2,7 +2,7 @@
 
 use super::{Kept, OwnBuffers, load, on_tiles, serving};
 use crate::Result;
-use crate::ir::{Form, Graph, Mutations, NodeId, Slot, TensorLocation, TileSet, ValueId, positions};
+use crate::ir::{Form, Graph, NodeId, Slot, TensorLocation, TileSet, ValueId, positions};
 use crate::system::RemoteStore;
 
 /// One value's absences from the device.
@@ -17,6 +17,11 @@ pub(crate) struct Spill {
 }
 
 pub(crate) fn spill(graph: &mut Graph, spill: &Spill, buffers: &mut OwnBuffers) -> Result<()> {
+    // The remote buffer has rows of one size.
+    graph.pin(spill.value, &|| format!("{} is spilled to a remote buffer", graph.describe(spill.value)));
+    if spill.tiles == TileSet::Io {
+        graph.pin_all("the graph uses the IO tiles");
+    }
     let (info, (after, before)) = (graph.info_of(spill.value).clone(), spill.stored);
     let (bufferid, label) = (
         buffers.add(Kept::Activation(info.clone())),
@@ -46,14 +51,14 @@ pub(crate) fn spill_located(graph: &mut Graph, buffers: &mut OwnBuffers) -> Resu
         return Ok(());
     }
     let order = graph.order()?;
-    let (mutations, positions) = (Mutations::of(graph, &order)?, positions(&order));
+    let positions = positions(&order);
     // A constraint on a view or a template would keep later passes from removing it.
     let works = |id: &NodeId| graph[*id].definition().form != Form::View && !graph[*id].inputs.is_empty();
     let working: Vec<_> = order.iter().copied().filter(works).collect();
     let mut spills = Vec::new();
     for (index, &producer) in working.iter().enumerate() {
         for value in graph[producer].output_values() {
-            let is_movable = !mutations.is_volatile(value)
+            let is_movable = !graph.is_written_in_place(value)
                 && graph[value].output_uses == 0
                 && graph.info_of(value).len() >= TensorLocation::MIN_OFF_CHIP_ELEMENTS;
             let Some(location) = location(graph, value).filter(|_| is_movable) else { continue };

@@ -4,7 +4,9 @@ use super::weights::Weights;
 use super::{Kept, OwnBuffers, add};
 use crate::error::guard;
 use crate::ir::{Form, Graph, Infer, NodeId, Split, ValueId};
+use crate::sizes::{Number, TrackedLayout};
 use crate::system::{Init, Insert, Part, RemoteGather};
+use crate::tensor::Layout;
 use crate::transform::prune;
 use crate::{Context, Result, ensure, error};
 
@@ -17,13 +19,12 @@ const GRAIN: usize = 64;
 /// weight read only those.
 pub(crate) fn split(graph: &mut Graph, most_bytes: usize, buffers: &mut OwnBuffers) -> Result<()> {
     let order = graph.order()?;
-    let weights = Weights::of(graph, &order)?;
+    let weights = Weights::of(graph, &order);
     for id in order {
         let node = &graph[id];
         let is_plain = node.definition().form == Form::Kernel
             && node.effects.is_pure()
-            && !node.op.is_inplace()
-            && !weights.mutations.involves(node)
+            && !node.label.writes_in_place
             && node.indexed_inputs().any(|(index, _)| weights.read_by(graph, id, index).is_some());
         let Some(output) = node.output(0).filter(|_| is_plain && node.output_values().count() == 1) else {
             continue;
@@ -82,6 +83,8 @@ impl Splitter<'_> {
         if bytes <= most_bytes || width < 2 {
             return Ok(None);
         }
+        let reason = || format!("{} is split to fit the memory", node.describe());
+        node.input_values().for_each(|input| self.graph.pin(input, &reason));
         let widest = (most_bytes.min(MOST_PIECE_BYTES) / bytes.div_ceil(width)).max(1);
         let grain = if widest >= GRAIN { GRAIN } else { 1 };
         let step = width.div_ceil(width.div_ceil(widest / grain * grain)).next_multiple_of(grain);
@@ -101,7 +104,9 @@ impl Splitter<'_> {
             wanted[axis] = len;
             let given = self.graph.info_of(piece);
             ensure!(given.shape() == wanted, Shape: "a piece is {given:?}, but its `split` hook promised {wanted:?}");
-            let (inserter, next) = add(self.graph, Insert { axis, start }, &[whole, piece], &node.label)?;
+            let place = TrackedLayout::from(Layout::contiguous(info.shape()).slice(axis, start, len, 1)?);
+            let place = self.graph.vector_of_numbers(&place.strides_and_offset());
+            let (inserter, next) = add(self.graph, Insert, &[whole, piece, place], &node.label)?;
             nodes.extend([worker, inserter]);
             whole = next;
         }
@@ -127,14 +132,18 @@ impl Splitter<'_> {
             (info.dtype(), info.len()) == (table.tensor.dtype(), table.layout.len() / rows * picked),
             Shape: "its `split` hook says that it picks rows, but {picked} rows of {:?} are not {info:?}", table.info()
         );
-        let (bufferid, label) = (buffers.add(Kept::Table(table)), node.label.clone());
+        // The op was asked how it splits for the present shapes alone.
+        let row_len = Number::from(table.layout.len() / rows);
+        self.graph.count_of(self.output).equals(self.graph.count_of(indices).times(row_len));
+        let label = node.label.clone();
         let op = RemoteGather {
-            bufferid,
+            bufferid: buffers.add(Kept::Table(table)),
             rows: rows as i64,
-            shape: info.shape().to_vec(),
             data_type: info.dtype(),
         };
-        let (gather, result) = add(self.graph, op, &[indices], &label)?;
+        let sizes = self.graph.sizes(self.graph.handle::<()>(self.output))?;
+        let shape = self.graph.vector_of_sizes(&sizes).id;
+        let (gather, result) = add(self.graph, op, &[indices, shape], &label)?;
         Ok(Some((vec![gather], result)))
     }
 }

@@ -59,7 +59,7 @@ fn in_stored_order(layout: &Layout) -> Result<(Layout, Vec<usize>)> {
 impl Units {
     /// `order` has the nodes that do work; views that only alias may be missing.
     pub(crate) fn of(graph: Graph, order: &[NodeId]) -> Result<Self> {
-        let weights = Weights::of(&graph, &graph.order()?)?;
+        let weights = Weights::of(&graph, &graph.order()?);
         // A view that cannot be read out by itself reads its weight just before its own first reader.
         let (mut all, mut listed) = (Vec::new(), cranelift_entity::EntitySet::new());
         order.iter().for_each(|&id| _ = listed.insert(id));
@@ -127,7 +127,7 @@ impl Units {
                 let mut value = match found.or(constants[*unit]) {
                     Some(value) => value,
                     None if resident[*unit] => {
-                        let value = graph.push_constant(Tensor::zeros(excerpt.info())?);
+                        let value = graph.push_constant(Tensor::in_own_pages(excerpt.info(), |_| Ok(()))?);
                         unread.push((value, excerpt.clone()));
                         *constants[*unit].insert(value)
                     }

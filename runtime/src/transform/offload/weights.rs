@@ -2,8 +2,7 @@
 
 use cranelift_entity::{EntitySet, SecondaryMap};
 
-use crate::Result;
-use crate::ir::{Form, Graph, Mutations, NodeId, PortKind, ValueId};
+use crate::ir::{Form, Graph, NodeId, PortKind, ValueId};
 use crate::tensor::{Excerpt, Layout};
 
 pub(super) struct Weights {
@@ -11,21 +10,20 @@ pub(super) struct Weights {
     places: SecondaryMap<ValueId, Option<(ValueId, Layout)>>,
     /// The nodes that only make such views.
     pub views: EntitySet<NodeId>,
-    pub mutations: Mutations,
 }
 
 impl Weights {
-    pub(super) fn of(graph: &Graph, order: &[NodeId]) -> Result<Self> {
-        let mutations = Mutations::of(graph, order)?;
-        let mut found = Self { places: SecondaryMap::new(), views: EntitySet::new(), mutations };
+    pub(super) fn of(graph: &Graph, order: &[NodeId]) -> Self {
+        let mut found = Self { places: SecondaryMap::new(), views: EntitySet::new() };
         for (id, value) in &graph.values {
-            let tensor = value.constant().filter(|tensor| tensor.byte_len() > 0);
+            let tensor = value.constant().filter(|tensor| tensor.byte_len() > 0 && value.varying.is_none());
             found.places[id] = tensor.map(|tensor| (id, Layout::contiguous(tensor.shape())));
         }
         for &id in order.iter().filter(|&&id| graph[id].definition().form == Form::View) {
             let node = &graph[id];
             let is_returned = node.output_values().any(|output| graph[output].output_uses > 0);
-            let is_free = !is_returned && !found.mutations.involves(node) && !graph.topo_cons.involves(id);
+            let varies = node.input_values().any(|input| graph[input].varying.is_some());
+            let is_free = !is_returned && !varies && !graph.topo_cons.involves(id);
             let Some((root, layout)) =
                 node.input(0).filter(|_| is_free).and_then(|input| found.places[input].clone())
             else {
@@ -44,7 +42,7 @@ impl Weights {
                 }
             }
         }
-        Ok(found)
+        found
     }
 
     /// The weight that an input of a node reads, and its constant. What inference needs must stay a constant.

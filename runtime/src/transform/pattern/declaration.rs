@@ -2,12 +2,14 @@
 
 use std::any::{Any, TypeId};
 use std::cmp::Reverse;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use super::Site;
 use super::bind::{Bound, Demand};
+use super::lineage::{Expanded, Lineage};
 use crate::Result;
-use crate::ir::{Arity, Expanded, Form, Graph, Op, OpDefinition, Operator, Value, ValueId};
+use crate::ir::{Arity, Form, Graph, Op, OpDefinition, Operator, Value, ValueId};
 
 /// The author's function, taking what was bound to each name.
 type Function = fn(&mut Graph, &mut Site, &[Bound]) -> Result<Option<Value>>;
@@ -159,13 +161,13 @@ pub(super) static PATTERNS: LazyLock<Vec<&'static Pattern>> = LazyLock::new(|| {
     patterns
 });
 
-/// Records that the nodes from `first` on are the parts of a composite, if any pattern names that.
+/// Records that these nodes are the parts of a composite, if any pattern names that.
 pub(crate) fn note_expansion(
-    graph: &mut Graph,
+    lineage: &mut Lineage,
     op: &Operator,
     inputs: &[Option<ValueId>],
     output: ValueId,
-    first: usize,
+    nodes: Range<usize>,
 ) {
     static NAMED: LazyLock<Vec<TypeId>> = LazyLock::new(|| {
         let mut named = Vec::new();
@@ -173,7 +175,6 @@ pub(crate) fn note_expansion(
         named
     });
     if NAMED.iter().any(|&id| Head::Struct(id).accepts(op)) {
-        let nodes = first..graph.node_bound();
-        graph.lineage.record(output, Expanded { op: op.clone(), inputs: inputs.into(), nodes });
+        lineage.record(output, Expanded { op: op.clone(), inputs: inputs.into(), nodes });
     }
 }

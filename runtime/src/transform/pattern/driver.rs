@@ -11,10 +11,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::declaration::{PATTERNS, Pattern};
 use super::ranks::Ranks;
-use super::recipe::{Attempt, fingerprint, replay};
 use super::rewrite::Rewriter;
-use crate::ir::{Graph, Lineage, Mutations, NodeId, OpDefinition, Operator, ValueId};
-use crate::transform::Folder;
+use crate::ir::{Graph, NodeId, OpDefinition, Operator, ValueId};
+use crate::transform::PassContext;
 use crate::watch::Watch;
 use crate::{Result, error};
 
@@ -45,7 +44,8 @@ struct Worklist {
 
 impl Worklist {
     /// The patterns that can start at a node, in order.
-    fn candidates(&mut self, graph: &Graph, id: NodeId) -> Candidates {
+    fn candidates(&mut self, rewriter: &Rewriter<'_, '_>, id: NodeId) -> Candidates {
+        let (graph, lineage) = (&*rewriter.graph, &rewriter.context.lineage);
         let (node, patterns) = (&graph[id], self.patterns);
         let select = |ops: &[&Operator]| -> Candidates {
             patterns
@@ -54,9 +54,9 @@ impl Worklist {
                 .filter(|pattern| ops.iter().any(|op| pattern.term.can_start(op)))
                 .collect()
         };
-        match node.output(0).filter(|&output| graph.is_from_composite(output)) {
+        match node.output(0).filter(|&output| lineage.is_from_composite(graph, output)) {
             Some(output) => {
-                let composites = graph.composites_of(output).map(|(composite, _)| &composite.op);
+                let composites = lineage.composites_of(graph, output).map(|(composite, _)| &composite.op);
                 select(&composites.chain([&node.op]).collect::<Vec<_>>())
             }
             None => self.by_op.entry(node.definition()).or_insert_with(|| select(&[&node.op])).clone(),
@@ -71,7 +71,7 @@ impl Worklist {
     }
 
     fn push(&mut self, rewriter: &Rewriter<'_, '_>, id: NodeId) {
-        let candidates = self.candidates(rewriter.graph, id);
+        let candidates = self.candidates(rewriter, id);
         self.wait(&rewriter.ranks, id, candidates.first());
     }
 
@@ -90,7 +90,7 @@ impl Worklist {
             for reader in graph[value].uses.iter().map(|slot| slot.node) {
                 if !woken.contains(&reader) {
                     woken.push(reader);
-                    let candidates = self.candidates(graph, reader);
+                    let candidates = self.candidates(rewriter, reader);
                     let first = candidates.iter().find(|pattern| distance <= pattern.depth + SLACK);
                     if first.is_some_and(|first| Some(first.priority) > self.waiting[reader]) {
                         self.wait(&rewriter.ranks, reader, first);
@@ -122,61 +122,32 @@ impl Worklist {
     }
 }
 
-pub(crate) fn apply_patterns(graph: &mut Graph, folder: &mut Folder<'_>) -> Result<()> {
+pub(crate) fn apply_patterns(graph: &mut Graph, context: &mut PassContext<'_>) -> Result<()> {
     let order = graph.order()?;
-    let (mutations, ranks) = (Mutations::of(graph, &order)?, Ranks::new(&order));
-    for &id in &order {
-        if mutations.involves(&graph[id]) {
-            graph.opaque.insert(id);
-        }
-    }
-    let mut rewriter = Rewriter { graph, folder, mutations, ranks, disturbed: Vec::new(), calls: 0 };
+    let mut rewriter = Rewriter { graph, context, ranks: Ranks::new(&order), disturbed: Vec::new() };
     // A reader that is itself unused would make a value look shared.
     rewriter.remove_unused(order.iter().copied().collect());
     rewriter.disturbed.clear();
 
-    let recipes = rewriter.folder.recipes.map(|recipes| (recipes, fingerprint(rewriter.graph)));
-    match recipes.and_then(|(recipes, fingerprint)| recipes.get(fingerprint)) {
-        Some(recipe) if replay(&recipe, &mut rewriter)? => {}
-        Some(_) => _ = search(&mut rewriter)?,
-        None => {
-            let recipe = search(&mut rewriter)?;
-            if let Some((recipes, fingerprint)) = recipes {
-                recipes.insert(fingerprint, recipe);
-            }
-        }
-    }
-    (graph.inherited, graph.protected, graph.lineage) = (None, 0, Lineage::default());
-    graph.opaque.clear();
-    Ok(())
+    search(&mut rewriter)
 }
 
-/// Applies patterns until none applies, and returns the attempts that reached an author's function.
-fn search(rewriter: &mut Rewriter<'_, '_>) -> Result<Vec<Attempt>> {
+/// Applies patterns until none applies.
+fn search(rewriter: &mut Rewriter<'_, '_>) -> Result<()> {
     let reach = PATTERNS.iter().map(|pattern| pattern.depth).max().unwrap_or(0);
     let (by_op, heap, waiting, crowded) = Default::default();
     let mut list = Worklist { patterns: &PATTERNS, by_op, heap, waiting, crowded, reach };
     rewriter.graph.iter_nodes().for_each(|(id, _)| list.push(rewriter, id));
 
     let allowed = REWRITES + REWRITES_PER_NODE * rewriter.graph.node_bound();
-    let (mut applied, mut recipe) = (Vec::new(), Vec::new());
+    let mut applied = Vec::new();
     let watch = Watch::current();
     while let Some((id, priority)) = list.pop(rewriter) {
         watch.check()?;
-        let (first, candidates) = (rewriter.graph.node_bound(), list.candidates(rewriter.graph, id));
+        let (first, candidates) = (rewriter.graph.node_bound(), list.candidates(rewriter, id));
         list.wait(&rewriter.ranks, id, candidates.iter().find(|pattern| pattern.priority < priority));
         for pattern in candidates.iter().copied().filter(|pattern| pattern.priority == priority) {
-            let calls = rewriter.calls;
-            let rewrote = rewriter.attempt(pattern, id)?;
-            if rewriter.calls > calls {
-                recipe.push(Attempt {
-                    pattern,
-                    root: id,
-                    applied: rewrote,
-                    nodes: rewriter.graph.node_bound(),
-                });
-            }
-            if rewrote {
+            if rewriter.attempt(pattern, id)? {
                 applied.push(pattern.name);
                 rewriter
                     .graph
@@ -193,7 +164,7 @@ fn search(rewriter: &mut Rewriter<'_, '_>) -> Result<Vec<Attempt>> {
         }
     }
     // A pattern that was stopped may have declined, which must not be remembered.
-    watch.check().map(|()| recipe)
+    watch.check()
 }
 
 fn endless(applied: &[&str]) -> crate::Error {

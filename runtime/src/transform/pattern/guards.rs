@@ -2,16 +2,10 @@
 
 use super::declaration::Pattern;
 use super::matcher::Nodes;
-use crate::ir::{Form, Graph, Mutations, NodeId};
+use crate::ir::{Form, Graph, NodeId};
 
 /// Whether a pattern that starts at `root` may take these nodes apart.
-pub(super) fn may_touch(
-    graph: &Graph,
-    mutations: &Mutations,
-    pattern: &Pattern,
-    root: NodeId,
-    nodes: &[NodeId],
-) -> bool {
+pub(super) fn may_touch(graph: &Graph, pattern: &Pattern, root: NodeId, nodes: &[NodeId]) -> bool {
     let settings = graph[root].settings();
     let is_free = |&id: &NodeId| {
         let node = &graph[id];
@@ -19,7 +13,6 @@ pub(super) fn may_touch(
         let is_shard = |value| graph.info_of(value).meta_shape().is_some();
         node.effects.is_pure()
             && !node.output_values().any(is_shard)
-            && !mutations.involves(node)
             && (std::ptr::eq(node.settings(), settings) || node.settings() == settings)
     };
     !settings.excludes(pattern.name) && nodes.iter().all(is_free)

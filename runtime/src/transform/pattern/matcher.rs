@@ -4,6 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::bind::{Bound, Demand};
 use super::declaration::{Head, Pattern, Term};
+use super::lineage::Lineage;
 use crate::ir::{Form, Graph, NodeId, Operator, ValueId};
 use crate::tensor::{DataType, Tensor};
 
@@ -20,6 +21,8 @@ pub(super) struct Match {
     pub bound: Vec<Bound>,
     /// The nodes that it covers, once each.
     pub nodes: Nodes,
+    /// The constants that vary, and whose present contents it relies on.
+    pub constants: Vec<ValueId>,
 }
 
 /// A term that has yet to be matched.
@@ -43,32 +46,52 @@ struct Name<'g> {
 
 struct Matcher<'g> {
     graph: &'g Graph,
+    lineage: &'g Lineage,
     pattern: &'static Pattern,
     goals: SmallVec<[Goal; 8]>,
     names: SmallVec<[Name<'g>; 8]>,
     nodes: Nodes,
+    /// The constants that matched a number.
+    numbers: SmallVec<[ValueId; 4]>,
     found: Vec<Match>,
 }
 
-pub(super) fn matches(graph: &Graph, pattern: &'static Pattern, value: ValueId) -> Vec<Match> {
-    if !could_match(graph, &pattern.term, Some(value), GLANCE) {
+pub(super) fn matches(
+    graph: &Graph,
+    lineage: &Lineage,
+    pattern: &'static Pattern,
+    value: ValueId,
+) -> Vec<Match> {
+    if !could_match(graph, lineage, &pattern.term, Some(value), GLANCE) {
         return Vec::new();
     }
     let names = smallvec![Name::default(); pattern.demands.len()];
-    let mut matcher =
-        Matcher { graph, pattern, goals: SmallVec::new(), names, nodes: Nodes::new(), found: Vec::new() };
+    let mut matcher = Matcher {
+        graph,
+        lineage,
+        pattern,
+        goals: SmallVec::new(),
+        names,
+        nodes: Nodes::new(),
+        numbers: SmallVec::new(),
+        found: Vec::new(),
+    };
     matcher.attempt(Goal { term: &pattern.term, value: Some(value), rank: 0, naming: 0 });
     matcher.found
 }
 
 /// A quick test of the ops alone, to `depth` levels. Nearly every attempt fails it, and a match never does.
-fn could_match(graph: &Graph, term: &Term, value: Option<ValueId>, depth: usize) -> bool {
+fn could_match(graph: &Graph, lineage: &Lineage, term: &Term, value: Option<ValueId>, depth: usize) -> bool {
     match *term {
         Term::Any | Term::Rest | Term::Present | Term::Absent => true,
         Term::Number(_) => value.is_some_and(|value| graph[value].data.is_some()),
-        Term::Named(_, term) => could_match(graph, term, value, depth),
-        Term::Either(options) => options.iter().any(|option| could_match(graph, option, value, depth)),
-        Term::Op { inputs, skippable: true, .. } if could_match(graph, &inputs[0], value, depth) => true,
+        Term::Named(_, term) => could_match(graph, lineage, term, value, depth),
+        Term::Either(options) => {
+            options.iter().any(|option| could_match(graph, lineage, option, value, depth))
+        }
+        Term::Op { inputs, skippable: true, .. } if could_match(graph, lineage, &inputs[0], value, depth) => {
+            true
+        }
         Term::Op { head, inputs: terms, .. } => {
             let Some((value, node)) =
                 value.and_then(|value| Some((value, &graph[graph.producer_of(value)?])))
@@ -77,12 +100,12 @@ fn could_match(graph: &Graph, term: &Term, value: Option<ValueId>, depth: usize)
             };
             let fits = |inputs: &[Option<ValueId>]| {
                 terms.iter().enumerate().all(|(index, term)| {
-                    could_match(graph, term, inputs.get(index).copied().flatten(), depth - 1)
+                    could_match(graph, lineage, term, inputs.get(index).copied().flatten(), depth - 1)
                 })
             };
             let swapped = || matches!(node.inputs[..], [first, second] if node.definition().commutative && fits(&[second, first]));
             (head.accepts(&node.op) && (depth == 0 || fits(&node.inputs) || swapped()))
-                || graph.composites_of(value).any(|(composite, _)| head.accepts(&composite.op))
+                || lineage.composites_of(graph, value).any(|(composite, _)| head.accepts(&composite.op))
         }
     }
 }
@@ -101,7 +124,7 @@ impl<'g> Matcher<'g> {
             Term::Any | Term::Rest => true,
             Term::Present => goal.value.is_some(),
             Term::Absent => goal.value.is_none(),
-            Term::Number(wanted) => self.scalar(goal).is_some_and(|tensor| rounds_to(wanted, tensor)),
+            Term::Number(wanted) => return self.number(wanted, goal),
             Term::Named(number, term) => return self.name(number, Goal { term, ..goal }),
             Term::Either(options) => {
                 return options.iter().for_each(|term| self.attempt(Goal { term, ..goal }));
@@ -118,6 +141,16 @@ impl<'g> Matcher<'g> {
         }
     }
 
+    fn number(&mut self, wanted: f64, goal: Goal) {
+        if let Some(value) =
+            goal.value.filter(|_| self.scalar(goal).is_some_and(|tensor| rounds_to(wanted, tensor)))
+        {
+            self.numbers.push(value);
+            self.proceed();
+            self.numbers.pop();
+        }
+    }
+
     fn scalar(&self, goal: Goal) -> Option<&'g Tensor> {
         self.graph[goal.value?]
             .constant()
@@ -131,7 +164,9 @@ impl<'g> Matcher<'g> {
             Demand::Type(dtype) => self.graph[value].dtype == Some(dtype),
             Demand::Number => self.scalar(goal).and_then(real).is_some(),
             Demand::Integer => self.scalar(goal).and_then(integer).is_some(),
-            Demand::Constant => self.graph[value].constant().is_some(),
+            Demand::Constant => {
+                self.graph[value].constant().is_some() || self.graph.is_fixed(self.graph.handle::<()>(value))
+            }
         });
         if suits && earlier.is_none_or(|earlier| earlier == goal.value) {
             if demand == Demand::Op {
@@ -156,7 +191,7 @@ impl<'g> Matcher<'g> {
             self.nodes.truncate(covered);
         }
         for (composite, inputs) in
-            graph.composites_of(value).filter(|(composite, _)| head.accepts(&composite.op))
+            self.lineage.composites_of(graph, value).filter(|(composite, _)| head.accepts(&composite.op))
         {
             self.nodes.extend(graph.nodes_in(composite.nodes.clone()));
             self.op(&composite.op, &inputs, terms, goal.naming);
@@ -225,7 +260,13 @@ impl<'g> Matcher<'g> {
                 Demand::Nothing | Demand::Type(_) => Some(Bound::Value(graph.handle(value))),
                 Demand::Number => real(graph[value].constant()?).map(Bound::Number),
                 Demand::Integer => integer(graph[value].constant()?).map(Bound::Integer),
-                Demand::Constant => graph[value].constant().cloned().map(Bound::Constant),
+                // What is made from weights is folded only once the pattern's function is to be called.
+                Demand::Constant => Some(
+                    graph[value]
+                        .constant()
+                        .cloned()
+                        .map_or(Bound::Value(graph.handle(value)), Bound::Constant),
+                ),
                 Demand::Op => name.op.cloned().map(Bound::Op),
             }
         };
@@ -237,7 +278,14 @@ impl<'g> Matcher<'g> {
         let mut nodes = self.nodes.clone();
         nodes.sort_unstable();
         nodes.dedup();
-        self.found.push(Match { bound: bound.collect(), nodes });
+        let mut constants = self.numbers.clone();
+        for (name, demand) in self.names.iter().zip(self.pattern.demands) {
+            if matches!(demand, Demand::Number | Demand::Integer | Demand::Constant) {
+                constants.extend(name.value.flatten());
+            }
+        }
+        let constants = constants.into_iter().filter(|&constant| graph[constant].varying.is_some()).collect();
+        self.found.push(Match { bound: bound.collect(), nodes, constants });
     }
 }
 

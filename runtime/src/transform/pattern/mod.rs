@@ -8,16 +8,14 @@ mod bind;
 mod declaration;
 mod driver;
 mod guards;
+mod lineage;
 mod matcher;
-mod query;
 mod ranks;
-mod recipe;
 mod rewrite;
-mod settle;
 
 pub(crate) use declaration::note_expansion;
 pub(crate) use driver::apply_patterns;
-pub(crate) use recipe::Recipes;
+pub(crate) use lineage::Lineage;
 pub use rewrite::Site;
 
 /// All that the expansion of `#[pattern]` names. It is not part of the public API.

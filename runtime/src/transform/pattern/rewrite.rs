@@ -2,15 +2,17 @@
 
 use smallvec::SmallVec;
 
+use super::bind::{Bound, Demand};
 use super::declaration::Pattern;
 use super::guards::{may_touch, repeats_work};
 use super::matcher::{Match, Nodes, matches};
 use super::ranks::Ranks;
-use super::settle::settle;
 use crate::error::guard;
-use crate::ir::{Graph, Mutations, NodeId, Value, ValueId, ValueKind};
-use crate::transform::Folder;
-use crate::{Context, Result, ensure};
+use crate::ir::{Form, Graph, Mutations, Node, NodeId, Value, ValueId, ValueKind};
+use crate::sizes::attribute_pins;
+use crate::transform::PassContext;
+use crate::transform::elaborate::{Elaborator, Outcome, Request, ToPrimitives};
+use crate::{Context, Result, bail, ensure};
 
 /// Where a pattern matched. A pattern takes `&mut Site` to replace more than the one value.
 #[derive(Debug)]
@@ -38,37 +40,39 @@ type Replacements = SmallVec<[(ValueId, ValueId); 2]>;
 
 pub(super) struct Rewriter<'a, 'f> {
     pub graph: &'a mut Graph,
-    pub folder: &'a mut Folder<'f>,
-    pub mutations: Mutations,
+    pub context: &'a mut PassContext<'f>,
     pub ranks: Ranks,
     /// The values whose readers may now match where they did not before.
     pub disturbed: Vec<ValueId>,
-    /// How many times an author's function has been called.
-    pub calls: usize,
 }
 
 impl Rewriter<'_, '_> {
     /// Whether the pattern replaced the first output of `root`.
     pub(super) fn attempt(&mut self, pattern: &'static Pattern, root: NodeId) -> Result<bool> {
         let Some(value) = self.graph[root].output(0) else { return Ok(false) };
-        for found in matches(self.graph, pattern, value) {
+        for mut found in matches(self.graph, &self.context.lineage, pattern, value) {
             let graph = &*self.graph;
             let has_other_results =
                 || graph[root].output_values().skip(1).any(|output| graph[output].is_used());
             let is_wasteful =
                 !pattern.shared && (has_other_results() || repeats_work(graph, root, &found.nodes));
-            if is_wasteful || !may_touch(graph, &self.mutations, pattern, root, &found.nodes) {
+            if is_wasteful || !may_touch(graph, pattern, root, &found.nodes) {
                 continue;
             }
+            if !self.fold_constants(pattern, &mut found).at(|| self.graph[root].describe())? {
+                continue;
+            }
+            let graph = &*self.graph;
             let first = graph.node_bound();
-            self.calls += 1;
-            let built = self.build(pattern, root, value, &found);
+            let (label, op) = (graph[root].label.clone(), graph[root].op.clone());
+            let who = || format!("pattern `{}` at {}", pattern.name, label.describe(&op));
+            let built = attribute_pins(who, || self.build(pattern, root, value, &found));
             let replacements =
                 built.at(|| format!("pattern `{}`", pattern.name)).at(|| self.graph[root].describe())?;
             let mut nodes = found.nodes;
             nodes.extend(replacements.iter().skip(1).filter_map(|&(old, _)| self.graph.producer_of(old)));
             if !replacements.is_empty()
-                && may_touch(self.graph, &self.mutations, pattern, root, &nodes)
+                && may_touch(self.graph, pattern, root, &nodes)
                 && self.is_legal(&replacements, &nodes, first)
             {
                 self.commit(&replacements, &nodes, first);
@@ -79,6 +83,17 @@ impl Rewriter<'_, '_> {
             }
         }
         Ok(false)
+    }
+
+    /// Computes the constants that the function takes, and that have yet to be folded. Returns whether all can be.
+    fn fold_constants(&mut self, pattern: &Pattern, found: &mut Match) -> Result<bool> {
+        for (bound, demand) in found.bound.iter_mut().zip(pattern.demands) {
+            if let (Bound::Value(value), Demand::Constant) = (&*bound, demand) {
+                let Some(tensor) = self.context.folder.force(self.graph, value.id)? else { return Ok(false) };
+                *bound = Bound::Constant(tensor);
+            }
+        }
+        Ok(true)
     }
 
     fn new_nodes(&self, first: usize) -> Nodes {
@@ -96,9 +111,12 @@ impl Rewriter<'_, '_> {
         let graph = &mut *self.graph;
         let edges = |graph: &Graph| (graph.inputs.len(), graph.output_ids().len());
         let (first, before) = (graph.node_bound(), edges(graph));
-        (graph.inherited, graph.protected) = (Some(graph[root].label.clone()), first);
-        let mut site = Site { others: Vec::new(), memory_is_limited: self.folder.memory_is_limited };
-        let result = guard(|| (pattern.rewrite)(graph, &mut site, &found.bound))?;
+        let mut site = Site { others: Vec::new(), memory_is_limited: self.context.device.memory.is_some() };
+        for &constant in &found.constants {
+            graph.pin(constant, &|| "it matches a constant that varies".to_owned());
+        }
+        let rewrite = |graph: &mut Graph| guard(|| (pattern.rewrite)(graph, &mut site, &found.bound));
+        let result = graph.only_adding(graph[root].label.clone(), rewrite)?;
         ensure!(edges(graph) == before, Graph: "it added an input or an output to the graph");
         let Some(result) = result.filter(|&result| result != graph.handle::<()>(value)) else {
             return Ok(Replacements::new());
@@ -114,27 +132,26 @@ impl Rewriter<'_, '_> {
             olds.push(old);
             news.push(graph.id_of(new)?);
         }
-        settle(graph, self.folder, first, &mut news)?;
+        elaborate_new_nodes(graph, self.context, first, &mut news)?;
         for (&old, &new) in olds.iter().zip(&news) {
-            let (wanted, given) = (graph.info_of(old), graph.info(graph.handle::<()>(new))?);
+            let (wanted, given) = (graph.info_of(old), graph.present_info(graph.handle::<()>(new))?);
             if (wanted.dtype(), wanted.shape()) != (given.dtype(), given.shape()) {
                 let error = crate::error!(Graph: "it replaces {} by {}", wanted.brief(), given.brief());
                 return Err(error.with_help(
                     "keep the type and the shape, or return `Ok(None)` where an input is broadcast",
                 ));
             }
+            for (old_axis, new_axis) in graph.axes(old).into_iter().zip(graph.axes(new)) {
+                old_axis.equals(new_axis);
+            }
         }
         Ok(olds.into_iter().zip(news).collect())
     }
 
-    /// Whether the replacement reads only memory that nothing changes, and would make no cycle.
+    /// Whether the replacement would make no cycle.
     fn is_legal(&self, replacements: &Replacements, nodes: &[NodeId], first: usize) -> bool {
         let (graph, cons) = (&*self.graph, &self.graph.topo_cons);
         let mut earlier = self.new_nodes(first);
-        let is_volatile = replacements.iter().any(|&(_, new)| self.mutations.is_volatile(new));
-        if is_volatile || earlier.iter().any(|&id| self.mutations.involves(&graph[id])) {
-            return false;
-        }
         let mut later: Nodes = replacements.iter().filter_map(|&(old, _)| graph.producer_of(old)).collect();
         earlier.extend(replacements.iter().filter_map(|&(_, new)| graph.producer_of(new)));
         for &id in nodes.iter().filter(|&&id| cons.involves(id)) {
@@ -170,21 +187,21 @@ impl Rewriter<'_, '_> {
 
     /// Makes two values one, and returns the id that it has. It moves whichever list of uses is shorter.
     fn merge(&mut self, old: ValueId, new: ValueId, may_rename: bool) -> ValueId {
-        let graph = &mut *self.graph;
+        let (graph, lineage) = (&mut *self.graph, &mut self.context.lineage);
         let weight = |id: ValueId| graph[id].uses.len() + graph[id].output_uses as usize;
         let is_lighter = graph[new].kind == ValueKind::Activation
             && graph[new].output_uses == 0
             && weight(new) <= weight(old);
         match (graph[old].producer, graph[new].producer) {
-            (Some(from), Some(to)) if may_rename && is_lighter && !graph.is_from_composite(new) => {
+            (Some(from), Some(to)) if may_rename && is_lighter && !lineage.is_from_composite(graph, new) => {
                 graph[from.node].outputs[from.index as usize] = Some(new);
                 graph[to.node].outputs[to.index as usize] = Some(old);
                 (graph[old].producer, graph[new].producer) = (Some(to), Some(from));
-                graph.replace_uses(new, old);
+                lineage.replace_uses(graph, new, old);
                 old
             }
             _ => {
-                graph.replace_uses(old, new);
+                lineage.replace_uses(graph, old, new);
                 new
             }
         }
@@ -221,4 +238,50 @@ impl Rewriter<'_, '_> {
             }
         }
     }
+}
+
+/// Replaces the nodes from `first` on, which an author's function added, by what elaborating them gives. It keeps
+/// `results` pointing at the values that they stand for.
+fn elaborate_new_nodes(
+    graph: &mut Graph,
+    context: &mut PassContext<'_>,
+    first: usize,
+    results: &mut [ValueId],
+) -> Result<()> {
+    let mutations = Mutations::default();
+    let added: Nodes = graph.nodes_in(first..graph.node_bound()).collect();
+    let mut elaborator = Elaborator::new(graph, ToPrimitives { known: (), context });
+    for id in added {
+        let first_part = elaborator.graph.node_bound();
+        let constraints: Vec<_> = elaborator.graph.topo_cons.of(id).collect();
+        let node = elaborator.graph.remove(id);
+        let label = node.label.clone();
+        let streams = [0, label.stream];
+        let request =
+            Request { node: &node, mutations: &mutations, is_ordered: false, label, streams, depth: 0 };
+        let outcome = elaborator.add(&request, node.inputs.clone())?;
+
+        let graph = &mut *elaborator.graph;
+        let parts: Nodes = graph.nodes_in(first_part..graph.node_bound()).collect();
+        let is_pure = |node: &Node| !node.op.is_inplace() && node.effects.is_pure();
+        let is_allowed = !node.op.is_inplace() && parts.iter().all(|&part| is_pure(&graph[part]));
+        ensure!(is_allowed, Graph: "its replacement uses {}, which has an effect or changes its input", node.op);
+        let (Outcome::Added(outputs), false) = (outcome, node.definition().form == Form::Intrinsic) else {
+            bail!(Graph: "its replacement uses {}, whose outputs cannot be planned before the run", node.op);
+        };
+        for (before, after, tied) in constraints {
+            for &part in &parts {
+                let (before, after) = if before == id { (part, after) } else { (before, part) };
+                graph.topo_cons.insert(before, after, tied);
+            }
+        }
+        for (old, new) in node.output_values().zip(outputs.into_iter().flatten()) {
+            elaborator.policy.context.lineage.replace_uses(graph, old, new);
+            graph[new].settings = graph[old].settings.take().or(graph[new].settings.take());
+            for result in results.iter_mut().filter(|result| **result == old) {
+                *result = new;
+            }
+        }
+    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 
 use super::is_repeatable;
 use crate::Result;
-use crate::ir::{Form, Graph, Mutations, NodeId, ValueId};
+use crate::ir::{Form, Graph, NodeId, ValueId};
 
 /// The numbers of segments that are tried.
 const SEGMENTS: [usize; 11] = [2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 64];
@@ -56,7 +56,6 @@ pub(crate) fn recomputations(graph: &Graph) -> Result<Vec<Vec<NodeId>>> {
 
 fn forward_pass(graph: &Graph) -> Result<Vec<Work>> {
     let order = graph.order()?;
-    let mutations = Mutations::of(graph, &order)?;
     let (mut forward, mut makers) = (Vec::<Work>::new(), SecondaryMap::<ValueId, Option<usize>>::new());
     for (id, node) in order.into_iter().map(|id| (id, &graph[id])) {
         let read = node.indexed_inputs().filter(|&(index, _)| node.touches(index));
@@ -74,7 +73,7 @@ fn forward_pass(graph: &Graph) -> Result<Vec<Work>> {
                 id,
                 bytes: sizes.fold(0, u64::saturating_add).min(u64::MAX >> 24),
                 flops: node.signature.as_ref().and_then(|signature| signature.flops).unwrap_or(0),
-                is_repeatable: is_repeatable(node, &mutations),
+                is_repeatable: is_repeatable(node),
                 reads,
                 last_reader: own,
                 is_needed: false,

@@ -12,7 +12,7 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 
 use super::prune;
 use crate::Result;
-use crate::ir::{Form, Graph, Mutations, Node, NodeId, Recompute, Slot, ValueData, ValueId, ValueKind};
+use crate::ir::{Form, Graph, Node, NodeId, Recompute, Slot, ValueData, ValueId, ValueKind};
 
 /// Recomputes the nodes whose settings ask for it, if the graph has a backward pass.
 pub(crate) fn recompute_marked(graph: &mut Graph) -> Result<()> {
@@ -33,27 +33,26 @@ pub(crate) fn has_backward_pass(graph: &Graph) -> bool {
 }
 
 /// Whether a node is of the forward pass, and gives the same outputs whenever it runs.
-fn is_repeatable(node: &Node, mutations: &Mutations) -> bool {
+fn is_repeatable(node: &Node) -> bool {
     !(node.settings().after_loss
         || node.effects.reads_remote
         || node.effects.replicated
         || node.effects.unknown
-        || mutations.involves(node))
+        || node.label.writes_in_place)
 }
 
 /// Gives the nodes after the loss copies of `chosen` to read from, each made when it is first needed.
 pub(crate) fn recompute(graph: &mut Graph, chosen: &[NodeId]) -> Result<()> {
     let order = graph.order()?;
-    let mutations = Mutations::of(graph, &order)?;
     let mut copier = Copier { repeated: EntitySet::new(), copies: SecondaryMap::new() };
-    copier.repeated.extend(chosen.iter().copied().filter(|&id| is_repeatable(&graph[id], &mutations)));
+    copier.repeated.extend(chosen.iter().copied().filter(|&id| is_repeatable(&graph[id])));
     // The length of the longest chain of the backward pass that ends at each node, and the end of the longest.
     let (mut depths, mut front) = (SecondaryMap::<NodeId, u32>::new(), None);
     for id in order {
         let node = &graph[id];
         if !node.settings().after_loss {
             // A view would keep what it looks at alive.
-            let is_view = node.definition().form == Form::View && is_repeatable(node, &mutations);
+            let is_view = node.definition().form == Form::View && is_repeatable(node);
             if is_view && node.input(0).is_some_and(|input| copier.source(graph, input).is_some()) {
                 copier.repeated.insert(id);
             }
@@ -98,7 +97,7 @@ impl Copier {
             let is_first = inputs.iter().flatten().all(|&input| self.copies[input].is_none());
             inputs.iter_mut().flatten().for_each(|input| *input = self.copies[*input].unwrap_or(*input));
             for output in outputs.iter_mut().flatten() {
-                let data = ValueData::with_info(ValueKind::Activation, graph.info_of(*output).clone());
+                let data = ValueData::like(ValueKind::Activation, &graph[*output]);
                 *output = *self.copies[*output].insert(graph.values.push(data));
             }
             // It runs when its reader does, but where its original did.

@@ -1,24 +1,23 @@
 //! Turns a graph, for the tensors that a run holds, into one whose shapes are all known.
 //!
-//! Nodes are taken in order: shapes are inferred, constants folded, and composites, calls and decided
-//! branches inlined. It stops, which is a *cut*, at a node that needs a value that the run has yet to compute,
-//! or that cannot be planned at all (a loop, strings, a `DynOut`). What it built is a [`Segment`]. The segment
-//! records, as [`Guard`]s, the facts that it relied on, and serves any later run that satisfies them.
+//! Nodes are elaborated in order. It stops, which is a *cut*, at a node that needs a value that the run has yet to
+//! compute, or that cannot be planned at all (a loop, strings, a `DynOut`). What it built is a [`Segment`]. Its
+//! [`Guards`] say what it relied on of the run's values.
 
 mod boundary;
-mod copies;
-mod emit;
-mod ends;
+mod guards;
 mod source;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 pub(crate) use boundary::specialize;
+pub(crate) use guards::{Given, Guards, Sample};
 pub(crate) use source::Source;
 
-use crate::ir::{Graph, NodeId, Subgraph, ValueId};
-use crate::tensor::{Tensor, TensorInfo};
+use super::Cut;
+use crate::ir::{Graph, NodeId, ValueId};
+use crate::tensor::Tensor;
 
 /// The values of a source graph that a run holds between segments.
 pub(crate) type Environment = FxHashMap<ValueId, Held>;
@@ -54,53 +53,19 @@ pub(crate) struct Cursor {
     pub written: SmallVec<[ValueId; 2]>,
 }
 
-/// A fact about a held value that a segment relies on.
-#[derive(Debug)]
-pub(crate) struct Guard {
-    pub value: ValueId,
-    info: TensorInfo,
-    knowledge: Knowledge,
-    /// Its very contents, if they were used.
-    data: Option<Tensor>,
-}
-
-impl Guard {
-    /// Whether it is on contents that may differ from one replica to another.
-    pub(crate) fn reads_computed_data(&self) -> bool {
-        self.data.is_some() && self.knowledge != Knowledge::Fixed
-    }
-
-    pub(crate) fn holds(&self, environment: &Environment) -> bool {
-        environment.get(&self.value).is_some_and(|Held { tensor, knowledge }| {
-            let same_data = |data: &Tensor| {
-                *knowledge != Knowledge::Placeholder
-                    && (data.identity() == tensor.identity() || data == tensor)
-            };
-            let same_use = (self.knowledge == Knowledge::Fixed) == (*knowledge == Knowledge::Fixed);
-            same_use && *tensor.info() == self.info && self.data.as_ref().is_none_or(same_data)
-        })
-    }
-}
-
-/// How the session runs the node at which a segment stopped.
-#[derive(Debug)]
-pub(crate) enum Cut {
-    /// On host tensors, with no plan.
-    Evaluate,
-    /// As this graph, planned by itself. Its arguments are these inputs of the node, less absent ones.
-    Nested(Subgraph, std::ops::Range<usize>),
-    /// As a loop of this body.
-    Loop(Subgraph),
-}
-
-/// A run of a source graph's nodes, specialised.
+/// Consecutive nodes of a source graph, specialised.
 pub(crate) struct Segment {
     pub graph: Graph,
-    /// The source value that each input of the graph is.
+    pub boundary: Boundary,
+}
+
+/// How a segment joins the run around it.
+pub(crate) struct Boundary {
+    /// The source value that each input of the segment is.
     pub imports: Vec<ValueId>,
     /// The source value that each output is; in the last segment, the source's outputs.
     pub exports: Vec<ValueId>,
-    pub guards: Vec<Guard>,
+    pub guards: Guards,
     /// The position of the first node that it does not cover.
     pub end: usize,
     /// Set if that node runs between segments; otherwise the next segment starts with it.

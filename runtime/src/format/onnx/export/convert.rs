@@ -52,9 +52,8 @@ impl Draft {
         }
         let exported = self.exported(node);
         let first = self.graph.node_bound();
-        self.graph.inherited = Some(Label { imported: None, ..node.label.clone() });
-        let results = guard(|| node.op.convert(&mut self.graph, &exported))?;
-        self.graph.inherited = None;
+        let label = Label { imported: None, ..node.label.clone() };
+        let results = self.graph.with_label(label, |graph| guard(|| node.op.convert(graph, &exported)))?;
         for id in self.nodes_from(first) {
             self.graph[id].label.stream = node.label.stream;
             ensure!(!is_private(&self.graph[id]), Unsupported: "it is built from ops that no model can name");

@@ -81,8 +81,7 @@ impl Parser<'_> {
     }
 }
 
-/// Checks a node and adds it.
-#[expect(clippy::boxed_local, reason = "the caller recurses, so its frame must stay small")]
+/// Checks a node and adds it. The line is boxed because the caller recurses, so its frame must stay small.
 fn add(line: Box<Line>, scope: &mut Scope) -> Result<()> {
     let Line { outputs, op, inputs, settings, stream } = *line;
     let place = op.place;

@@ -23,6 +23,7 @@ const SHAPE_LIKE: usize = 128;
 
 impl fmt::Display for Graph {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.pin_all("the graph is written as text");
         let graph = with_remote_order(self);
         let mut bodies = Bodies::of(&graph);
         Printer::new(&graph, &mut bodies, f, 0).graph(0)

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::ir::ValueId;
 
-pub(super) enum Copies {
+pub(in crate::transform) enum Copies {
     /// For a graph that is taken from its start.
     Dense(SecondaryMap<ValueId, Option<ValueId>>),
     /// For a later segment. A table as long as the source for each would make many cuts cost their square.

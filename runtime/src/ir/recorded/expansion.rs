@@ -1,0 +1,110 @@
+//! Lets one expansion of a composite serve a family of shapes.
+//!
+//! The composite is expanded again at each replay. It may build other constants, such as the shape for a reshape or
+//! a table of weights, and those then vary. If it builds other nodes, or gives them other attributes, it pins its
+//! sizes.
+
+use std::cell::Cell;
+use std::hash::{Hash, Hasher};
+
+use super::call::Call;
+use super::have_same_nodes;
+use crate::ir::{Graph, Label, Operator, Subgraph, ValueId, composite, infer_declared};
+use crate::sizes::{self, Constant, Function, MOST_ELEMENTS, Numbers, Results};
+use crate::tensor::Tensor;
+use crate::{Result, error};
+
+thread_local! {
+    /// How often an author's code on this thread has been handed a weight.
+    static WEIGHT_READS: Cell<u64> = const { Cell::new(0) };
+}
+
+/// Notes that an author's code is handed a constant. An expansion that reads no weight serves any weights.
+pub(crate) fn note_contents_read(tensor: &Tensor) {
+    if tensor.len() > MOST_ELEMENTS {
+        WEIGHT_READS.set(WEIGHT_READS.get() + 1);
+    }
+}
+
+struct Expansion {
+    call: Call,
+    depth: u32,
+    /// For the present shapes.
+    body: Subgraph,
+    /// The constants that the body has made.
+    constants: Vec<ValueId>,
+    label: Label,
+}
+
+impl PartialEq for Expansion {
+    fn eq(&self, other: &Self) -> bool {
+        let (one, another) = (self.body.graph(), other.body.graph());
+        self.call == other.call
+            && self.constants == other.constants
+            && have_same_nodes(one, another)
+            && self.constants.iter().all(|&id| one[id].data == another[id].data)
+    }
+}
+
+impl Hash for Expansion {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.call.hash(state);
+    }
+}
+
+impl Function for Expansion {
+    fn evaluate(&self, numbers: &Numbers, results: &mut Results) -> Result<()> {
+        let call = &self.call;
+        let reads = WEIGHT_READS.get();
+        let body = call.with_facts(numbers, |facts| {
+            let signature = infer_declared(&call.op, facts, &call.wanted)?.signature;
+            let signature = signature.ok_or_else(|| error!(Internal: "a shape is unknown"))?;
+            composite::build(&call.op, &signature, facts, &call.wanted, self.depth)
+        })?;
+        let read_other_weights = call.ignores_weights && WEIGHT_READS.get() != reads;
+        if read_other_weights || !have_same_nodes(self.body.graph(), &body) {
+            results.pin();
+            return Ok(());
+        }
+        for &id in &self.constants {
+            results.tensor(body[id].data.clone().ok_or_else(|| error!(Internal: "a constant has no data"))?);
+        }
+        Ok(())
+    }
+
+    fn reason(&self) -> Option<String> {
+        Some(format!(
+            "{} expands to other nodes or attributes at other sizes",
+            self.label.describe(&self.call.op)
+        ))
+    }
+}
+
+/// Expands a composite with `expand`, and finds how each constant that its body makes varies.
+pub(crate) fn record_expansion(
+    graph: &Graph,
+    op: &Operator,
+    inputs: &[Option<ValueId>],
+    wanted: &[bool],
+    label: &Label,
+    depth: u32,
+    expand: impl FnOnce() -> Result<Subgraph>,
+) -> Result<(Subgraph, Vec<(ValueId, Constant)>)> {
+    let reads = WEIGHT_READS.get();
+    let body = expand()?;
+    if inputs.iter().flatten().all(|&input| graph[input].varying.is_none()) {
+        return Ok((body, Vec::new()));
+    }
+    let Some(mut call) = Call::of(graph, op, inputs, wanted, |_| true) else { return Ok((body, Vec::new())) };
+    call.ignores_weights = WEIGHT_READS.get() == reads;
+
+    let arguments: Vec<_> = composite::arguments(&body, &graph.facts_of(inputs)).collect();
+    let values = body.graph().values.iter();
+    let made = values.filter(|(id, value)| value.constant().is_some() && !arguments.contains(id));
+    let constants: Vec<_> = made.map(|(id, _)| id).collect();
+    let expansion =
+        Expansion { call, depth, body: body.clone(), constants: constants.clone(), label: label.clone() };
+    let derived = sizes::derive(expansion).map(|derived| derived.constants.clone()).unwrap_or_default();
+    let varying = constants.into_iter().zip(derived).filter(|(_, constant)| constant.varying.is_some());
+    Ok((body, varying.collect()))
+}

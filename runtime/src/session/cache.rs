@@ -1,0 +1,225 @@
+//! The templates and bindings that are kept for one segment, and the samples from which the next is compiled.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::template::Binding;
+use crate::device::MemoryUsage;
+use crate::transform::{Environment, Given, Sample};
+
+/// With no budget, the host memory that a session's plans may take beyond one for each segment.
+const MOST_CACHED_BYTES: usize = 32 << 20;
+/// Each sample that a compile follows makes it slower.
+const MOST_SAMPLES: usize = 8;
+/// Each template that a new shape is tried against, and does not fit, costs part of a replay.
+const MOST_TRIED: usize = 8;
+/// After this many compiles in a row have served only their own shapes, fewer and fewer try to serve more.
+const FREE_TRIES: u32 = 2;
+/// How many bindings are made ahead for sizes that grow by a fixed step.
+const AHEAD: usize = 7;
+
+/// The host memory of all that a session keeps for other shapes than the latest.
+pub(super) type CachedBytes = Arc<AtomicUsize>;
+
+/// How much may be kept.
+#[derive(Clone, Copy)]
+pub(super) struct CacheLimits {
+    /// The most templates, and the most bindings of each.
+    pub count: usize,
+    pub memory: Option<usize>,
+}
+
+/// A template, by its bindings.
+struct Entry {
+    /// The one that was compiled, from which the others are made.
+    first: Arc<Binding>,
+    template_bytes: usize,
+    /// Most recently used last, each with its host bytes.
+    others: VecDeque<(Arc<Binding>, usize)>,
+}
+
+impl Entry {
+    fn bytes(&self) -> usize {
+        self.template_bytes + self.others.iter().map(|(_, bytes)| bytes).sum::<usize>()
+    }
+
+    fn bindings(&self) -> impl Iterator<Item = &Arc<Binding>> {
+        std::iter::once(&self.first).chain(self.others.iter().map(|(binding, _)| binding))
+    }
+
+    fn find(&mut self, given: &Given) -> Option<Arc<Binding>> {
+        if self.first.given == *given {
+            return Some(self.first.clone());
+        }
+        let index = self.others.iter().rposition(|(binding, _)| binding.given == *given)?;
+        let found = self.others.remove(index)?;
+        self.others.push_back(found);
+        self.others.back().map(|(binding, _)| binding.clone())
+    }
+}
+
+pub(super) struct Cache {
+    /// Most recently used last.
+    entries: Vec<Entry>,
+    samples: VecDeque<Arc<Sample>>,
+    /// The compiles in a row that had samples, and yet served only their own shapes.
+    pinned_compiles: u32,
+    /// What pinned the last of those.
+    pub pins: Vec<String>,
+    /// Its part of the session's total.
+    counted_bytes: usize,
+    total_bytes: CachedBytes,
+}
+
+impl Cache {
+    pub(super) fn new(total_bytes: CachedBytes) -> Self {
+        Self {
+            entries: Vec::new(),
+            samples: VecDeque::new(),
+            pinned_compiles: 0,
+            pins: Vec::new(),
+            counted_bytes: 0,
+            total_bytes,
+        }
+    }
+
+    /// A binding for these very values.
+    pub(super) fn find(&mut self, environment: &Environment) -> Option<Arc<Binding>> {
+        for index in (0..self.entries.len()).rev() {
+            let entry = &mut self.entries[index];
+            let given = entry.first.template.boundary.guards.check(environment);
+            if let Some(binding) = given.and_then(|given| entry.find(&given)) {
+                self.entries[index..].rotate_left(1);
+                return Some(binding);
+            }
+        }
+        None
+    }
+
+    /// The first binding of each template that may serve these values, and the numbers to bind it to.
+    pub(super) fn candidates(&self, environment: &Environment) -> Vec<(Arc<Binding>, Given)> {
+        let general = self.entries.iter().rev().filter(|entry| entry.first.template.family.is_some());
+        let with_given = |entry: &Entry| {
+            Some((entry.first.clone(), entry.first.template.boundary.guards.check(environment)?))
+        };
+        general.filter_map(with_given).take(MOST_TRIED).collect()
+    }
+
+    /// The numbers that are likely to follow those of the latest binding, if the last three have gone up by equal
+    /// steps, as the length of a decoder's cache does.
+    ///
+    /// A run leaves the processor's caches cold, and a binding straight after another takes a fraction of the time.
+    pub(super) fn likely_next(&self, limits: CacheLimits) -> Vec<Given> {
+        let latest = self.entries.last().into_iter().flat_map(|entry| entry.others.iter().rev());
+        let givens: Vec<_> = latest.take(3).map(|(binding, _)| &binding.given).collect();
+        let has_room = limits.memory.is_none() && limits.count > AHEAD + givens.len();
+        let (&[last, second, third], true) = (&givens[..], has_room) else { return Vec::new() };
+        let after = |given: &Given| -> Option<Given> {
+            let steps = last.iter().zip(second).map(|(new, old)| new.checked_sub(*old));
+            given.iter().zip(steps).map(|(number, step)| number.checked_add(step?)).collect()
+        };
+        if after(third).as_ref() != Some(second) {
+            return Vec::new();
+        }
+        std::iter::successors(after(last), after).take(AHEAD).collect()
+    }
+
+    /// The samples to compile with for these values.
+    pub(super) fn samples(&mut self, environment: &Environment) -> Vec<Arc<Sample>> {
+        // A compile that follows samples in vain is done twice.
+        if self.pinned_compiles > FREE_TRIES && !self.pinned_compiles.is_power_of_two() {
+            self.pinned_compiles = self.pinned_compiles.saturating_add(1);
+            return Vec::new();
+        }
+        self.samples.iter().filter(|sample| sample.is_sibling(environment)).cloned().collect()
+    }
+
+    /// Notes a compile that had samples, and yet serves only its own shapes.
+    pub(super) fn note_pinned(&mut self, pins: Vec<String>) {
+        self.pinned_compiles = self.pinned_compiles.saturating_add(1);
+        self.pins = pins;
+    }
+
+    /// Keeps a binding that has just been compiled.
+    pub(super) fn add_template(&mut self, first: Arc<Binding>, limits: CacheLimits) {
+        if first.template.family.is_some() {
+            self.pinned_compiles = 0;
+        }
+        if self.samples.len() == MOST_SAMPLES {
+            self.samples.pop_front();
+        }
+        self.samples.push_back(Arc::new(first.template.boundary.guards.sample()));
+        self.entries.push(Entry { template_bytes: first.template_bytes(), first, others: VecDeque::new() });
+
+        // Under a budget, each template has chosen weights of its own to keep on the device.
+        let usage = || MemoryUsage::together(self.entries.iter().map(|entry| &entry.first.executable));
+        let is_crowded =
+            self.entries.len() > 1 && limits.memory.is_some_and(|memory| usage().peak_bytes() > memory);
+        let kept = if is_crowded { 1 } else { limits.count.max(1) };
+        self.entries.drain(..self.entries.len().saturating_sub(kept));
+        self.shrink(limits);
+    }
+
+    /// Keeps another binding of a template, unless that has gone or has it already.
+    pub(super) fn add_binding(&mut self, binding: Arc<Binding>, limits: CacheLimits) {
+        let is_own = |entry: &Entry| Arc::ptr_eq(&entry.first.template, &binding.template);
+        let Some(index) = self.entries.iter().position(is_own) else { return };
+        if self.entries[index].bindings().any(|kept| kept.given == binding.given) {
+            return;
+        }
+        let others = &mut self.entries[index].others;
+        if others.len() >= limits.count.max(1) {
+            others.pop_front();
+        }
+        let bytes = binding.executable.host_bytes();
+        others.push_back((binding, bytes));
+        self.entries[index..].rotate_left(1);
+        self.shrink(limits);
+    }
+
+    /// Forgets the templates that share the device with other segments, and so frees their weights.
+    pub(super) fn forget_shared(&mut self) {
+        self.entries.retain(|entry| entry.first.share.shared.is_none());
+        self.count_bytes();
+    }
+
+    /// Forgets bindings, and then templates, until the session's fit their room. The latest of each stays: a
+    /// template holds what the next will share, such as packed weights.
+    fn shrink(&mut self, limits: CacheLimits) {
+        let spare = || self.entries.iter().flat_map(Entry::bindings).map(|binding| binding.share.spare).min();
+        let room = if limits.memory.is_some() {
+            spare().unwrap_or(0).min(MOST_CACHED_BYTES)
+        } else {
+            MOST_CACHED_BYTES
+        };
+        while self.count_bytes() > room {
+            let latest = self.entries.len().saturating_sub(1);
+            let has_old_bindings =
+                |(index, entry): &(usize, &mut Entry)| entry.others.len() > usize::from(*index == latest);
+            if let Some((_, entry)) = self.entries.iter_mut().enumerate().find(has_old_bindings) {
+                entry.others.pop_front();
+            } else if latest > 0 {
+                self.entries.remove(0);
+            } else {
+                break;
+            }
+        }
+    }
+
+    /// Brings the session's total up to date, and returns it.
+    fn count_bytes(&mut self) -> usize {
+        let all: usize = self.entries.iter().map(Entry::bytes).sum();
+        let latest =
+            |entry: &Entry| entry.template_bytes + entry.others.back().map_or(0, |(_, bytes)| *bytes);
+        let bytes = all - self.entries.last().map_or(0, latest);
+        let change = bytes.wrapping_sub(std::mem::replace(&mut self.counted_bytes, bytes));
+        self.total_bytes.fetch_add(change, Ordering::Relaxed).wrapping_add(change)
+    }
+}
+
+impl Drop for Cache {
+    fn drop(&mut self) {
+        self.total_bytes.fetch_sub(self.counted_bytes, Ordering::Relaxed);
+    }
+}

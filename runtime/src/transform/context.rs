@@ -1,0 +1,31 @@
+//! What the passes of one compile share.
+
+use super::Folder;
+use super::offload::OwnBuffers;
+use super::pattern::Lineage;
+use crate::profile::Profile;
+
+pub(crate) struct PassContext<'a> {
+    pub device: &'a Profile,
+    /// How many replicas run the plan.
+    pub replicas: usize,
+    pub folder: Folder<'a>,
+    /// The composites that a pattern may name.
+    pub lineage: Lineage,
+    /// The inputs that the graph updates, by index. Its last outputs are their new values, in this order.
+    pub states: Vec<usize>,
+    pub buffers: OwnBuffers,
+}
+
+impl<'a> PassContext<'a> {
+    pub(crate) fn new(device: &'a Profile, replicas: usize, folder: Folder<'a>) -> Self {
+        Self {
+            device,
+            replicas,
+            folder,
+            lineage: Lineage::default(),
+            states: Vec::new(),
+            buffers: OwnBuffers::default(),
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! What a segment takes from a run, and what it relies on of that.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Environment, Held, Knowledge};
+use crate::ir::ValueId;
+use crate::sizes::{self, Axes, Constant, Freedom, Number, Varying, elements, has_few_elements};
+use crate::tensor::{Tensor, TensorInfo};
+
+/// The numbers of a run's values that vary within a family, in the order in which its tape reads them.
+pub(crate) type Given = SmallVec<[i64; 8]>;
+
+/// What a segment relies on of one value.
+struct Guard {
+    value: ValueId,
+    /// As it was when the segment was compiled.
+    info: TensorInfo,
+    axes: Axes,
+    is_constant: bool,
+    /// Its very contents, if they were used.
+    contents: Option<Constant>,
+}
+
+/// One number of a value.
+#[derive(Clone, Copy)]
+enum Part {
+    Axis(usize),
+    Element(usize),
+}
+
+#[derive(Default)]
+pub(crate) struct Guards {
+    guards: Vec<Guard>,
+    /// Where each number of [`Given`] comes from.
+    given: Vec<(ValueId, Part)>,
+}
+
+/// What a segment took from an earlier run: each value's info and, if they were used and are few, its elements.
+pub(crate) struct Sample(FxHashMap<ValueId, (TensorInfo, Option<Tensor>)>);
+
+impl Guards {
+    /// Relies on a value's type and rank, and on those of its axes that the samples do not show to vary. Returns
+    /// the guard's index, and the axes.
+    pub(super) fn add(&mut self, value: ValueId, held: &Held, samples: &[&Sample]) -> (usize, Axes) {
+        let info = held.tensor.info();
+        let mut axes = Axes::new();
+        for (axis, &size) in info.shape().iter().enumerate() {
+            let of_sample = |sample: usize| Some(*samples[sample].0.get(&value)?.0.shape().get(axis)? as i64);
+            axes.push(self.read(
+                value,
+                Part::Axis(axis),
+                sizes::input(size as i64, Freedom::Axis, of_sample),
+            ));
+        }
+        let is_constant = held.knowledge == Knowledge::Fixed;
+        self.guards.push(Guard {
+            value,
+            info: info.clone(),
+            axes: axes.clone(),
+            is_constant,
+            contents: None,
+        });
+        (self.guards.len() - 1, axes)
+    }
+
+    /// Also relies on the contents of a guard's value. Where they are few, they may vary as its axes do.
+    pub(super) fn add_contents(&mut self, guard: usize, tensor: Tensor, samples: &[&Sample]) -> Constant {
+        let value = self.guards[guard].value;
+        for axis in self.guards[guard].axes.clone() {
+            axis.pin(|| "a list that decides a shape has another length".to_owned());
+        }
+        let mut numbers = Vec::new();
+        if has_few_elements(tensor.info()) {
+            for (index, element) in elements(&tensor).enumerate() {
+                let of_sample =
+                    |sample: usize| elements(samples[sample].0.get(&value)?.1.as_ref()?).nth(index);
+                numbers.push(self.read(
+                    value,
+                    Part::Element(index),
+                    sizes::input(element, Freedom::Free, of_sample),
+                ));
+            }
+        }
+        let constant = Constant { varying: Varying::with_elements(tensor.shape(), &numbers), tensor };
+        self.guards[guard].contents = Some(constant.clone());
+        constant
+    }
+
+    fn read(&mut self, value: ValueId, part: Part, number: Number) -> Number {
+        if number.varies() {
+            self.given.push((value, part));
+        }
+        number
+    }
+
+    pub(super) fn value(&self, guard: usize) -> ValueId {
+        self.guards[guard].value
+    }
+
+    /// Whether they are on contents that may differ from one replica to another.
+    pub(crate) fn read_computed_data(&self) -> bool {
+        self.guards.iter().any(|guard| guard.contents.is_some() && !guard.is_constant)
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = ValueId> + '_ {
+        self.guards.iter().map(|guard| guard.value)
+    }
+
+    /// The numbers that vary, if all else is as the segment needs it.
+    pub(crate) fn check(&self, environment: &Environment) -> Option<Given> {
+        if !self
+            .guards
+            .iter()
+            .all(|guard| environment.get(&guard.value).is_some_and(|held| guard.admits(held)))
+        {
+            return None;
+        }
+        let number = |&(value, part): &(ValueId, Part)| {
+            let tensor = &environment[&value].tensor;
+            match part {
+                Part::Axis(axis) => Some(tensor.shape()[axis] as i64),
+                Part::Element(index) => elements(tensor).nth(index),
+            }
+        };
+        self.given.iter().map(number).collect()
+    }
+
+    pub(crate) fn sample(&self) -> Sample {
+        let entry = |guard: &Guard| {
+            let contents = guard.contents.as_ref().map(|contents| contents.tensor.clone());
+            (guard.value, (guard.info.clone(), contents.filter(|tensor| has_few_elements(tensor.info()))))
+        };
+        Sample(self.guards.iter().map(entry).collect())
+    }
+}
+
+impl Guard {
+    fn admits(&self, held: &Held) -> bool {
+        let info = held.tensor.info();
+        let fits = |(axis, &size): (&Number, &usize)| axis.varies() || axis.present() == size as i64;
+        self.is_constant == (held.knowledge == Knowledge::Fixed)
+            && (info.dtype(), info.rank()) == (self.info.dtype(), self.info.rank())
+            && info.meta_shape() == self.info.meta_shape()
+            && self.axes.iter().zip(info.shape()).all(fits)
+            && self.contents.as_ref().is_none_or(|contents| has_contents(held, contents))
+    }
+}
+
+fn has_contents(held: &Held, contents: &Constant) -> bool {
+    if held.knowledge == Knowledge::Placeholder {
+        return false;
+    }
+    match contents.varying.as_ref().and_then(|varying| varying.elements()) {
+        None => contents.tensor == held.tensor,
+        Some(numbers) => {
+            let fits = |(number, element): (&Number, i64)| number.varies() || number.present() == element;
+            contents.tensor.info() == held.tensor.info()
+                && numbers.iter().zip(elements(&held.tensor)).all(fits)
+        }
+    }
+}
+
+impl Sample {
+    /// Whether it could be of one family with a run, and differs from it.
+    pub(crate) fn is_sibling(&self, environment: &Environment) -> bool {
+        let mut differs = false;
+        for (value, (info, contents)) in &self.0 {
+            let Some(held) = environment.get(value) else { return false };
+            let tensor = &held.tensor;
+            let is_alike = |(&one, &other): (&usize, &usize)| one == other || one.min(other) > 1;
+            let is_same_kind = (info.dtype(), info.rank()) == (tensor.dtype(), tensor.shape().len());
+            if !is_same_kind || !info.shape().iter().zip(tensor.shape()).all(is_alike) {
+                return false;
+            }
+            differs |= info != tensor.info() || contents.as_ref().is_some_and(|contents| contents != tensor);
+        }
+        differs
+    }
+}
