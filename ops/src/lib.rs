@@ -17,6 +17,7 @@ mod image;
 mod index;
 mod kernels;
 mod linear;
+mod migrations;
 mod ml;
 mod norm;
 mod patterns;

@@ -18,7 +18,7 @@ use crate::{Mul, OPWEAVE, Sub};
 /// The inputs have their heads before their length, and the output after. Neighbouring heads of `q` share
 /// one of `k` and `v` if those have fewer. `bias`, `flags` and `mask` broadcast to `[batch, heads, queries, keys]`.
 #[op(
-    domain = OPWEAVE, private, types(T = [f32, f16, bf16]),
+    domain = OPWEAVE, since = 2, private, types(T = [f32, f16, bf16]),
     infer = infer, grad = gradient, samples = samples,
     checks_first,
 )]
@@ -38,6 +38,9 @@ pub(crate) fn scaled_dot_product<T: Float>(
     /// If given, query `i` sees only the keys up to `i` plus this.
     #[attr]
     causal: Option<isize>,
+    /// Whether `causal` counts from the last query and the last key, so that it need not hold a cache's length.
+    #[attr(default = false)]
+    aligns_ends: bool,
     #[attr(default = Cleared::None)] cleared: Cleared,
     #[per_thread] mut scratch: Scratch<f32>,
     #[shape(batch, queries, heads, value_depth)] mut y: Out<f32>,
@@ -60,13 +63,21 @@ pub(crate) fn scaled_dot_product<T: Float>(
             fill,
         }),
         mask: mask.as_ref().map(|mask| addend(mask, shape)),
-        causal,
+        causal: from_start(causal, aligns_ends, shape),
     };
     let attention =
         Attention { shape, q: heads(&q), k: heads(&k), v: heads(&v), masks, query_scale, scale, cleared };
     let row = shape.heads * shape.value_depth;
     attention.run(Cpu::new(pool), &mut y, [shape.queries * row, shape.value_depth, row], &mut scratch);
     Ok(())
+}
+
+/// `causal`, counted from the first query and the first key.
+fn from_start(causal: Option<isize>, aligns_ends: bool, shape: AttentionShape) -> Option<isize> {
+    let (queries, keys) = (shape.queries as isize, shape.keys as isize);
+    causal.map(|offset| {
+        offset.saturating_add(if aligns_ends { keys - queries } else { 0 }).clamp(-queries, keys)
+    })
 }
 
 /// The strides along the four axes of the scores, with zero where the layout broadcasts.
@@ -124,10 +135,11 @@ fn gradient(op: &ScaledDotProduct, g: &mut Graph, backward: &mut Backward) -> Re
         && backward.optional_input("mask")?.is_none();
     ensure!(is_standard, Unsupported: "only the forms that `Attention` builds have a gradient");
     let (q, k, v) = (backward.input("q")?, backward.input("k")?, backward.input("v")?);
-    let AttentionShape { heads, key_heads, queries, keys, .. } = shape_of(&g.shape(q)?, &g.shape(v)?);
+    let shape = shape_of(&g.shape(q)?, &g.shape(v)?);
+    let AttentionShape { heads, key_heads, queries, keys, .. } = shape;
     let (all_k, all_v) = (repeat_heads(g, k, heads)?, repeat_heads(g, v, heads)?);
     let mut mask = Mask { bias: backward.optional_input("bias")?, keep: backward.optional_input("flags")? };
-    if let Some(offset) = op.causal {
+    if let Some(offset) = from_start(op.causal, op.aligns_ends, shape) {
         let band = Band { queries, keys, offset: Some(offset as i64), left: None, right: Some(0) };
         mask.restrict(g, band, None)?;
     }

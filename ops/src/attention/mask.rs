@@ -3,27 +3,45 @@
 use opweave::prelude::*;
 use opweave::tensor::broadcast_shapes;
 
+use crate::compose::arguments::sizes;
 use crate::compose::math::{cast_like, scalar_like, to_real};
-use crate::compose::shape::pad;
+use crate::compose::shape::{pad, signed};
 use crate::{Add, And, OPWEAVE, Where};
 
 /// A mask that keeps, for each item, the keys before its length that are near enough to each query.
-#[op(domain = OPWEAVE, private, grad = none, samples = samples)]
-pub(super) fn band(
-    #[shape(batch)] lengths: In<i64>,
-    #[attr] queries: usize,
-    #[attr] keys: usize,
+#[derive(Clone, Copy)]
+pub(crate) struct Band {
+    pub queries: usize,
+    pub keys: usize,
     /// The key at which the first query stands. Without it, the last query stands at the item's last key.
-    #[attr]
-    offset: Option<i64>,
+    pub offset: Option<i64>,
     /// How many earlier keys a query sees.
-    #[attr]
-    left: Option<i64>,
+    pub left: Option<i64>,
     /// How many later keys a query sees.
-    #[attr]
-    right: Option<i64>,
-    #[shape(batch, 1, queries, keys)] mut mask: Out<bool>,
+    pub right: Option<i64>,
+}
+
+impl Band {
+    pub(crate) fn apply(self, g: &mut Graph, lengths: Value<i64>) -> Result<Value<bool>> {
+        let size = g.vector(signed(&[self.queries, self.keys])?);
+        let offset = self.offset.map(|offset| g.scalar(offset));
+        BandMask { left: self.left, right: self.right }.apply(g, lengths, size, offset)
+    }
+}
+
+/// A [`Band`], as `[batch, 1, queries, keys]`. What differs from length to length is in its inputs.
+#[op(domain = OPWEAVE, private, infer = infer, grad = none, samples = samples)]
+fn band_mask(
+    #[shape(batch)] lengths: In<i64>,
+    /// The numbers of queries and of keys.
+    #[shape(2)]
+    size: Known<i64>,
+    #[shape()] offset: Option<In<i64>>,
+    #[attr] left: Option<i64>,
+    #[attr] right: Option<i64>,
+    mut mask: Out<bool>,
 ) {
+    let (queries, keys, offset) = (size[0] as usize, size[1] as usize, offset.map(|offset| offset[0]));
     mask.fill(false);
     for (at, row) in mask.chunks_exact_mut(keys.max(1)).enumerate() {
         let length = i128::from(lengths[at / queries]);
@@ -33,6 +51,11 @@ pub(super) fn band(
         let [start, end] = [start.min(end), end].map(|edge| edge.clamp(0, keys as i128) as usize);
         row[start..end].fill(true);
     }
+}
+
+fn infer(_: &BandMask, infer: &mut Infer) -> Result<()> {
+    let size = sizes("size", infer.known("size")?)?;
+    infer.set_shape("mask", [infer.shape("lengths")?[0], 1, size[0], size[1]])
 }
 
 /// All that masks one attention. Each part broadcasts to the scores.
@@ -98,6 +121,6 @@ pub(super) fn check_shape(mask: &[usize], scores: [usize; 4]) -> Result<()> {
 }
 
 fn samples() -> Result<Vec<Sample>> {
-    let op = Band { queries: 2, keys: 4, offset: None, left: Some(1), right: Some(0) };
-    Ok(vec![Sample::new(op).input([3, 0, i64::MAX, i64::MIN])])
+    let op = BandMask { left: Some(1), right: Some(0) };
+    Ok(vec![Sample::new(op).input([3, 0, i64::MAX, i64::MIN]).input([2_i64, 4]).absent()])
 }

@@ -12,5 +12,6 @@ mod standard;
 pub use flex::FlexAttention;
 pub(crate) use kernel::ScaledDotProduct;
 pub use linear::{LinearAttention, UpdateRule};
+pub(crate) use mask::Band;
 pub use rotary::RotaryEmbedding;
 pub use standard::Attention;

@@ -144,7 +144,9 @@ impl Heads {
         match (offset, left, right) {
             (Some(_), None, None) => {}
             (Some(offset), None, Some(right)) if is_tiled => {
-                causal = Some(offset.saturating_add(right).min(keys as i64) as isize);
+                // Counted from the ends, it stays the same as the past grows.
+                let origin = if past.is_some() { keys as i64 - queries as i64 } else { 0 };
+                causal = Some((offset - origin).saturating_add(right) as isize);
             }
             _ => mask.restrict(g, Band { queries, keys, offset, left, right }, lengths)?,
         }
@@ -158,6 +160,7 @@ impl Heads {
                 query_scale,
                 scale,
                 causal,
+                aligns_ends: past.is_some(),
                 cleared: Cleared::Masked,
                 ..Default::default()
             };

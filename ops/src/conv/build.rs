@@ -7,7 +7,7 @@ use super::{ConvChannelsLast, Window};
 use crate::Add;
 use crate::compose::layers::{count, regroup};
 use crate::compose::math::cast_like;
-use crate::compose::shape::reshape;
+use crate::compose::shape::{reshape, signed};
 use crate::linear::product;
 
 /// The sizes of a convolution's weights, which are `[groups * outputs, inputs, ..taps]`.
@@ -53,8 +53,8 @@ pub(super) fn convolve(
             .apply(g, x, w, Maybe::from(bias), None)?
             .erase());
     }
-    let positions = spatial(&window.slide(&g.shape(x)?)?).into();
-    let columns = Unfold { window, positions }.apply(g, x)?;
+    let positions = g.vector(signed(spatial(&window.slide(&g.shape(x)?)?))?);
+    let columns = Unfold { window }.apply(g, x, positions)?;
     let y = weigh_columns(g, columns, w, channels)?;
     add_bias(g, y, bias)
 }
@@ -93,7 +93,8 @@ pub(super) fn spread(
     let columns = product(g, y, w)?;
     let shape = [leading, &[taps, groups * inputs]].concat();
     let columns = regroup(g, columns, &[groups, rows, taps, inputs], &[1, 2, 0, 3], &shape)?;
-    Fold { window, size: size.into() }.apply(g, columns)
+    let size = g.vector(signed(size)?);
+    Fold { window }.apply(g, columns, size)
 }
 
 /// Adds a value to each channel.

@@ -5,14 +5,19 @@ use opweave::prelude::*;
 
 use super::{Walk, Window};
 use crate::OPWEAVE;
+use crate::compose::arguments::sizes;
+use crate::compose::shape::signed;
 
 /// The taps of a window at each of `positions`, as `[batch, ..positions, taps, channels]`, from
 /// channels-last images. Taps outside the image are zero.
-#[op(domain = OPWEAVE, private, infer = infer_unfold, grad = unfold_gradient, samples = unfold_samples)]
-pub(super) fn unfold(
+#[op(
+    domain = OPWEAVE, since = 2, private,
+    infer = infer_unfold, grad = unfold_gradient, samples = unfold_samples,
+)]
+pub(crate) fn unfold(
     x: In<Any>,
+    #[shape(_)] positions: Known<i64>,
     #[attr] window: &Window,
-    #[attr] positions: &[usize],
     mut columns: Out<Any>,
     pool: &Pool,
 ) {
@@ -32,13 +37,13 @@ pub(super) fn unfold(
 
 /// Adds each tap of `[batch, ..positions, taps, channels]` to its pixel of channels-last images of `size`.
 #[op(
-    domain = OPWEAVE, private, types(T = [f32, f64]),
+    domain = OPWEAVE, since = 2, private, types(T = [f32, f64]),
     infer = infer_fold, grad = fold_gradient, samples = fold_samples,
 )]
-pub(super) fn fold<T: Float>(
+pub(crate) fn fold<T: Float>(
     #[shape(..windows, _, channels)] columns: In<T>,
+    #[shape(_)] size: Known<i64>,
     #[attr] window: &Window,
-    #[attr] size: &[usize],
     #[dim] channels: usize,
     mut y: Out<T>,
     pool: &Pool,
@@ -47,7 +52,7 @@ pub(super) fn fold<T: Float>(
         return;
     }
     let walk = Walk::new(window, y.shape(), columns.shape());
-    let (row_len, image_len) = (window.taps() * channels, size.iter().product::<usize>() * channels);
+    let (row_len, image_len) = (window.taps() * channels, size.iter().product::<i64>() as usize * channels);
     pool.for_each(y.chunks_mut(image_len).enumerate(), |(image, y)| {
         y.fill(T::ZERO);
         let rows = columns[image * walk.positions() * row_len..].chunks_exact(row_len);
@@ -76,35 +81,37 @@ pub(crate) fn spatial(shape: &[usize]) -> &[usize] {
 
 fn infer_unfold(op: &Unfold, infer: &mut Infer) -> Result<()> {
     let (x, rank) = (infer.shape("x")?, op.window.axes().len());
-    ensure!(x.len() == rank + 2 && op.positions.len() == rank, Shape: "the window, the images and the positions differ in rank");
-    infer.set_shape("columns", [&x[..1], &op.positions, &[op.window.taps(), x[rank + 1]]].concat())
+    let positions = sizes("positions", infer.known("positions")?)?;
+    ensure!(x.len() == rank + 2 && positions.len() == rank, Shape: "the window, the images and the positions differ in rank");
+    infer.set_shape("columns", [&x[..1], &positions[..], &[op.window.taps(), x[rank + 1]]].concat())
 }
 
 fn infer_fold(op: &Fold, infer: &mut Infer) -> Result<()> {
     let (columns, rank) = (infer.shape("columns")?, op.window.axes().len());
-    let fits = columns.len() == rank + 3 && op.size.len() == rank && columns[rank + 1] == op.window.taps();
-    ensure!(fits, Shape: "the columns {columns:?} do not fit the window and the size {:?}", op.size);
-    infer.set_shape("y", [&columns[..1], &op.size, &columns[rank + 2..]].concat())
+    let size = sizes("size", infer.known("size")?)?;
+    let fits = columns.len() == rank + 3 && size.len() == rank && columns[rank + 1] == op.window.taps();
+    ensure!(fits, Shape: "the columns {columns:?} do not fit the window and the size {size}");
+    infer.set_shape("y", [&columns[..1], &size[..], &columns[rank + 2..]].concat())
 }
 
 fn unfold_gradient(op: &Unfold, g: &mut Graph, backward: &mut Backward) -> Result<()> {
-    let fold = Fold { window: op.window.clone(), size: spatial(&g.shape(backward.input("x")?)?).into() };
-    backward.set("x", fold.apply(g, backward.gradient("columns")?)?)
+    let size = g.vector(signed(spatial(&g.shape(backward.input("x")?)?))?);
+    backward.set("x", Fold { window: op.window.clone() }.apply(g, backward.gradient("columns")?, size)?)
 }
 
 fn fold_gradient(op: &Fold, g: &mut Graph, backward: &mut Backward) -> Result<()> {
-    let positions = g.shape(backward.input("columns")?)?[1..=op.size.len()].into();
+    let positions = g.vector(signed(&g.shape(backward.input("columns")?)?[1..=op.window.axes().len()])?);
     backward
-        .set("columns", Unfold { window: op.window.clone(), positions }.apply(g, backward.gradient("y")?)?)
+        .set("columns", Unfold { window: op.window.clone() }.apply(g, backward.gradient("y")?, positions)?)
 }
 
 fn unfold_samples() -> Result<Vec<Sample>> {
     let x = Tensor::new([1, 2, 3, 1], [1.0_f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
-    Ok(vec![Sample::new(Unfold { window: Window::square(2, 2, 2, 1)?, positions: vec![2, 2] }).input(x)])
+    Ok(vec![Sample::new(Unfold { window: Window::square(2, 2, 2, 1)? }).input(x).input([2_i64, 2])])
 }
 
 fn fold_samples() -> Result<Vec<Sample>> {
     Ok(vec![
-        Sample::new(Fold { window: Window::square(2, 3, 2, 1)?, size: vec![3, 4] }).random([2, 2, 2, 9, 2]),
+        Sample::new(Fold { window: Window::square(2, 3, 2, 1)? }).random([2, 2, 2, 9, 2]).input([3_i64, 4]),
     ])
 }

@@ -11,7 +11,7 @@ mod standard;
 mod window;
 
 pub use causal::{CausalConvWithState, ConvActivation};
-pub(crate) use columns::spatial;
+pub(crate) use columns::{Fold, Unfold, spatial};
 pub use deform::DeformConv;
 pub(crate) use kernel::ConvChannelsLast;
 pub use quantized::{ConvInteger, ConvPow2Scaled, QLinearConv};

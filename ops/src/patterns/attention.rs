@@ -86,6 +86,7 @@ fn attention(
         kept_if: hide.is_none(),
         fill: fill.unwrap_or(f64::NEG_INFINITY) as f32,
         causal: None,
+        aligns_ends: false,
         cleared: if guard.is_some() { Cleared::Undefined } else { Cleared::None },
     };
     let y = g.apply(op, &[Some(q), Some(k), Some(v), bias, keep.or(hide), mask], 1)?[0];

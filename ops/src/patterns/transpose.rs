@@ -33,10 +33,13 @@ enum Lie {
 
 impl Moving {
     /// A transpose of a view stays, unless that only cuts. Otherwise the source could lie in any order, and two
-    /// operands could take turns at moving for ever.
+    /// operands could take turns at moving for ever. So could those of an empty tensor, which lies in every order.
     fn of(g: &Graph, x: Value) -> Option<Self> {
         let node = g.writer(x)?;
         let (op, source) = (node.op().downcast::<Transpose>()?, node.input(0)?);
+        if g.count(x).ok()? == 0 {
+            return None;
+        }
         let is_cut = |&x: &Value| {
             g.writer(x).is_some_and(|node| {
                 node.op().downcast::<Slice>().is_some() || node.op().downcast::<Split>().is_some()

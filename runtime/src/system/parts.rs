@@ -30,7 +30,7 @@ fn permute_samples() -> Result<Vec<Sample>> {
 }
 
 /// The same elements under another shape.
-#[op(domain = OPWEAVE_DOMAIN, view, private, grad = reshaped_gradient, samples = reshaped_samples)]
+#[op(domain = OPWEAVE_DOMAIN, since = 2, view, private, grad = reshaped_gradient, samples = reshaped_samples)]
 pub(crate) fn reshaped(x: &Layout, shape: Known<i64>) -> Result<Layout> {
     x.reshape(&shape.iter().map(|&axis| axis as usize).collect::<Shape>())
 }

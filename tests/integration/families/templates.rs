@@ -115,20 +115,6 @@ fn lengths_that_grow_by_a_fixed_step_are_bound_ahead() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn the_whole_part_of_a_split_is_rewritten_once() -> Result<()> {
-    let g = &mut Graph::new();
-    let (x, w) = (open_input(g, "x", &[None, Some(2)])?, g.constant(wave(&[2, 3])).typed::<f32>(g)?);
-    let product = ops::MatMul.apply(g, x, w)?.erase();
-    let parts = g.apply(ops::Split { axis: 0, num_outputs: Some(2) }, &[Some(product)], 2)?;
-    let y = ops::Relu.apply(g, parts[0])?;
-    g.output("y", y)?;
-    g.output("rest", parts[1])?;
-    let outputs = Session::new(g.clone())?.run([("x", &Tensor::new([1, 2], [1.0_f32, 0.0])?)])?;
-    assert_eq!(outputs[0].data::<f32>()?, wave(&[3]).data::<f32>()?);
-    Ok(())
-}
-
 /// Layers that are twins share their code. They must keep their own weights, and those that only look alike their own
 /// attributes.
 #[test]
@@ -146,6 +132,34 @@ fn layers_that_look_alike_keep_what_differs() -> Result<()> {
         let shapes = [3, 5, 9, 2, 40].map(|rows| vec![rows, 8]);
         assert_eq!(templates_for(g, Options::default().threads(threads), shapes)?, 2);
     }
+    Ok(())
+}
+
+#[test]
+fn causal_attention_serves_every_length_of_its_past() -> Result<()> {
+    for left_window_size in [-1, 3] {
+        let g = &mut Graph::new();
+        let past = Some(open_input(g, "x", &[Some(1), Some(2), None, Some(4)])?.erase());
+        let new = Some(g.constant(wave(&[1, 2, 2, 4])));
+        let op = ops::Attention { is_causal: true, left_window_size, ..Default::default() };
+        let y = g.apply(op, &[new, new, new, None, past, past], 1)?[0];
+        g.output("y", y)?;
+        let shapes = [5, 9, 3, 20, 11, 70].map(|length| vec![1, 2, length, 4]);
+        assert_eq!(templates_for(g, Options::default(), shapes)?, 2);
+    }
+    Ok(())
+}
+
+#[test]
+fn convolutions_through_columns_serve_every_width() -> Result<()> {
+    let g = &mut Graph::new();
+    let x = open_input(g, "x", &[Some(1), Some(2), Some(3), Some(3), None])?;
+    let w = g.constant(wave(&[2, 2, 2, 2, 2])).typed::<f32>(g)?;
+    let y = ops::ConvTranspose { strides: Some(vec![2; 3]), ..Default::default() }.apply(g, x, w, None)?;
+    let y = ops::Conv::default().apply(g, y, w, None)?;
+    g.output("y", y)?;
+    let shapes = [5, 9, 4, 20, 11, 7].map(|width| vec![1, 2, 3, 3, width]);
+    assert_eq!(templates_for(g, Options::default(), shapes)?, 2);
     Ok(())
 }
 

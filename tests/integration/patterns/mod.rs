@@ -2,6 +2,7 @@
 //! the same with patterns off.
 
 mod declared;
+mod endless;
 mod guards;
 mod layers;
 mod layouts;

@@ -39,7 +39,7 @@ fn private_op(name: &str) -> Result<Operator> {
         attributes.set("window", AttrValue::Ints([3, 1, 1, 1, 1, 0].repeat(2)));
         attributes.set("variable", AttrValue::Int(1));
     }
-    Registry::global()?.find(OPWEAVE_DOMAIN, name, 1)?.create(&attributes)
+    Registry::global()?.find(OPWEAVE_DOMAIN, name, 2)?.create(&attributes)
 }
 
 /// Runs an op on inputs of these shapes, each a view of one element if the op takes that.

@@ -2,7 +2,9 @@
 //!
 //! That commit ran each training of `models` and called `Trainer::save` after 3 and after 6 steps. The ONNX files are
 //! `onnx::save` of `Trainer::trained_model` after 3, and the profile is a changed `Profile::ipu_mk2`, displayed.
+//! `gradients.onnx` is `onnx::save` of the graph in `gradients`.
 
+mod gradients;
 mod models;
 
 use std::path::{Path, PathBuf};
@@ -67,6 +69,19 @@ fn exported_models_run() -> Result<()> {
     for (name, loss) in [("sgd", 0.1597058), ("momentum_f16", 0.1485979)] {
         let model = onnx::load(file(&format!("{name}_3.onnx")))?;
         assert_close(&Session::new(model)?.run([("x", &batch(2, 0)?)])?["loss"].to_f64s()?, &[loss]);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_exported_backward_pass_runs_and_is_saved_again() -> Result<()> {
+    let x = Tensor::new([1, 1, 3, 2], [0.5_f32, -1.0, 0.25, 0.75, -0.5, 1.0])?;
+    let stored = onnx::load(file("gradients.onnx"))?;
+    let again = |graph| onnx::from_bytes(onnx::to_bytes(graph)?);
+    let built = gradients::graph()?;
+    for graph in [again(&stored)?, again(&built)?, stored.clone(), built.clone()] {
+        let gradient = Session::new(graph)?.run([("x", &x)])?[0].to_f64s()?;
+        assert_close(&gradient, &[24.057453, -39.801018, 7.3556657, 21.58043, -9.158729, 26.388058]);
     }
     Ok(())
 }
