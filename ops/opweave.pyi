@@ -844,6 +844,10 @@ Several threads can run it at once. Runs that change variables or use remote buf
         """Runs the graph, and returns the whole plan that it followed, with the time of each step."""
 
     @property
+    def compile_counts(self) -> dict[str, int]:
+        """How many `"templates"` it has compiled, and how many `"bindings"` have given one other sizes."""
+
+    @property
     def variables(self) -> list[str]:
         """The names of the variables."""
 

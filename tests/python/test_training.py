@@ -89,6 +89,8 @@ def test_a_save_after_ctrl_c_holds_whole_steps(tmp_path: Path, accumulate: int) 
     feeds = {"x": np.random.default_rng(1).normal(size=(16 * accumulate, 128)).astype(np.float32)}
     broken, unbroken, loaded = start(), start(), start()
     broken.step(feeds)
+    # A job in the background starts out ignoring the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for attempt in range(10):
         timer = threading.Timer(0.03 + 0.011 * attempt, signal.raise_signal, [signal.SIGINT])
         try:
