@@ -71,7 +71,7 @@ samples! {
     attention_samples: ScaledDotProduct1 { scale: 0.5, causal: Some(0), zero_if_all_masked: true }
         => random([1, 2, 3, 2]).random([1, 1, 3, 2]).random([1, 1, 3, 2]).absent();
     band_samples: Band1 { queries: 2, keys: 3, offset: None, left: Some(1), right: None } => input([3_i64]);
-    unfold_samples: Unfold1 { window: Window::square(1, 2, 1, 0)?, positions: vec![2] } => random([1, 3, 2]);
+    unfold_samples: Unfold1 { window: Window::square(1, 2, 1, 0)?, positions: vec![2] } => input(Tensor::new([1, 3, 1], [1.0_f32, 2.0, 4.0])?);
     fold_samples: Fold1 { window: Window::square(1, 2, 1, 0)?, size: vec![3] } => random([1, 2, 2, 2]);
     reshaped_samples: Reshaped1 { shape: vec![3, 2] } => random([6]);
 }

@@ -25,7 +25,7 @@ pub(super) type CachedBytes = Arc<AtomicUsize>;
 /// How much may be kept.
 #[derive(Clone, Copy)]
 pub(super) struct CacheLimits {
-    /// The most templates, and the most bindings of each.
+    /// The most templates, and the most further bindings of them all.
     pub count: usize,
     pub memory: Option<usize>,
 }
@@ -168,12 +168,14 @@ impl Cache {
         if self.entries[index].bindings().any(|kept| kept.given == binding.given) {
             return;
         }
-        let others = &mut self.entries[index].others;
-        if others.len() >= limits.count.max(1) {
-            others.pop_front();
+        let count: usize = self.entries.iter().map(|entry| entry.others.len()).sum();
+        if count >= limits.count.max(1)
+            && let Some(fullest) = self.entries.iter_mut().max_by_key(|entry| entry.others.len())
+        {
+            fullest.others.pop_front();
         }
         let bytes = binding.executable.host_bytes();
-        others.push_back((binding, bytes));
+        self.entries[index].others.push_back((binding, bytes));
         self.entries[index..].rotate_left(1);
         self.shrink(limits);
     }

@@ -155,7 +155,7 @@ impl Options {
         Self { limits: Some(limits), ..self }
     }
 
-    /// How many templates are kept for each segment, and how many bindings of each; 64 by default. The least recently
+    /// How many templates are kept for each segment, and how many more bindings; 64 by default. The least recently
     /// used goes first. Their memory is bounded too.
     #[must_use]
     pub fn cached_plans(self, cached_plans: usize) -> Self {

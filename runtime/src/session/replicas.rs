@@ -148,7 +148,14 @@ const SHARED: [&str; 3] = ["number of replicas", "graph", "set of weights"];
 /// A digest of each of [`SHARED`].
 pub(super) fn fingerprint(ir: &Ir, replicas: usize) -> Result<Vec<u8>> {
     let (mut structure, mut weights) = (DefaultHasher::new(), DefaultHasher::new());
-    (ir.graph.to_string(), ir.batches_per_step, ir.accumulation_factor).hash(&mut structure);
+    // A graph's text shows small weights, which have a digest of their own.
+    let mut bare = ir.graph.clone();
+    for data in bare.values.values_mut().filter_map(|value| value.data.as_mut()) {
+        if data.byte_len() > 0 {
+            *data = Tensor::in_own_pages(data.info().clone(), |_| Ok(()))?;
+        }
+    }
+    (bare.to_string(), ir.batches_per_step, ir.accumulation_factor).hash(&mut structure);
     for value in ir.graph.values() {
         (value.settings().variable.group, value.settings().variable.retrieval as u8).hash(&mut structure);
         ir.location(value.handle()).ok().map(|location| location.sharding).hash(&mut structure);
