@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+mod contracts;
 mod declarations;
 mod elementwise;
 mod kernels;

@@ -151,6 +151,8 @@ pub(super) enum Arity {
 pub(super) enum Elem {
     /// The type parameter at this position.
     Param(usize),
+    /// `T::Acc`, of the type parameter at this position.
+    Accumulator(usize),
     Fixed(Scalar),
     Any,
     /// The `V` of `Host<V>`.
@@ -191,9 +193,14 @@ pub(super) enum Term {
 
 pub(super) enum Size {
     Literal(i64),
+    /// An axis, an attribute or a constant; [`Op::is_constant`] tells the last from the others.
     Name(Ident),
+    /// A constant, by a path of several names.
+    Path(syn::ExprPath),
     /// One of `+ - * / %`, and its operands.
     Binary(char, Box<[Size; 2]>),
+    Min(Box<[Size; 2]>),
+    Max(Box<[Size; 2]>),
 }
 
 impl Op {
@@ -240,11 +247,27 @@ impl Op {
     pub fn bindings(&self) -> impl Iterator<Item = (&Ident, &Term, Arity)> {
         let terms = self.inputs().flat_map(|(_, port)| port.terms().iter().map(|term| (term, port.arity)));
         terms.filter_map(|(term, arity)| match term {
-            Term::Rest(name) | Term::Size(Size::Name(name)) if self.attr_named(name).is_none() => {
+            Term::Rest(name) | Term::Size(Size::Name(name))
+                if self.attr_named(name).is_none() && !self.is_constant(name) =>
+            {
                 Some((name, term, arity))
             }
             _ => None,
         })
+    }
+
+    /// Whether a name in a contract stands for a Rust constant. A macro cannot look names up, so this goes by the
+    /// spelling: two or more capitals and no small letter. One capital is an axis, as in `[M, K]` or `[N, C1]`.
+    pub fn is_constant(&self, name: &Ident) -> bool {
+        let text = plain_name(name);
+        let capitals = text.chars().filter(|letter| letter.is_uppercase()).count();
+        if capitals < 2 || text.chars().any(char::is_lowercase) {
+            return false;
+        }
+        let is_parameter = |param: &Param| param.is(name) && matches!(param.role, Role::Attr(_) | Role::Dim);
+        let is_run = |term: &Term| matches!(term, Term::Rest(run) if plain_name(run) == text);
+        !self.params.iter().any(is_parameter)
+            && !self.ports().any(|(_, port)| port.terms().iter().any(is_run))
     }
 
     /// Each input that can become an output: its number, the output's, and the priority if one is stated.
@@ -372,12 +395,13 @@ fn is_integer_type(ty: &Type) -> bool {
 }
 
 impl Size {
-    /// Every name in it.
-    pub fn names(&self) -> Vec<&Ident> {
+    /// The literals, names and paths that it is made of.
+    pub fn leaves(&self) -> Vec<&Self> {
         match self {
-            Self::Literal(_) => Vec::new(),
-            Self::Name(name) => vec![name],
-            Self::Binary(_, operands) => operands.iter().flat_map(Self::names).collect(),
+            Self::Literal(_) | Self::Name(_) | Self::Path(_) => vec![self],
+            Self::Binary(_, operands) | Self::Min(operands) | Self::Max(operands) => {
+                operands.iter().flat_map(Self::leaves).collect()
+            }
         }
     }
 }

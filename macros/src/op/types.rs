@@ -121,6 +121,11 @@ impl Bound {
         self.types().any(|admitted| admitted == scalar) || (self == Self::Element && scalar == Scalar::STRING)
     }
 
+    /// Whether it gives `T::Acc`.
+    pub(super) fn has_accumulator(self) -> bool {
+        matches!(self, Self::Number | Self::Int | Self::Float)
+    }
+
     /// Whether dual numbers satisfy it.
     pub(super) fn admits_duals(self) -> bool {
         matches!(self, Self::Arith | Self::Real)

@@ -30,7 +30,7 @@ fn gradient(op: &RowNorm, g: &mut Graph, backward: &mut Backward) -> Result<()> 
 const BAND: usize = 32;
 
 /// The gradient of a row normalisation's input, and that of its scale in parts that are yet to be summed.
-#[op(domain = OPWEAVE, private, infer = infer_gradient, flops = 16 * rows * d)]
+#[op(domain = OPWEAVE, private, flops = 16 * rows * d)]
 fn row_norm_gradient(
     #[shape(..rows, d)] x: In<f32>,
     #[shape(d)] scale: In<f32>,
@@ -39,7 +39,7 @@ fn row_norm_gradient(
     #[attr] epsilon: f32,
     #[dim] d: usize,
     #[shape(..rows, d)] mut dx: Out<f32>,
-    mut dscale: Out<f32>,
+    #[shape((rows + BAND - 1) / BAND, d)] mut dscale: Out<f32>,
     pool: &Pool,
 ) {
     if dx.is_empty() {
@@ -97,9 +97,4 @@ fn sum_of(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
     }
     let rest: f32 = a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b)).sum();
     sums.iter().sum::<f32>() + rest
-}
-
-fn infer_gradient(_: &RowNormGradient, infer: &mut Infer) -> Result<()> {
-    let (len, d) = (infer.info("x")?.len(), infer.shape("scale")?[0]);
-    infer.set_shape("dscale", [len.checked_div(d).unwrap_or(0).div_ceil(BAND), d])
 }

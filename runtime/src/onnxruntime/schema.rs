@@ -68,6 +68,7 @@ pub(super) fn overloads(definition: &OpDefinition) -> Vec<Overload> {
         let types: Vec<_> = choices.iter().map(pick).collect();
         let type_of = |port: &Port, follows_first: bool| match port.ty {
             PortType::Parameter(index) => types[index],
+            PortType::Accumulator(index) => types[index].accumulator(),
             PortType::Fixed(dtype) => dtype,
             PortType::Any if follows_first => types[definition.types.len()],
             PortType::Any => DataType::Undefined,

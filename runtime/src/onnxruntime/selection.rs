@@ -40,7 +40,9 @@ pub(crate) fn is_standard(definition: &OpDefinition) -> bool {
 fn obstacle(definition: &OpDefinition) -> Option<&'static str> {
     let has_type = |port: &crate::ir::Port| match port.ty {
         PortType::Fixed(dtype) => is_shared(dtype),
-        PortType::Parameter(index) => definition.types[index].allowed.iter().copied().any(is_shared),
+        PortType::Parameter(index) | PortType::Accumulator(index) => {
+            definition.types[index].allowed.iter().copied().any(is_shared)
+        }
         PortType::Any => true,
     };
     let is_unreadable = |kind| matches!(kind, AttrKind::Graph | AttrKind::Graphs | AttrKind::Type);

@@ -181,6 +181,8 @@ impl<'a> Names<'a> {
                 _ => None,
             },
             Expr::Binary(left, sign, right) => Expr::operate(self.value(left)?, sign, self.value(right)?),
+            Expr::Min(left, right) => Some(self.value(left)?.min(self.value(right)?)),
+            Expr::Max(left, right) => Some(self.value(left)?.max(self.value(right)?)),
         }
     }
 }

@@ -167,6 +167,14 @@ impl DataType {
         self.is_int() || matches!(self, Self::Bool)
     }
 
+    /// The type to keep a long sum in: `f32` for the 16-bit floats, and otherwise the same.
+    pub const fn accumulator(self) -> Self {
+        match self {
+            Self::F16 | Self::BF16 => Self::F32,
+            other => other,
+        }
+    }
+
     /// Its number in ONNX files. Sequences and optionals have none, and give 0 as `Undefined` does.
     pub const fn onnx_code(self) -> i32 {
         self.facts().onnx_code

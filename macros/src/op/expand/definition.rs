@@ -4,8 +4,8 @@ use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, format_ident};
 use syn::Ident;
 
-use super::{docs, fields, outside_name, struct_name};
-use crate::op::model::{Arity, Buffer, Elem, Form, Grad, Kind, Op, Param, Port, Role, Size, Term};
+use super::{contract, docs, fields, outside_name, struct_name};
+use crate::op::model::{Arity, Buffer, Elem, Form, Grad, Kind, Op, Param, Port, Role};
 use crate::op::types::Scalar;
 use crate::syntax::plain_name;
 
@@ -156,6 +156,7 @@ fn port(op: &Op, name: &str, doc: &str, port: &Port) -> TokenStream {
     };
     let ty = match &port.elem {
         Elem::Param(position) => code!(Parameter(#position)),
+        Elem::Accumulator(position) => code!(Accumulator(#position)),
         Elem::Fixed(scalar) => {
             let fixed = scalar.data_type();
             code!(Fixed(#fixed))
@@ -169,33 +170,8 @@ fn port(op: &Op, name: &str, doc: &str, port: &Port) -> TokenStream {
         Arity::Optional => Some(code!(.arity(__rt::Arity::Optional))),
         Arity::Variadic => Some(code!(.arity(__rt::Arity::Variadic))),
     };
-    let terms = port.terms().iter().map(|term| match term {
-        Term::Any(_) => code!(__rt::Dim::Any),
-        Term::Rest(name) => {
-            let name = plain_name(name);
-            code!(__rt::Dim::Rest(#name))
-        }
-        Term::Size(value) => {
-            let value = size(op, value);
-            code!(__rt::Dim::Size(#value))
-        }
-    });
+    let terms = port.terms().iter().map(|term| contract::term(op, term));
     let shape = port.contract.is_some().then(|| code!(.shape(&[#(#terms),*])));
     let sharded = port.sharded.as_deref().map(|(_, set)| code!(.sharded(#set)));
     code!(__rt::Port::new(#name, __rt::PortKind::#kind, __rt::PortType::#ty) #doc #arity #shape #sharded)
-}
-
-fn size(op: &Op, value: &Size) -> TokenStream {
-    match value {
-        Size::Literal(value) => code!(__rt::Expr::Int(#value)),
-        Size::Name(name) => {
-            let dimension = plain_name(name);
-            attr_name(op, name)
-                .map_or(code!(__rt::Expr::Name(#dimension)), |attr| code!(__rt::Expr::Attr(#attr)))
-        }
-        Size::Binary(sign, operands) => {
-            let [left, right] = operands.each_ref().map(|operand| size(op, operand));
-            code!(__rt::Expr::Binary(&#left, #sign, &#right))
-        }
-    }
 }

@@ -91,6 +91,7 @@ fn port_row(op: &Op, what: &str, name: &str, port: &Port, docs: &str) -> Vec<Str
     };
     let ty = match &port.elem {
         Elem::Param(position) => format!("`{}`", op.type_params[*position].name),
+        Elem::Accumulator(position) => format!("`{}::Acc`", op.type_params[*position].name),
         Elem::Fixed(scalar) => format!("`{}`", scalar.name()),
         Elem::Host(value) => format!("`{value}`"),
         Elem::Any => "any".to_owned(),

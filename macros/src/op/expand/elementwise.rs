@@ -54,7 +54,7 @@ fn lane(op: &Op, elem: &Elem) -> TokenStream {
     match elem {
         Elem::Param(position) => op.type_params[*position].name.to_token_stream(),
         Elem::Fixed(scalar) => scalar.path(),
-        Elem::Any | Elem::Host(_) => code!(_),
+        Elem::Accumulator(_) | Elem::Any | Elem::Host(_) => code!(_),
     }
 }
 

@@ -100,6 +100,10 @@ fn prepare(op: &Op) -> Option<TokenStream> {
     let (_, source) = op.inputs().find(|(input, _)| input.is(from))?;
     let element = match &source.elem {
         Elem::Param(position) => op.type_params[*position].name.to_token_stream(),
+        Elem::Accumulator(position) => {
+            let param = &op.type_params[*position].name;
+            code!(<#param as __rt::Number>::Acc)
+        }
         Elem::Fixed(scalar) => scalar.path(),
         Elem::Any | Elem::Host(_) => code!(__rt::Any),
     };

@@ -8,6 +8,7 @@ macro_rules! code {
 }
 
 mod builder;
+mod contract;
 mod definition;
 mod dispatch;
 mod docs;
@@ -18,7 +19,7 @@ mod methods;
 use proc_macro2::{Span, TokenStream};
 use syn::{FnArg, Ident, parse_quote};
 
-use super::model::{Form, Function, Kind, Op, Param, Passing, Role, Term};
+use super::model::{Form, Function, Kind, Op, Param, Passing, Role, Size, Term};
 use super::parse;
 use super::validate::Valid;
 use crate::syntax::upper_camel_case;
@@ -26,7 +27,13 @@ use crate::syntax::upper_camel_case;
 pub(super) fn op(op: &Valid) -> TokenStream {
     let function = function(op);
     let structs = fields::structs(op);
-    let parts = [fields::impls(op), definition::definition(op), methods::op_impl(op), builder::builders(op)];
+    let parts = [
+        fields::impls(op),
+        definition::definition(op),
+        contract::axis_checks(op),
+        methods::op_impl(op),
+        builder::builders(op),
+    ];
     code! {
         #function
         #structs
@@ -66,8 +73,8 @@ fn function(op: &Op) -> TokenStream {
 /// Whether a parameter can do its job by deciding a shape or a type, though the body never reads it.
 fn serves_inference(op: &Op, param: &Param) -> bool {
     let has_hook = op.header.infer.is_some();
-    let names_it =
-        |term: &Term| matches!(term, Term::Size(size) if size.names().iter().any(|name| param.is(name)));
+    let is_it = |leaf: &Size| matches!(leaf, Size::Name(name) if param.is(name));
+    let names_it = |term: &Term| matches!(term, Term::Size(size) if size.leaves().into_iter().any(is_it));
     match &param.role {
         Role::Attr(attr) if matches!(attr.passing, Passing::TypeOf(_)) => true,
         Role::Attr(_) => has_hook || op.ports().any(|(_, port)| port.terms().iter().any(names_it)),

@@ -4,11 +4,12 @@ use proc_macro2::TokenStream;
 use syn::{BinOp, Expr, Lit, RangeLimits};
 
 use crate::keys;
-use crate::mistakes::{Mistakes, mistake};
+use crate::mistakes::{Mistakes, mistake, suggest};
 use crate::op::model::{Contract, Size, Term};
+use crate::syntax::pretty;
 
-const GRAMMAR: &str = "a contract holds names, one `..name`, `_`, integers, and `+ - * / %` over names and \
-                       integers; for anything else, use `infer = path`";
+const GRAMMAR: &str = "a contract holds names, one `..name`, `_`, integers, constants, `+ - * / %`, `min(a, b)` \
+                       and `max(a, b)`; for anything else, use `infer = path`";
 
 pub(super) fn parse(tokens: TokenStream) -> syn::Result<Contract> {
     let mut mistakes = Mistakes::default();
@@ -43,7 +44,15 @@ fn size(expr: &Expr) -> syn::Result<Size> {
         Expr::Paren(inner) => size(&inner.expr),
         Expr::Group(inner) => size(&inner.expr),
         Expr::Lit(syn::ExprLit { lit: Lit::Int(literal), .. }) => literal.base10_parse().map(Size::Literal),
-        Expr::Path(path) => path.path.get_ident().cloned().map(Size::Name).ok_or_else(|| not_a_size(expr)),
+        Expr::Path(path) => match path.path.get_ident() {
+            Some(name) if path.qself.is_none() => Ok(Size::Name(name.clone())),
+            _ => Ok(Size::Path(path.clone())),
+        },
+        Expr::Call(call) => extreme(call),
+        Expr::MethodCall(call) if call.method == "min" || call.method == "max" => {
+            let help = format!("write `{}({}, {})`", call.method, pretty(&call.receiver), pretty(&call.args));
+            Err(mistake(expr, "a contract cannot call a method", help))
+        }
         Expr::Unary(negated) if matches!(negated.op, syn::UnOp::Neg(_)) => {
             Err(mistake(expr, "a size cannot be negative", "write `_` for an axis of any size"))
         }
@@ -64,6 +73,24 @@ fn size(expr: &Expr) -> syn::Result<Size> {
         }
         _ => Err(not_a_size(expr)),
     }
+}
+
+/// `min(a, b)` or `max(a, b)`.
+fn extreme(call: &syn::ExprCall) -> syn::Result<Size> {
+    let name = pretty(&call.func);
+    let variant = match name.as_str() {
+        "min" => Size::Min,
+        "max" => Size::Max,
+        _ => {
+            let help = suggest(&name, ["min", "max"], GRAMMAR);
+            return Err(mistake(&call.func, format!("a contract cannot call `{name}`"), help));
+        }
+    };
+    if call.args.len() != 2 {
+        let help = format!("write `{name}(a, b)`, or for three, `{name}(a, {name}(b, c))`");
+        return Err(mistake(call, format!("`{name}` takes two sizes"), help));
+    }
+    Ok(variant(Box::new([size(&call.args[0])?, size(&call.args[1])?])))
 }
 
 fn not_a_size(tokens: impl quote::ToTokens) -> syn::Error {

@@ -254,6 +254,12 @@ impl Scope<'_> {
             )),
             (_, [ty]) if is_named(ty, "Any") => Ok(Elem::Any),
             (Kind::Value, [ty]) if is_named(ty, "String") => Ok(Elem::Fixed(Scalar::STRING)),
+            (_, [ty])
+                if self.form.is_kernel_like()
+                    && let Some((position, name)) = self.associated(ty) =>
+            {
+                self.accumulator(position, name, ty)
+            }
             (_, [ty]) => self.elem(ty),
             _ => Err(mistake(
                 name,
@@ -268,6 +274,14 @@ impl Scope<'_> {
         if let Some(position) = self.type_param(ty) {
             return Ok(Elem::Param(position));
         }
+        if self.associated(ty).is_some() {
+            let message = format!("{} cannot have a tensor of `{}`", self.form.noun(), pretty(ty));
+            return Err(mistake(
+                ty,
+                message,
+                "only a kernel can; use a type parameter, or a type such as `f32`",
+            ));
+        }
         let params: Vec<_> = self.type_params.iter().map(|param| param.name.to_string()).collect();
         match scalar(ty, &params)? {
             Scalar::STRING => {
@@ -276,6 +290,34 @@ impl Scope<'_> {
             }
             fixed => Ok(Elem::Fixed(fixed)),
         }
+    }
+
+    /// The position of `T`, and `Name`, in `T::Name` or `<T as Trait>::Name`.
+    fn associated(self, ty: &Type) -> Option<(usize, &Ident)> {
+        let Type::Path(written) = peel(ty) else { return None };
+        let segments = &written.path.segments;
+        let position = match &written.qself {
+            Some(owner) => self.type_param(&owner.ty)?,
+            None if segments.len() == 2 => {
+                self.type_params.iter().position(|param| param.name == segments[0].ident)?
+            }
+            None => return None,
+        };
+        Some((position, &segments.last()?.ident))
+    }
+
+    fn accumulator(self, position: usize, name: &Ident, ty: &Type) -> syn::Result<Elem> {
+        let param = &self.type_params[position];
+        if name != "Acc" {
+            let help = format!("the only associated type that it can hold is `{}::Acc`", param.name);
+            return Err(mistake(ty, format!("`{}` is not a type that a tensor can hold", pretty(ty)), help));
+        }
+        // A bound of the author's own may imply `Number`, which the compiler then checks.
+        if param.other_bounds.is_empty() && !param.bounds.iter().any(|(bound, _)| bound.has_accumulator()) {
+            let help = "give it the bound `Number`, `Int` or `Float`";
+            return Err(mistake(ty, format!("`{}` has no accumulator", param.name), help));
+        }
+        Ok(Elem::Accumulator(position))
     }
 
     pub(super) fn type_param(self, ty: &Type) -> Option<usize> {

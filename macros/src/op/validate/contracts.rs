@@ -4,7 +4,7 @@ use syn::visit::{self, Visit};
 use syn::{Expr, Ident};
 
 use crate::mistakes::{Mistakes, suggest};
-use crate::op::model::{Arity, Form, Kind, Op, Param, Port, Role, Term};
+use crate::op::model::{Arity, Form, Kind, Op, Param, Port, Role, Size, Term};
 use crate::syntax::plain_name;
 
 pub(super) fn check(op: &Op, mistakes: &mut Mistakes) {
@@ -46,7 +46,15 @@ impl Names<'_> {
                 }
                 Term::Any(_) => {}
                 Term::Rest(name) => self.rest(name, may_be_absent),
-                Term::Size(size) => size.names().into_iter().for_each(|name| self.size(name, may_be_absent)),
+                Term::Size(size) => {
+                    for leaf in size.leaves() {
+                        match leaf {
+                            Size::Name(name) => self.size(name, may_be_absent),
+                            Size::Path(path) => self.path(path),
+                            _ => {}
+                        }
+                    }
+                }
             }
         }
     }
@@ -71,7 +79,18 @@ impl Names<'_> {
                 let help = "only an integer that is not an `Option` can; otherwise use `infer = path`";
                 self.mistakes.add(name, format!("the attribute `{name}` cannot be a size"), help);
             }
+            None if self.op.is_constant(name) => {}
             None => self.dimension(name, may_be_absent),
+        }
+    }
+
+    /// An op has one contract for all its types, so a constant cannot belong to one of them.
+    fn path(&mut self, path: &syn::ExprPath) {
+        let mut starts = PathStarts(Vec::new());
+        starts.visit_expr_path(path);
+        if let Some(param) = self.op.type_params.iter().find(|param| starts.0.contains(&&param.name)) {
+            let message = format!("a size cannot depend on the type `{}`", param.name);
+            self.mistakes.add(path, message, "use a constant that holds for every type, or `infer = path`");
         }
     }
 
@@ -92,14 +111,29 @@ impl Names<'_> {
         if arities.is_empty() {
             let dims = self.op.bindings().map(|(bound, ..)| plain_name(bound));
             let known = dims.chain(self.op.attrs().map(|(param, _)| param.name()));
-            let help =
-                format!("write `{name}` alone in an input's `#[shape(..)]`, or take `#[attr] {name}: usize`");
+            let help = if name.starts_with(char::is_uppercase) {
+                format!(
+                    "write `{name}` alone in an input's `#[shape(..)]`; if it is a constant, write `self::{name}`"
+                )
+            } else {
+                format!("write `{name}` alone in an input's `#[shape(..)]`, or take `#[attr] {name}: usize`")
+            };
             self.mistakes.add(at, format!("nothing gives the size `{name}`"), suggest(&name, known, help));
         } else {
             let help = "bind it in a required input, or use `infer = path`";
             self.mistakes.add(at, format!("only an optional input gives the size `{name}`"), help);
         }
         self.reported.push(name);
+    }
+}
+
+/// The first name of each path that it visits.
+struct PathStarts<'a>(Vec<&'a Ident>);
+
+impl<'a> Visit<'a> for PathStarts<'a> {
+    fn visit_path(&mut self, path: &'a syn::Path) {
+        self.0.extend(path.segments.first().map(|segment| &segment.ident));
+        visit::visit_path(self, path);
     }
 }
 

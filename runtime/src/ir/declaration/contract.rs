@@ -26,7 +26,7 @@ pub enum Dim {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Expr {
-    /// A literal.
+    /// A literal, or the value of a Rust constant.
     Int(i64),
     /// A name that an input binds; for a `..name`, the product of its axes.
     Name(&'static str),
@@ -34,6 +34,10 @@ pub enum Expr {
     Attr(&'static str),
     /// Two sizes and one of `+ - * / %`.
     Binary(&'static Expr, char, &'static Expr),
+    /// The lesser of two sizes.
+    Min(&'static Expr, &'static Expr),
+    /// The greater of two sizes.
+    Max(&'static Expr, &'static Expr),
 }
 
 impl Expr {
@@ -59,6 +63,8 @@ impl Display for Expr {
             Self::Int(value) => write!(f, "{value}"),
             Self::Name(name) | Self::Attr(name) => f.write_str(name),
             Self::Binary(left, sign, right) => write!(f, "{} {sign} {}", operand(left), operand(right)),
+            Self::Min(left, right) => write!(f, "min({left}, {right})"),
+            Self::Max(left, right) => write!(f, "max({left}, {right})"),
         }
     }
 }
@@ -188,6 +194,8 @@ impl<'a> Bindings<'a> {
                 _ => return Err(unbound(name)),
             },
             Expr::Binary(left, sign, right) => Expr::operate(self.value(left)?, sign, self.value(right)?),
+            Expr::Min(left, right) => Some(self.value(left)?.min(self.value(right)?)),
+            Expr::Max(left, right) => Some(self.value(left)?.max(self.value(right)?)),
         };
         value.ok_or_else(|| error!(Shape: "the size {size} overflows or divides by zero"))
     }

@@ -273,6 +273,8 @@ pub enum PortKind {
 pub enum PortType {
     /// The type parameter at this index.
     Parameter(usize),
+    /// `T::Acc`: the [accumulator](DataType::accumulator) of the type parameter at this index.
+    Accumulator(usize),
     /// One type.
     Fixed(DataType),
     /// Any type. A kernel's or a view's output has that of its first such input, unless `infer` says

@@ -20,11 +20,13 @@ pub(crate) fn gradient(definition: &OpDefinition) -> &'static str {
     }
 }
 
-pub(crate) fn type_name(definition: &OpDefinition, port: &Port) -> &'static str {
+pub(crate) fn type_name(definition: &OpDefinition, port: &Port) -> String {
+    let name = |index: usize| definition.types.get(index).map_or("?", |parameter| parameter.name);
     match port.ty {
-        PortType::Parameter(index) => definition.types.get(index).map_or("?", |parameter| parameter.name),
-        PortType::Fixed(dtype) => dtype.rust_name(),
-        PortType::Any => "Any",
+        PortType::Parameter(index) => name(index).to_owned(),
+        PortType::Accumulator(index) => format!("{}::Acc", name(index)),
+        PortType::Fixed(dtype) => dtype.rust_name().to_owned(),
+        PortType::Any => "Any".to_owned(),
     }
 }
 

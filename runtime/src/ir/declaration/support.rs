@@ -134,6 +134,18 @@ pub const fn type_parameter(
     TypeParameter { name, allowed, attribute }
 }
 
+/// The type of a constant in a contract.
+#[diagnostic::on_unimplemented(message = "a constant in a contract must be an integer, not `{Self}`")]
+pub trait Integer {}
+
+#[diagnostic::do_not_recommend]
+impl<I: Copy + Eq + std::ops::Shl<u32> + TryInto<i64>> Integer for I {}
+
+/// Admits a constant to a contract. A cast alone would take floats and `bool`s too.
+pub const fn integer<I: Integer>(constant: I) -> I {
+    constant
+}
+
 /// What `#[buffer(..)]` says.
 pub const fn remote_use(
     writes: bool,

@@ -100,7 +100,25 @@ pub(in crate::ir) fn types(
         None if undecided & (1 << (index % 64)) != 0 => Ok(None),
         None => Ok(parameter.allowed.first().copied()),
     };
-    definition.types.iter().zip(bound).enumerate().map(decide).collect()
+    let types: SmallVec<_> =
+        definition.types.iter().zip(bound).enumerate().map(decide).collect::<Result<_>>()?;
+    accumulators(op, inputs, &types)?;
+    Ok(types)
+}
+
+/// Checks the inputs of type `T::Acc`. They do not bind `T`, since several types have one accumulator.
+fn accumulators(op: &Operator, inputs: &[Option<Facts<'_>>], types: &[Option<DataType>]) -> Result<()> {
+    for (index, input) in inputs.iter().enumerate() {
+        if let Some(port) = op.definition().input(index)
+            && let PortType::Accumulator(parameter) = port.ty
+            && let Some(wanted) = types[parameter].map(DataType::accumulator)
+            && let Some(dtype) = input.and_then(|facts| facts.dtype)
+            && dtype != wanted
+        {
+            return Err(disallowed(port.name, dtype, &[wanted]));
+        }
+    }
+    Ok(())
 }
 
 fn disallowed(port: &str, dtype: DataType, allowed: &[DataType]) -> crate::Error {

@@ -116,6 +116,7 @@ fn declared_type(
     let port = definition.output(output)?;
     match port.ty {
         PortType::Parameter(index) => types.get(index).copied().flatten(),
+        PortType::Accumulator(index) => types.get(index).copied().flatten().map(DataType::accumulator),
         PortType::Fixed(dtype) => Some(dtype),
         // Only `infer` or the body can tell, and neither runs before the shapes are known.
         PortType::Any if definition.form != Form::View => None,
@@ -164,6 +165,7 @@ fn resolve(
     for port in definition.scratch {
         let dtype = match port.ty {
             PortType::Parameter(index) => signature.types[index],
+            PortType::Accumulator(index) => signature.types[index].accumulator(),
             PortType::Fixed(dtype) => dtype,
             PortType::Any => DataType::U8,
         };

@@ -99,6 +99,10 @@ impl<'py> Application<'py> {
             let convert = |dtype| to_tensor(literal, dtype, Sharing::Never).of(py, || place(&self.op, port));
             let tensor = match (port.ty, self.shared_type(py, port.ty)?) {
                 (PortType::Fixed(dtype), _) | (PortType::Parameter(_), Some(dtype)) => convert(Some(dtype))?,
+                (PortType::Accumulator(parameter), neighbour) => {
+                    let summed = self.shared_type(py, PortType::Parameter(parameter))?;
+                    convert(summed.map(DataType::accumulator).or(neighbour))?
+                }
                 (PortType::Parameter(parameter), None) => {
                     let (plain, allowed) = (convert(None)?, self.op.definition().types[parameter].allowed);
                     let preferred = allowed.iter().find(|&&dtype| dtype == DataType::F32 || dtype.is_int());

@@ -149,7 +149,7 @@ impl Guesser {
     fn input(&mut self, port: &Port, is_first: bool) -> Result<SampleInput> {
         let index_type = match port.ty {
             PortType::Fixed(dtype) => Some(dtype).filter(|dtype| dtype.is_int()),
-            PortType::Parameter(index) => {
+            PortType::Parameter(index) | PortType::Accumulator(index) => {
                 let allowed = self.definition.types[index].allowed;
                 allowed
                     .iter()
@@ -238,6 +238,8 @@ impl Guesser {
             Expr::Binary(left, sign, right) => {
                 Expr::operate(self.size(*left), sign, self.size(*right)).unwrap_or(0)
             }
+            Expr::Min(left, right) => self.size(*left).min(self.size(*right)),
+            Expr::Max(left, right) => self.size(*left).max(self.size(*right)),
         }
     }
 }

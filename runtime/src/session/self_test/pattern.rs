@@ -89,7 +89,7 @@ impl Pattern {
         match definition.input(input)?.ty {
             PortType::Parameter(index) => Some(index),
             PortType::Any => Some(definition.types.len()),
-            PortType::Fixed(_) => None,
+            PortType::Fixed(_) | PortType::Accumulator(_) => None,
         }
     }
 
@@ -170,6 +170,7 @@ impl Pattern {
             SampleInput::Random(shape) => {
                 let dtype = match definition.input(index).map(|port| port.ty) {
                     Some(PortType::Fixed(dtype)) => dtype,
+                    Some(PortType::Accumulator(parameter)) => typing[parameter].accumulator(),
                     _ => self.slot(index).map_or(DataType::F32, |slot| typing[slot]),
                 };
                 values.tensor(dtype, shape, &mut Rng::new(values as u64, index as u64)).map(Some)
