@@ -23,6 +23,7 @@ use proc_macro::TokenStream;
 /// | `elementwise`, `view`, `composite`, `intrinsic` | The form; with none, a kernel over whole tensors |
 /// | `infer = path` | Gives the output shapes that contracts cannot |
 /// | `grad = auto`, `grad = none`, `grad = path` | The gradient: derived, zero, or built by a function |
+/// | `same_as = MyFormula` | A composite that means the same as a kernel: its gradient if it has none, and the self-test's oracle |
 /// | `flops = 2 * n` | The cost, over dimensions and attributes |
 /// | `split = path` | Says how to run on part of a weight at a time |
 /// | `samples = path` | Gives inputs for the self-test |
@@ -39,6 +40,7 @@ use proc_macro::TokenStream;
 /// | `#[attr]`, `#[attr(default = 1, name = "transA")]` | An attribute |
 /// | `#[dim]` | The size that the contracts give this name |
 /// | `#[inplace(priority = 10)]` | How early the planner tries the inplace variant |
+/// | `#[saved]` | An optional output that only the gradient hook gets |
 /// | `#[per_thread]` | A `Scratch` for each thread |
 /// | `#[prepare(path, from = w)]` | State computed once from a constant input |
 /// | `#[sharded]`, `#[sharded(set = a)]` | The tensors that may be shards, sharded alike within a set |

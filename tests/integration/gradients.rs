@@ -2,6 +2,7 @@
 
 mod command_line;
 mod imported;
+mod kernels;
 mod subgraphs;
 
 use opweave::prelude::*;

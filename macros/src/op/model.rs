@@ -41,6 +41,7 @@ pub(super) struct Header {
     pub opsets: Option<Path>,
     pub convert: Option<Path>,
     pub samples: Option<Path>,
+    pub same_as: Option<Path>,
     pub grad: Option<Grad>,
     pub flops: Option<Expr>,
 }
@@ -112,6 +113,8 @@ pub(super) struct Port {
     pub contract: Option<Contract>,
     pub priority: Option<Expr>,
     pub per_thread: bool,
+    /// Whether it is an output for the gradient hook alone.
+    pub saved: bool,
     /// The `#[sharded]` mark, and the name of its set.
     pub sharded: Option<Box<(Path, String)>>,
 }
@@ -220,6 +223,11 @@ impl Op {
     pub fn outputs(&self) -> impl Iterator<Item = (Option<&Param>, &Port)> {
         let written = self.ports().filter(|(_, port)| port.kind.is_output());
         written.map(|(param, port)| (Some(param), port)).chain(self.returned.iter().map(|port| (None, port)))
+    }
+
+    /// The outputs that a caller gets: all but the saved ones, which come last.
+    pub fn shown_outputs(&self) -> impl Iterator<Item = (Option<&Param>, &Port)> {
+        self.outputs().filter(|(_, port)| !port.saved)
     }
 
     pub fn attrs(&self) -> impl Iterator<Item = (&Param, &Attr)> {
@@ -356,7 +364,16 @@ impl Param {
 
 impl Port {
     pub fn new(kind: Kind, elem: Elem, arity: Arity) -> Self {
-        Self { kind, elem, arity, contract: None, priority: None, per_thread: false, sharded: None }
+        Self {
+            kind,
+            elem,
+            arity,
+            contract: None,
+            priority: None,
+            per_thread: false,
+            saved: false,
+            sharded: None,
+        }
     }
 
     pub fn terms(&self) -> &[Term] {

@@ -33,13 +33,13 @@ pub(super) fn builders(op: &Op) -> TokenStream {
             Arity::Variadic => code!(.many(#name)),
         }
     });
-    let results = op.outputs().map(|(_, port)| result_type(op, port));
-    let taken = op.outputs().map(|(_, port)| match port.arity {
+    let results = op.shown_outputs().map(|(_, port)| result_type(op, port));
+    let taken = op.shown_outputs().map(|(_, port)| match port.arity {
         Arity::Variadic => code!(outputs.rest()),
         Arity::Required | Arity::Optional => code!(outputs.one()?),
     });
-    let single = op.outputs().filter(|(_, port)| port.arity != Arity::Variadic).count();
-    let is_variadic = single < op.outputs().count();
+    let single = op.shown_outputs().filter(|(_, port)| port.arity != Arity::Variadic).count();
+    let is_variadic = single < op.shown_outputs().count();
     let (count_param, count) =
         if is_variadic { (code!(count: usize), code!(count)) } else { (code!(), code!(0)) };
     let apply = code! {

@@ -36,7 +36,8 @@ pub(super) fn definition(op: &Op) -> TokenStream {
 /// The fields that are slices, except the empty ones.
 fn lists(op: &Op) -> Vec<(&'static str, TokenStream)> {
     let scratch = op.ports().filter(|(_, port)| port.kind == Kind::Scratch);
-    let outputs = op.outputs().enumerate().map(|(number, (param, declared))| match param {
+    let saved = op.ports().filter(|(_, port)| port.saved);
+    let outputs = op.shown_outputs().enumerate().map(|(number, (param, declared))| match param {
         Some(param) => port(op, &param.name(), &param.docs, declared),
         None => port(op, &docs::returned_name(op, number), "", declared),
     });
@@ -51,11 +52,12 @@ fn lists(op: &Op) -> Vec<(&'static str, TokenStream)> {
         code!(#constant.definition(#doc) #default)
     });
     let declared = |(param, declared): (&Param, &Port)| port(op, &param.name(), &param.docs, declared);
-    let lists: [(_, Vec<_>); 8] = [
+    let lists: [(_, Vec<_>); 9] = [
         ("since", op.header.since.iter().map(|(number, _)| code!(#number)).collect()),
         ("types", (0..op.type_params.len()).map(|position| type_parameter(op, position)).collect()),
         ("inputs", op.inputs().map(declared).collect()),
         ("outputs", outputs.collect()),
+        ("saved", saved.map(declared).collect()),
         ("scratch", scratch.map(declared).collect()),
         ("attributes", attributes.collect()),
         ("dims", dims(op).iter().map(plain_name).map(|name| code!(#name)).collect()),
@@ -71,6 +73,7 @@ fn properties(op: &Op) -> Vec<(&'static str, TokenStream)> {
     let mut fields = vec![("doc", docs::text(op)), ("module", code!(::core::module_path!()))];
     fields.extend(header.until.iter().map(|(until, _)| ("until", code!(__rt::Some(#until)))));
     fields.extend(header.samples.iter().map(|samples| ("samples", code!(__rt::Some(#samples)))));
+    fields.extend(header.same_as.iter().map(|_| ("same_as", code!(__FORMULA))));
     let flags =
         ["commutative", "checks_first", "private"].into_iter().filter(|flag| header.key(flag).is_some());
     fields.extend(flags.map(|flag| (flag, code!(true))));
@@ -81,6 +84,7 @@ fn properties(op: &Op) -> Vec<(&'static str, TokenStream)> {
         Some(Grad::Auto(_)) if header.form == Form::Elementwise => Some(code!(Auto)),
         Some(Grad::None) => Some(code!(Zero)),
         Some(Grad::Custom(_)) => Some(code!(Custom)),
+        None if header.same_as.is_some() => Some(code!(SameAs)),
         // The gradient of a view or a composite follows from its form.
         Some(Grad::Auto(_)) | None => None,
     };

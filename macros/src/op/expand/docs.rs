@@ -85,6 +85,7 @@ pub(super) fn returned_name(op: &Op, number: usize) -> String {
 
 fn port_row(op: &Op, what: &str, name: &str, port: &Port, docs: &str) -> Vec<String> {
     let role = match port.arity {
+        _ if port.saved => "saved for the gradient".to_owned(),
         Arity::Required => what.to_owned(),
         Arity::Optional => format!("optional {what}"),
         Arity::Variadic => format!("variadic {what}"),

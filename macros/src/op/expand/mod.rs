@@ -14,6 +14,7 @@ mod dispatch;
 mod docs;
 mod elementwise;
 mod fields;
+mod formula;
 mod methods;
 
 use proc_macro2::{Span, TokenStream};
@@ -31,6 +32,7 @@ pub(super) fn op(op: &Valid) -> TokenStream {
         fields::impls(op),
         definition::definition(op),
         contract::axis_checks(op),
+        formula::checked(op),
         methods::op_impl(op),
         builder::builders(op),
     ];

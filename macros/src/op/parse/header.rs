@@ -24,6 +24,7 @@ const KEYS: &[Key] = &[
     Key::value("infer", "my_op_infer"),
     Key::value("split", "my_op_split"),
     Key::value("grad", "auto"),
+    Key::value("same_as", "MyFormula"),
     Key::value("flops", "2 * n"),
     Key::value("samples", "my_op_samples"),
     Key::value("opsets", "my_op_opsets"),
@@ -85,6 +86,7 @@ fn read(entry: &Entry, header: &mut Header) -> syn::Result<()> {
         "convert" => header.convert = Some(function()?),
         "samples" => header.samples = Some(function()?),
         "grad" => header.grad = Some(grad(entry.parse("`auto`, `none` or the path of a function")?)),
+        "same_as" => header.same_as = Some(entry.parse("the path of a composite's struct")?),
         "flops" => header.flops = Some(entry.parse("an expression over dimensions and attributes")?),
         _ => {}
     }

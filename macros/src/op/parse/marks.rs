@@ -9,8 +9,19 @@ use crate::mistakes::{Mistakes, listed, mistake, suggest};
 use crate::op::model::{Buffer, Contract};
 use crate::syntax::pretty;
 
-const NAMES: [&str; 10] =
-    ["attr", "shape", "dim", "inplace", "per_thread", "prepare", "buffer", "known", "outputs", "sharded"];
+const NAMES: [&str; 11] = [
+    "attr",
+    "shape",
+    "dim",
+    "inplace",
+    "per_thread",
+    "prepare",
+    "buffer",
+    "known",
+    "outputs",
+    "sharded",
+    "saved",
+];
 
 pub(super) enum Mark {
     Attr { default: Option<Expr>, rename: Option<LitStr> },
@@ -23,6 +34,7 @@ pub(super) enum Mark {
     Known,
     Outputs,
     Sharded(String),
+    Saved,
 }
 
 /// Whether this attribute of a parameter stays on it for the compiler to see.
@@ -69,6 +81,7 @@ fn mark(name: &str, meta: &Meta) -> syn::Result<Mark> {
         "sharded" => sharded(arguments("set = weights")?),
         "dim" => bare(Mark::Dim),
         "per_thread" => bare(Mark::PerThread),
+        "saved" => bare(Mark::Saved),
         "known" => bare(Mark::Known),
         "outputs" => bare(Mark::Outputs),
         _ => {

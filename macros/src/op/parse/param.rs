@@ -213,6 +213,16 @@ impl Scope<'_> {
                 port.priority = priority;
             }
             (Mark::PerThread, Role::Port(port)) if port.kind == Kind::Scratch => port.per_thread = true,
+            (Mark::Saved, Role::Port(port))
+                if self.form == Form::Kernel && port.kind == Kind::Out && port.arity == Arity::Optional =>
+            {
+                port.saved = true;
+            }
+            (Mark::Saved, _) => {
+                return refuse(
+                    "it goes on a kernel's `Option<Out<T>>`, which is `None` unless a gradient needs it",
+                );
+            }
             (Mark::Known, Role::Port(port)) if port.kind == Kind::Value => port.kind = Kind::KnownValue,
             (Mark::Sharded(_), Role::Port(_)) if !matches!(self.form, Form::Kernel | Form::View) => {
                 return refuse("only a kernel or a view has to say which shards it takes; remove it");

@@ -1,6 +1,7 @@
 //! Whether the pieces of an op fit together. Only this stage makes the value that expansion takes.
 
 mod contracts;
+mod gradient;
 mod header;
 mod params;
 mod types;
@@ -23,7 +24,7 @@ impl Deref for Valid {
 
 pub(super) fn op(op: Op) -> syn::Result<Valid> {
     let mut mistakes = Mistakes::default();
-    for check in [header::check, types::check, params::check, contracts::check] {
+    for check in [header::check, types::check, params::check, contracts::check, gradient::check] {
         check(&op, &mut mistakes);
     }
     mistakes.finish_with(Ok(Valid(op)))

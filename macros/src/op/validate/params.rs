@@ -74,7 +74,7 @@ fn repeats(op: &Op, mistakes: &mut Mistakes) {
 
 fn variadics(op: &Op, mistakes: &mut Mistakes) {
     let inputs: Vec<_> = op.inputs().map(|(param, port)| (Some(param), port)).collect();
-    for (ports, what) in [(inputs, "input"), (op.outputs().collect(), "output")] {
+    for (ports, what) in [(inputs, "input"), (op.shown_outputs().collect(), "output")] {
         if let Some((param, _)) = ports.iter().rev().skip(1).find(|(_, port)| port.arity == Arity::Variadic) {
             let at: &dyn quote::ToTokens = param.map_or(&op.function.signature.output, |param| &param.ident);
             let help = format!("it takes all the {what}s that are left, so move it after the others");

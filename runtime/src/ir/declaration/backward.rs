@@ -32,19 +32,19 @@ impl Backward {
         Ok(self.inputs.get(position(self.definition.inputs, name)?).copied().flatten())
     }
 
-    /// An output of the forward node.
+    /// An output of the forward node, which may be a `#[saved]` one.
     pub fn output(&self, name: &str) -> Result<Value> {
-        pick(&self.outputs, self.definition.outputs, name)
+        pick(&self.outputs, self.definition.all_outputs(), name)
     }
 
     /// The gradient of an output.
     pub fn gradient(&self, output: &str) -> Result<Value> {
-        pick(&self.output_gradients, self.definition.outputs, output)
+        pick(&self.output_gradients, self.definition.all_outputs(), output)
     }
 
     /// The gradients of a variadic output.
     pub fn gradients(&self, output: &str) -> Result<Vec<Value>> {
-        let first = position(self.definition.outputs, output)?;
+        let first = position(self.definition.all_outputs(), output)?;
         Ok(self.output_gradients.iter().skip(first).flatten().copied().collect())
     }
 
@@ -66,14 +66,19 @@ impl Backward {
     }
 }
 
-fn pick(values: &[Option<Value>], ports: &[Port], name: &str) -> Result<Value> {
+fn pick(values: &[Option<Value>], ports: impl Ports, name: &str) -> Result<Value> {
     values.get(position(ports, name)?).copied().flatten().ok_or_else(|| error!("`{name}` is absent"))
 }
 
+/// Some ports of a definition.
+pub(in crate::ir) trait Ports: IntoIterator<Item = &'static Port, IntoIter: Clone> {}
+
+impl<P: IntoIterator<Item = &'static Port, IntoIter: Clone>> Ports for P {}
+
 /// The index of the port that a hook names.
-pub(in crate::ir) fn position(ports: &[Port], name: &str) -> Result<usize> {
-    ports.iter().position(|port| port.name == name).ok_or_else(|| {
-        let names = ports.iter().map(|port| port.name);
+pub(in crate::ir) fn position(ports: impl Ports, name: &str) -> Result<usize> {
+    let names = ports.into_iter().map(|port| port.name);
+    names.clone().position(|own| own == name).ok_or_else(|| {
         error!("the hook names `{name}`, which is not among {:?}", names.clone().collect::<Vec<_>>())
             .suggest(name, names)
     })

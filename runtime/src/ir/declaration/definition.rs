@@ -29,6 +29,8 @@ pub struct OpDefinition {
     pub inputs: &'static [Port],
     /// The outputs.
     pub outputs: &'static [Port],
+    /// The outputs for its gradient hook alone. A node has them, after the others, once it is differentiated.
+    pub saved: &'static [Port],
     /// The working memory.
     pub scratch: &'static [Port],
     /// The attributes.
@@ -61,6 +63,8 @@ pub struct OpDefinition {
     pub private: bool,
     /// Where its gradient comes from.
     pub gradient: Gradient,
+    /// A composite that means the same. It takes the same inputs, and the attributes by name.
+    pub same_as: Option<&'static OpDefinition>,
     /// Inputs for the self-test.
     pub samples: Option<fn() -> Result<Vec<Sample>>>,
     /// The Rust module that declares it.
@@ -87,6 +91,7 @@ impl OpDefinition {
             types: &[],
             inputs: &[],
             outputs: &[],
+            saved: &[],
             scratch: &[],
             attributes: &[],
             dims: &[],
@@ -101,6 +106,7 @@ impl OpDefinition {
             checks_first: false,
             private: false,
             gradient: Gradient::Missing,
+            same_as: None,
             samples: None,
             module: "",
             create,
@@ -112,9 +118,14 @@ impl OpDefinition {
         port_at(self.inputs, index)
     }
 
-    /// The port of a node's output.
+    /// The port of a node's output, which may be a saved one.
     pub fn output(&self, index: usize) -> Option<&'static Port> {
-        port_at(self.outputs, index)
+        port_at(self.outputs, index).or_else(|| self.saved.get(index - self.outputs.len()))
+    }
+
+    /// The ports of the outputs, and then of the saved ones.
+    pub(crate) fn all_outputs(&self) -> impl Iterator<Item = &'static Port> + Clone + use<> {
+        self.outputs.iter().chain(self.saved)
     }
 
     /// Each set of inputs and outputs that may be shards, sharded alike. An elementwise op has one, of them all.
@@ -349,6 +360,8 @@ pub enum Gradient {
     Auto,
     /// `grad = path`: [`Op::gradient`](super::Op::gradient).
     Custom,
+    /// With no `grad`, that of the composite that [`OpDefinition::same_as`] names.
+    SameAs,
 }
 
 /// The declaration of an attribute.

@@ -14,6 +14,7 @@ pub(crate) fn gradient(definition: &OpDefinition) -> &'static str {
     match (definition.gradient, definition.form) {
         (Gradient::Auto, _) => "derived",
         (Gradient::Custom, _) => "written",
+        (Gradient::SameAs, _) => "that of its formula",
         (Gradient::Zero, _) => "zero",
         (_, Form::Composite | Form::Intrinsic) => "that of its parts",
         _ => "none",
@@ -66,6 +67,8 @@ pub(crate) fn signature(definition: &OpDefinition) -> String {
         ("type", format!("{}: {}", parameter.name, allowed.join(", ")), "")
     }));
     rows.extend(variants(definition).into_iter().map(|variant| ("variant", variant, "")));
+    let formula = definition.same_as.filter(|formula| !formula.private);
+    rows.extend(formula.map(|formula| ("same as", formula.name.to_owned(), "")));
     rows.push(("gradient", gradient(definition).to_owned(), ""));
     let row = |(heading, text, doc): (&str, String, &str)| {
         let doc = doc.lines().map(|line| format!("{:14}{}\n", "", line.trim())).collect::<String>();

@@ -6,6 +6,7 @@ pub(super) mod contract;
 pub(super) mod definition;
 pub(super) mod derivative;
 pub(super) mod exported;
+pub mod formula;
 #[cfg(any(feature = "cli", feature = "python"))]
 pub(crate) mod listing;
 pub(super) mod op;

@@ -11,6 +11,7 @@ pub use std::vec::Vec;
 
 pub use inventory::submit;
 
+pub use super::formula;
 pub use super::typed::{ArithClass, ElementClass, IntClass, Listed, Operands, RealClass, Returned};
 pub use crate::Result;
 pub use crate::ir::{

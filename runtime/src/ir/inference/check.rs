@@ -15,13 +15,10 @@ pub(in crate::ir) fn arity(op: &Operator, inputs: &[Option<Facts<'_>>], wanted: 
     // An unused output of a variadic port can be left out, as the others keep their places.
     let is_variadic = |index| definition.output(index).is_some_and(|port| port.arity == Arity::Variadic);
     let optional_in_list = |index| is_variadic(index) && definition.form != Form::Kernel;
-    count(
-        "output",
-        definition.outputs,
-        wanted.len(),
-        |index| wanted[index] || optional_in_list(index),
-        may_be_empty,
-    )
+    // Saved outputs are all optional, and an error does not list them.
+    let has_only_saved = wanted.len() <= definition.all_outputs().count();
+    let shown = if has_only_saved { wanted.len().min(definition.outputs.len()) } else { wanted.len() };
+    count("output", definition.outputs, shown, |index| wanted[index] || optional_in_list(index), may_be_empty)
 }
 
 fn count(

@@ -391,7 +391,9 @@ impl<'a> Infer<'a> {
     fn drafts(&mut self, name: &str) -> Result<&mut [Draft]> {
         match self.definition.scratch.iter().position(|port| port.name == name) {
             Some(index) => Ok(&mut self.scratch[index..]),
-            None => Ok(self.outputs.get_mut(position(self.definition.outputs, name)?..).unwrap_or_default()),
+            None => {
+                Ok(self.outputs.get_mut(position(self.definition.all_outputs(), name)?..).unwrap_or_default())
+            }
         }
     }
 

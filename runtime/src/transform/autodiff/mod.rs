@@ -1,13 +1,16 @@
 //! Reverse-mode differentiation, as a transform that adds a backward pass to a graph.
 //!
 //! `trace` finds the nodes between the required values and the provided gradients, and opens the composites
-//! among them. `sweep` visits those in reverse; `node` gives the gradient of one op, and `calls` that of a
-//! `Call` or an `If`. A subgraph is swept like any graph, and `stitch` then cuts it into its two halves.
+//! among them. `sweep` visits those in reverse; `node` gives the gradient of one op, `formula` that of a
+//! kernel with `same_as`, and `calls` that of a `Call` or an `If`. `saved` adds the outputs that only a gradient reads.
+//! A subgraph is swept like any graph, and `stitch` then cuts it into its two halves.
 
 mod backward_graph;
 mod calls;
 mod copier;
+mod formula;
 mod node;
+mod saved;
 mod stitch;
 mod sweep;
 mod trace;

@@ -19,7 +19,7 @@ pub(super) fn check_has_gradient(node: &Node) -> Result<()> {
             "declare it with `grad = auto`, or with `grad = none` if it contributes zero"
         }
         (Gradient::Missing, _) => {
-            "declare it with `grad = a_function`, or with `grad = none` if it contributes zero"
+            "declare it with `same_as = AComposite` or `grad = a_function`, or with `grad = none` if it contributes zero"
         }
         _ => return Ok(()),
     };
@@ -29,6 +29,12 @@ pub(super) fn check_has_gradient(node: &Node) -> Result<()> {
 pub(super) fn gradient(graph: &mut Graph, step: &Step<'_>) -> Result<Contributions> {
     let node = graph[step.id].clone();
     let definition = node.definition();
+    // A hook is not asked for this, so leaving it out would give a wrong second derivative.
+    let mut saved = definition.saved.iter().zip(step.gradients.iter().skip(definition.outputs.len()));
+    if let Some((port, _)) = saved.find(|(_, gradient)| gradient.is_some()) {
+        let error = error!(Unsupported: "{} has no gradient through `{}`, which it saves", definition.name, port.name);
+        return Err(error.with_help("for second derivatives, let its hook compute that from the inputs"));
+    }
     let handles =
         |graph: &Graph, ids: &[Option<ValueId>]| ids.iter().map(|id| id.map(|id| graph.handle(id))).collect();
     let mut gradients = step.gradients.clone();

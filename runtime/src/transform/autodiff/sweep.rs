@@ -5,8 +5,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::calls::Request;
 use super::trace::{Trace, unknown_shape};
-use super::{Autodiff, BackwardGraph, node};
-use crate::ir::{Graph, Label, NodeId, NodeSettings, Recompute, Subgraph, ValueId};
+use super::{Autodiff, BackwardGraph, node, saved};
+use crate::ir::{Gradient, Graph, Label, NodeId, NodeSettings, OpDefinition, Recompute, Subgraph, ValueId};
 use crate::system::{Call, If};
 use crate::transform::settle::{Contents, Settler};
 use crate::{Context, Result};
@@ -17,6 +17,8 @@ pub(super) struct Sweeper<'a> {
     pub settler: Settler,
     /// Each callee is differentiated once for each request. Holding it keeps its identity from being reused.
     pub derived: FxHashMap<Request, (Subgraph, BackwardGraph)>,
+    /// The kernels whose formulas are being swept, outermost first.
+    pub opened: Vec<&'static OpDefinition>,
 }
 
 /// A node on the path, when the gradients of its outputs are complete.
@@ -34,7 +36,7 @@ pub(super) type Contributions = Vec<(ValueId, ValueId)>;
 
 impl<'a> Sweeper<'a> {
     pub(super) fn new(options: &'a Autodiff) -> Self {
-        Self { options, settler: Settler::default(), derived: FxHashMap::default() }
+        Self { options, settler: Settler::default(), derived: FxHashMap::default(), opened: Vec::new() }
     }
 
     pub(super) fn trace(
@@ -57,6 +59,7 @@ impl<'a> Sweeper<'a> {
         required: &[ValueId],
         known: &mut Contents,
     ) -> Result<Vec<Option<ValueId>>> {
+        let added = saved::add(graph, &trace.path)?;
         let mut totals = SecondaryMap::<ValueId, Option<ValueId>>::new();
         seeds.iter().try_for_each(|&(value, part)| node::accumulate(graph, &mut totals[value], part))?;
         for &id in trace.path.iter().rev() {
@@ -79,6 +82,7 @@ impl<'a> Sweeper<'a> {
         }
         let gradients: Vec<_> = required.iter().map(|&value| totals[value]).collect();
         remove_unused(graph, trace.first_backward, &gradients);
+        saved::remove_unread(graph, &added, &gradients)?;
         Ok(gradients)
     }
 
@@ -96,6 +100,7 @@ impl<'a> Sweeper<'a> {
         match (call, branches) {
             (Some(call), _) => self.call(graph, call, step),
             (_, Some(branches)) => self.branches(graph, branches, step),
+            _ if op.definition().gradient == Gradient::SameAs => self.formula(graph, step),
             _ => node::gradient(graph, &step),
         }
     }

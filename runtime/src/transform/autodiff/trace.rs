@@ -21,12 +21,23 @@ pub(super) struct Trace {
 impl Trace {
     /// Replaces each composite on the path by its parts, unless it has a gradient of its own.
     pub(super) fn new(graph: &mut Graph, provided: &[ValueId], required: &[ValueId]) -> Result<Self> {
+        let order = graph.order()?;
+        Self::among(graph, &order, provided, required)
+    }
+
+    /// The same, for a path that lies within some nodes, which are in order.
+    pub(super) fn among(
+        graph: &mut Graph,
+        nodes: &[NodeId],
+        provided: &[ValueId],
+        required: &[ValueId],
+    ) -> Result<Self> {
         let (varied, upstream) = Default::default();
         let mut trace = Self { path: Vec::new(), varied, upstream, first_backward: 0 };
         trace.varied.extend(required.iter().copied());
         trace.upstream.extend(provided.iter().copied());
         let mut pending = Vec::new();
-        trace.queue(graph, &graph.order()?, 0, &mut pending)?;
+        trace.queue(graph, nodes, 0, &mut pending)?;
         while let Some((id, depth)) = pending.pop() {
             let (node, definition) = (&graph[id], graph[id].definition());
             if definition.gradient == Gradient::Zero
