@@ -36,8 +36,11 @@ pub(crate) fn scalar_like<T>(g: &mut Graph, x: Value<T>, value: f64) -> Result<V
 
 /// The value of `x`, if it is a constant with one element.
 pub(crate) fn single_constant<T>(g: &Graph, x: Value<T>) -> Option<f64> {
-    let tensor = g.constant_of(x).ok().filter(|tensor| tensor.len() == 1)?;
-    tensor.to_f64s().ok()?.first().copied()
+    // The size comes first, so that a weight stays in its file.
+    if g.value(x).ok()?.tensor_info()?.len() != 1 {
+        return None;
+    }
+    g.constant_of(x).ok()?.to_f64s().ok()?.first().copied()
 }
 
 /// Applies an op of two inputs and one output, for callers that choose the op at run time.

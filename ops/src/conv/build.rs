@@ -1,5 +1,6 @@
 //! Convolutions and their transposes as parts of a graph. Images are channels-last throughout.
 
+use opweave::ir::ValueKind;
 use opweave::prelude::*;
 
 use super::columns::{Fold, Unfold, spatial};
@@ -46,7 +47,7 @@ pub(super) fn convolve(
 ) -> Result<Value> {
     let Channels { groups, outputs, inputs } = channels;
     if g.dtype(x)? == DataType::F32 && window.planar().is_some() && !g.info(w)?.is_empty() {
-        let variable = g.constant_of(w).is_err();
+        let variable = g.value(w)?.kind() != ValueKind::Constant;
         let w = reshape(g, w, &[groups * outputs, inputs * window.taps()])?;
         let bias = bias.map(|bias| cast_like(g, bias, x)).transpose()?;
         return Ok(ConvChannelsLast { window, groups, variable }

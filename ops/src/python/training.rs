@@ -250,7 +250,9 @@ impl PyTrainer {
 fn choose(graph: &Graph, weights: &Bound<'_, PyAny>) -> PyResult<HashSet<String>> {
     let mut chosen = HashSet::new();
     if weights.is_callable() {
-        for name in graph.values().filter(|value| value.tensor().is_some()).filter_map(|value| value.name()) {
+        for name in
+            graph.values().filter(|value| value.tensor_info().is_some()).filter_map(|value| value.name())
+        {
             chosen.extend(weights.call1((name,))?.is_truthy()?.then(|| name.to_owned()));
         }
     } else if weights.is_instance_of::<PyString>() {

@@ -36,10 +36,10 @@ fn check_has_weights(graph: &Graph, step: &Graph) -> Result<()> {
         return Err(error.with_help(SAME_NAMES));
     }
     let others: Vec<_> =
-        graph.values().filter(|value| value.tensor().is_some() && !is_in(step, value)).collect();
+        graph.values().filter(|value| value.tensor_info().is_some() && !is_in(step, value)).collect();
     for weight in absent {
-        let Some(first) = weight.tensor() else { continue };
-        if !is_distinctive(first)? {
+        let Some(first) = weight.try_tensor()? else { continue };
+        if !is_distinctive(first) {
             continue;
         }
         // Exporters often store a matrix transposed, and under a name of their own.
@@ -58,13 +58,12 @@ fn check_has_weights(graph: &Graph, step: &Graph) -> Result<()> {
 }
 
 fn holds(value: &ValueRef<'_>, contents: &Tensor) -> Result<bool> {
-    let Some(own) = value.tensor().filter(|own| own.info() == contents.info()) else { return Ok(false) };
-    Ok(own.try_bytes()? == contents.try_bytes()?)
+    Ok(value.tensor_info() == Some(contents.info()) && value.try_tensor()? == Some(contents))
 }
 
 /// Whether a tensor's elements differ. Unrelated weights often start as all zeros, or all ones.
-fn is_distinctive(tensor: &Tensor) -> Result<bool> {
-    let mut elements = tensor.try_bytes()?.chunks(tensor.dtype().size().unwrap_or(1));
+fn is_distinctive(tensor: &Tensor) -> bool {
+    let mut elements = tensor.bytes().chunks(tensor.dtype().size().unwrap_or(1));
     let first = elements.next();
-    Ok(elements.any(|element| Some(element) != first))
+    elements.any(|element| Some(element) != first)
 }

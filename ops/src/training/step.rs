@@ -263,8 +263,11 @@ impl Step<'_> {
     }
 
     fn master(&mut self, weight: &Weight) -> Result<Value> {
-        let narrow =
-            self.g.value(weight.value)?.tensor().ok_or_else(|| error!(Internal: "a variable has no data"))?;
+        let narrow = self
+            .g
+            .value(weight.value)?
+            .try_tensor()?
+            .ok_or_else(|| error!(Internal: "a variable has no data"))?;
         let wide: Vec<_> = narrow.to_f64s()?.into_iter().map(|element| element as f32).collect();
         let (wide, mut settings) = (Tensor::new(narrow.shape(), wide)?, VariableSettings::default());
         if *wide.shape() != *weight.shape {

@@ -13,7 +13,8 @@ pub(super) fn settle(g: &mut Graph, loss: Value, choice: Option<&Choice>) -> Res
     let statistics: Vec<_> = g.nodes().flat_map(statistics).collect();
     for (statistic, next) in statistics {
         let held = g.value(statistic)?;
-        if held.tensor().is_some() && held.name().is_some() && held.settings().update == Update::Gradient {
+        if held.tensor_info().is_some() && held.name().is_some() && held.settings().update == Update::Gradient
+        {
             if next.is_some() {
                 g.make_variable(statistic)?;
             }
@@ -69,7 +70,7 @@ fn could_be_weight(value: ValueRef<'_>) -> bool {
         node.op().definition().input(input).is_some_and(|port| port.kind == PortKind::Known)
     };
     value.kind() != ValueKind::Variable
-        && value.tensor().is_some_and(|tensor| !tensor.shape().is_empty())
+        && value.tensor_info().is_some_and(|info| info.rank() > 0)
         && !value.uses().into_iter().any(decides_shape)
 }
 

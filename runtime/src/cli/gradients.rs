@@ -10,7 +10,7 @@ pub(super) fn append(graph: &mut Graph, names: &[String], forward: &Session, inp
     let mut autodiff = Autodiff::new();
     for (id, input) in graph.inputs.clone().into_iter().zip(forward.inputs()) {
         let given = inputs.named().find(|(name, _)| *name == input.name).map(|(_, tensor)| tensor);
-        let Some(tensor) = given.or(input.default.as_ref()) else {
+        let Some(tensor) = given.or(input.default.as_ref().map(|default| &default.0)) else {
             // A name was misspelt, and the session knows best how to say so.
             return forward.plan(inputs.named()).map(drop);
         };

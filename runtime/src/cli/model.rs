@@ -69,7 +69,7 @@ impl Model {
 
     pub(super) fn open(&self) -> Result<Session> {
         let options = self.options()?;
-        let mut graph = progress::during("loading", || onnx::load(&self.path))?;
+        let mut graph = progress::during("loading", || onnx::open(&self.path))?;
         if !self.grad.is_empty() {
             // It has the budget too, or it would read every weight.
             let forward = self.within(Session::with_options(graph.clone(), options.clone()))?;

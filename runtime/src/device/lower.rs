@@ -233,7 +233,7 @@ impl Lowering<'_> {
                 dtype: placement.dtype,
                 layout: &layout,
                 owner: Some((tensor, span.start)),
-                bytes: &tensor.bytes()[span],
+                bytes: &tensor.try_bytes()?[span],
             }));
             guard(|| call.op.prepare(&mut frame))
         };

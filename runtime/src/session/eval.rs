@@ -24,5 +24,5 @@ pub fn eval_all(
     let facts: Vec<_> = inputs.iter().map(|input| input.as_ref().map(Facts::of)).collect();
     let outputs =
         evaluate(&op, &facts, &vec![true; output_count], &mut Machine::new(&pool)).at(|| op.to_string())?;
-    Ok(outputs.into_iter().flatten().collect())
+    outputs.into_iter().flatten().map(Tensor::detached).collect()
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use super::run::Runner;
-use super::{Feeds, Outputs, Session, lock, weights};
+use super::{Feeds, Outputs, Session, lock};
 use crate::tensor::Tensor;
 use crate::transform::{Environment, Knowledge};
 use crate::{Result, ensure};
@@ -159,6 +159,6 @@ impl Session {
         if has_lent {
             runner.state().take_back(&mut environment, is_volatile);
         }
-        results?.into_iter().map(|held| weights::detached(held.tensor)).collect()
+        results?.into_iter().map(|held| held.tensor.detached()).collect()
     }
 }

@@ -44,7 +44,7 @@ impl Host<'_> {
     pub(super) fn read(&mut self, index: usize, retrieval: Retrieval) -> Result<Tensor> {
         let fetched = self.transfer(index, Variable::fetch);
         // The first contents of a remote variable may still be in a model's file.
-        self.join(index, retrieval, fetched).and_then(super::weights::detached)
+        self.join(index, retrieval, fetched).and_then(Tensor::detached)
     }
 
     /// Joins the host's copies of a variable's parts. If any process lacks one, they all share what they have.
@@ -177,7 +177,7 @@ impl Session {
     /// The host's copy of a variable, which may be stale.
     pub fn host_copy(&self, name: &str) -> Result<Tensor> {
         let host = self.host();
-        host.join(host.index_of(name)?, Retrieval::OnePerGroup, Ok(()))
+        host.join(host.index_of(name)?, Retrieval::OnePerGroup, Ok(()))?.detached()
     }
 
     /// Sets the host's copy of a variable, and of any master copy, and uploads nothing.

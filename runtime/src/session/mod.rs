@@ -46,7 +46,7 @@ pub use exchanges::MultiExchange;
 pub use options::{Opt, Options};
 pub use passes::run_passes;
 pub use self_test::{Fault, FaultKind, SelfTest, Verdict, check_ops};
-pub use signature::{Outputs, Parameter};
+pub use signature::{InputDefault, Outputs, Parameter};
 pub use snapshot::Snapshot;
 pub use summary::{Plan, Step};
 pub use variable::SyncState;
@@ -343,7 +343,7 @@ impl Session {
                     .data_flow
                     .part(tensor, &input.leading, execution, local)
                     .and_then(|tensor| input.declared.admit(tensor).map(|tensor| Held { tensor, knowledge })),
-                (None, Some(default)) => Ok(Held { tensor: default.clone(), knowledge: Knowledge::Fixed }),
+                (None, Some(default)) => Ok(Held { tensor: default.0.clone(), knowledge: Knowledge::Fixed }),
                 (None, None) => {
                     Err(error!("it was not given")
                         .with_help(format!("give it a tensor of {}", input.declared)))

@@ -160,7 +160,8 @@ pub(super) fn fingerprint(ir: &Ir, replicas: usize) -> Result<Vec<u8>> {
         (value.settings().variable.group, value.settings().variable.retrieval as u8).hash(&mut structure);
         ir.location(value.handle()).ok().map(|location| location.sharding).hash(&mut structure);
         // A copy, so that under a budget the weight does not stay in memory.
-        value.tensor().map(Tensor::in_memory).transpose()?.as_ref().map(Tensor::bytes).hash(&mut weights);
+        let copy = value.stored().data.as_ref().map(Tensor::in_memory).transpose()?;
+        copy.as_ref().map(Tensor::bytes).hash(&mut weights);
     }
     Ok([replicas as u64, structure.finish(), weights.finish()]
         .into_iter()

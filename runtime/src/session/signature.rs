@@ -18,7 +18,23 @@ pub struct Parameter {
     /// The axes that the host's tensor has before those: batches, micro-batches and replicas, less any of size 1.
     pub leading: Shape,
     /// What an input is when a run leaves it out, if it may.
-    pub default: Option<Tensor>,
+    pub default: Option<InputDefault>,
+}
+
+/// The default of an input. Older models make every weight one, so under a memory budget it may be in a file.
+#[derive(Clone, Debug)]
+pub struct InputDefault(pub(crate) Tensor);
+
+impl InputDefault {
+    /// Its type and shape.
+    pub fn info(&self) -> &TensorInfo {
+        self.0.info()
+    }
+
+    /// Its contents; an error if they are in a file that has changed. The session keeps no copy of what this reads.
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        self.0.in_memory()
+    }
 }
 
 impl Parameter {
@@ -38,7 +54,7 @@ impl Parameter {
                 name: value.name.as_deref().map_or_else(|| format!("{prefix}_{index}"), str::to_owned),
                 declared: value.declared.as_deref().cloned().or_else(inferred).unwrap_or_default(),
                 leading: Shape::default(),
-                default: value.data.clone().filter(|_| defaults),
+                default: value.data.clone().filter(|_| defaults).map(InputDefault),
             }
         };
         values.iter().enumerate().map(parameter).collect()

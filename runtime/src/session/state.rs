@@ -37,7 +37,8 @@ impl State {
         }
         let mut variables = Vec::new();
         for value in ir.graph.values().filter(|value| value.kind() == ValueKind::Variable) {
-            let (Some(name), Some(initial), Some(info)) = (value.name(), value.tensor(), value.info()) else {
+            let (Some(name), Some(initial), Some(info)) = (value.name(), &value.stored().data, value.info())
+            else {
                 continue;
             };
             let id = value.handle().id;

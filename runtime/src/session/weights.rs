@@ -28,8 +28,3 @@ impl WeightFiles {
         self.0.iter().try_for_each(|file| file.check())
     }
 }
-
-/// A result that needs no file, as one that is a weight would.
-pub(super) fn detached(result: Tensor) -> Result<Tensor> {
-    if result.is_in_file() { result.in_memory() } else { Ok(result) }
-}

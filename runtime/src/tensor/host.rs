@@ -1,9 +1,12 @@
 //! A tensor's value on the host.
+//!
+//! Within this crate a tensor may still be in a model's file, where reading it can fail. Whatever hands one to a user
+//! first calls `loaded` or `in_memory`, so that the methods which return no `Result` need none.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::file::load_parts;
+use super::file::{copy_parts, load_parts};
 use super::layout::check_reshape;
 use super::shape::addressable;
 use super::storage::{Storage, room_for_strings};
@@ -15,9 +18,6 @@ use crate::{Error, Result, bail, ensure, error};
 ///
 /// Clones share their storage until one of them is written to. Tensors are equal if their infos and bits are,
 /// so NaN equals itself and 0.0 differs from -0.0.
-///
-/// A weight from [`onnx::load`](crate::format::onnx::load) stays in its file until its elements are first needed.
-/// If the file has changed by then, asking for them is an error, and the tensor equals only its clones.
 ///
 /// ```
 /// use opweave::tensor::Tensor;
@@ -175,23 +175,18 @@ impl Tensor {
 
     /// The elements as stored, which may be misaligned if they are borrowed. Empty for strings, sequences and
     /// optionals.
-    ///
-    /// # Panics
-    ///
-    /// If they are still in a model's file and cannot be read, which [`try_bytes`](Self::try_bytes) reports as an
-    /// error. Within an op or a pattern, it ends the run with that error.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         self.try_bytes().unwrap_or_else(|error| fail(error))
     }
 
-    /// As [`bytes`](Self::bytes), with an error in place of the panic.
+    /// As [`bytes`](Self::bytes), for a tensor that may still be in a file.
     #[inline]
-    pub fn try_bytes(&self) -> Result<&[u8]> {
+    pub(crate) fn try_bytes(&self) -> Result<&[u8]> {
         self.storage().map_or(Ok(&[]), Storage::bytes)
     }
 
-    /// The length of [`bytes`](Self::bytes). It reads no file.
+    /// The length of [`bytes`](Self::bytes).
     #[inline]
     pub fn byte_len(&self) -> usize {
         self.storage().map_or(0, Storage::len)
@@ -391,6 +386,21 @@ impl Tensor {
     pub(crate) fn in_memory(&self) -> Result<Self> {
         let Some(storage) = self.storage() else { return Ok(self.clone()) };
         Ok(Self { info: self.info.clone(), data: Data::Fixed(storage.in_memory()?) })
+    }
+
+    /// As [`in_memory`](Self::in_memory), for a result that may be a weight.
+    pub(crate) fn detached(self) -> Result<Self> {
+        if self.is_in_file() { self.in_memory() } else { Ok(self) }
+    }
+
+    /// The tensor itself. If it was in a file, it has been read, for all its clones.
+    pub(crate) fn loaded(&self) -> Result<&Self> {
+        self.try_bytes().map(|_| self)
+    }
+
+    /// Moves those of the tensors that are in files to temporary files of their own, for all their clones.
+    pub(crate) fn copy_aside(tensors: &[Tensor]) -> Result<()> {
+        copy_parts(tensors.iter().filter_map(|tensor| tensor.storage()?.file_part()))
     }
 
     /// Reads those of the tensors that are in files, for all their clones.

@@ -31,7 +31,7 @@ impl Graph {
         let rank = || self.info(input.handle()).map(|info| info.rank());
         match input.settings().batch_axis {
             BatchAxis::None => Ok(None),
-            BatchAxis::First => Ok((input.tensor().is_none() && rank()? > 0).then_some(0)),
+            BatchAxis::First => Ok((input.tensor_info().is_none() && rank()? > 0).then_some(0)),
             BatchAxis::Axis(axis) => {
                 ensure!(axis < rank()?, Shape: "{input} has no axis {axis} to be its batch axis");
                 Ok(Some(axis))

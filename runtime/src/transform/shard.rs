@@ -12,7 +12,7 @@ use crate::{Context, Result, ensure};
 /// Shards the weights and variables whose locations ask for it.
 pub(crate) fn shard_located(ir: &mut Ir, replicas: usize) -> Result<()> {
     let candidates =
-        ir.graph.values().filter(|value| value.tensor().is_some() && value.shard_grouping().is_none());
+        ir.graph.values().filter(|value| value.tensor_info().is_some() && value.shard_grouping().is_none());
     let mut chosen = Vec::new();
     for value in candidates {
         let Some(domain) = ir.location(value.handle())?.sharding else { continue };

@@ -57,7 +57,7 @@ fn value(input: &Parameter) -> Result<Tensor> {
     let shape: Shape = input.declared.shape.iter().flatten().map(size).collect();
     let info = TensorInfo::new(input.declared.dtype.unwrap_or(DataType::F32), shape);
     match &input.default {
-        Some(default) => Ok(default.clone()),
+        Some(default) => default.to_tensor(),
         None if info.dtype() == DataType::Sequence => Ok(Tensor::sequence(vec![[1.0_f32, 2.0].into(); 2])),
         None => Tensor::zeros(info),
     }

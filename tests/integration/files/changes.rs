@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use opweave::format::onnx;
 use opweave::prelude::*;
 use opweave::{ErrorKind, Options, Session};
-use opweave_tests::onnx::{GraphParts, Model, graph, node};
+use opweave_tests::onnx::{GraphParts, Model, NodeParts, graph, node};
 
 use super::{WIDTH, filled, load, write_model};
 
@@ -208,17 +208,88 @@ fn a_graph_whose_file_changed_before_it_was_read_gives_errors() -> Result<()> {
         // Planning under a budget must leave the weights unread, for the errors below to arise.
         run(&Session::with_options(graph.clone(), budget(400 << 10))?, 1, true)?;
         files.change(change)?;
-        let weight =
-            graph.values().find(|value| value.name() == Some("w")).unwrap().tensor().unwrap().clone();
+        let weight = graph.value(graph.resolve("w")?)?;
         assert_changed(weight.data::<f32>(), &files.weights);
-        assert_changed(weight.try_bytes(), &files.weights);
-        assert_changed(weight.clone().bytes_mut(), &files.weights);
-        assert!(format!("{weight:?}").contains("after it was opened"));
+        assert_changed(weight.try_tensor(), &files.weights);
+        assert_changed(weight.evaluate(), &files.weights);
+        assert_changed(graph.constant_of(weight.handle()), &files.weights);
+        assert_eq!(weight.tensor(), None);
+        assert_eq!(weight.tensor_info().unwrap().shape(), [WIDTH, 4 * WIDTH]);
         assert_changed(Session::new(graph.clone()), &files.weights);
         assert_changed(onnx::to_bytes(&graph), &files.weights);
         let before = fs::read(&files.other_weights)?;
         assert_changed(onnx::save(&graph, &files.other_weights), &files.weights);
         assert!(fs::read(&files.other_weights)? == before);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_tensor_that_was_handed_out_needs_no_file() -> Result<()> {
+    type Exit = fn(Graph) -> Result<Tensor>;
+    let exits: [(&str, Exit); 7] = [
+        ("tensor", |g| Ok(g.value(g.resolve("w")?)?.tensor().unwrap().clone())),
+        ("constant_of", |g| g.constant_of(g.resolve("w")?).cloned()),
+        ("evaluate", |g| g.value(g.resolve("w")?)?.evaluate()),
+        ("a default", |g| {
+            let session = Session::with_options(g, budget(400 << 10))?;
+            session.inputs()[2].default.as_ref().unwrap().to_tensor()
+        }),
+        ("host_copy", |mut g| {
+            g.make_variable(g.resolve("w")?)?;
+            Session::with_options(g, budget(1 << 20))?.host_copy("w")
+        }),
+        ("read_variable", |mut g| {
+            g.make_variable(g.resolve("w")?)?;
+            Session::with_options(g, budget(1 << 20))?.read_variable("w")
+        }),
+        ("a pattern's argument", |mut g| {
+            let w = g.resolve("w")?;
+            let seen = ShowsWeight.apply(&mut g, w)?;
+            g.output("seen", seen)?;
+            let session = Session::with_options(g, budget(4 << 20))?;
+            session.plan([("x", &filled(&[1, WIDTH], 1.0)), ("c", &Tensor::scalar(true))])?;
+            Ok(SHOWN.lock().unwrap().take().unwrap())
+        }),
+    ];
+    for (name, exit) in exits {
+        for (change, external) in cases(&[Change::Overwritten, Change::Truncated]) {
+            let files = Files::new(external)?;
+            let tensor = exit(files.load()?)?;
+            files.change(change)?;
+            assert!(tensor.bytes() == filled(tensor.shape(), 1.0).bytes(), "{name}");
+        }
+    }
+    Ok(())
+}
+
+static SHOWN: Mutex<Option<Tensor>> = Mutex::new(None);
+
+#[op(domain = "test.files", elementwise, private)]
+fn shows_weight(w: f32) -> f32 {
+    w
+}
+
+#[pattern(ShowsWeight(w))]
+fn keep_weight(_g: &mut Graph, w: &Tensor) -> Result<Option<Value>> {
+    *SHOWN.lock().unwrap() = Some(w.clone());
+    Ok(None)
+}
+
+#[test]
+fn an_attribute_needs_no_file() -> Result<()> {
+    // The first is read when it is loaded, and the second is copied to another file.
+    for len in [1000_u32, 200_000] {
+        let weight = Tensor::vector(Vec::from_iter(0..len));
+        let file = tempfile::NamedTempFile::new()?;
+        let constant = node("Constant", "", "y").with("value", weight.clone());
+        Model::new(13, graph("", [constant], "y")).write(file.path());
+        let graph = onnx::load(file.path())?;
+        File::create(file.path())?;
+
+        assert_eq!(Session::with_options(graph.clone(), budget(4 << 20))?.run([])?[0], weight);
+        let constant = graph.nodes().next().unwrap().op().downcast::<opweave_ops::Constant>().unwrap();
+        assert!(constant.value.as_ref().unwrap().bytes() == weight.bytes());
     }
     Ok(())
 }
@@ -272,12 +343,12 @@ fn weights_of_many_megabytes_are_read_whole_on_any_number_of_threads() -> Result
 #[test]
 fn a_checkpoint_of_a_variable_that_is_still_in_a_changed_file_is_an_error() -> Result<()> {
     let files = Files::new(false)?;
-    let loaded = files.load()?;
-    let weight = loaded.values().find(|value| value.name() == Some("w")).unwrap().tensor().unwrap().clone();
-    let mut g = Graph::new();
-    let variable = g.variable("w", weight.clone())?;
+    let mut g = files.load()?;
+    let variable = g.resolve("w")?;
+    g.make_variable(variable)?;
+    let info = g.info(variable)?.clone();
     let mut ir = opweave::Ir::from(g);
-    ir.add_remote_buffer(0, weight.info().clone(), 1)?;
+    ir.add_remote_buffer(0, info, 1)?;
     ir.set_remote_variable(variable, 0, 0)?;
     let session = Session::with_options(ir, budget(400 << 10))?;
     files.change(Change::Overwritten)?;

@@ -1,6 +1,5 @@
 //! ONNX models, to and from a [`Graph`](crate::ir::Graph).
 
-#[cfg(feature = "python")]
 mod detach;
 mod export;
 mod external;
@@ -23,6 +22,8 @@ mod wire;
 #[cfg(feature = "python")]
 pub(crate) use detach::detach;
 pub use export::{Export, Schemas, save, to_bytes};
+#[cfg(any(feature = "cli", feature = "python"))]
+pub(crate) use import::open;
 pub use import::{from_bytes, load};
 pub(crate) use model_file::ModelFile;
 pub(crate) use wire::text;

@@ -361,7 +361,7 @@ impl<'a> Infer<'a> {
                 error!("`infer` cannot read the values of `{name}`").with_help("declare it as `Known`")
             );
         }
-        Ok(self.facts(name)?.and_then(|facts| facts.data))
+        self.facts(name)?.and_then(|facts| facts.data).map(Tensor::loaded).transpose()
     }
 
     /// The values of a `Known` input, as a tensor of any type.

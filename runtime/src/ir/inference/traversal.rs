@@ -12,7 +12,7 @@ impl ValueRef<'_> {
     /// Its contents, if constants and known shapes decide them. Inputs and variables never count as known.
     pub fn evaluate(self) -> Result<Tensor> {
         let mut results = self.graph.evaluate(&[self.id], FxHashMap::default()).at(|| self)?;
-        Ok(results.swap_remove(0))
+        results.swap_remove(0).detached().at(|| self)
     }
 }
 

@@ -292,14 +292,16 @@ impl Graph {
         self.data_of(value)?.dtype.ok_or_else(unknown)
     }
 
-    /// The data of a constant, such as a composite's `#[known]` input.
+    /// The data of a constant, such as a composite's `#[known]` input. This reads a weight that is still in a
+    /// model's file; to learn only whether a value is a constant, ask for its [`kind`](super::ValueRef::kind).
     #[track_caller]
     pub fn constant_of<T>(&self, value: Value<T>) -> Result<&Tensor> {
         self.data_of(value)?.reveal_contents();
-        self.data_of(value)?.constant().ok_or_else(|| {
+        let constant = self.data_of(value)?.constant().ok_or_else(|| {
             error!(Graph: "{} is not a constant", self.describe(value.id))
                 .with_help("in a composite, mark the parameter `#[known]`")
-        })
+        })?;
+        constant.loaded()
     }
 
     /// The node that computes a value, if one does.

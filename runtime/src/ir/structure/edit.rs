@@ -169,12 +169,12 @@ impl Graph {
     /// Replaces a variable's first contents or an input's default by a tensor of the same type and shape.
     pub fn set_data<T>(&mut self, value: Value<T>, data: impl Into<Tensor>) -> Result<()> {
         let (value, data) = (self.value(value)?, data.into());
-        let held = value.tensor().filter(|_| value.kind() != ValueKind::Constant);
+        let held = value.tensor_info().filter(|_| value.kind() != ValueKind::Constant);
         let held = held.ok_or_else(|| {
             error!(Graph: "{value} is neither a variable nor an input with a default")
                 .with_help("replace a constant with `Graph::replace_value`")
         })?;
-        ensure!(held.info() == data.info(), Shape: "{value} is {:?}, but was given {:?}", held.info(), data.info());
+        ensure!(held == data.info(), Shape: "{value} is {held:?}, but was given {:?}", data.info());
         let id = value.id;
         self[id].data = Some(data);
         Ok(())

@@ -109,15 +109,36 @@ impl<'a> ValueRef<'a> {
     }
 
     /// A constant's data, an input's default, or a variable's first contents as the host sees them.
+    ///
+    /// This reads a weight that is still in a model's file, which [`tensor_info`](Self::tensor_info) does not. One
+    /// that cannot be read has no tensor, and [`try_tensor`](Self::try_tensor) says why.
     #[track_caller]
     pub fn tensor(self) -> Option<&'a Tensor> {
+        self.try_tensor().unwrap_or_else(|error| {
+            // An op or a pattern must not go on as if the value had no data.
+            crate::error::abandon(error);
+            None
+        })
+    }
+
+    /// As [`tensor`](Self::tensor); an error if it is still in a model's file, and that has changed.
+    #[track_caller]
+    pub fn try_tensor(self) -> Result<Option<&'a Tensor>> {
         self.stored().reveal_contents();
-        self.stored().data.as_ref()
+        self.stored().data.as_ref().map(Tensor::loaded).transpose().at(|| self)
+    }
+
+    /// The type and shape of [`tensor`](Self::tensor), if there is one. It reads no file.
+    #[track_caller]
+    pub fn tensor_info(self) -> Option<&'a TensorInfo> {
+        let tensor = self.stored().data.as_ref()?;
+        self.stored().reveal_shape();
+        Some(tensor.info())
     }
 
     /// The elements of [`tensor`](Self::tensor), uncopied; an error if there is none, or it has another type.
     pub fn data<T: Element>(self) -> Result<&'a [T]> {
-        self.tensor()
+        self.try_tensor()?
             .ok_or_else(|| error!(Graph: "it has no data before a run"))
             .and_then(Tensor::data)
             .at(|| self)

@@ -5,30 +5,51 @@ use rustc_hash::FxHashSet;
 use super::{AttrValue, Graph, Subgraph};
 use crate::tensor::Tensor;
 
+/// The tensors of a graph and its subgraphs that have not been read.
+#[derive(Default)]
+struct Unread {
+    /// Constants, defaults and variables.
+    values: Vec<Tensor>,
+    attributes: Vec<Tensor>,
+}
+
 impl Graph {
     /// Its constants, defaults, variables and attributes that have not been read, and those of its subgraphs.
     pub(crate) fn tensors_in_files(&self) -> Vec<Tensor> {
-        let mut tensors = Vec::new();
+        let Unread { mut values, attributes } = self.unread();
+        values.extend(attributes);
+        values
+    }
+
+    /// Those among [`tensors_in_files`](Self::tensors_in_files) that are attributes.
+    pub(crate) fn attributes_in_files(&self) -> Vec<Tensor> {
+        self.unread().attributes
+    }
+
+    fn unread(&self) -> Unread {
+        let mut unread = Unread::default();
         let mut pending = Vec::new();
-        self.own_tensors_in_files(&mut tensors, &mut pending);
+        self.add_own_unread(&mut unread, &mut pending);
         let mut seen = FxHashSet::default();
         while let Some(body) = pending.pop() {
             if seen.insert(body.identity()) {
-                body.graph().own_tensors_in_files(&mut tensors, &mut pending);
+                body.graph().add_own_unread(&mut unread, &mut pending);
                 pending.push(body.original().clone());
             }
         }
-        tensors
+        unread
     }
 
-    fn own_tensors_in_files(&self, tensors: &mut Vec<Tensor>, bodies: &mut Vec<Subgraph>) {
+    fn add_own_unread(&self, unread: &mut Unread, bodies: &mut Vec<Subgraph>) {
         for value in self.values.values() {
-            tensors.extend(value.data.as_ref().filter(|tensor| tensor.is_in_file()).cloned());
+            unread.values.extend(value.data.as_ref().filter(|tensor| tensor.is_in_file()).cloned());
         }
         for (_, node) in self.iter_nodes() {
             for (_, attribute) in node.op.attributes().iter() {
                 match attribute {
-                    AttrValue::Tensor(tensor) if tensor.is_in_file() => tensors.push(tensor.clone()),
+                    AttrValue::Tensor(tensor) if tensor.is_in_file() => {
+                        unread.attributes.push(tensor.clone())
+                    }
                     other => bodies.extend_from_slice(other.subgraphs()),
                 }
             }

@@ -46,7 +46,7 @@ impl PyGraph {
             false => Source::Path(model.extract().of(py, || "the model")?),
         };
         let read = || match source {
-            Source::Path(path) => onnx::load(path),
+            Source::Path(path) => onnx::open(&path),
             Source::Bytes(bytes) => onnx::from_bytes(bytes),
         };
         Ok(blocking(py, || limits.scope(read))?.into())

@@ -41,7 +41,7 @@ impl PyGraph {
         let current = |(value, lent): &(_, Lent)| {
             let value = self.graph().value(*value).ok()?;
             let is_borrowed = value.kind() == crate::ir::ValueKind::Variable
-                && value.tensor()?.identity() == lent.tensor.identity();
+                && value.stored().data.as_ref()?.identity() == lent.tensor.identity();
             is_borrowed.then_some(Lent { name: value.name()?.to_owned(), ..lent.clone_ref(py) })
         };
         self.lent.iter().filter_map(current).collect()

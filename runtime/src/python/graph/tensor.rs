@@ -120,7 +120,7 @@ impl PyTensor {
         self.graph(py).edit(|ir| {
             let (graph, value) = (ir.graph_mut(), self.value);
             let held = graph.value(value)?;
-            match (wanted.0, held.kind(), held.tensor()) {
+            match (wanted.0, held.kind(), &held.stored().data) {
                 (wanted, kind, _) if wanted == kind.into() => Ok(()),
                 (TensorType::Variable, ..) => graph.make_variable(value),
                 (TensorType::Const | TensorType::Stream, kind, Some(data)) => {
@@ -169,7 +169,7 @@ impl PyTensor {
     /// A read-only view of a constant's data, a variable's first contents or an input's default; else `None`.
     #[getter]
     fn data<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        self.read(py, |value| value.tensor().cloned())?.map(|tensor| to_view(py, tensor)).transpose()
+        self.read(py, |value| value.stored().data.clone())?.map(|tensor| to_view(py, tensor)).transpose()
     }
 
     /// Replaces a variable's first contents, or an input's default, by an array of the same type and shape.

@@ -3,6 +3,7 @@
 //! Anyone may change such a file at any time. So it is never mapped, where a change would give wrong numbers or
 //! a signal. It is read by position, and checked after each read.
 
+mod aside;
 mod part;
 mod private_copy;
 mod slab;
@@ -17,6 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak};
 
 use rustc_hash::FxHashMap;
 
+pub(super) use self::aside::copy_parts;
 pub(super) use self::part::{FilePart, load_parts};
 use self::private_copy::{CopyReader, PrivateCopy};
 pub(crate) use self::stamp::FileId;

@@ -45,6 +45,17 @@ impl FilePart {
         Some((lock(&self.file).clone()?, self.range.start))
     }
 
+    pub(super) fn range(&self) -> Range<usize> {
+        self.range.clone()
+    }
+
+    /// Reads from another file from now on, which has the same bytes at the same place.
+    pub(super) fn move_to(&self, copy: &Arc<SourceFile>) {
+        if let Some(file) = lock(&self.file).as_mut() {
+            *file = copy.clone();
+        }
+    }
+
     /// The bytes, which are read if they have not been.
     #[inline]
     pub fn bytes(&self) -> Result<&[u8]> {

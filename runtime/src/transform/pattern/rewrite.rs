@@ -92,6 +92,9 @@ impl Rewriter<'_, '_> {
                 let Some(tensor) = self.context.folder.force(self.graph, value.id)? else { return Ok(false) };
                 *bound = Bound::Constant(tensor);
             }
+            if let Bound::Constant(tensor) = bound {
+                tensor.loaded()?;
+            }
         }
         Ok(true)
     }

@@ -29,7 +29,13 @@ use crate::{Context, Result};
 /// them all when it is made, for the graph and its clones too. Until then the files stay open: they may be renamed
 /// over or removed, but reading from one that has been written to is an error.
 pub fn load(path: impl AsRef<Path>) -> Result<Graph> {
-    let path = path.as_ref();
+    let graph = open(path.as_ref())?;
+    super::detach::detach_attributes(&graph)?;
+    Ok(graph)
+}
+
+/// As [`load`], for a graph that goes straight to a session: its attributes stay in the files too.
+pub(crate) fn open(path: &Path) -> Result<Graph> {
     import(&ModelFile::open(path)?).at(|| quoted(path))
 }
 
