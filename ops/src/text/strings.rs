@@ -79,27 +79,59 @@ pub enum CaseChange {
     Upper,
 }
 
+/// How a language pairs capitals with small letters.
+#[derive(Clone, Copy)]
+enum Casing {
+    Usual,
+    Turkic,
+}
+
+impl Casing {
+    /// A locale's name starts with its language, as in `tr_TR.UTF-8` or `az-Latn`.
+    fn of(locale: &str) -> Self {
+        match locale.split(['_', '-', '.']).next() {
+            Some("tr" | "az") => Self::Turkic,
+            _ => Self::Usual,
+        }
+    }
+
+    fn lower(self, word: &str) -> String {
+        match self {
+            Self::Usual => word.to_lowercase(),
+            Self::Turkic => word.replace('I', "ı").replace('İ', "i").to_lowercase(),
+        }
+    }
+
+    fn upper(self, word: &str) -> String {
+        match self {
+            Self::Usual => word.to_uppercase(),
+            Self::Turkic => word.replace('i', "İ").to_uppercase(),
+        }
+    }
+}
+
 /// Drops the stop words from a vector or a single row of words. If none is left, it gives one empty string.
 #[op(domain = ONNX, since = 10, grad = none, samples = samples::normalize)]
 pub fn string_normalizer(
     x: Host<String>,
     #[attr(default = CaseChange::None)] case_change_action: CaseChange,
     #[attr(default = false)] is_case_sensitive: bool,
-    /// It has no effect: case follows Unicode's rules for all languages.
-    #[attr(name = "locale")]
-    _locale: Option<&str>,
+    /// Such as `en_US`. In Turkish and Azerbaijani, `i` and `I` are two letters, with the partners `İ` and `ı`.
+    #[attr]
+    locale: Option<&str>,
     #[attr] stopwords: Option<&[String]>,
     mut y: HostOut<String>,
 ) -> Result<()> {
     let (rows @ ([] | [1]), [_]) = x.shape().split_at(x.shape().len().saturating_sub(1)) else {
         bail!(Shape: "`x` must be a vector or a single row, but its shape is {:?}", x.shape())
     };
-    let key = |word: &String| if is_case_sensitive { word.clone() } else { word.to_lowercase() };
+    let casing = Casing::of(locale.unwrap_or_default());
+    let key = |word: &String| if is_case_sensitive { word.clone() } else { casing.lower(word) };
     let stopped: HashSet<_> = stopwords.into_iter().flatten().map(key).collect();
     let change = |word: &String| match case_change_action {
         CaseChange::None => word.clone(),
-        CaseChange::Lower => word.to_lowercase(),
-        CaseChange::Upper => word.to_uppercase(),
+        CaseChange::Lower => casing.lower(word),
+        CaseChange::Upper => casing.upper(word),
     };
     let mut kept: Vec<_> = x.iter().filter(|word| !stopped.contains(&key(word))).map(change).collect();
     kept.resize(kept.len().max(1), String::new());

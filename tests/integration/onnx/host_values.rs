@@ -89,6 +89,8 @@ fn optionals() {
 fn text() {
     let (split, text) = (|| node("StringSplit", "", "y n"), |text: &str| text.to_owned());
     let normalize = || op("StringNormalizer").with("stopwords", owned(&["The"]));
+    let turkish =
+        |case| normalize().with("locale", text("tr_TR.UTF-8")).with("case_change_action", text(case));
     let matching = |pattern| op("RegexFullMatch").with("pattern", text(pattern));
     table(vec![
         (
@@ -105,6 +107,8 @@ fn text() {
             vec![strings(&[2], &["the", "é"])],
             "[1] 'É'",
         ),
+        (turkish("UPPER"), vec![strings(&[2], &["izmir", "ılık"])], "[2] 'İZMİR' 'ILIK'"),
+        (turkish("LOWER"), vec![strings(&[2], &["İZMİR", "ILIK"])], "[2] 'izmir' 'ılık'"),
         (normalize().with("is_case_sensitive", 1), vec![strings(&[2], &["the", "The"])], "[1] 'the'"),
         (normalize(), vec![strings(&[1, 1], &["THE"])], "[1, 1] ''"),
         (normalize(), vec![strings(&[2, 1], &["a", "b"])], "! a vector or a single row"),
