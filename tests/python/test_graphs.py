@@ -204,3 +204,10 @@ def test_the_text_of_a_graph_parses_back() -> None:
     assert str(graph) == "graph(%x: f32[2]) {\n  %y: f32[2] = Relu(%x)\n  return %y\n}\n"
     with pytest.raises(Exception, match="line 1, column 26.*Rellu"):
         ow.Graph.parse("graph(%x: f32[2]) { %y = Rellu(%x) return %y }")
+
+
+def test_elements_that_a_text_leaves_out_are_made_up_only_on_request() -> None:
+    text = "graph() {\n  const %w: f32[9]\n  return %w\n}\n"
+    with pytest.raises(ow.Error, match="leaves out the elements"):
+        ow.Graph.parse(text)
+    assert str(ow.Graph.parse(text, stand_ins=True)) == text

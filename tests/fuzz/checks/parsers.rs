@@ -102,11 +102,12 @@ pub fn graph_text(bytes: &[u8]) -> bool {
     limits.tensor_bytes = 1 << 20;
     limits.folding_work = 1 << 22;
     limits.scope(|| {
-        let Some(graph) = accepted(String::from_utf8_lossy(bytes).parse::<Graph>()) else { return false };
+        let graphs = accepted(Graph::parse_with_stand_ins(&String::from_utf8_lossy(bytes)));
+        let Some(graph) = graphs.and_then(|mut graphs| graphs.pop()) else { return false };
         // Constraints may form a cycle, which shows only when the nodes are put in order.
         if accepted(graph.verify()).is_some() {
             let text = graph.to_string();
-            assert_eq!(text.parse::<Graph>().unwrap().to_string(), text);
+            assert_eq!(Graph::parse_with_stand_ins(&text).unwrap()[0].to_string(), text);
         }
         let session = Session::with_options(graph, opweave::Options::default().threads(1).limits(limits));
         accepted(session.and_then(|session| session.plan_shapes([])));

@@ -12,7 +12,7 @@ pub const EVERY_FORM: &str = include_str!("every_form.txt");
 /// Parses the text of some graphs, and checks that they are well formed and print as that text.
 #[track_caller]
 pub fn parsed_back(text: &str) -> Vec<Graph> {
-    let graphs = Graph::parse_all(text).unwrap_or_else(|error| panic!("{error}\n{text}"));
+    let graphs = Graph::parse_with_stand_ins(text).unwrap_or_else(|error| panic!("{error}\n{text}"));
     let printed: String = graphs.iter().map(Graph::to_string).collect();
     assert!(printed == text, "{text}\nprints as\n{printed}");
     for graph in &graphs {
@@ -85,16 +85,33 @@ fn constants_of_every_type_keep_their_bits() -> Result<()> {
 }
 
 #[test]
+fn elements_are_made_up_only_on_request() -> Result<()> {
+    let mut g = Graph::new();
+    let weight = g.vector([0.5_f32; 9]);
+    g.output("w", weight)?;
+    for text in [&g.to_string(), "graph() { %y = Constant<value = f32[2000]>() return %y }"] {
+        let found = refusal(text.parse::<Graph>());
+        assert!(
+            found.contains("leaves out the elements") && found.contains("parse_with_stand_ins"),
+            "{found}"
+        );
+    }
+    let found = refusal(Graph::parse_with_stand_ins("graph() { const %c: f32[99999999999999] return }"));
+    assert!(found.contains("the limit `tensor_bytes`"), "{found}");
+    Ok(())
+}
+
+#[test]
 fn stand_ins_are_repeatable_and_differ_from_each_other() -> Result<()> {
     for own_type in ["bool[9]", "f32[10, 10]", "String[9]", "I2[3, 3]"] {
         let lines: String = (0..40).map(|index| format!("const %c{index}: {own_type}\n")).collect();
         let text = format!("graph() {{ {lines} return }}");
-        let graph: Graph = text.parse()?;
+        let graph = Graph::parse_with_stand_ins(&text)?.remove(0);
         let tensors: Vec<_> = (0..40).map(|index| data_of(&graph, &format!("c{index}"))).collect();
         for (index, tensor) in tensors.iter().enumerate() {
             assert!(!tensors[..index].contains(tensor), "{own_type}");
         }
-        assert_eq!(data_of(&text.parse()?, "c39"), tensors[39]);
+        assert_eq!(data_of(&Graph::parse_with_stand_ins(&text)?[0], "c39"), tensors[39]);
     }
     Ok(())
 }
@@ -200,10 +217,9 @@ fn an_error_says_where_what_and_what_to_do() {
         ("const %c: u8[1] = [256]", "line 2, column 20: expected an element of u8, but found `256`"),
         ("const %c: u8[2] = [1]", "line 2, column 19: u8[2] has 2 elements, but 1 were given"),
         ("const %c: f32[n]", "line 2, column 7: expected `%c` to have a type and a fixed shape"),
-        ("const %c: f32[99999999999999]", "the limit `tensor_bytes`"),
         ("const %\"c", "line 2, column 8: expected a `\"` to close this string"),
         ("Call<callee = subgraph>()", "line 3, column 1: expected `graph`, but found `return`"),
-        ("return } graph() {", "read several graphs with `Graph::parse_all`"),
+        ("return } graph() {", "read several graphs with `Graph::parse_with_stand_ins`"),
     ];
     let mut failures = Vec::new();
     for (line, wanted) in cases {

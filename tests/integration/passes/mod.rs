@@ -15,8 +15,9 @@ fn with_results(file: &str) -> Result<String> {
         let (passes, rest) = case.split_once('\n').expect("a case has a graph");
         let graph = rest.split("---\n").next().unwrap_or_default().trim_end();
         let names: Vec<_> = passes.split(", ").filter(|&name| name != "specialise").collect();
-        let result = opweave::__run_passes(graph.parse()?, &names)?.to_string();
-        assert_eq!(result.parse::<Graph>()?.to_string(), result);
+        let result =
+            opweave::__run_passes(Graph::parse_with_stand_ins(graph)?.remove(0), &names)?.to_string();
+        assert_eq!(Graph::parse_with_stand_ins(&result)?[0].to_string(), result);
         writeln!(written, "=== {passes}\n{graph}\n---\n{result}").expect("a string takes any text");
     }
     Ok(written.trim_end().to_owned() + "\n")

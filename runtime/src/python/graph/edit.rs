@@ -200,10 +200,20 @@ impl PyGraph {
         slf.read(Graph::verify)
     }
 
-    /// Reads the text that `str(graph)` gives. A tensor whose elements are left out gets made-up ones.
+    /// Reads the text that `str(graph)` gives. That leaves out the elements of large tensors, which is an error
+    /// unless `stand_ins` asks for made-up ones.
     #[staticmethod]
-    fn parse(text: &str) -> PyResult<Self> {
-        Ok(text.parse::<Graph>()?.into())
+    #[pyo3(signature = (text, *, stand_ins = false))]
+    fn parse(text: &str, stand_ins: bool) -> PyResult<Self> {
+        if !stand_ins {
+            return Ok(text.parse::<Graph>()?.into());
+        }
+        match <[Graph; 1]>::try_from(Graph::parse_with_stand_ins(text)?) {
+            Ok([graph]) => Ok(graph.into()),
+            Err(graphs) => {
+                Err(error!(Format: "expected one graph, but the text has {}", graphs.len()).into())
+            }
+        }
     }
 
     fn __str__(&self) -> String {

@@ -19,7 +19,8 @@ use crate::limits::Limit;
 use crate::tensor::Tensor;
 use crate::{Context, Error, Result, error};
 
-/// Reads the text that a graph displays as. A tensor whose elements are left out gets made-up ones.
+/// Reads the text that a graph displays as. A text that leaves out the elements of a tensor is refused: see
+/// [`Graph::parse_with_stand_ins`].
 ///
 /// ```
 /// let graph: opweave::Graph = "graph(%x: f32[2]) { %y = Duplicate(%x) return %y }".parse()?;
@@ -30,23 +31,24 @@ impl FromStr for Graph {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let mut parser = Parser::new(text)?;
+        let mut parser = Parser::new(text, StandIns::default())?;
         let graph = parser.graph()?;
         if *parser.tokens.peek() == Token::End {
             return Ok(graph);
         }
         let error = parser.tokens.expected("the end of the text");
         if parser.tokens.is_at("graph") {
-            return Err(error.with_help("read several graphs with `Graph::parse_all`"));
+            return Err(error.with_help("read several graphs with `Graph::parse_with_stand_ins`"));
         }
         Err(error)
     }
 }
 
 impl Graph {
-    /// Reads any number of graphs, such as the text of a plan that runs in several parts.
-    pub fn parse_all(text: &str) -> Result<Vec<Self>> {
-        let mut parser = Parser::new(text)?;
+    /// Reads any number of graphs, such as the text of a plan that runs in several parts, and makes up the
+    /// elements that the text leaves out. The graphs have the structure of the originals, for studying their plans.
+    pub fn parse_with_stand_ins(text: &str) -> Result<Vec<Self>> {
+        let mut parser = Parser::new(text, StandIns::allowed())?;
         let mut graphs = Vec::new();
         while *parser.tokens.peek() != Token::End {
             graphs.push(parser.graph()?);
@@ -66,9 +68,9 @@ struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn new(text: &'a str) -> Result<Self> {
+    fn new(text: &'a str, stand_ins: StandIns) -> Result<Self> {
         let tokens = Tokens::of(text)?;
-        Ok(Self { tokens, stand_ins: StandIns::default(), shared: FxHashMap::default(), depth: 0 })
+        Ok(Self { tokens, stand_ins, shared: FxHashMap::default(), depth: 0 })
     }
 
     /// Reads something that can hold its own kind. All recursion passes through here, so the stack is bounded.

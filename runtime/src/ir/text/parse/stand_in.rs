@@ -1,13 +1,13 @@
-//! Makes up the elements that a text leaves out.
+//! Makes up the elements that a text leaves out, if the caller asked for that.
 //!
 //! They follow from the text alone. They differ from those of earlier tensors, so that no pass merges two weights,
 //! and they are harmless to most ops: floats from 0.25 to 1, and integers 0 and 1.
 
 use rustc_hash::FxHashSet;
 
-use crate::Result;
 use crate::kernel::Rng;
 use crate::tensor::{DataType, Tensor, TensorInfo};
+use crate::{Result, error};
 
 /// The elements beyond these are zero, and so take no memory: the text of a huge model costs little to read.
 const FILLED: usize = 1 << 16;
@@ -18,12 +18,17 @@ const ATTEMPTS: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct StandIns {
+    are_allowed: bool,
     made: u64,
     /// The info and first bytes of each tensor so far.
     taken: FxHashSet<(TensorInfo, Vec<u8>)>,
 }
 
 impl StandIns {
+    pub(super) fn allowed() -> Self {
+        Self { are_allowed: true, ..Self::default() }
+    }
+
     /// Keeps later stand-ins from being equal to a tensor.
     pub(super) fn avoid(&mut self, tensor: &Tensor) {
         let compared = tensor.len().min(COMPARED) * tensor.dtype().size().unwrap_or(0);
@@ -31,6 +36,11 @@ impl StandIns {
     }
 
     pub(super) fn make(&mut self, info: &TensorInfo) -> Result<Tensor> {
+        if !self.are_allowed && !info.is_empty() {
+            let help = "store a model as ONNX; to make the elements up, use `Graph::parse_with_stand_ins`, or \
+                        `stand_ins=True` in Python";
+            return Err(error!(Format: "the text leaves out the elements of this {info:?}").with_help(help));
+        }
         self.made += 1;
         let mut rng = Rng::new(self.made, 0);
         let mut tensor = Tensor::zeros(info.clone())?;
