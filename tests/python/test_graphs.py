@@ -211,3 +211,15 @@ def test_elements_that_a_text_leaves_out_are_made_up_only_on_request() -> None:
     with pytest.raises(ow.Error, match="leaves out the elements"):
         ow.Graph.parse(text)
     assert str(ow.Graph.parse(text, stand_ins=True)) == text
+
+
+def test_no_op_takes_a_comparison_of_handles() -> None:
+    graph = ow.Graph.parse("graph(%x: f32[2], %y: f32[2]) { return %x }")
+    x, y = graph.inputs
+    assert x == graph.inputs[0] and x != y and not x == y and x not in [y, 0, None]
+    assert {0: "number", x: "x", y: "y"}[graph.inputs[0]] == "x"
+    for mask in [x == 0, x == y, x != x, np.zeros(2, np.float32) == x]:
+        with pytest.raises(ow.DataTypeError, match="use `equal"):
+            ow.where(mask, x, y)
+        with pytest.raises(ow.DataTypeError, match="use `equal"):
+            x * mask

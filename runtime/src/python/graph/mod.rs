@@ -5,6 +5,7 @@
 
 mod apply;
 mod build;
+mod comparison;
 mod contexts;
 mod edit;
 mod entry;

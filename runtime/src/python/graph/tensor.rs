@@ -4,6 +4,7 @@ use numpy::PyArrayDescr;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
+use super::comparison::compare;
 use super::op::{PyOp, origin, regions};
 use super::program::PyIr;
 use super::{Held, PyGraph};
@@ -17,7 +18,8 @@ use crate::python::errors::Placed;
 use crate::python::running::blocking;
 use crate::{Result, error};
 
-/// A tensor of a graph. `==` compares handles, not elements. Once it is removed, its members raise `GraphError`.
+/// A tensor of a graph. `==` compares handles, and no op takes its result. Once it is removed, its members raise
+/// `GraphError`.
 #[pyclass(name = "Tensor", frozen)]
 pub struct PyTensor {
     /// The graph that it is in.
@@ -219,8 +221,12 @@ impl PyTensor {
         Ok(self.read(py, |value| value.is_unmodifiable())? || self.is_anchored(py)?)
     }
 
-    fn __eq__(&self, other: &Self) -> bool {
-        self.graph.is(&other.graph) && self.value == other.value
+    fn __eq__(&self, other: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
+        compare(self, other, true)
+    }
+
+    fn __ne__(&self, other: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
+        compare(self, other, false)
     }
 
     fn __hash__(&self) -> u32 {
