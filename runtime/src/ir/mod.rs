@@ -36,9 +36,10 @@ pub use declaration::support;
 pub use declaration::typed::{Maybe, Operand, OptionalOperand};
 #[cfg(feature = "onnxruntime")]
 pub(crate) use inference::evaluate::left_unset;
-pub(crate) use inference::evaluate::{Machine, evaluate, evaluate_inferred, scratch_infos};
+pub(crate) use inference::evaluate::{Machine, evaluate, evaluate_inferred, evaluate_node, scratch_infos};
 pub use inference::infer::Infer;
 pub(crate) use inference::infer::{Inferred, OutputFacts, Signature, infer, infer_declared};
+pub(crate) use inference::traversal::{Calls, Contents};
 pub(crate) use inference::{composite, view};
 pub(crate) use recorded::{fold_varying, have_same_nodes, have_same_op, record_expansion};
 pub use structure::build::Values;

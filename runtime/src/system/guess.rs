@@ -7,10 +7,9 @@ use cranelift_entity::SecondaryMap;
 
 use super::{Call, If, Loop};
 use crate::ir::{
-    Extent, Facts, Form, Graph, Inferred, Machine, Node, PortKind, Subgraph, ValueData, ValueId, composite,
-    evaluate, infer,
+    Extent, Facts, Form, Graph, Inferred, Node, PortKind, Subgraph, ValueData, ValueId, composite,
+    evaluate_node, infer,
 };
-use crate::kernel::Pool;
 use crate::tensor::{DataType, Shape, Tensor, TensorInfo};
 
 /// The most elements of a tensor that is computed, which is enough for any arithmetic on shapes.
@@ -255,8 +254,6 @@ fn compute(node: &Node, inputs: &[Option<Guess>], most: usize) -> Option<Vec<Gue
             return None;
         }
     }
-    let pool = Pool::serial();
-    let results =
-        evaluate(&node.op, &facts(inputs), &node.wanted_outputs(), &mut Machine::new(&pool)).ok()?;
+    let results = evaluate_node(node, &facts(inputs)).ok()?;
     Some(results.into_iter().map(|result| result.map(Guess::of).unwrap_or_default()).collect())
 }

@@ -6,17 +6,13 @@
 use rustc_hash::FxHashMap;
 
 use super::elaborate::expand_in_place;
-use crate::ir::{Facts, Form, Graph, Machine, NodeId, PortKind, Slot, Subgraph, ValueId, evaluate, infer};
-use crate::kernel::Pool;
+use crate::ir::{Calls, Contents, Form, Graph, NodeId, PortKind, Slot, Subgraph, ValueId, infer};
 use crate::system::{Call, If};
 use crate::tensor::{Tensor, TensorInfo};
 use crate::{Context, Result};
 
 /// The most elements in an argument whose contents may decide a shape in the callee.
 const SHAPE_LEN: usize = 64;
-
-/// The contents of values; `None` for those that only a run can compute.
-pub(crate) type Contents = FxHashMap<ValueId, Option<Tensor>>;
 
 type Arguments = Vec<(TensorInfo, Option<Tensor>)>;
 
@@ -43,7 +39,7 @@ impl Settler {
             for (index, input) in graph[id].indexed_inputs().collect::<Vec<_>>() {
                 if graph[id].definition().input_kind(index) == PortKind::Known
                     && graph[input].constant().is_none()
-                    && let Some(tensor) = contents(graph, input, known)?
+                    && let Some(tensor) = graph.contents(input, known, Calls::Skip)?
                 {
                     let constant = graph.push_constant(tensor);
                     graph.set_input(Slot { node: id, index: index as u32 }, constant);
@@ -78,7 +74,8 @@ impl Settler {
             graph[id].op =
                 Call { callee: self.callee(graph, &call.callee, &inputs, known)?, ..call.clone() }.into();
         } else if let Some(branches) = op.downcast::<If>() {
-            let condition = contents(graph, inputs[0], known)?.map(|condition| condition.bytes() != [0]);
+            let condition =
+                graph.contents(inputs[0], known, Calls::Skip)?.map(|condition| condition.bytes() != [0]);
             let mut branch = |condition| {
                 let (body, arguments) = branches.branch(condition);
                 self.callee(graph, body, &inputs[arguments], known)
@@ -110,7 +107,10 @@ impl Settler {
             let info = graph.info(graph.handle::<()>(argument))?;
             let may_be_shape =
                 info.len() <= SHAPE_LEN && (!info.dtype().is_float() || graph[argument].constant().is_some());
-            Ok((info.clone(), if may_be_shape { contents(graph, argument, known)? } else { None }))
+            Ok((
+                info.clone(),
+                if may_be_shape { graph.contents(argument, known, Calls::Skip)? } else { None },
+            ))
         };
         let arguments = arguments.iter().map(describe).collect::<Result<Arguments>>()?;
         let mut body = callee.graph().clone();
@@ -141,37 +141,4 @@ impl Settler {
 
 pub(super) fn is_settled(graph: &Graph, id: NodeId) -> bool {
     graph[id].signature.is_some() && graph[id].output_values().all(|output| graph[output].info.is_some())
-}
-
-/// Computes a value, if it follows from constants and shapes.
-fn contents(graph: &Graph, wanted: ValueId, known: &mut Contents) -> Result<Option<Tensor>> {
-    let (mut stack, pool) = (vec![wanted], Pool::serial());
-    while let Some(value) = stack.pop() {
-        if known.contains_key(&value) {
-            continue;
-        }
-        let Some(node) = graph.producer_of(value).map(|id| &graph[id]) else {
-            known.insert(value, graph[value].constant().cloned());
-            continue;
-        };
-        let read = || node.indexed_inputs().filter(|&(index, _)| node.touches(index)).map(|(_, input)| input);
-        let is_plain =
-            node.signature.is_some() && node.effects.is_pure() && node.definition().form != Form::Intrinsic;
-        if !is_plain || read().any(|input| matches!(known.get(&input), Some(None))) {
-            known.insert(value, None);
-        } else if let Some(input) = read().find(|input| !known.contains_key(input)) {
-            stack.extend([value, input]);
-        } else {
-            let facts = |input: ValueId| {
-                known.get(&input).and_then(Option::as_ref).map_or(graph[input].facts(), Facts::of)
-            };
-            let inputs: Vec<_> = node.inputs.iter().map(|input| input.map(facts)).collect();
-            let results = evaluate(&node.op, &inputs, &node.wanted_outputs(), &mut Machine::new(&pool))
-                .at(|| node.describe())?;
-            known.extend(
-                node.outputs.iter().zip(results).filter_map(|(output, result)| Some(((*output)?, result))),
-            );
-        }
-    }
-    Ok(known.get(&wanted).cloned().flatten())
 }

@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 use smallvec::SmallVec;
 
 use super::blockwise::Builder;
-use super::{Facts, Form, Inferred, Operator, PortKind, Signature, composite, infer_declared, view};
+use super::{Facts, Form, Inferred, Node, Operator, PortKind, Signature, composite, infer_declared, view};
 use crate::error::guard;
 use crate::kernel::{Frame, Pool, Remote, Replica, Sink, Target};
 use crate::tensor::{DataType, Layout, Shape, Tensor, TensorInfo, room_for_strings};
@@ -49,6 +49,11 @@ pub(crate) fn evaluate(
 ) -> Result<Results> {
     let op = &op.for_replicas(machine.replica.count())?;
     evaluate_inferred(op, inputs, &infer_declared(op, inputs, wanted)?, machine)
+}
+
+/// As [`evaluate`], for a pure node, before any run and on the calling thread.
+pub(crate) fn evaluate_node(node: &Node, inputs: &[Option<Facts<'_>>]) -> Result<Results> {
+    evaluate(&node.op, inputs, &node.wanted_outputs(), &mut Machine::new(&Pool::serial()))
 }
 
 pub(crate) fn evaluate_inferred(

@@ -9,9 +9,8 @@ use super::stitch::Joint;
 use super::sweep::{Contributions, Step, Sweeper};
 use super::trace::Trace;
 use super::{BackwardGraph, Connection, GRADIENT_PREFIX, Stitching, node};
-use crate::ir::{Graph, Label, NodeId, Operator, Slot, Subgraph, ValueData, ValueId, ValueKind};
+use crate::ir::{Contents, Graph, Label, NodeId, Operator, Slot, Subgraph, ValueData, ValueId, ValueKind};
 use crate::system::{Call, If};
-use crate::transform::settle::Contents;
 use crate::{Context, Result, ensure, error};
 
 /// Which backward graph of a callee is wanted.

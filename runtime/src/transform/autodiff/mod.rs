@@ -19,8 +19,7 @@ pub use backward_graph::{BackwardGraph, Connection};
 pub use stitch::Stitching;
 use sweep::Sweeper;
 
-use super::settle::Contents;
-use crate::ir::{Graph, Subgraph, Value, ValueId, ValueKind};
+use crate::ir::{Contents, Graph, Subgraph, Value, ValueId, ValueKind};
 use crate::system::Same;
 use crate::{Error, ErrorKind, Result, ensure, error};
 

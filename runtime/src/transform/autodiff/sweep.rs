@@ -6,9 +6,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::calls::Request;
 use super::trace::{Trace, unknown_shape};
 use super::{Autodiff, BackwardGraph, node, saved};
-use crate::ir::{Gradient, Graph, Label, NodeId, NodeSettings, OpDefinition, Recompute, Subgraph, ValueId};
+use crate::ir::{
+    Contents, Gradient, Graph, Label, NodeId, NodeSettings, OpDefinition, Recompute, Subgraph, ValueId,
+};
 use crate::system::{Call, If};
-use crate::transform::settle::{Contents, Settler};
+use crate::transform::settle::Settler;
 use crate::{Context, Result};
 
 /// The state of one differentiation, shared by all the graphs that it reaches.

@@ -4,15 +4,14 @@
 
 use super::{TRIVIAL, become_constants};
 use crate::Result;
-use crate::ir::{Form, Graph, Machine, ValueId, ValueKind, evaluate};
-use crate::kernel::Pool;
+use crate::ir::{Form, Graph, ValueId, ValueKind, evaluate_node};
 use crate::watch::Watch;
 
 pub(crate) fn fold_literals(graph: &mut Graph) -> Result<()> {
     if graph.iter_nodes().any(|(_, node)| node.op.is_inplace() || !node.mutated_inputs().is_empty()) {
         return Ok(());
     }
-    let (pool, watch) = (Pool::serial(), Watch::current());
+    let watch = Watch::current();
     for id in graph.nodes_in(0..graph.node_bound()).collect::<Vec<_>>() {
         let node = &graph[id];
         let is_small = |value: ValueId| {
@@ -27,12 +26,7 @@ pub(crate) fn fold_literals(graph: &mut Graph) -> Result<()> {
             continue;
         }
         watch.check()?;
-        let results = evaluate(
-            &node.op,
-            &graph.facts_of(&node.inputs),
-            &node.wanted_outputs(),
-            &mut Machine::new(&pool),
-        );
+        let results = evaluate_node(node, &graph.facts_of(&node.inputs));
         // A node that fails is left for the plan, which reports it only if it is needed.
         if let Ok(results) = results {
             become_constants(graph, id, results);
