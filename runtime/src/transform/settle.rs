@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::elaborate::expand_in_place;
-use crate::ir::{Calls, Contents, Form, Graph, NodeId, PortKind, Slot, Subgraph, ValueId, infer};
+use crate::ir::{Calls, Contents, Form, Graph, Mutations, NodeId, PortKind, Slot, Subgraph, ValueId, infer};
 use crate::system::{Call, If};
 use crate::tensor::{Tensor, TensorInfo};
 use crate::{Context, Result};
@@ -31,7 +31,9 @@ impl Settler {
     /// `known` may start with the contents of some inputs, which the graph is then right only for.
     pub(super) fn settle(&mut self, graph: &mut Graph, known: &mut Contents) -> Result<()> {
         graph.pin_all("the graph's shapes are inferred again");
-        let mut pending: Vec<_> = graph.order()?.into_iter().rev().map(|id| (id, 0)).collect();
+        let order = graph.order()?;
+        graph.mark_volatile(&Mutations::of(graph, &order)?, known);
+        let mut pending: Vec<_> = order.into_iter().rev().map(|id| (id, 0)).collect();
         while let Some((id, depth)) = pending.pop() {
             if is_settled(graph, id) || graph[id].input_values().any(|input| graph[input].info.is_none()) {
                 continue;

@@ -140,3 +140,22 @@ fn roles_are_data_and_names_decide_nothing() -> Result<()> {
     assert!(g.value(loaded)?.is_host_load() && !g.value(template)?.is_host_load());
     Ok(())
 }
+
+#[test]
+fn inferring_shapes_takes_no_stale_contents() -> Result<()> {
+    let mut g: Graph = "
+        graph(%x: f32[6]) {
+          const %ones: i64[2] = [1, 1]
+          const %rest: i64[2] = [1, 2]
+          const %change: i64[2] = [1, -1]
+          %shape = Add(%ones, %rest)
+          %changed = AddInplace(%shape, %change) @write
+          %y = Reshape(%x, %shape) after @write
+          return %y
+        }"
+    .parse()?;
+    g.infer_shapes()?;
+    let outputs = Session::new(g)?.run([("x", &Tensor::vector([0.0_f32; 6]))])?;
+    assert_eq!(outputs[0].shape(), [3, 2]);
+    Ok(())
+}

@@ -60,12 +60,17 @@ impl Graph {
         Ok(known.get(&wanted).cloned().flatten())
     }
 
-    /// As [`contents`](Self::contents), with an error that says why a value is unknown.
-    fn evaluate(&self, targets: &[ValueId], mut known: Contents) -> Result<Vec<Tensor>> {
-        let mutations = Mutations::of(self, &self.order()?)?;
+    /// Enters as unknown the values that an inplace op changes: what they hold depends on when they are read.
+    pub(crate) fn mark_volatile(&self, mutations: &Mutations, known: &mut Contents) {
         for value in self.values.keys().filter(|&value| mutations.is_volatile(value)) {
             known.insert(value, None);
         }
+    }
+
+    /// As [`contents`](Self::contents), with an error that says why a value is unknown.
+    fn evaluate(&self, targets: &[ValueId], mut known: Contents) -> Result<Vec<Tensor>> {
+        let mutations = Mutations::of(self, &self.order()?)?;
+        self.mark_volatile(&mutations, &mut known);
         let mut results = Vec::new();
         for &target in targets {
             let result = self.contents(target, &mut known, Calls::Enter)?;
