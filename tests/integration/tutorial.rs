@@ -16,8 +16,13 @@ fn softcap<T: Real>(x: T, #[attr(default = 30.0)] cap: f32) -> T {
 #[op(domain = "com.example")]
 fn centre<T: Float>(#[shape(..rows, d)] mut x: InOut<T>, #[shape(d)] weights: In<T>, #[dim] d: usize) {
     for row in x.chunks_exact_mut(d.max(1)) {
-        let mean = row.iter().zip(weights.iter()).fold(T::ZERO, |sum, (&v, &w)| sum + v * w);
-        row.iter_mut().for_each(|v| *v -= mean);
+        let mut sum = <T::Acc>::ZERO;
+        for (v, w) in row.iter().zip(weights.iter()) {
+            sum += v.widen() * w.widen();
+        }
+        for v in row {
+            *v = T::narrow(v.widen() - sum);
+        }
     }
 }
 // ANCHOR_END: kernel
