@@ -68,8 +68,8 @@ pub use profile::Profile;
 #[doc(hidden)]
 pub use session::run_passes as __run_passes;
 pub use session::{
-    CompileCounts, Fault, FaultKind, InputDefault, MultiExchange, Opt, Options, Outputs, Parameter, Plan,
-    SelfTest, Session, Snapshot, Step, SyncState, Verdict, check_ops, eval, eval_all,
+    CompileCounts, Fault, FaultKind, InputDefault, MultiExchange, Opt, Options, Outputs, Parameter,
+    PatternVerdict, Plan, SelfTest, Session, Snapshot, Step, SyncState, Verdict, check_ops, eval, eval_all,
 };
 pub use sizes::{Size, SizedLayout};
 pub use transform::pattern::Site;

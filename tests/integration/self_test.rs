@@ -2,6 +2,8 @@
 
 mod command_line;
 mod faulty;
+mod inaccurate;
+mod patterns;
 mod sound;
 
 use opweave::{FaultKind, SelfTest, Verdict, check_ops};
@@ -34,6 +36,20 @@ fn each_fault_is_found_and_no_other() {
         ("NearlyRightGradient", Gradient, "finite differences give"),
         ("WrongBySign", Gradient, "finite differences give"),
         ("MisshapenGradient", Gradient, "not a broadcast of the input"),
+        ("WrongFrom32", Gradient, "finite differences give"),
+        ("WrongAt96", Gradient, "finite differences give"),
+        ("WrongFarAlong", Gradient, "for element 15"),
+        ("CompositeWrongFrom32", Gradient, "finite differences give"),
+        ("LargeAndWrong", Gradient, "finite differences give"),
+        ("UndefinedGradient", Gradient, "it is NaN"),
+        ("ForgetsBias", MissingGradient, "none for `bias`"),
+        ("SavesNothing", Saved, "of `kept` is NaN"),
+        ("Overflows", Formula, "of `x` is NaN"),
+        ("StallsWithFormula", Formula, "of `y`"),
+        ("HasNoFormula", Formula, "it is not written yet"),
+        ("Stalls", Precision, "of `y`"),
+        ("SquaresOverflow", Precision, "of `y` is inf"),
+        ("DropsTheTail", Formula, "of `y`"),
     ];
     let wrong = |&(name, kind, words): &(&str, FaultKind, &str)| {
         let verdict = verdict(&format!("test.faulty.{name}"));
@@ -63,6 +79,12 @@ fn gradients_are_really_compared() {
     for name in ["Leaky", "Silu", "Cube", "Staircase"] {
         assert!(verdict(&format!("test.sound.{name}")).gradients > 20, "{name}");
     }
+}
+
+#[test]
+fn an_input_that_has_no_gradient_on_purpose_is_named() {
+    let report = verdict("test.sound.Masked").to_string();
+    assert!(report.starts_with("ok") && report.contains("no gradient for `mask`"), "{report}");
 }
 
 #[test]

@@ -115,7 +115,7 @@ impl Expander<'_> {
             const #head: __rt::Head = {
                 ::core::assert!(__rt::has_room(#alias::__DEFINITION, #count), #too_many);
                 ::core::assert!(#open || __rt::is_enough(#alias::__DEFINITION, #count), #too_few);
-                __rt::head::<#alias>()
+                __rt::head::<#alias>().declared_as(#alias::__DEFINITION)
             };
         });
         quote!(#head)

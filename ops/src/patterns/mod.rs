@@ -2,7 +2,8 @@
 //!
 //! A rewrite may change a result only by rounding, whatever the inputs hold.
 //!
-//! Their priorities are all below the default, so another crate's patterns see a graph as it was written.
+//! Their priorities are all below the default, so another crate's patterns see a graph as it was written. They
+//! get another turn at each norm and attention that is found.
 
 mod activation;
 mod affine;
@@ -12,6 +13,7 @@ mod layout;
 mod merge;
 mod norm;
 mod precision;
+mod recognised;
 mod reshape;
 mod transpose;
 mod view;

@@ -68,7 +68,10 @@ impl Model {
     }
 
     pub(super) fn open(&self) -> Result<Session> {
-        let options = self.options()?;
+        self.open_with(self.options()?)
+    }
+
+    pub(super) fn open_with(&self, options: Options) -> Result<Session> {
         let mut graph = progress::during("loading", || onnx::open(&self.path))?;
         if !self.grad.is_empty() {
             // It has the budget too, or it would read every weight.

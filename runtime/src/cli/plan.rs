@@ -20,14 +20,14 @@ pub(super) struct Plan {
     /// Print the optimised graph as text
     #[arg(long, group = "form")]
     graph: bool,
-    /// Also say why each copy is made and each input is not overwritten, and what pins a size
+    /// Also say why each copy is made and each input is not overwritten, why patterns do not match, and what pins a size
     #[arg(long, conflicts_with_all = ["dot", "graph"])]
     explain: bool,
 }
 
 impl Plan {
     pub(super) fn execute(&self) -> Result<()> {
-        let session = self.model.open()?;
+        let session = self.model.open_with(self.model.options()?.explain(self.explain))?;
         let plan = self.model.within(progress::during("planning", || self.model.inputs.plan(&session)))?;
         if self.dot {
             return print(plan.dot());

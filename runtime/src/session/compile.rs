@@ -42,6 +42,7 @@ struct Planned {
     share: MemoryShare,
     uses_remote: bool,
     folded: Vec<Arc<Remembered<Folded>>>,
+    explanations: Vec<String>,
 }
 
 /// What all the plans of a session share.
@@ -147,12 +148,14 @@ impl Compiler {
         run: &RunFootprint,
     ) -> Result<Option<Planned>> {
         let mut context = self.pass_context();
+        context.explanations = self.options.explain.then(Default::default);
         let Some(segment) = specialize(source, cursor, environment, samples, &mut context)? else {
             return Ok(None);
         };
         let Segment { mut graph, boundary } = segment;
         run_template_passes(&mut graph, &self.options, &mut context)?;
-        let PassContext { mut folder, states, buffers, .. } = context;
+        let PassContext { mut folder, states, buffers, explanations, .. } = context;
+        let explanations = explanations.map_or_else(Vec::new, |explanations| explanations.lines());
         let uses_remote =
             graph.iter_nodes().any(|(id, node)| node.effects.reads_remote && !buffers.serve(&graph, id));
 
@@ -178,7 +181,15 @@ impl Compiler {
         }
         Watch::current().check()?;
         plan.check_limits()?;
-        Ok(Some(Planned { boundary, plan, provision, share, uses_remote, folded: folder.remembered }))
+        Ok(Some(Planned {
+            boundary,
+            plan,
+            provision,
+            share,
+            uses_remote,
+            folded: folder.remembered,
+            explanations,
+        }))
     }
 
     /// Makes a template of a plan, and binds it to the shapes that it was made for.
@@ -188,7 +199,7 @@ impl Compiler {
         recording: Recording,
         environment: &Environment,
     ) -> Result<Binding> {
-        let Planned { boundary, plan, provision, mut share, uses_remote, folded } = planned;
+        let Planned { boundary, plan, provision, mut share, uses_remote, folded, explanations } = planned;
         lock(&self.counts).templates += 1;
         let given = boundary.guards.check(environment).unwrap_or_default();
         let has_family = recording.is_general && !given.is_empty();
@@ -207,6 +218,7 @@ impl Compiler {
             uses_remote,
             family,
             pins: recording.pins,
+            explanations,
             commit: Default::default(),
             _folded: folded,
         };

@@ -45,7 +45,7 @@ pub use eval::{eval, eval_all};
 pub use exchanges::MultiExchange;
 pub use options::{Opt, Options};
 pub use passes::run_passes;
-pub use self_test::{Fault, FaultKind, SelfTest, Verdict, check_ops};
+pub use self_test::{Fault, FaultKind, PatternVerdict, SelfTest, Verdict, check_ops};
 pub use signature::{InputDefault, Outputs, Parameter};
 pub use snapshot::Snapshot;
 pub use summary::{Plan, Step};

@@ -22,6 +22,7 @@ pub struct Options {
     pub(crate) opt: Opt,
     pub(crate) inplace: bool,
     pub(crate) patterns: bool,
+    pub(crate) explain: bool,
     pub(crate) scheduler: Scheduler,
     pub(crate) seed: u64,
     each_run: RunOptions,
@@ -56,6 +57,7 @@ impl Default for Options {
             opt: Opt::Full,
             inplace: true,
             patterns: true,
+            explain: false,
             scheduler: Scheduler::Optimal,
             seed: 0,
             each_run: RunOptions::default(),
@@ -129,6 +131,12 @@ impl Options {
     #[must_use]
     pub fn patterns(self, patterns: bool) -> Self {
         Self { patterns, ..self }
+    }
+
+    /// Whether [`Plan::explain`](super::Plan::explain) also says why patterns did not match. It slows compiling.
+    #[must_use]
+    pub fn explain(self, explain: bool) -> Self {
+        Self { explain, ..self }
     }
 
     /// How nodes are put in order. It changes memory and time, never a result.

@@ -11,7 +11,7 @@ use crate::ir::{Graph, Ir, Subgraph, ValueKind};
 use crate::tensor::Tensor;
 use crate::transform::offload::{OwnBuffers, spill_located};
 use crate::transform::{
-    Cursor, Environment, Held, Knowledge, PassContext, Source, apply_patterns, cross_tile_sets,
+    Cursor, Environment, Held, Knowledge, PassContext, Segment, Source, apply_patterns, cross_tile_sets,
     fold_literals, fold_weights, fuse, make_functional, merge_duplicates, place, prune, recompute_marked,
     settle_remote_buffers, shard_located, specialize,
 };
@@ -87,20 +87,9 @@ pub(super) fn run_trial_passes(graph: &mut Graph, options: &Options) -> Result<(
 /// It is there to test them one at a time.
 #[doc(hidden)]
 pub fn run_passes(graph: Graph, names: &[&str]) -> Result<Graph> {
-    let source = Source::new(Subgraph::new(graph)?);
-    let graph = source.subgraph.graph();
-    let mut environment = Environment::default();
-    for (id, value) in &graph.values {
-        if matches!(value.kind, ValueKind::Stream | ValueKind::Variable) {
-            let tensor = Tensor::zeros(graph.info(graph.handle::<()>(id))?.clone())?;
-            environment.insert(id, Held { tensor, knowledge: Knowledge::Placeholder });
-        }
-    }
     let compiler = Compiler::new(Options::default().threads(1), std::iter::empty(), 0)?;
     let mut context = compiler.pass_context();
-    let segment = specialize(&source, &Cursor::default(), &environment, &[], &mut context)?;
-    let mut graph =
-        segment.ok_or_else(|| error!(Graph: "the graph's first node needs an input's contents"))?.graph;
+    let mut graph = first_segment(graph, &mut context)?.graph;
     for &name in names {
         match (TEMPLATE.iter().find(|pass| pass.0 == name), TRIAL.iter().find(|pass| pass.0 == name)) {
             (Some((.., pass)), _) => pass(&mut graph, &mut context)?,
@@ -110,6 +99,21 @@ pub fn run_passes(graph: Graph, names: &[&str]) -> Result<Graph> {
         graph.verify().at(|| format!("after the pass `{name}`"))?;
     }
     Ok(graph)
+}
+
+/// The first segment of a graph whose inputs have fixed shapes.
+pub(super) fn first_segment(graph: Graph, context: &mut PassContext<'_>) -> Result<Segment> {
+    let source = Source::new(Subgraph::new(graph)?);
+    let graph = source.subgraph.graph();
+    let mut environment = Environment::default();
+    for (id, value) in &graph.values {
+        if matches!(value.kind, ValueKind::Stream | ValueKind::Variable) {
+            let tensor = Tensor::zeros(graph.info(graph.handle::<()>(id))?.clone())?;
+            environment.insert(id, Held { tensor, knowledge: Knowledge::Placeholder });
+        }
+    }
+    let segment = specialize(&source, &Cursor::default(), &environment, &[], context)?;
+    segment.ok_or_else(|| error!(Graph: "the graph's first node needs an input's contents"))
 }
 
 /// `run` runs a pass, and gives what verifying its result found.

@@ -187,11 +187,15 @@ impl Plan {
         self.cut_at.as_deref()
     }
 
-    /// Why each view that copies does so, and why each op that could overwrite an input does not.
+    /// Why each view that copies does so, and why each op that could overwrite an input does not. With
+    /// [`Options::explain`](super::Options::explain), also why patterns did not match.
     pub fn explain(&self) -> Vec<String> {
-        self.parts()
-            .flat_map(|plan| plan.refusals.iter().map(|refusal| refusal.explain(&plan.graph)))
-            .collect()
+        let mut lines = Vec::new();
+        for Visited { plan, binding, .. } in &self.segments {
+            lines.extend(plan.refusals.iter().map(|refusal| refusal.explain(&plan.graph)));
+            lines.extend(binding.template.explanations.iter().cloned());
+        }
+        lines
     }
 
     /// What was found to pin a size when it was compiled. Nothing is until a second shape has been met:

@@ -27,6 +27,8 @@ pub(super) struct Template {
     pub family: Option<Family>,
     /// What pins its sizes, in words.
     pub pins: Vec<String>,
+    /// Why patterns did not match, if the options ask.
+    pub explanations: Vec<String>,
     /// Found when it first ends a run that has state.
     pub commit: OnceLock<Option<Commit>>,
     pub _folded: Vec<Arc<Remembered<Folded>>>,

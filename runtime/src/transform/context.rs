@@ -2,7 +2,7 @@
 
 use super::Folder;
 use super::offload::OwnBuffers;
-use super::pattern::Lineage;
+use super::pattern::{Explanations, Lineage};
 use crate::profile::Profile;
 
 pub(crate) struct PassContext<'a> {
@@ -12,6 +12,8 @@ pub(crate) struct PassContext<'a> {
     pub folder: Folder<'a>,
     /// The composites that a pattern may name.
     pub lineage: Lineage,
+    /// Set if the session is to say why patterns did not match.
+    pub explanations: Option<Explanations>,
     /// The inputs that the graph updates, by index. Its last outputs are their new values, in this order.
     pub states: Vec<usize>,
     pub buffers: OwnBuffers,
@@ -24,6 +26,7 @@ impl<'a> PassContext<'a> {
             replicas,
             folder,
             lineage: Lineage::default(),
+            explanations: None,
             states: Vec::new(),
             buffers: OwnBuffers::default(),
         }

@@ -23,6 +23,7 @@ mod specialize;
 mod tiles;
 mod work;
 
+pub(crate) use autodiff::forgotten_inputs;
 pub use autodiff::{Autodiff, BackwardGraph, Connection, GRADIENT_PREFIX, Stitching};
 pub(crate) use context::PassContext;
 pub(crate) use cse::merge_duplicates;

@@ -174,7 +174,9 @@ fn a_random_node_that_has_moved_draws_the_same() -> Result<()> {
 #[test]
 fn the_samples_of_every_op_parse_back_before_and_after_optimisation() -> Result<()> {
     let graphs = SelfTest::of(&["opweave", "opweave_ops"])?.graphs()?;
-    assert!(graphs.len() > Registry::global()?.entries().count());
+    let selected =
+        Registry::global()?.entries().filter(|entry| entry.definition.module.starts_with("opweave"));
+    assert!(graphs.len() > selected.count());
     let mut planned = 0;
     for graph in graphs {
         let copy = copy_of(&graph);

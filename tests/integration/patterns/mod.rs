@@ -8,6 +8,7 @@ mod layers;
 mod layouts;
 mod matching;
 mod random;
+mod recognised;
 mod weights;
 
 use std::cell::RefCell;

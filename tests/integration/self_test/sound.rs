@@ -1,7 +1,7 @@
 //! Correct ops, most of them with something that could mislead a self-test.
 
 use opweave::prelude::*;
-use opweave_ops::{Mul, Sigmoid};
+use opweave_ops::{Mul, ReduceSum, Sigmoid, Sin};
 
 const DOMAIN: &str = "test.sound";
 
@@ -47,6 +47,59 @@ fn staircase<T: Real>(x: T) -> T {
 #[op(domain = DOMAIN, elementwise, grad = auto)]
 fn singular<T: Real>(x: T, y: T) -> T {
     x.ln() / (y * y * y)
+}
+
+/// The short steps of the finite differences are lost in its results.
+#[op(domain = DOMAIN, elementwise, grad = auto)]
+fn large<T: Real>(x: T, y: T) -> T {
+    T::of(1e6) + x.sin() * y
+}
+
+/// They are lost inside it, and its results do not show that.
+#[op(domain = DOMAIN, elementwise, grad = auto, types(T = [f32]))]
+fn large_within<T: Real>(x: T) -> T {
+    (x + T::of(1e5)) - T::of(1e5)
+}
+
+/// Its inputs are too large to take a short step.
+#[op(domain = DOMAIN, elementwise, grad = auto, samples = far_samples)]
+fn far_out<T: Real>(x: T) -> T {
+    x * T::of(3)
+}
+
+fn far_samples() -> Result<Vec<Sample>> {
+    Ok(vec![Sample::new(FarOut).input([1e6_f32, -3e5, 1e9, 1000.5])])
+}
+
+// ANCHOR: omit
+#[op(domain = DOMAIN, elementwise, grad = masked_gradient)]
+fn masked<T: Real>(x: T, mask: T) -> T {
+    x * mask
+}
+
+fn masked_gradient(_: &Masked, g: &mut Graph, node: &mut Backward) -> Result<()> {
+    node.set("x", Mul.apply(g, node.gradient("output")?, node.input("mask")?)?)?;
+    node.omit("mask")
+}
+// ANCHOR_END: omit
+
+/// For large inputs it is so ill-conditioned that it differs from its formula, which rounds once more.
+#[op(domain = DOMAIN, same_as = SineOfSquaresFormula, grad = none)]
+fn sine_of_squares(#[shape(n)] x: In<f32>, #[shape()] mut y: Out<f32>) {
+    y[0] = x.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>().sin() as f32;
+}
+
+#[op(domain = DOMAIN, composite, private)]
+fn sine_of_squares_formula(g: &mut Graph, x: Value<f32>) -> Result<Value<f32>> {
+    let squares = Mul.apply(g, x, x)?;
+    let sum = ReduceSum { keepdims: false, ..Default::default() }.apply(g, squares, None)?;
+    Sin.apply(g, sum)
+}
+
+/// Its sums are long and its results may leave the range of `f16`, but it rounds only once.
+#[op(domain = DOMAIN)]
+fn sum_of_squares<T: Float>(#[shape(n)] x: In<T>, #[shape()] mut y: Out<T>) {
+    y[0] = T::narrow(x.iter().fold(<T::Acc>::ZERO, |sum, x| sum + x.widen() * x.widen()));
 }
 
 #[op(domain = DOMAIN, elementwise, grad = none)]

@@ -19,7 +19,7 @@ pub(crate) struct Effects {
 }
 
 impl Effects {
-    pub(in crate::ir) fn of_op(op: &Operator) -> Self {
+    pub(crate) fn of_op(op: &Operator) -> Self {
         let definition = op.definition();
         let own = Self {
             reads_remote: definition.remote.is_some(),

@@ -14,6 +14,8 @@ pub struct Backward {
     pub(crate) output_gradients: Vec<Option<Value>>,
     pub(crate) wanted: Vec<bool>,
     pub(crate) input_gradients: Vec<Option<Value>>,
+    /// The names of the inputs that the hook gives no gradient on purpose.
+    pub(crate) omitted: Vec<&'static str>,
 }
 
 impl Backward {
@@ -62,6 +64,14 @@ impl Backward {
     pub fn set_all<T>(&mut self, input: &str, gradients: impl IntoIterator<Item = Value<T>>) -> Result<()> {
         let slots = self.input_gradients.iter_mut().skip(position(self.definition.inputs, input)?);
         slots.zip(gradients).for_each(|(slot, gradient)| *slot = Some(gradient.erase()));
+        Ok(())
+    }
+
+    /// Says that an input has no gradient on purpose, so that the self-test does not take it for forgotten. Asking
+    /// for that gradient is an error either way.
+    pub fn omit(&mut self, input: &str) -> Result<()> {
+        let ports = self.definition.inputs;
+        self.omitted.push(ports[position(ports, input)?].name);
         Ok(())
     }
 }

@@ -1,9 +1,10 @@
 //! Runs one case by every route, and records where they disagree.
 
 use super::compare::{Likeness, same};
-use super::pattern::{Case, Values};
+use super::draft::{Case, Purpose};
 use super::routes::{self, Rig};
-use super::{Fault, FaultKind, Verdict, gradient};
+use super::values::Values;
+use super::{Fault, FaultKind, Verdict, accuracy, gradient};
 use crate::ir::OPWEAVE_DOMAIN;
 use crate::ir::{Form, Op, PortKind, infer, infer_declared};
 use crate::kernel::{Pool, Rng};
@@ -17,6 +18,13 @@ const FILLS: [u8; 2] = [0xFF, 0x47];
 pub(super) fn run(case: &Case, pool: &Pool, verdict: &mut Verdict) {
     let mut log = Log { case, faults: &mut verdict.faults };
     let Some(alone) = log.attempt(FaultKind::Panic, || routes::alone(case)) else { return };
+    if case.purpose == Purpose::Extreme {
+        // These faults would show here once more, as a wrong number.
+        if !log.faults.iter().any(|fault| matches!(fault.kind, FaultKind::OldContents | FaultKind::Shape)) {
+            log.accuracy(&alone);
+        }
+        return;
+    }
     let compare = |found: Vec<Tensor>, likeness| same(case, &found, &alone, likeness);
     let is_steady = log.attempt(FaultKind::OldContents, || {
         FILLS
@@ -28,6 +36,8 @@ pub(super) fn run(case: &Case, pool: &Pool, verdict: &mut Verdict) {
         return;
     }
     log.attempt(FaultKind::Threads, || compare(routes::evaluate(case, pool, 0)?, Likeness::Rounded));
+    log.attempt(FaultKind::Saved, || saved(case, pool, &alone));
+    verdict.comparisons += usize::from(log.accuracy(&alone));
 
     let ahead = || infer(&case.op, &routes::facts_ahead(case), &case.wanted, 0);
     let Some(effects) = log.attempt(FaultKind::Planned, ahead).map(|inferred| inferred.effects) else {
@@ -47,9 +57,14 @@ pub(super) fn run(case: &Case, pool: &Pool, verdict: &mut Verdict) {
     log.attempt(FaultKind::Fused, || fused(case, &planned));
     log.attempt(FaultKind::Prepared, || prepared(case, &planned));
     log.attempt(FaultKind::Strided, || strided(case, &planned));
-    if !case.is_large {
-        verdict.gradients +=
-            log.attempt(FaultKind::Gradient, || gradient::check(case, effects.random)).unwrap_or(0);
+    log.attempt(FaultKind::MissingGradient, || gradient::check_hook(case));
+    if let Some(found) = log.attempt(FaultKind::Gradient, || gradient::check(case, effects.random)) {
+        verdict.gradients += found.confirmed;
+        for name in found.without_gradient {
+            if !verdict.without_gradient.contains(&name) {
+                verdict.without_gradient.push(name);
+            }
+        }
     }
 }
 
@@ -59,6 +74,17 @@ struct Log<'a> {
 }
 
 impl Log<'_> {
+    /// Compares the results with the formula's or else, if they have 16 bits, with those in `f32`. Returns whether
+    /// the formula gave any.
+    fn accuracy(&mut self, results: &[Tensor]) -> bool {
+        let case = self.case;
+        let by_formula = self.attempt(FaultKind::Formula, || accuracy::against_formula(case, results));
+        if by_formula == Some(false) {
+            self.attempt(FaultKind::Precision, || accuracy::against_f32(case, results));
+        }
+        by_formula == Some(true)
+    }
+
     /// Runs a check, and records its failure unless a smaller case has shown the same.
     fn attempt<T>(&mut self, kind: FaultKind, check: impl FnOnce() -> Result<T>) -> Option<T> {
         if self.faults.iter().any(|fault| fault.kind == kind) {
@@ -110,6 +136,23 @@ fn shapes(case: &Case, results: &[Tensor]) -> Result<()> {
                 ensure!(fits, "`{name}` is {found:?}, which exceeds its bound {bound:?}");
             }
         }
+    }
+    Ok(())
+}
+
+/// Saving changes no other output, and what is saved is as steady as they are.
+fn saved(case: &Case, pool: &Pool, wanted: &[Tensor]) -> Result<()> {
+    let definition = case.op.definition();
+    if definition.saved.is_empty() || case.wanted.len() != definition.outputs.len() {
+        return Ok(());
+    }
+    let saving = Case { wanted: vec![true; definition.all_outputs().count()], ..case.clone() };
+    let all = routes::alone(&saving)?;
+    let mut shown = all.clone();
+    shown.drain(case.wanted.len()..saving.wanted.len());
+    same(case, &shown, wanted, Likeness::Rounded)?;
+    for fill in FILLS {
+        same(&saving, &routes::evaluate(&saving, pool, fill)?, &all, Likeness::Rounded)?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Compares the results of two routes.
 
-use super::pattern::Case;
+use super::draft::Case;
 use crate::tensor::{DataType, Tensor};
 use crate::{Result, bail, ensure};
 
@@ -48,7 +48,7 @@ pub(super) fn same(case: &Case, found: &[Tensor], wanted: &[Tensor], likeness: L
 }
 
 /// The error that is allowed, as a share of a tensor's largest element. An `f64` op may compute in `f32`.
-fn precision(dtype: DataType) -> f64 {
+pub(super) fn precision(dtype: DataType) -> f64 {
     match dtype {
         DataType::F64 | DataType::F32 => 2e-4,
         DataType::F16 => 1e-2,

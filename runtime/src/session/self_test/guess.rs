@@ -1,11 +1,11 @@
 //! Makes up calls from an op's definition. Most need not be valid, since the op refuses those that are not.
 
-use super::pattern::Pattern;
+use super::draft::Draft;
 use crate::Result;
 use crate::error::guard;
 use crate::ir::{
-    Arity, AttrDefinition, AttrKind, AttrValue, Attributes, Dim, Expr, Form, OpDefinition, Port, PortKind,
-    PortType, SampleInput,
+    Arity, AttrDefinition, AttrKind, AttrValue, Attributes, Dim, Expr, Form, OpDefinition, Operator, Port,
+    PortKind, PortType, SampleInput,
 };
 use crate::kernel::Rng;
 use crate::tensor::{DataType, Shape, Tensor, TensorInfo};
@@ -29,9 +29,10 @@ const SHAPES: &[&[usize]] = &[
 struct Guesser {
     definition: &'static OpDefinition,
     rng: Rng,
-    shape: &'static [usize],
+    shape: Shape,
     /// It takes defaults and equal shapes, as the first call around each shape does.
     is_plain: bool,
+    is_for_pattern: bool,
     /// How many tensors a variadic port has.
     count: usize,
     attributes: Attributes,
@@ -40,44 +41,110 @@ struct Guesser {
 }
 
 /// The call with this number; an error if its attributes are refused.
-pub(super) fn pattern(definition: &'static OpDefinition, attempt: usize) -> Result<Pattern> {
+pub(super) fn draft(definition: &'static OpDefinition, attempt: usize) -> Result<Draft> {
     let (mut rng, is_plain) = (Rng::new(0, attempt as u64), attempt < SHAPES.len());
     let (shape, count) = (SHAPES[attempt % SHAPES.len()], if is_plain { 2 } else { 1 + rng.below(3) });
-    let mut guesser =
-        Guesser { definition, rng, shape, is_plain, count, attributes: Attributes::new(), names: Vec::new() };
-    for attribute in definition.attributes {
-        if let Some(value) =
-            (attribute.required || guesser.strays(2)).then(|| guesser.attribute(attribute)).flatten()
-        {
-            guesser.attributes.set(attribute.name, value);
-        }
-    }
-    let op = guard(|| (definition.create)(&guesser.attributes))?;
-    guesser.attributes = op.attributes();
+    let mut guesser = Guesser::new(definition, rng, shape, count);
+    guesser.is_plain = is_plain;
+    guesser.draft()
+}
 
-    let mut inputs = Vec::new();
-    for port in definition.inputs {
-        for _ in 0..if port.arity == Arity::Variadic { count } else { 1 } {
-            let is_absent = port.arity == Arity::Optional && guesser.strays(2);
-            inputs.push(if is_absent {
-                SampleInput::Absent
-            } else {
-                guesser.input(port, inputs.is_empty())?
-            });
+/// A call for a pattern to match, in which no input is absent. The contracts follow the inputs that have shapes.
+pub(super) fn around(
+    definition: &'static OpDefinition,
+    shape: &[usize],
+    shapes: &[Option<Shape>],
+    rng: Rng,
+) -> Result<Draft> {
+    let listed = shapes.len().saturating_sub(definition.inputs.len().saturating_sub(1));
+    let mut guesser = Guesser::new(definition, rng, shape, listed.max(1));
+    guesser.is_for_pattern = true;
+    for (port, shape) in definition.inputs.iter().zip(shapes) {
+        if let Some((contract, shape)) = port.shape.zip(shape.as_ref()) {
+            guesser.bind(contract, shape);
         }
     }
-    let outputs = definition.outputs;
-    let output_count = match outputs.last().map(|port| port.arity) {
-        Some(Arity::Variadic) => outputs.len() - 1 + count,
-        Some(Arity::Optional) if guesser.strays(2) => {
-            outputs.iter().filter(|port| port.arity == Arity::Required).count().max(1)
+    guesser.draft()
+}
+
+/// The same op, with one of its attributes guessed.
+pub(super) fn varied(op: &Operator, shape: &[usize], rng: Rng) -> Result<Operator> {
+    let definition = op.definition();
+    let mut guesser = Guesser::new(definition, rng, shape, 1);
+    guesser.is_for_pattern = true;
+    let mut attributes = op.attributes();
+    if !definition.attributes.is_empty() {
+        let attribute = &definition.attributes[guesser.rng.below(definition.attributes.len())];
+        if let Some(value) = guesser.attribute(attribute) {
+            attributes.set(attribute.name, value);
         }
-        _ => outputs.len(),
-    };
-    Ok(Pattern { op, inputs, output_count, is_guessed: true })
+    }
+    guard(|| (definition.create)(&attributes))
 }
 
 impl Guesser {
+    fn new(definition: &'static OpDefinition, rng: Rng, shape: &[usize], count: usize) -> Self {
+        Self {
+            definition,
+            rng,
+            shape: shape.into(),
+            is_plain: false,
+            is_for_pattern: false,
+            count,
+            attributes: Attributes::new(),
+            names: Vec::new(),
+        }
+    }
+
+    fn draft(mut self) -> Result<Draft> {
+        let definition = self.definition;
+        // A pattern often declines all but the defaults of an op that has many attributes.
+        let odds = if self.is_for_pattern { self.pick(&[2, 8]) } else { 2 };
+        for attribute in definition.attributes {
+            if let Some(value) =
+                (attribute.required || self.strays(odds)).then(|| self.attribute(attribute)).flatten()
+            {
+                self.attributes.set(attribute.name, value);
+            }
+        }
+        let op = guard(|| (definition.create)(&self.attributes))?;
+        self.attributes = op.attributes();
+
+        let mut inputs = Vec::new();
+        for port in definition.inputs {
+            for _ in 0..if port.arity == Arity::Variadic { self.count } else { 1 } {
+                let is_absent = port.arity == Arity::Optional && !self.is_for_pattern && self.strays(2);
+                inputs.push(if is_absent {
+                    SampleInput::Absent
+                } else {
+                    self.input(port, inputs.is_empty())?
+                });
+            }
+        }
+        let outputs = definition.outputs;
+        let output_count = match outputs.last().map(|port| port.arity) {
+            Some(Arity::Variadic) => outputs.len() - 1 + self.count,
+            Some(Arity::Optional) if self.strays(2) => {
+                outputs.iter().filter(|port| port.arity == Arity::Required).count().max(1)
+            }
+            _ => outputs.len(),
+        };
+        Ok(Draft { op, inputs, output_count, is_guessed: true })
+    }
+
+    /// Gives the plain names of a contract the sizes that they have in a shape.
+    fn bind(&mut self, contract: &[Dim], mut shape: &[usize]) {
+        let Some(spare) = (shape.len() + 1).checked_sub(contract.len()) else { return };
+        for dim in contract {
+            let len = if matches!(dim, Dim::Rest(_)) { spare } else { 1 };
+            let Some((axes, rest)) = shape.split_at_checked(len) else { return };
+            if let Dim::Rest(name) | Dim::Size(Expr::Name(name)) = *dim {
+                self.names.push((name, axes.to_vec()));
+            }
+            shape = rest;
+        }
+    }
+
     /// Whether to leave the plain choice, which happens one time in `odds`.
     fn strays(&mut self, odds: usize) -> bool {
         !self.is_plain && self.rng.below(odds) == 0
@@ -134,6 +201,16 @@ impl Guesser {
 
     /// Something like axes, a permutation, a shape, strides or pads.
     fn integers(&mut self) -> Vec<i64> {
+        // Patterns look for particular permutations and axes.
+        if self.is_for_pattern && self.strays(2) {
+            let rank = self.shape.len().max(1);
+            if self.strays(2) {
+                return vec![self.rng.below(2 * rank) as i64 - rank as i64];
+            }
+            let mut order: Vec<_> = (0..rank as i64).collect();
+            order.swap(self.rng.below(rank), self.rng.below(rank));
+            return order;
+        }
         let len = self.list_len() as i64;
         match self.pick(&[0, 1, 2, 3, 4, 5, 6]) {
             0 => vec![1; len as usize],
@@ -171,14 +248,18 @@ impl Guesser {
         }
         Ok(SampleInput::Random(match port.shape {
             Some(contract) => self.contracted(contract),
-            None if is_first && self.definition.form != Form::Elementwise => self.shape.into(),
+            None if is_first && self.definition.form != Form::Elementwise => self.shape.clone(),
             None => self.related(),
         }))
     }
 
     /// A shape that often goes with the first: itself, a broadcast, a scalar, a channel's or a row's vector.
     fn related(&mut self) -> Shape {
-        let shape = self.shape;
+        let shape = &self.shape.clone()[..];
+        // A pattern often asks for a weight or a bias that is one row.
+        if self.is_for_pattern && self.strays(4) {
+            return shape[shape.len().saturating_sub(1)..].into();
+        }
         let kinds = if self.definition.form == Form::Elementwise { 4 } else { 7 };
         match if self.strays(2) { self.rng.below(kinds) } else { kinds } {
             0 => Shape::new(),

@@ -1,6 +1,7 @@
 //! The ways to run a case: the op alone, or a session around it.
 
-use super::pattern::{Case, Values};
+use super::draft::Case;
+use super::values::Values;
 use crate::ir::{
     AttrValue, Facts, Form, Graph, Machine, NodeId, Operator, PortKind, Value, evaluate_inferred,
     infer_declared,
@@ -9,6 +10,9 @@ use crate::kernel::{Pool, RamRows, Remote, Rng};
 use crate::system::Fused;
 use crate::tensor::Tensor;
 use crate::{Error, ErrorKind, Opt, Options, Result, Session};
+
+/// Three threads divide few sizes evenly.
+pub(super) const THREADS: usize = 3;
 
 /// The rows of a remote buffer; enough for any small random index.
 const ROWS: usize = 9;
@@ -124,9 +128,13 @@ impl Rig {
         Ok(input)
     }
 
-    pub(super) fn run(mut self, opt: Opt) -> Result<Vec<Tensor>> {
+    pub(super) fn run(self, opt: Opt) -> Result<Vec<Tensor>> {
+        self.run_on(1, opt)
+    }
+
+    pub(super) fn run_on(mut self, threads: usize, opt: Opt) -> Result<Vec<Tensor>> {
         self.outputs.iter().try_for_each(|&output| self.graph.add_output(output))?;
-        let session = Session::with_options(self.graph, Options::default().threads(1).opt(opt))?;
+        let session = Session::with_options(self.graph, Options::default().threads(threads).opt(opt))?;
         Ok(session.run(self.feeds.iter().map(|(name, tensor)| (&**name, tensor)))?.into_vec())
     }
 }

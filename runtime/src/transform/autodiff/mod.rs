@@ -16,6 +16,7 @@ mod sweep;
 mod trace;
 
 pub use backward_graph::{BackwardGraph, Connection};
+pub(crate) use node::forgotten_inputs;
 pub use stitch::Stitching;
 use sweep::Sweeper;
 

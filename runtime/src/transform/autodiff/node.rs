@@ -1,8 +1,9 @@
 //! The gradient of one op, from its `grad` key, and the arithmetic that joins such gradients.
 
+use super::saved;
 use super::sweep::{Contributions, Step};
 use crate::error::guard;
-use crate::ir::{Backward, Derivative, Form, Gradient, Graph, Node, Value, ValueId};
+use crate::ir::{Backward, Derivative, Form, Gradient, Graph, Node, NodeId, Value, ValueId};
 use crate::system::{Accumulate, Chain, Fit, SumAxes};
 use crate::tensor::{Tensor, TensorInfo, reduction_axes};
 use crate::{Context, Result, ensure, error};
@@ -35,9 +36,40 @@ pub(super) fn gradient(graph: &mut Graph, step: &Step<'_>) -> Result<Contributio
         let error = error!(Unsupported: "{} has no gradient through `{}`, which it saves", definition.name, port.name);
         return Err(error.with_help("for second derivatives, let its hook compute that from the inputs"));
     }
+    let backward = differentiate(graph, &node, &step.gradients, &step.wanted)?;
+    let finish = |(index, input): (usize, ValueId)| {
+        let name = definition.input(index).map_or("?", |port| port.name);
+        let missing = || error!(Unsupported: "{} has no gradient with respect to `{name}`", definition.name);
+        let gradient = backward.input_gradients[index].ok_or_else(missing)?;
+        let gradient = undo_broadcast(graph, gradient, &graph.info_of(input).clone());
+        Ok((input, gradient.at(|| format!("the gradient of `{name}`"))?.id))
+    };
+    node.indexed_inputs().filter(|&(index, _)| step.wanted[index]).map(finish).collect()
+}
+
+/// Those of some inputs for which a node's hook neither gives a gradient nor omits it. It adds nodes to the graph.
+pub(crate) fn forgotten_inputs(graph: &mut Graph, id: NodeId, inputs: &[usize]) -> Result<Vec<usize>> {
+    saved::add(graph, &[id])?;
+    let node = graph[id].clone();
+    let wanted: Vec<_> = (0..node.inputs.len()).map(|index| inputs.contains(&index)).collect();
+    let backward = differentiate(graph, &node, &vec![None; node.outputs.len()], &wanted)?;
+    let is_omitted =
+        |index| node.definition().input(index).is_some_and(|port| backward.omitted.contains(&port.name));
+    let is_forgotten = |&index: &usize| backward.input_gradients[index].is_none() && !is_omitted(index);
+    Ok(inputs.iter().copied().filter(is_forgotten).collect())
+}
+
+/// Runs a node's hook, or derives its gradient.
+fn differentiate(
+    graph: &mut Graph,
+    node: &Node,
+    gradients: &[Option<ValueId>],
+    wanted: &[bool],
+) -> Result<Backward> {
+    let definition = node.definition();
     let handles =
         |graph: &Graph, ids: &[Option<ValueId>]| ids.iter().map(|id| id.map(|id| graph.handle(id))).collect();
-    let mut gradients = step.gradients.clone();
+    let mut gradients = gradients.to_vec();
     for (gradient, output) in gradients.iter_mut().zip(&node.outputs) {
         if let Some(output) =
             output.filter(|&output| gradient.is_none() && graph.info_of(output).dtype().is_float())
@@ -50,21 +82,15 @@ pub(super) fn gradient(graph: &mut Graph, step: &Step<'_>) -> Result<Contributio
         inputs: handles(graph, &node.inputs),
         outputs: handles(graph, &node.outputs),
         output_gradients: handles(graph, &gradients),
-        wanted: step.wanted.clone(),
+        wanted: wanted.to_vec(),
         input_gradients: vec![None; node.inputs.len()],
+        omitted: Vec::new(),
     };
     match definition.gradient {
-        Gradient::Auto => derive(graph, &node, &mut backward)?,
+        Gradient::Auto => derive(graph, node, &mut backward)?,
         _ => guard(|| node.op.gradient(graph, &mut backward))?,
     }
-    let finish = |(index, input): (usize, ValueId)| {
-        let name = definition.input(index).map_or("?", |port| port.name);
-        let missing = || error!(Unsupported: "{} has no gradient with respect to `{name}`", definition.name);
-        let gradient = backward.input_gradients[index].ok_or_else(missing)?;
-        let gradient = undo_broadcast(graph, gradient, &graph.info_of(input).clone());
-        Ok((input, gradient.at(|| format!("the gradient of `{name}`"))?.id))
-    };
-    node.indexed_inputs().filter(|&(index, _)| step.wanted[index]).map(finish).collect()
+    Ok(backward)
 }
 
 /// `grad = auto`. Only the inputs that have the output's type parameter are dual numbers.

@@ -68,19 +68,38 @@ pub enum Term {
 /// The ops that a term accepts.
 #[derive(Clone, Copy)]
 pub enum Head {
-    /// Those with this struct.
-    Struct(TypeId),
+    /// Those with this struct. It has a definition at compile time if `#[op]` declares it.
+    Struct(TypeId, Option<&'static OpDefinition>),
     /// Those of this form.
     Form(Form),
 }
 
 impl Head {
+    /// Sets the definition of its struct.
+    pub const fn declared_as(self, definition: Option<&'static OpDefinition>) -> Self {
+        match self {
+            Self::Struct(id, _) => Self::Struct(id, definition),
+            Self::Form(_) => self,
+        }
+    }
+
+    pub(crate) fn definition(self) -> Option<&'static OpDefinition> {
+        match self {
+            Self::Struct(_, definition) => definition,
+            Self::Form(_) => None,
+        }
+    }
+
     pub(super) fn accepts(self, op: &Operator) -> bool {
         match self {
-            Self::Struct(id) => (&**op as &dyn Any).type_id() == id,
+            Self::Struct(id, _) => struct_of(op) == id,
             Self::Form(form) => op.definition().form == form,
         }
     }
+}
+
+pub(super) fn struct_of(op: &Operator) -> TypeId {
+    (&**op as &dyn Any).type_id()
 }
 
 /// What a pattern may name as an op.
@@ -96,7 +115,7 @@ impl<O: Op> Matchable for O {}
 
 /// The head for an op's struct.
 pub const fn head<O: Matchable>() -> Head {
-    Head::Struct(TypeId::of::<O>())
+    Head::Struct(TypeId::of::<O>(), None)
 }
 
 /// Stands in for the constant that `#[op]` gives a struct, where the op is implemented by hand.
@@ -143,8 +162,16 @@ impl Term {
         }
     }
 
+    /// The ops that it can start at.
+    pub(super) fn first_heads(&self) -> Vec<Head> {
+        match self {
+            Self::Op { head, .. } => vec![*head],
+            _ => self.children().iter().flat_map(Self::first_heads).collect(),
+        }
+    }
+
     fn structs(&self, found: &mut Vec<TypeId>) {
-        if let Self::Op { head: Head::Struct(id), .. } = self
+        if let Self::Op { head: Head::Struct(id, _), .. } = self
             && !found.contains(id)
         {
             found.push(*id);
@@ -154,11 +181,18 @@ impl Term {
 }
 
 /// Every pattern, in the order in which they are tried. It does not depend on the order of linking.
-pub(super) static PATTERNS: LazyLock<Vec<&'static Pattern>> = LazyLock::new(|| {
+pub(crate) static PATTERNS: LazyLock<Vec<&'static Pattern>> = LazyLock::new(|| {
     let mut patterns: Vec<_> = inventory::iter::<Registered>.into_iter().map(|entry| entry.0).collect();
     patterns
         .sort_by_key(|pattern| (Reverse((pattern.priority, pattern.depth)), pattern.name, pattern.module));
     patterns
+});
+
+/// The structs of the ops that any pattern names.
+pub(super) static NAMED: LazyLock<Vec<TypeId>> = LazyLock::new(|| {
+    let mut named = Vec::new();
+    PATTERNS.iter().for_each(|pattern| pattern.term.structs(&mut named));
+    named
 });
 
 /// Records that these nodes are the parts of a composite, if any pattern names that.
@@ -169,12 +203,7 @@ pub(crate) fn note_expansion(
     output: ValueId,
     nodes: Range<usize>,
 ) {
-    static NAMED: LazyLock<Vec<TypeId>> = LazyLock::new(|| {
-        let mut named = Vec::new();
-        PATTERNS.iter().for_each(|pattern| pattern.term.structs(&mut named));
-        named
-    });
-    if NAMED.iter().any(|&id| Head::Struct(id).accepts(op)) {
-        lineage.record(output, Expanded { op: op.clone(), inputs: inputs.into(), nodes });
+    if NAMED.contains(&struct_of(op)) {
+        lineage.record(struct_of(op), output, Expanded { op: op.clone(), inputs: inputs.into(), nodes });
     }
 }

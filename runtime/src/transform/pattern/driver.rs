@@ -30,8 +30,8 @@ const SLACK: usize = 2;
 type Candidates = Rc<[&'static Pattern]>;
 
 /// The nodes that have patterns left to try.
-struct Worklist {
-    patterns: &'static [&'static Pattern],
+struct Worklist<'p> {
+    patterns: &'p [&'static Pattern],
     /// For each op met so far, the patterns that can start at it.
     by_op: FxHashMap<*const OpDefinition, Candidates>,
     heap: BinaryHeap<(i32, Reverse<(u32, NodeId)>)>,
@@ -42,7 +42,7 @@ struct Worklist {
     reach: usize,
 }
 
-impl Worklist {
+impl Worklist<'_> {
     /// The patterns that can start at a node, in order.
     fn candidates(&mut self, rewriter: &Rewriter<'_, '_>, id: NodeId) -> Candidates {
         let (graph, lineage) = (&*rewriter.graph, &rewriter.context.lineage);
@@ -123,20 +123,40 @@ impl Worklist {
 }
 
 pub(crate) fn apply_patterns(graph: &mut Graph, context: &mut PassContext<'_>) -> Result<()> {
+    apply(graph, context, &PATTERNS).map(drop)
+}
+
+/// Applies one pattern and no other, and returns how many times it did.
+pub(crate) fn apply_only(
+    graph: &mut Graph,
+    context: &mut PassContext<'_>,
+    pattern: &'static Pattern,
+) -> Result<usize> {
+    apply(graph, context, &[pattern])
+}
+
+fn apply(graph: &mut Graph, context: &mut PassContext<'_>, patterns: &[&'static Pattern]) -> Result<usize> {
+    if let Some(explanations) = &mut context.explanations {
+        explanations.start(patterns);
+    }
     let order = graph.order()?;
     let mut rewriter = Rewriter { graph, context, ranks: Ranks::new(&order), disturbed: Vec::new() };
     // A reader that is itself unused would make a value look shared.
     rewriter.remove_unused(order.iter().copied().collect());
     rewriter.disturbed.clear();
 
-    search(&mut rewriter)
+    let rewrites = search(&mut rewriter, patterns)?;
+    if let Some(explanations) = &mut context.explanations {
+        explanations.finish(graph);
+    }
+    Ok(rewrites)
 }
 
-/// Applies patterns until none applies.
-fn search(rewriter: &mut Rewriter<'_, '_>) -> Result<()> {
-    let reach = PATTERNS.iter().map(|pattern| pattern.depth).max().unwrap_or(0);
+/// Applies patterns until none applies, and returns how many times one did.
+fn search(rewriter: &mut Rewriter<'_, '_>, patterns: &[&'static Pattern]) -> Result<usize> {
+    let reach = patterns.iter().map(|pattern| pattern.depth).max().unwrap_or(0);
     let (by_op, heap, waiting, crowded) = Default::default();
-    let mut list = Worklist { patterns: &PATTERNS, by_op, heap, waiting, crowded, reach };
+    let mut list = Worklist { patterns, by_op, heap, waiting, crowded, reach };
     rewriter.graph.iter_nodes().for_each(|(id, _)| list.push(rewriter, id));
 
     let allowed = REWRITES + REWRITES_PER_NODE * rewriter.graph.node_bound();
@@ -164,7 +184,7 @@ fn search(rewriter: &mut Rewriter<'_, '_>) -> Result<()> {
         }
     }
     // A pattern that was stopped may have declined, which must not be remembered.
-    watch.check()
+    watch.check().map(|()| applied.len())
 }
 
 fn endless(applied: &[&str]) -> crate::Error {

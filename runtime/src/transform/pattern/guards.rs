@@ -4,18 +4,38 @@ use super::declaration::Pattern;
 use super::matcher::Nodes;
 use crate::ir::{Form, Graph, NodeId};
 
-/// Whether a pattern that starts at `root` may take these nodes apart.
-pub(super) fn may_touch(graph: &Graph, pattern: &Pattern, root: NodeId, nodes: &[NodeId]) -> bool {
+/// Why a subgraph that fits a pattern is not rewritten.
+#[derive(Clone, Copy)]
+pub(super) enum Refusal {
+    Shared,
+    Excluded,
+    Effect,
+    Shard,
+    Settings,
+    Unfolded,
+    Declined,
+    Cycle,
+}
+
+/// What forbids a pattern that starts at `root` to take these nodes apart.
+pub(super) fn forbidden(graph: &Graph, pattern: &Pattern, root: NodeId, nodes: &[NodeId]) -> Option<Refusal> {
     let settings = graph[root].settings();
-    let is_free = |&id: &NodeId| {
-        let node = &graph[id];
+    if settings.excludes(pattern.name) {
+        return Some(Refusal::Excluded);
+    }
+    for node in nodes.iter().map(|&id| &graph[id]) {
+        if !node.effects.is_pure() {
+            return Some(Refusal::Effect);
+        }
         // A replacement may use an op that takes no shard.
-        let is_shard = |value| graph.info_of(value).meta_shape().is_some();
-        node.effects.is_pure()
-            && !node.output_values().any(is_shard)
-            && (std::ptr::eq(node.settings(), settings) || node.settings() == settings)
-    };
-    !settings.excludes(pattern.name) && nodes.iter().all(is_free)
+        if node.output_values().any(|value| graph.info_of(value).meta_shape().is_some()) {
+            return Some(Refusal::Shard);
+        }
+        if !std::ptr::eq(node.settings(), settings) && node.settings() != settings {
+            return Some(Refusal::Settings);
+        }
+    }
+    None
 }
 
 /// Whether replacing `root` would leave part of the match to be computed all the same. A view costs nothing,

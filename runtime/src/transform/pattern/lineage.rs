@@ -1,10 +1,12 @@
 //! Remembers which nodes came from which composite, so that a pattern can still name the composite.
 
+use std::any::TypeId;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use crate::ir::{Graph, Inputs, Operator, ValueId, ValueKind};
+use crate::ir::{Form, Graph, Inputs, NodeId, Operator, ValueId, ValueKind};
 
 /// A composite that was replaced by its parts.
 #[derive(Clone)]
@@ -15,16 +17,45 @@ pub(crate) struct Expanded {
     pub nodes: Range<usize>,
 }
 
+/// The structs of some composites.
+pub(super) type Structs = SmallVec<[TypeId; 1]>;
+
 #[derive(Clone, Default)]
 pub(crate) struct Lineage {
     /// By first output, innermost first.
     composites: FxHashMap<ValueId, Vec<Expanded>>,
     replacements: FxHashMap<ValueId, ValueId>,
+    /// The composites that each node, by its index, is or was made from a part of. Patterns have had their turn at
+    /// those, so they are not recognised there again, which might never end.
+    origins: FxHashMap<usize, Structs>,
 }
 
 impl Lineage {
-    pub(crate) fn record(&mut self, output: ValueId, composite: Expanded) {
+    pub(super) fn record(&mut self, id: TypeId, output: ValueId, composite: Expanded) {
+        self.add_origins(composite.nodes.clone(), &[id]);
         self.composites.entry(output).or_default().push(composite);
+    }
+
+    pub(super) fn add_origins(&mut self, nodes: Range<usize>, structs: &[TypeId]) {
+        for &id in structs {
+            for node in nodes.clone() {
+                self.origins.entry(node).or_default().push(id);
+            }
+        }
+    }
+
+    /// The composites that any of these nodes comes from. A view does not count, since it moves among its neighbours.
+    pub(super) fn origins(&self, graph: &Graph, nodes: &[NodeId]) -> Structs {
+        let mut all = Structs::new();
+        for &node in nodes {
+            let Some(own) = self.origins.get(&(node.as_u32() as usize)) else { continue };
+            for &id in own {
+                if graph[node].definition().form != Form::View && !all.contains(&id) {
+                    all.push(id);
+                }
+            }
+        }
+        all
     }
 
     /// Points every use of a value at another, and with them the composites that read it.

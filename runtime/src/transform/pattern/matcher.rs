@@ -5,7 +5,7 @@ use smallvec::{SmallVec, smallvec};
 use super::bind::{Bound, Demand};
 use super::declaration::{Head, Pattern, Term};
 use super::lineage::Lineage;
-use crate::ir::{Form, Graph, NodeId, Operator, ValueId};
+use crate::ir::{Form, Graph, NodeId, OpDefinition, Operator, ValueId};
 use crate::tensor::{DataType, Tensor};
 
 /// Each commutative op can double the ways to match. Beyond this many, the rest are not offered.
@@ -23,6 +23,30 @@ pub(super) struct Match {
     pub nodes: Nodes,
     /// The constants that vary, and whose present contents it relies on.
     pub constants: Vec<ValueId>,
+    /// How many ops of the pattern it has.
+    pub ops: usize,
+}
+
+/// Where the attempt that came furthest failed.
+pub(super) struct Nearest {
+    /// How many ops fitted before that, and how many terms of any kind.
+    pub progress: (usize, usize),
+    /// The name of the op that reads the value.
+    pub reader: &'static str,
+    pub value: Option<ValueId>,
+    /// What would have fitted in its place.
+    pub wanted: Vec<Wanted>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Wanted {
+    Op(Head),
+    Present,
+    Absent,
+    Number(f64),
+    Demand(Demand),
+    /// The value that the same name has matched already.
+    Repeat,
 }
 
 /// A term that has yet to be matched.
@@ -34,6 +58,8 @@ struct Goal {
     rank: usize,
     /// A bit for each name that wants the op found here.
     naming: u128,
+    /// The name of the op whose input it is.
+    reader: &'static str,
 }
 
 #[derive(Clone, Default)]
@@ -54,6 +80,10 @@ struct Matcher<'g> {
     /// The constants that matched a number.
     numbers: SmallVec<[ValueId; 4]>,
     found: Vec<Match>,
+    /// How many ops, and how many terms, fit on the present path.
+    progress: (usize, usize),
+    keeps_nearest: bool,
+    nearest: Option<Nearest>,
 }
 
 pub(super) fn matches(
@@ -65,6 +95,27 @@ pub(super) fn matches(
     if !could_match(graph, lineage, &pattern.term, Some(value), GLANCE) {
         return Vec::new();
     }
+    search(graph, lineage, pattern, value, false).found
+}
+
+/// The same, with what is needed to say why there is no match.
+pub(super) fn matches_or_nearest(
+    graph: &Graph,
+    lineage: &Lineage,
+    pattern: &'static Pattern,
+    value: ValueId,
+) -> (Vec<Match>, Option<Nearest>) {
+    let matcher = search(graph, lineage, pattern, value, true);
+    (matcher.found, matcher.nearest)
+}
+
+fn search<'g>(
+    graph: &'g Graph,
+    lineage: &'g Lineage,
+    pattern: &'static Pattern,
+    value: ValueId,
+    keeps_nearest: bool,
+) -> Matcher<'g> {
     let names = smallvec![Name::default(); pattern.demands.len()];
     let mut matcher = Matcher {
         graph,
@@ -75,9 +126,12 @@ pub(super) fn matches(
         nodes: Nodes::new(),
         numbers: SmallVec::new(),
         found: Vec::new(),
+        progress: (0, 0),
+        keeps_nearest,
+        nearest: None,
     };
-    matcher.attempt(Goal { term: &pattern.term, value: Some(value), rank: 0, naming: 0 });
-    matcher.found
+    matcher.attempt(Goal { term: &pattern.term, value: Some(value), rank: 0, naming: 0, reader: "" });
+    matcher
 }
 
 /// A quick test of the ops alone, to `depth` levels. Nearly every attempt fails it, and a match never does.
@@ -114,30 +168,46 @@ impl<'g> Matcher<'g> {
     /// Matches the goals that are left. Like `attempt`, it leaves all but `found` as it was.
     fn proceed(&mut self) {
         let Some(goal) = self.goals.pop() else { return self.record() };
+        self.progress.1 += 1;
         self.attempt(goal);
+        self.progress.1 -= 1;
         self.goals.push(goal);
     }
 
+    fn miss(&mut self, reader: &'static str, value: Option<ValueId>, wanted: Wanted) {
+        if !self.keeps_nearest {
+            return;
+        }
+        match &mut self.nearest {
+            Some(nearest) if nearest.progress == self.progress && nearest.value == value => {
+                nearest.wanted.push(wanted)
+            }
+            Some(nearest) if nearest.progress >= self.progress => {}
+            nearest => {
+                *nearest = Some(Nearest { progress: self.progress, reader, value, wanted: vec![wanted] })
+            }
+        }
+    }
+
     fn attempt(&mut self, goal: Goal) {
-        let fits = match *goal.term {
-            _ if self.found.len() == MOST_MATCHES => false,
-            Term::Any | Term::Rest => true,
-            Term::Present => goal.value.is_some(),
-            Term::Absent => goal.value.is_none(),
-            Term::Number(wanted) => return self.number(wanted, goal),
-            Term::Named(number, term) => return self.name(number, Goal { term, ..goal }),
+        match *goal.term {
+            _ if self.found.len() == MOST_MATCHES => {}
+            Term::Present if goal.value.is_none() => self.miss(goal.reader, None, Wanted::Present),
+            Term::Absent if goal.value.is_some() => self.miss(goal.reader, goal.value, Wanted::Absent),
+            Term::Any | Term::Rest | Term::Present | Term::Absent => self.proceed(),
+            Term::Number(wanted) => self.number(wanted, goal),
+            Term::Named(number, term) => self.name(number, Goal { term, ..goal }),
             Term::Either(options) => {
-                return options.iter().for_each(|term| self.attempt(Goal { term, ..goal }));
+                for term in options {
+                    self.attempt(Goal { term, ..goal });
+                }
             }
             Term::Op { head, inputs, skippable } => {
                 self.ops(head, inputs, goal);
-                return if skippable {
-                    self.attempt(Goal { term: &inputs[0], naming: 0, ..goal })
-                };
+                if skippable {
+                    self.attempt(Goal { term: &inputs[0], naming: 0, ..goal });
+                }
             }
-        };
-        if fits {
-            self.proceed();
         }
     }
 
@@ -148,6 +218,8 @@ impl<'g> Matcher<'g> {
             self.numbers.push(value);
             self.proceed();
             self.numbers.pop();
+        } else {
+            self.miss(goal.reader, goal.value, Wanted::Number(wanted));
         }
     }
 
@@ -168,7 +240,11 @@ impl<'g> Matcher<'g> {
                 self.graph[value].constant().is_some() || self.graph.is_fixed(self.graph.handle::<()>(value))
             }
         });
-        if suits && earlier.is_none_or(|earlier| earlier == goal.value) {
+        if !suits {
+            self.miss(goal.reader, goal.value, Wanted::Demand(demand));
+        } else if earlier.is_some_and(|earlier| earlier != goal.value) {
+            self.miss(goal.reader, goal.value, Wanted::Repeat);
+        } else {
             if demand == Demand::Op {
                 goal.naming |= 1_u128.unbounded_shl(number as u32);
             }
@@ -181,6 +257,8 @@ impl<'g> Matcher<'g> {
     /// Tries the node that computes the value, and each composite that it is the last part of.
     fn ops(&mut self, head: Head, terms: &'static [Term], goal: Goal) {
         let (graph, covered) = (self.graph, self.nodes.len());
+        // If the op does fit, any failure after it comes further, and takes the place of this one.
+        self.miss(goal.reader, goal.value, Wanted::Op(head));
         let Some((value, slot)) = goal.value.and_then(|value| Some((value, graph[value].producer?))) else {
             return;
         };
@@ -206,22 +284,26 @@ impl<'g> Matcher<'g> {
                 .map(|bit| bit as usize)
         };
         let earlier: SmallVec<[_; 2]> = named().map(|number| self.names[number].op.replace(op)).collect();
-        let broadcasts = matches!(op.definition().form, Form::Elementwise | Form::Composite);
-        self.inputs(inputs, terms, broadcasts);
+        self.progress.0 += 1;
+        self.inputs(op.definition(), inputs, terms);
         if let [first, second] = *inputs
             && first != second
             && op.definition().commutative
         {
-            self.inputs(&[second, first], terms, broadcasts);
+            self.inputs(op.definition(), &[second, first], terms);
         }
+        self.progress.0 -= 1;
         named().zip(earlier).for_each(|(number, op)| self.names[number].op = op);
     }
 
-    fn inputs(&mut self, inputs: &[Option<ValueId>], terms: &'static [Term], broadcasts: bool) {
+    fn inputs(&mut self, definition: &OpDefinition, inputs: &[Option<ValueId>], terms: &'static [Term]) {
+        let broadcasts = matches!(definition.form, Form::Elementwise | Form::Composite);
         let (single, list) = match terms {
             [single @ .., Term::Rest] => (single, None),
             [single @ .., Term::Named(number, Term::Rest)] => (single, Some(*number)),
-            _ if inputs.iter().skip(terms.len()).any(Option::is_some) => return,
+            _ if let Some(&extra) = inputs.iter().skip(terms.len()).flatten().next() => {
+                return self.miss(definition.name, Some(extra), Wanted::Absent);
+            }
             _ => (terms, None),
         };
         let earlier = list.and_then(|number| {
@@ -239,7 +321,7 @@ impl<'g> Matcher<'g> {
                         .filter_map(|(other, input)| input.filter(|_| other != index));
                     rank = others.map(|other| self.graph.info_of(other).rank()).max().unwrap_or(rank);
                 }
-                self.goals.push(Goal { term, value, rank, naming: 0 });
+                self.goals.push(Goal { term, value, rank, naming: 0, reader: definition.name });
             }
             self.proceed();
             self.goals.truncate(pending);
@@ -285,7 +367,7 @@ impl<'g> Matcher<'g> {
             }
         }
         let constants = constants.into_iter().filter(|&constant| graph[constant].varying.is_some()).collect();
-        self.found.push(Match { bound: bound.collect(), nodes, constants });
+        self.found.push(Match { bound: bound.collect(), nodes, constants, ops: self.progress.0 });
     }
 }
 

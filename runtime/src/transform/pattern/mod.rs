@@ -7,16 +7,19 @@
 mod bind;
 mod declaration;
 mod driver;
+mod explain;
 mod guards;
 mod lineage;
 mod matcher;
 mod ranks;
 mod rewrite;
+mod site;
 
-pub(crate) use declaration::note_expansion;
-pub(crate) use driver::apply_patterns;
+pub(crate) use declaration::{PATTERNS, Pattern, note_expansion};
+pub(crate) use driver::{apply_only, apply_patterns};
+pub(crate) use explain::Explanations;
 pub(crate) use lineage::Lineage;
-pub use rewrite::Site;
+pub use site::Site;
 
 /// All that the expansion of `#[pattern]` names. It is not part of the public API.
 pub mod support {

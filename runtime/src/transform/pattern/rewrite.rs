@@ -3,37 +3,17 @@
 use smallvec::SmallVec;
 
 use super::bind::{Bound, Demand};
-use super::declaration::Pattern;
-use super::guards::{may_touch, repeats_work};
-use super::matcher::{Match, Nodes, matches};
+use super::declaration::{Pattern, note_expansion};
+use super::guards::{Refusal, forbidden, repeats_work};
+use super::matcher::{Match, Nodes, matches, matches_or_nearest};
 use super::ranks::Ranks;
+use super::site::{Recognised, Site};
 use crate::error::guard;
-use crate::ir::{Form, Graph, Mutations, Node, NodeId, Value, ValueId, ValueKind};
+use crate::ir::{Form, Graph, Inputs, Mutations, Node, NodeId, Operator, ValueId, ValueKind, infer};
 use crate::sizes::attribute_pins;
 use crate::transform::PassContext;
 use crate::transform::elaborate::{Elaborator, Outcome, Request, ToPrimitives};
 use crate::{Context, Result, bail, ensure};
-
-/// Where a pattern matched. A pattern takes `&mut Site` to replace more than the one value.
-#[derive(Debug)]
-pub struct Site {
-    others: Vec<(Value, Value)>,
-    memory_is_limited: bool,
-}
-
-impl Site {
-    /// Also replaces `old`, which a node computes, by `new`, if the pattern goes on to return a value. The same
-    /// guards apply as to the match, and all the replacements are made or none.
-    pub fn replace<T, U>(&mut self, old: Value<T>, new: Value<U>) {
-        self.others.push((old.erase(), new.erase()));
-    }
-
-    /// Whether the plan has a memory budget, so that speed must not be bought with a copy of a weight or a
-    /// longer-lived activation.
-    pub fn memory_is_limited(&self) -> bool {
-        self.memory_is_limited
-    }
-}
 
 /// Each old value, and the one that takes its place.
 type Replacements = SmallVec<[(ValueId, ValueId); 2]>;
@@ -50,39 +30,78 @@ impl Rewriter<'_, '_> {
     /// Whether the pattern replaced the first output of `root`.
     pub(super) fn attempt(&mut self, pattern: &'static Pattern, root: NodeId) -> Result<bool> {
         let Some(value) = self.graph[root].output(0) else { return Ok(false) };
-        for mut found in matches(self.graph, &self.context.lineage, pattern, value) {
-            let graph = &*self.graph;
-            let has_other_results =
-                || graph[root].output_values().skip(1).any(|output| graph[output].is_used());
-            let is_wasteful =
-                !pattern.shared && (has_other_results() || repeats_work(graph, root, &found.nodes));
-            if is_wasteful || !may_touch(graph, pattern, root, &found.nodes) {
-                continue;
+        let (graph, lineage) = (&*self.graph, &self.context.lineage);
+        let ways = match &mut self.context.explanations {
+            None => matches(graph, lineage, pattern, value),
+            Some(explanations) => {
+                let (ways, nearest) = matches_or_nearest(graph, lineage, pattern, value);
+                if let Some(nearest) = nearest.filter(|_| ways.is_empty()) {
+                    explanations.note_mismatch(graph, pattern, root, &nearest);
+                }
+                ways
             }
-            if !self.fold_constants(pattern, &mut found).at(|| self.graph[root].describe())? {
-                continue;
+        };
+        for mut found in ways {
+            let refusal = self.apply(pattern, root, value, &mut found)?;
+            match (&mut self.context.explanations, refusal) {
+                (Some(explanations), Some(refusal)) => {
+                    explanations.note_refusal(self.graph, pattern, root, found.ops, refusal);
+                }
+                (Some(explanations), None) => explanations.note_rewrite(pattern, root),
+                (None, _) => {}
             }
-            let graph = &*self.graph;
-            let first = graph.node_bound();
-            let (label, op) = (graph[root].label.clone(), graph[root].op.clone());
-            let who = || format!("pattern `{}` at {}", pattern.name, label.describe(&op));
-            let built = attribute_pins(who, || self.build(pattern, root, value, &found));
-            let replacements =
-                built.at(|| format!("pattern `{}`", pattern.name)).at(|| self.graph[root].describe())?;
-            let mut nodes = found.nodes;
-            nodes.extend(replacements.iter().skip(1).filter_map(|&(old, _)| self.graph.producer_of(old)));
-            if !replacements.is_empty()
-                && may_touch(self.graph, pattern, root, &nodes)
-                && self.is_legal(&replacements, &nodes, first)
-            {
-                self.commit(&replacements, &nodes, first);
+            if refusal.is_none() {
                 return Ok(true);
             }
+        }
+        Ok(false)
+    }
+
+    /// Rewrites one match, or says why it is left alone.
+    fn apply(
+        &mut self,
+        pattern: &Pattern,
+        root: NodeId,
+        value: ValueId,
+        found: &mut Match,
+    ) -> Result<Option<Refusal>> {
+        let graph = &*self.graph;
+        let has_other_results = || graph[root].output_values().skip(1).any(|output| graph[output].is_used());
+        if !pattern.shared && (has_other_results() || repeats_work(graph, root, &found.nodes)) {
+            return Ok(Some(Refusal::Shared));
+        }
+        if let Some(refusal) = forbidden(graph, pattern, root, &found.nodes) {
+            return Ok(Some(refusal));
+        }
+        if !self.fold_constants(pattern, found).at(|| self.graph[root].describe())? {
+            return Ok(Some(Refusal::Unfolded));
+        }
+        let graph = &*self.graph;
+        let first = graph.node_bound();
+        let origins = self.context.lineage.origins(graph, &found.nodes);
+        let site = Site::new(origins.clone(), self.context.device.memory.is_some());
+        let (label, op) = (graph[root].label.clone(), graph[root].op.clone());
+        let who = || format!("pattern `{}` at {}", pattern.name, label.describe(&op));
+        let built = attribute_pins(who, || self.build(pattern, root, value, found, site));
+        let replacements =
+            built.at(|| format!("pattern `{}`", pattern.name)).at(|| self.graph[root].describe())?;
+        let mut nodes = std::mem::take(&mut found.nodes);
+        nodes.extend(replacements.iter().skip(1).filter_map(|&(old, _)| self.graph.producer_of(old)));
+        let refusal = if replacements.is_empty() {
+            Some(Refusal::Declined)
+        } else {
+            let cycle = || (!self.is_legal(&replacements, &nodes, first)).then_some(Refusal::Cycle);
+            forbidden(self.graph, pattern, root, &nodes).or_else(cycle)
+        };
+        if refusal.is_none() {
+            self.context.lineage.add_origins(first..self.graph.node_bound(), &origins);
+            self.commit(&replacements, &nodes, first);
+        } else {
             for id in self.new_nodes(first) {
                 self.graph.remove(id);
             }
         }
-        Ok(false)
+        Ok(refusal)
     }
 
     /// Computes the constants that the function takes, and that have yet to be folded. Returns whether all can be.
@@ -110,11 +129,11 @@ impl Rewriter<'_, '_> {
         root: NodeId,
         value: ValueId,
         found: &Match,
+        mut site: Site,
     ) -> Result<Replacements> {
         let graph = &mut *self.graph;
         let edges = |graph: &Graph| (graph.inputs.len(), graph.output_ids().len());
         let (first, before) = (graph.node_bound(), edges(graph));
-        let mut site = Site { others: Vec::new(), memory_is_limited: self.context.device.memory.is_some() };
         for &constant in &found.constants {
             graph.pin(constant, &|| "it matches a constant that varies".to_owned());
         }
@@ -135,7 +154,19 @@ impl Rewriter<'_, '_> {
             olds.push(old);
             news.push(graph.id_of(new)?);
         }
+        if let Some(Recognised { value, inputs, .. }) = &site.recognised {
+            for &value in [value].into_iter().chain(inputs.iter().flatten()) {
+                news.push(graph.id_of(value)?);
+            }
+        }
         elaborate_new_nodes(graph, self.context, first, &mut news)?;
+        if let (Some(Recognised { op, inputs, .. }), [value, present @ ..]) =
+            (&site.recognised, &news[olds.len()..])
+        {
+            let mut present = present.iter().copied();
+            let inputs = inputs.iter().map(|input| input.and_then(|_| present.next())).collect();
+            note_recognised(graph, self.context, op, &inputs, *value, first)?;
+        }
         for (&old, &new) in olds.iter().zip(&news) {
             let (wanted, given) = (graph.info_of(old), graph.present_info(graph.handle::<()>(new))?);
             if (wanted.dtype(), wanted.shape()) != (given.dtype(), given.shape()) {
@@ -241,6 +272,26 @@ impl Rewriter<'_, '_> {
             }
         }
     }
+}
+
+/// Records that the nodes from `first` up to the one that computes `value` are as good as a composite's parts.
+fn note_recognised(
+    graph: &Graph,
+    context: &mut PassContext<'_>,
+    op: &Operator,
+    inputs: &Inputs,
+    value: ValueId,
+    first: usize,
+) -> Result<()> {
+    let last = graph.producer_of(value).map(|node| node.as_u32() as usize).filter(|&node| node >= first);
+    let Some(last) = last else { bail!(Graph: "it recognises {op} in a value that it has not built") };
+    let inferred = infer(op, &graph.facts_of(inputs), &op.with_required(&[true]), 0)
+        .at(|| format!("recognising {op}"))?;
+    let result = inferred.outputs.first().and_then(|output| output.as_ref()?.info.as_ref());
+    let info = graph.info_of(value);
+    ensure!(result == Some(info), Graph: "it recognises {op} in {}, which that op does not give", info.brief());
+    note_expansion(&mut context.lineage, op, inputs, value, first..last + 1);
+    Ok(())
 }
 
 /// Replaces the nodes from `first` on, which an author's function added, by what elaborating them gives. It keeps

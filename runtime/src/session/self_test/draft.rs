@@ -2,10 +2,11 @@
 
 use std::fmt::{self, Display};
 
+use super::values::Values;
 use crate::Result;
-use crate::ir::{Attr, Facts, OpDefinition, Operator, PortType, Sample, SampleInput};
+use crate::ir::{Attr, Dim, Expr, Facts, OpDefinition, Operator, PortType, Sample, SampleInput};
 use crate::kernel::Rng;
-use crate::tensor::{DataType, Shape, Tensor, TensorInfo};
+use crate::tensor::{DataType, Shape, Tensor};
 
 /// The types that stand for "any": every width, and the kinds that are held differently.
 const ERASED: &[DataType] = {
@@ -13,61 +14,8 @@ const ERASED: &[DataType] = {
     &[F32, F64, F16, I64, I32, U8, Bool, String, Complex128]
 };
 
-/// Which values random inputs take. An op may accept only the narrower ones.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Values {
-    /// Floats within 2 of zero, and integers within 4.
-    Signed,
-    /// Floats from 0.1 to 0.9, and integers from 1 to 3.
-    Positive,
-    /// Floats from 1.1 to 2, and integers that can index any axis of two.
-    Indices,
-}
-
-impl Values {
-    pub(super) const ALL: [Self; 3] = [Self::Signed, Self::Positive, Self::Indices];
-
-    fn draw(self, dtype: DataType, rng: &mut Rng) -> f64 {
-        let is_whole = dtype.is_fixed_point() || dtype == DataType::String;
-        match self {
-            _ if dtype == DataType::Bool => rng.below(2) as f64,
-            Self::Signed if is_whole => rng.below(9) as f64 - if dtype.is_signed_int() { 4.0 } else { 0.0 },
-            Self::Positive if is_whole => 1.0 + rng.below(3) as f64,
-            Self::Indices if is_whole => rng.below(2) as f64,
-            // Multiples of 2⁻¹² print briefly, and stay exact when a finite difference moves them.
-            Self::Signed => grid(rng, -2.0, 2.0),
-            Self::Positive => grid(rng, 0.1, 0.9),
-            Self::Indices => grid(rng, 1.1, 2.0),
-        }
-    }
-
-    pub(super) fn tensor(self, dtype: DataType, shape: &[usize], rng: &mut Rng) -> Result<Tensor> {
-        let info = TensorInfo::new(dtype, shape);
-        match dtype {
-            DataType::Sequence => Ok(Tensor::sequence(vec![
-                self.tensor(DataType::F32, shape, rng)?,
-                self.tensor(DataType::F32, shape, rng)?,
-            ])),
-            DataType::Optional => Ok(Tensor::optional(Some(self.tensor(DataType::F32, shape, rng)?))),
-            _ => {
-                info.with_dtype(DataType::F64).bytes()?;
-                let numbers: Vec<_> = (0..info.len()).map(|_| self.draw(dtype, rng)).collect();
-                if dtype == DataType::String {
-                    Tensor::from_strings(shape, numbers.iter().map(f64::to_string).collect())
-                } else {
-                    Tensor::from_f64s(info, &numbers)
-                }
-            }
-        }
-    }
-}
-
-fn grid(rng: &mut Rng, low: f64, high: f64) -> f64 {
-    ((low + (high - low) * rng.uniform()) * 4096.0).round() / 4096.0
-}
-
 #[derive(Clone, Debug)]
-pub(super) struct Pattern {
+pub(super) struct Draft {
     pub op: Operator,
     pub inputs: Vec<SampleInput>,
     pub output_count: usize,
@@ -75,14 +23,14 @@ pub(super) struct Pattern {
     pub is_guessed: bool,
 }
 
-impl From<Sample> for Pattern {
+impl From<Sample> for Draft {
     fn from(Sample { op, inputs, output_count }: Sample) -> Self {
         let output_count = output_count.unwrap_or(op.definition().outputs.len());
         Self { op: op.with_inplace(false), inputs, output_count, is_guessed: false }
     }
 }
 
-impl Pattern {
+impl Draft {
     /// The place of a port's type in a typing: its parameter's, or the last if it is erased.
     fn slot(&self, input: usize) -> Option<usize> {
         let definition = self.op.definition();
@@ -177,7 +125,7 @@ impl Pattern {
             }
         };
         let inputs = self.inputs.iter().enumerate().map(input).collect::<Result<_>>()?;
-        Ok(Case { op, inputs, wanted: vec![true; self.output_count], is_large: false })
+        Ok(Case { op, inputs, wanted: vec![true; self.output_count], purpose: Purpose::Small })
     }
 
     pub(super) fn random_shapes(&self) -> impl Iterator<Item = &Shape> {
@@ -186,16 +134,66 @@ impl Pattern {
             .filter_map(|input| if let SampleInput::Random(shape) = input { Some(shape) } else { None })
     }
 
-    /// The same call with every random axis of one size made another size.
-    pub(super) fn resized(&self, from: usize, to: usize) -> Self {
+    /// The elements in all random inputs.
+    pub(super) fn size(&self) -> usize {
+        self.random_shapes().map(|shape| shape.iter().product::<usize>()).sum()
+    }
+
+    /// The axes of one input, if it is random.
+    fn axes_of(&self, index: usize) -> Vec<Axis> {
+        let SampleInput::Random(shape) = &self.inputs[index] else { return Vec::new() };
+        let contract = self.op.definition().input(index).and_then(|port| port.shape).unwrap_or_default();
+        let spare = (shape.len() + 1).saturating_sub(contract.len());
+        let mut names = Vec::new();
+        for dim in contract {
+            match *dim {
+                Dim::Rest(name) => names.extend((0..spare).rev().map(|from_end| Some((name, from_end)))),
+                Dim::Size(Expr::Name(name)) => names.push(Some((name, 0))),
+                _ => names.push(None),
+            }
+        }
+        let axis = |(at, &size): (usize, &usize)| {
+            let (name, from_end) = names.get(at).copied().flatten().unwrap_or(("", shape.len() - 1 - at));
+            Axis { size, name, from_end }
+        };
+        shape.iter().enumerate().map(axis).collect()
+    }
+
+    /// The axes of all random inputs.
+    pub(super) fn axes(&self) -> impl Iterator<Item = Axis> {
+        (0..self.inputs.len()).flat_map(|index| self.axes_of(index))
+    }
+
+    /// The same call, with a new size for each random axis.
+    pub(super) fn resized(&self, size: impl Fn(Axis) -> usize) -> Self {
         let mut resized = self.clone();
-        for input in &mut resized.inputs {
+        for (index, input) in resized.inputs.iter_mut().enumerate() {
             if let SampleInput::Random(shape) = input {
-                shape.iter_mut().filter(|size| **size == from).for_each(|size| *size = to);
+                *shape = self.axes_of(index).into_iter().map(&size).collect();
             }
         }
         resized
     }
+}
+
+/// An axis of a random input. Two that are equal here probably have to be equally long.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Axis {
+    pub size: usize,
+    /// Its name in a contract, if it has one.
+    name: &'static str,
+    /// How many axes follow it, among those of that name or else in its tensor.
+    from_end: usize,
+}
+
+/// What a case is for, which decides the checks that it gets.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Purpose {
+    Small,
+    /// It crosses vectors, blocks or threads, and has too many elements to move each by itself.
+    Grown,
+    /// Its numbers are large or its sums long, so that routes may well differ. Only its accuracy is checked.
+    Extreme,
 }
 
 /// One call of an op.
@@ -204,8 +202,7 @@ pub(super) struct Case {
     pub op: Operator,
     pub inputs: Vec<Option<Tensor>>,
     pub wanted: Vec<bool>,
-    /// It is there to cross blocks and threads, and is too slow for every check.
-    pub is_large: bool,
+    pub purpose: Purpose,
 }
 
 impl Case {
@@ -220,6 +217,10 @@ impl Case {
     /// The elements in all inputs.
     pub(super) fn size(&self) -> usize {
         self.present().map(|(_, input)| input.len()).sum()
+    }
+
+    pub(super) fn output_name(&self, index: usize) -> &'static str {
+        self.op.definition().output(index).map_or("?", |port| port.name)
     }
 
     pub(super) fn input_name(&self, index: usize) -> &'static str {
