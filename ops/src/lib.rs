@@ -13,6 +13,7 @@ mod conv;
 mod elementwise;
 mod experimental;
 mod export;
+mod formulas;
 mod image;
 mod index;
 mod kernels;

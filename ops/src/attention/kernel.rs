@@ -20,7 +20,7 @@ use crate::{Mul, OPWEAVE, Sub};
 #[op(
     domain = OPWEAVE, since = 2, private, types(T = [f32, f16, bf16]),
     infer = infer, grad = gradient, samples = samples,
-    checks_first,
+    checks_first, same_as = super::formula::AttentionFormula,
 )]
 pub(crate) fn scaled_dot_product<T: Float>(
     #[shape(batch, heads, queries, depth)] q: Strided<T>,

@@ -1,6 +1,7 @@
 //! Attention, and the ops that go with it.
 
 mod flex;
+mod formula;
 mod kernel;
 mod legacy;
 mod linear;

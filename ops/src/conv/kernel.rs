@@ -15,7 +15,7 @@ use crate::linear::{Operand, with_epilogue};
 #[op(
     domain = OPWEAVE, private, types(W = [f32, f16, bf16]),
     infer = infer, grad = gradient, split = split, samples = samples,
-    checks_first,
+    checks_first, same_as = crate::formulas::ConvFormula,
 )]
 pub(crate) fn conv_channels_last<W: Float>(
     x: In<f32>,

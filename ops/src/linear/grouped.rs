@@ -49,7 +49,10 @@ fn chosen_products(
 }
 
 /// `y[i, j] = x[i] * weights[indices[i, j]]`, reading only the chosen weights.
-#[op(domain = OPWEAVE, private, types(W = [f32, f16, bf16]), infer = infer, samples = chosen_samples, checks_first)]
+#[op(
+    domain = OPWEAVE, private, types(W = [f32, f16, bf16]), infer = infer, samples = chosen_samples,
+    checks_first, same_as = crate::formulas::ChosenProductFormula,
+)]
 fn chosen_product<W: Float>(
     #[shape(m, k)] x: In<f32>,
     #[shape(_, k, n)] weights: Strided<W>,

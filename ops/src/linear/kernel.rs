@@ -17,7 +17,7 @@ use crate::kernels::{Cpu, Gemm, GemmShape, Matrices, PackedB, Rhs};
 #[op(
     domain = OPWEAVE, private, types(A = [f32, f16, bf16], B = [f32, f16, bf16]),
     infer = infer, grad = gradient, split = split, samples = samples,
-    checks_first,
+    checks_first, same_as = crate::formulas::LinearFormula,
 )]
 pub(crate) fn linear<A: Float, B: Float>(
     #[shape(..left, _, k)] a: Strided<A>,

@@ -6,7 +6,7 @@ use crate::OPWEAVE;
 use crate::kernels::{Cpu, Norm};
 
 /// Divides each row, less its mean if `centred`, by its root mean square; then scales and shifts it.
-#[op(domain = OPWEAVE, private, grad = gradient, flops = 8 * rows * d)]
+#[op(domain = OPWEAVE, private, grad = gradient, same_as = crate::formulas::RowNormFormula, flops = 8 * rows * d)]
 pub(crate) fn row_norm(
     #[shape(..rows, d)] mut x: InOut<f32>,
     #[shape(d)] scale: In<f32>,

@@ -23,7 +23,7 @@ const TILE: usize = 256;
 #[op(
     domain = ONNX, since = 13, infer = softmax_infer, grad = softmax_grad, types(T = [f32, f16, bf16, f64]),
     checks_first,
-    opsets = along_last_axis,
+    opsets = along_last_axis, same_as = crate::formulas::SoftmaxFormula,
 )]
 pub fn softmax<T: Float + Pod>(mut x: InOut<T>, #[attr(default = -1)] axis: i64, pool: &Pool) -> Result<()> {
     let lanes = Lanes::along(x.shape(), axis)?;
@@ -49,7 +49,7 @@ fn softmax_grad(op: &Softmax, g: &mut Graph, node: &mut Backward) -> Result<()> 
 /// The logarithm of `Softmax`, accurate even where that is nearly 0 or 1.
 #[op(
     domain = ONNX, since = 13, infer = log_softmax_infer, grad = log_softmax_grad, opsets = along_last_axis,
-    checks_first,
+    checks_first, same_as = crate::formulas::LogSoftmaxFormula,
 )]
 pub fn log_softmax<T: Float>(mut x: InOut<T>, #[attr(default = -1)] axis: i64, pool: &Pool) -> Result<()> {
     normalise::<T, true>(pool, Lanes::along(x.shape(), axis)?, &mut x);
