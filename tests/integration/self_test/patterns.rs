@@ -130,6 +130,12 @@ fn sound_patterns_pass_and_are_really_tried() {
     }
 }
 
+/// The contracts of its kernel have six axes, each of which may be guessed long.
+#[test]
+fn guessed_sizes_do_not_multiply_without_bound() {
+    assert!(verdict("repeated_heads").fault.is_none());
+}
+
 #[test]
 fn a_pattern_that_rewrites_nothing_is_untested_and_no_failure() {
     assert!(verdict("never_applies").to_string().starts_with("untested"));

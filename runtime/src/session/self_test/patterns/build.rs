@@ -12,7 +12,7 @@ use crate::kernel::Rng;
 use crate::tensor::{DataType, Shape, Tensor, TensorInfo};
 use crate::transform::pattern::Pattern;
 use crate::transform::pattern::support::Demand;
-use crate::{Result, bail, error};
+use crate::{Result, bail, ensure, error};
 
 /// Axes of equal sizes hide a wrong axis from the check of the replacement's shape, so that the values must show it.
 const SHAPES: &[&[usize]] = &[
@@ -34,6 +34,8 @@ const TYPES: &[DataType] = {
 const NUMBERS: &[f64] = &[0.5, 2.0, 1.0, 3.0, -1.0, 0.25, 1e-5, 0.0, -0.5, 1.5];
 /// How many calls of one op are guessed before the whole graph is given up.
 const CALLS: usize = 8;
+/// The most elements of a tensor. Guessed sizes multiply, and would soon fill the memory.
+const LARGEST: usize = 4096;
 
 pub(super) struct Example {
     pub graph: Graph,
@@ -204,7 +206,7 @@ impl Builder {
             &values,
             if is_variadic { draft.output_count } else { required },
         )?[0];
-        graph.info(result)?;
+        check_size(graph.info(result)?.shape())?;
         (self.graph, self.feeds) = (graph, feeds);
         for (outline, value) in inputs.iter().zip(values) {
             self.name(outline, value);
@@ -245,7 +247,10 @@ impl Builder {
             }
             (_, SampleInput::Given(given)) if is_real(given.dtype()) => mapped(given, dtype, |value| value)?,
             (_, SampleInput::Given(given)) => given.clone(),
-            (_, SampleInput::Random(shape)) => self.values.tensor(dtype, shape, &mut self.rng)?,
+            (_, SampleInput::Random(shape)) => {
+                check_size(shape)?;
+                self.values.tensor(dtype, shape, &mut self.rng)?
+            }
             (_, SampleInput::Absent) => bail!("the sample lacks `{}`", port.name),
         };
         // An op whose inputs are all constants is folded before any pattern sees it.
@@ -266,4 +271,10 @@ impl Builder {
             PortType::Any => self.dtype,
         }
     }
+}
+
+fn check_size(shape: &[usize]) -> Result<()> {
+    let elements = shape.iter().fold(1_usize, |count, &size| count.saturating_mul(size));
+    ensure!(elements <= LARGEST, "{shape:?} is too large");
+    Ok(())
 }
