@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::template::Binding;
+use super::template::{Binding, Template};
 use crate::device::MemoryUsage;
 use crate::transform::{Environment, Given, Sample};
 
@@ -84,6 +84,11 @@ impl Cache {
         }
     }
 
+    /// Other runs use the cache too, so a template may have moved or gone since it was last seen.
+    fn position(&self, template: &Arc<Template>) -> Option<usize> {
+        self.entries.iter().position(|entry| Arc::ptr_eq(&entry.first.template, template))
+    }
+
     /// A binding for these very values.
     pub(super) fn find(&mut self, environment: &Environment) -> Option<Arc<Binding>> {
         for index in (0..self.entries.len()).rev() {
@@ -106,23 +111,26 @@ impl Cache {
         general.filter_map(with_given).take(MOST_TRIED).collect()
     }
 
-    /// The numbers that are likely to follow those of the latest binding, if the last three have gone up by equal
-    /// steps, as the length of a decoder's cache does.
+    /// The numbers that are likely to follow `given`, if it and the last two bindings of the template of `first` go
+    /// up by equal steps, as the length of a decoder's cache does.
     ///
     /// A run leaves the processor's caches cold, and a binding straight after another takes a fraction of the time.
-    pub(super) fn likely_next(&self, limits: CacheLimits) -> Vec<Given> {
-        let latest = self.entries.last().into_iter().flat_map(|entry| entry.others.iter().rev());
-        let givens: Vec<_> = latest.take(3).map(|(binding, _)| &binding.given).collect();
-        let has_room = limits.memory.is_none() && limits.count > AHEAD + givens.len();
-        let (&[last, second, third], true) = (&givens[..], has_room) else { return Vec::new() };
+    pub(super) fn likely_after(&self, first: &Binding, given: &Given, limits: CacheLimits) -> Vec<Given> {
+        const SEEN: usize = 3;
+        let has_room = limits.memory.is_none() && limits.count > AHEAD + SEEN;
+        let Some(index) = self.position(&first.template).filter(|_| has_room) else { return Vec::new() };
+        let mut latest = self.entries[index].others.iter().rev().map(|(binding, _)| &binding.given);
+        let (Some(last), Some(before)) = (latest.next(), latest.next()) else { return Vec::new() };
         let after = |given: &Given| -> Option<Given> {
-            let steps = last.iter().zip(second).map(|(new, old)| new.checked_sub(*old));
+            let steps = last.iter().zip(before).map(|(new, old)| new.checked_sub(*old));
             given.iter().zip(steps).map(|(number, step)| number.checked_add(step?)).collect()
         };
-        if after(third).as_ref() != Some(second) {
+        if after(last).as_ref() != Some(given) {
             return Vec::new();
         }
-        std::iter::successors(after(last), after).take(AHEAD).collect()
+        // Sizes that fall must not be guessed below zero.
+        let is_possible = |next: &Given| next.iter().zip(given).all(|(&next, &now)| next >= 0 || now < 0);
+        std::iter::successors(after(given), after).take_while(is_possible).take(AHEAD).collect()
     }
 
     /// The samples to compile with for these values.
@@ -163,8 +171,7 @@ impl Cache {
 
     /// Keeps another binding of a template, unless that has gone or has it already.
     pub(super) fn add_binding(&mut self, binding: Arc<Binding>, limits: CacheLimits) {
-        let is_own = |entry: &Entry| Arc::ptr_eq(&entry.first.template, &binding.template);
-        let Some(index) = self.entries.iter().position(is_own) else { return };
+        let Some(index) = self.position(&binding.template) else { return };
         if self.entries[index].bindings().any(|kept| kept.given == binding.given) {
             return;
         }

@@ -1,5 +1,6 @@
 //! Compiles a graph for the inputs that it meets, and runs it.
 
+mod binder;
 mod budget;
 mod cache;
 mod calibrate;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use smallvec::SmallVec;
 
+use super::binder::Binder;
 use super::commit::Commit;
 use super::compile::Compiler;
 use super::fit::{RunFootprint, Shortfall};
@@ -18,7 +19,7 @@ use crate::device::{CommitPoint, Launcher, Returned, Tensors};
 use crate::ir::AttrValue;
 use crate::kernel::{Pool, Remote, Replica};
 use crate::tensor::Tensor;
-use crate::transform::{Cursor, Environment, Given, Held, Knowledge};
+use crate::transform::{Cursor, Environment, Held, Knowledge};
 use crate::watch::Watch;
 use crate::{Context, Error, Result, error};
 
@@ -149,60 +150,14 @@ impl<'a> Runner<'a> {
         Ok(binding)
     }
 
-    /// A binding of a template that the segment already has.
-    fn find_or_bind(
-        &self,
-        program: &Program,
-        cursor: &Cursor,
-        environment: &Environment,
-    ) -> Result<Option<Arc<Binding>>> {
-        let budget = &self.compiler.budget;
-        let found = program.with_cache(cursor, |cache| cache.find(environment));
-        if let Some(binding) = found.filter(|binding| budget.admits(binding, &self.footprint)) {
-            return Ok(Some(binding));
-        }
-        for (first, given) in program.with_cache(cursor, |cache| cache.candidates(environment)) {
-            if let Some(binding) = self.bind(program, cursor, &first, given)? {
-                for next in
-                    program.with_cache(cursor, |cache| cache.likely_next(self.compiler.cache_limits()))
-                {
-                    // It is a guess, so its failure is not the run's.
-                    if !matches!(self.bind(program, cursor, &first, next), Ok(Some(_))) {
-                        break;
-                    }
-                }
-                return Ok(Some(binding));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Binds the template of `first` to other numbers, and keeps the binding.
-    fn bind(
-        &self,
-        program: &Program,
-        cursor: &Cursor,
-        first: &Binding,
-        given: Given,
-    ) -> Result<Option<Arc<Binding>>> {
-        let budget = &self.compiler.budget;
-        let binding = first.rebind(given, budget, &self.footprint, &self.compiler.pool)?;
-        let Some(binding) = binding.filter(|binding| budget.admits(binding, &self.footprint)) else {
-            return Ok(None);
-        };
-        let binding = Arc::new(binding);
-        lock(&self.compiler.counts).bindings += 1;
-        program.with_cache(cursor, |cache| cache.add_binding(binding.clone(), self.compiler.cache_limits()));
-        Ok(Some(binding))
-    }
-
     fn find_or_compile(
         &mut self,
         program: &Program,
         cursor: &Cursor,
         environment: &Environment,
     ) -> Result<Arc<Binding>> {
-        if let Some(binding) = self.find_or_bind(program, cursor, environment)? {
+        let binder = Binder { compiler: self.compiler, program, cursor, footprint: &self.footprint };
+        if let Some(binding) = binder.find_or_bind(environment)? {
             return Ok(binding);
         }
         let Some(binding) = self.compiler.compile(program, cursor, environment, &self.footprint)? else {

@@ -62,7 +62,7 @@ impl Family {
     /// The executable for other numbers, unless they are outside the family.
     ///
     /// A run leaves the caches cold, so binding mostly waits for memory. The threads share that wait: one lowers the
-    /// steps while the others check the tape. Until they have, the numbers may be nonsense, and so the work is guarded.
+    /// steps while the others make the checks that could wait. If an author's hook panics, compiling names the node.
     fn resize(&self, first: &Executable, given: &Given, pool: &Pool) -> Result<Option<Executable>> {
         let Ok(Some(numbers)) = guard(|| Ok(self.tape.solve(given))) else { return Ok(None) };
         let (resized, holds, limits) = (OnceLock::new(), AtomicBool::new(true), Limits::current());
@@ -71,7 +71,7 @@ impl Family {
             sizing.map(|sizing| first.resized(sizing)).transpose()
         };
         let work = |results: &mut Results, task: usize| match task.checked_sub(1) {
-            None => _ = resized.set(guard(resize)),
+            None => _ = resized.set(resize()),
             Some(check) if holds.load(Relaxed) => {
                 let does_hold = guard(|| Ok(self.tape.holds(check, &numbers, results)));
                 holds.fetch_and(does_hold.unwrap_or(false), Relaxed);

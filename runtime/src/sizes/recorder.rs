@@ -222,7 +222,8 @@ impl Recorder {
         let constants = constants(tensors, &forms, &expected[own_numbers..], first_table);
         let numbers = expected[..own_numbers].to_vec();
         let defines = self.tape.term_count > first_term || self.present.tables.len() > first_table;
-        let entries = if defines { &mut self.tape.definitions } else { &mut self.tape.checks };
+        let can_wait = !defines && function.stands_alone();
+        let entries = if can_wait { &mut self.tape.checks } else { &mut self.tape.ordered };
         entries.push(Entry { function, forms, expected: expected.into() });
         Some(Derived { numbers, constants })
     }

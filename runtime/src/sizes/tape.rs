@@ -46,6 +46,12 @@ pub(crate) trait Function: Any + Send + Sync {
     /// An error means that these numbers are outside the family.
     fn evaluate(&self, numbers: &Numbers, results: &mut Results) -> Result<()>;
 
+    /// Whether it takes any numbers, and the rest of the tape is consistent whatever it gives. It then only says
+    /// whether the template computes the right thing, and can be asked late.
+    fn stands_alone(&self) -> bool {
+        false
+    }
+
     /// What to tell the user if it pins a size.
     fn reason(&self) -> Option<String> {
         None
@@ -167,20 +173,21 @@ impl Entry {
 /// The computations on sizes that one compile made, in order.
 #[derive(Default)]
 pub(crate) struct Tape {
-    /// The entries that define a term or a table.
-    pub(super) definitions: Vec<Entry>,
-    /// The others, which can be run in any order once all the numbers are known.
+    /// A replay stops at the first of these that fails, so that each is given only what a compile would give it.
+    pub(super) ordered: Vec<Entry>,
+    /// Those that define nothing and stand alone. They can be run in any order, once the numbers are known.
     pub(super) checks: Vec<Entry>,
     pub(super) term_count: usize,
 }
 
 impl Tape {
-    /// The numbers for other inputs. They may be relied on only if every check [`holds`](Self::holds) for them.
+    /// The numbers for other inputs. They make a valid plan, which is the right one if every check
+    /// [`holds`](Self::holds) for them.
     pub(crate) fn solve(&self, given: &[i64]) -> Option<Numbers> {
         let mut numbers =
             Numbers { given: given.into(), terms: Vec::with_capacity(self.term_count), tables: Vec::new() };
         let (mut results, mut tables) = (Results::default(), Vec::new());
-        for entry in &self.definitions {
+        for entry in &self.ordered {
             entry.run(&numbers, &mut results, &mut tables)?;
             numbers.tables.append(&mut tables);
             for (&(value, _), expected) in results.numbers.iter().zip(&entry.expected) {
@@ -209,6 +216,6 @@ impl Tape {
     pub(crate) fn host_bytes(&self) -> usize {
         // An op's call holds its operands, and an expansion its body.
         const ENTRY_BYTES: usize = 1024;
-        (self.definitions.len() + self.checks.len()) * ENTRY_BYTES
+        (self.ordered.len() + self.checks.len()) * ENTRY_BYTES
     }
 }

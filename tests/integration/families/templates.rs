@@ -1,5 +1,7 @@
 //! What is compiled once, what is compiled again, and what says so.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use opweave::ir::{Declared, Extent};
 use opweave::prelude::*;
 use opweave::{Options, Session};
@@ -112,6 +114,60 @@ fn lengths_that_grow_by_a_fixed_step_are_bound_ahead() -> Result<()> {
         templates_for(&attention()?, Options::default(), (9..30).map(|length| vec![1, length, 8]))?,
         2
     );
+    Ok(())
+}
+
+/// A guess must be made from the bindings of its own template, whose numbers may be more or fewer than another's.
+#[test]
+fn runs_that_take_turns_are_each_bound_ahead() -> Result<()> {
+    let session = Session::new(attention()?)?;
+    for length in 10..18 {
+        session.run([("x", &wave(&[1, length, 8]))])?;
+        session.run([("x", &wave(&[length - 8, 2 * length, 8]))])?;
+    }
+    let counts = session.compile_counts();
+    assert_eq!((counts.templates, counts.bindings), (4, 20));
+    Ok(())
+}
+
+#[op(domain = DOMAIN, infer = only_even_infer, private)]
+fn only_even(#[shape(n)] x: In<f32>, #[shape(n)] mut y: Out<f32>) {
+    y.copy_from_slice(&x);
+}
+
+fn only_even_infer(_: &OnlyEven, infer: &mut Infer) -> Result<()> {
+    ensure!(infer.shape("x")?[0] % 2 == 0, Shape: "the length is odd");
+    Ok(())
+}
+
+static WAS_GIVEN_ODD: AtomicBool = AtomicBool::new(false);
+
+#[op(domain = DOMAIN, infer = first_half_infer, private)]
+fn first_half(x: In<f32>, mut y: Out<f32>) {
+    y.copy_from_slice(&x[..x.len() / 2]);
+}
+
+fn first_half_infer(_: &FirstHalf, infer: &mut Infer) -> Result<()> {
+    let length = infer.shape("x")?[0];
+    WAS_GIVEN_ODD.fetch_or(length % 2 == 1, Ordering::Relaxed);
+    infer.set_shape("y", [length / 2])
+}
+
+#[test]
+fn a_hook_is_not_given_a_shape_that_an_earlier_op_refuses() -> Result<()> {
+    let mut g = Graph::new();
+    let x = open_input(&mut g, "x", &[None])?;
+    let even = OnlyEven.apply(&mut g, x)?;
+    let y = FirstHalf.apply(&mut g, even)?;
+    g.output("y", y)?;
+    let session = Session::with_options(g, Options::default().threads(2))?;
+    for length in [6, 10, 8] {
+        session.run([("x", &wave(&[length]))])?;
+    }
+    assert_eq!(session.compile_counts().bindings, 1);
+    let error = session.run([("x", &wave(&[7]))]).expect_err("the length is odd");
+    assert!(error.to_string().contains("the length is odd"), "{error}");
+    assert!(!WAS_GIVEN_ODD.load(Ordering::Relaxed));
     Ok(())
 }
 

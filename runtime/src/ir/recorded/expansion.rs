@@ -72,6 +72,11 @@ impl Function for Expansion {
         Ok(())
     }
 
+    // It begins with the composite's inference, and each node of the body has entries of its own.
+    fn stands_alone(&self) -> bool {
+        true
+    }
+
     fn reason(&self) -> Option<String> {
         Some(format!(
             "{} expands to other nodes or attributes at other sizes",
