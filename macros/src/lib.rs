@@ -29,7 +29,8 @@ use proc_macro::TokenStream;
 /// | `samples = path` | Gives inputs for the self-test |
 /// | `opsets = path` | Says in which opsets a node can be exported as it is |
 /// | `convert = path` | Builds a node from other ops, for an opset that lacks it |
-/// | `vectorize` | Compiles a kernel for each instruction set |
+/// | `vectorize` | Compiles a kernel, with its closures, for each instruction set. A parameter `impl Simd` does so too |
+/// | `independent(rows, n)` | The kernel gives the same on any slice along these axes, so the runtime may call it on pieces |
 /// | `commutative` | Lets a pattern swap the two inputs |
 /// | `checks_first` | The kernel fails only before it changes an input, and only for shapes, attributes, indices or single numbers |
 /// | `private` | Leaves the op out of listings |

@@ -84,7 +84,8 @@ pub mod prelude {
     };
     pub use crate::kernel::{
         Any, Arith, DynOut, Epilogue, Float, Host, HostOut, In, InOut, Int, Known, Meta, Number, Out,
-        Overwrite, Pool, Prepared, Real, Remote, Replica, Rng, Scratch, Strided, interruptible, vectorize,
+        Overwrite, Pool, Prepared, Real, Remote, Replica, Rng, Scratch, Simd, Strided, interruptible,
+        vectorize,
     };
     pub use crate::tensor::{DataType, Element, Layout, Shape, Tensor, TensorInfo, bf16, f16};
     pub use crate::{Attr, Result, Site, bail, ensure, op, pattern};

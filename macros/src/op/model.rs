@@ -44,6 +44,7 @@ pub(super) struct Header {
     pub same_as: Option<Path>,
     pub grad: Option<Grad>,
     pub flops: Option<Expr>,
+    pub independent: Vec<Ident>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -94,6 +95,7 @@ pub(super) enum Role {
     Rng,
     Replica,
     Pool,
+    Simd,
     Graph,
 }
 
@@ -235,6 +237,16 @@ impl Op {
             Role::Attr(attr) => Some((param, &**attr)),
             _ => None,
         })
+    }
+
+    pub fn takes_pool(&self) -> bool {
+        self.params.iter().any(|param| matches!(param.role, Role::Pool))
+    }
+
+    /// Whether it is a kernel that is compiled for each instruction set.
+    pub fn is_vectorized(&self) -> bool {
+        self.header.key("vectorize").is_some()
+            || self.params.iter().any(|param| matches!(param.role, Role::Simd))
     }
 
     /// The number of the input with this name.

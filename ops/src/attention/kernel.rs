@@ -1,5 +1,6 @@
 //! The op that attention comes to when no score has to be seen or changed, and its gradient.
 
+use opweave::kernel::tiles::Cpu;
 use opweave::prelude::*;
 
 use super::mask::{Band, Mask, check_shape};
@@ -8,7 +9,7 @@ use crate::compose::layers::{multiply_adds, transposed};
 use crate::compose::math::{cast_like, sum};
 use crate::compose::shape::transpose;
 use crate::elementwise::{FiniteOrZero, Weigh};
-use crate::kernels::{Attention, AttentionShape, Cleared, Cpu, Flags, Heads, Masks};
+use crate::kernels::{Attention, AttentionShape, Cleared, Flags, Heads, Masks};
 use crate::linear::{Operand, product, scaled_product};
 use crate::{Mul, OPWEAVE, Sub};
 

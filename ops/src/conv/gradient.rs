@@ -1,5 +1,6 @@
 //! The gradients of [`ConvChannelsLast`], on the tuned kernels.
 
+use opweave::kernel::tiles::Cpu;
 use opweave::prelude::*;
 
 use super::build::{Channels, convolve, spread};
@@ -8,7 +9,6 @@ use super::{Axis, ConvChannelsLast, Window, spatial};
 use crate::compose::layers::{count, multiply_adds, regroup};
 use crate::compose::math::cast_like;
 use crate::compose::shape::reshape;
-use crate::kernels::Cpu;
 use crate::linear::check_no_affine;
 use crate::{OPWEAVE, Slice};
 

@@ -1,13 +1,14 @@
 //! The op that convolutions of `f32` with one or two spatial axes come to.
 
 use opweave::ir::Split;
+use opweave::kernel::tiles::Cpu;
 use opweave::prelude::*;
 
 use super::Window;
 use super::gradient::gradient;
 use crate::OPWEAVE;
 use crate::compose::layers::multiply_adds;
-use crate::kernels::{Conv, Cpu, Filter, PackedFilter};
+use crate::kernels::{Conv, Filter, PackedFilter};
 use crate::linear::{Operand, with_epilogue};
 
 /// Convolves `[batch, ..pixels, channels]` and adds a bias. `w` has a row for each output channel, which
@@ -44,12 +45,6 @@ pub(crate) fn conv_channels_last<W: Float>(
         conv.run_transforming(Cpu::new(pool), &mut y, &mut scratch, &mut transformed);
     });
     Ok(())
-}
-
-impl Prepared for PackedFilter {
-    fn bytes(&self) -> usize {
-        self.size_in_bytes()
-    }
 }
 
 /// The filter whose weights are a matrix of this shape.

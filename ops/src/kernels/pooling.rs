@@ -1,7 +1,8 @@
 //! Pooling of channels-last images.
 
-use super::cpu::Cpu;
-use super::simd::Simd;
+use opweave::kernel::tiles::Cpu;
+use opweave::kernel::{Epilogue, Simd, Vector};
+
 use super::window::{Axis, Fold, Images, Slide, Window};
 
 /// What a window is reduced to.
@@ -27,7 +28,7 @@ impl Pooling {
     ) {
         let mut counted = Axis::both(window, images);
         match self {
-            Self::Max => return Slide { window, images, channels, x, fold: Max }.run(cpu, y, None),
+            Self::Max => return Slide { window, images, channels, x, fold: Max }.run(cpu, y, Epilogue::NONE),
             Self::Average => {}
             Self::AverageWithPads(after) => {
                 for (axis, after) in counted.iter_mut().zip(after) {
@@ -35,7 +36,7 @@ impl Pooling {
                 }
             }
         }
-        Slide { window, images, channels, x, fold: Mean { counted } }.run(cpu, y, None);
+        Slide { window, images, channels, x, fold: Mean { counted } }.run(cpu, y, Epilogue::NONE);
     }
 }
 
@@ -45,8 +46,8 @@ impl Fold for Max {
     const START: f32 = f32::NEG_INFINITY;
 
     #[inline(always)]
-    fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, _: &[f32]) -> S::V {
-        simd.max(x, so_far)
+    fn step<S: Simd>(&self, _: S, so_far: Vector<f32, S>, x: Vector<f32, S>, _: &[f32]) -> Vector<f32, S> {
+        so_far.max(x)
     }
 }
 
@@ -57,8 +58,8 @@ struct Mean {
 
 impl Fold for Mean {
     #[inline(always)]
-    fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, _: &[f32]) -> S::V {
-        simd.add(so_far, x)
+    fn step<S: Simd>(&self, _: S, so_far: Vector<f32, S>, x: Vector<f32, S>, _: &[f32]) -> Vector<f32, S> {
+        so_far + x
     }
 
     fn factor(&self, [row, col]: [usize; 2]) -> f32 {

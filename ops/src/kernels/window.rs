@@ -4,9 +4,8 @@
 
 use std::ops::Range;
 
-use super::cpu::{Cpu, Split};
-use super::simd::{Simd, dispatch};
-use super::tile::{Epilogue, Tile};
+use opweave::kernel::tiles::{Cpu, Parts, image_rows};
+use opweave::kernel::{Epilogue, Simd, Vector, dispatch};
 
 /// The positions, or taps, that one output pixel reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,17 +100,6 @@ impl Axis {
     }
 }
 
-/// Cuts a range of flat pixel numbers at the ends of rows: `(image, row, columns)`.
-pub(super) fn pixel_rows(
-    [height, width]: [usize; 2],
-    pixels: Range<usize>,
-) -> impl Iterator<Item = (usize, usize, Range<usize>)> {
-    (pixels.start / width..pixels.end.div_ceil(width)).map(move |line| {
-        let cols = pixels.start.saturating_sub(line * width)..width.min(pixels.end - line * width);
-        (line / height, line % height, cols)
-    })
-}
-
 /// Folds each channel's window on its own. `channel` is the first of a vector of them.
 pub(super) trait Fold: Sync {
     const START: f32 = 0.0;
@@ -121,10 +109,16 @@ pub(super) trait Fold: Sync {
     fn weights(&self, _first: usize, _len: usize) -> &[f32] {
         &[]
     }
-    fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, weights: &[f32]) -> S::V;
+    fn step<S: Simd>(
+        &self,
+        simd: S,
+        so_far: Vector<f32, S>,
+        x: Vector<f32, S>,
+        weights: &[f32],
+    ) -> Vector<f32, S>;
     /// The last step, after all the taps.
     #[inline(always)]
-    fn finish<S: Simd>(&self, _simd: S, folded: S::V, _channel: usize) -> S::V {
+    fn finish<S: Simd>(&self, _simd: S, folded: Vector<f32, S>, _channel: usize) -> Vector<f32, S> {
         folded
     }
     /// What the result at `[row, column]` is multiplied by.
@@ -149,7 +143,7 @@ const TASK: usize = 8 * 1024;
 const USUAL_TAPS: usize = 1024;
 
 impl<F: Fold> Slide<'_, F> {
-    pub(super) fn run(&self, cpu: Cpu<'_>, y: &mut [f32], epilogue: Option<Epilogue<'_>>) {
+    pub(super) fn run(&self, cpu: Cpu<'_>, y: &mut [f32], epilogue: Epilogue<'_, f32>) {
         let (channels, pixels) = (self.channels, self.images.output_pixels());
         assert_eq!((self.x.len(), y.len()), (self.images.input_pixels() * channels, pixels * channels));
         if y.is_empty() {
@@ -158,13 +152,10 @@ impl<F: Fold> Slide<'_, F> {
         let cpu = cpu.for_work(&[y.len(), self.window.taps(), CHAINS]);
         // A task of vast windows is shorter, so that a deadline need not wait for it.
         let task = TASK / self.window.taps().div_ceil(USUAL_TAPS).max(1);
-        let each = Split::new(pixels, 1, task / channels).longest();
+        let each = Parts::new(pixels, 1, task / channels).longest();
         cpu.pool.for_each(y.chunks_mut(each * channels).enumerate(), |(task, y)| {
             dispatch!(cpu.backend, |simd| self.fold_pixels(simd, task * each, y));
-            let shape = [y.len() / channels, channels];
-            if let Some(epilogue) = epilogue {
-                epilogue(task * each * channels, channels, &mut Tile::new(y, shape, channels).rows());
-            }
+            epilogue.apply_rows(task * each * channels, channels, y.chunks_exact_mut(channels));
         });
     }
 
@@ -176,7 +167,7 @@ impl<F: Fold> Slide<'_, F> {
         let steps = [down.dilation.wrapping_mul(across.input), across.dilation]
             .map(|step| step.wrapping_mul(self.channels));
         let mut outputs = y.chunks_exact_mut(self.channels);
-        for (image, row, cols) in pixel_rows(self.images.output, pixels) {
+        for (image, row, cols) in image_rows(self.images.output, pixels) {
             let row_taps = down.inside(row);
             for (cols, col_taps) in across.runs(cols) {
                 for (col, y) in cols.zip(&mut outputs) {
@@ -209,7 +200,7 @@ impl<F: Fold> Slide<'_, F> {
         &self,
         simd: S,
         pixel: &Pixel,
-        factor: S::V,
+        factor: Vector<f32, S>,
         channel: usize,
         y: &mut [f32],
     ) {
@@ -231,7 +222,7 @@ impl<F: Fold> Slide<'_, F> {
         }
         for (i, folded) in folded.into_iter().enumerate() {
             let folded = self.fold.finish(simd, folded, channel + i * S::LANES);
-            simd.store(&mut y[i * S::LANES..], simd.mul(folded, factor));
+            simd.store(&mut y[i * S::LANES..], folded * factor);
         }
     }
 }

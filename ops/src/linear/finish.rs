@@ -2,8 +2,6 @@
 
 use opweave::prelude::*;
 
-use crate::kernels;
-
 /// Calls `run` with the steps that follow the sums, if there are any: the affine ones, then the fused ops.
 ///
 /// `affine` has three rows, each with a number for each column of the output. The first is added, the second
@@ -12,14 +10,11 @@ use crate::kernels;
 pub(crate) fn with_epilogue(
     affine: Option<&[f32]>,
     epilogue: Epilogue<'_, f32>,
-    run: impl FnOnce(Option<kernels::Epilogue<'_>>),
+    run: impl FnOnce(Epilogue<'_, f32>),
 ) {
-    let Some(affine) = affine else {
-        let finish: kernels::Epilogue<'_> = &|first, stride, rows| epilogue.apply_rows(first, stride, rows);
-        return run((!epilogue.is_empty()).then_some(finish));
-    };
+    let Some(affine) = affine else { return run(epilogue) };
     let columns = affine.len() / 3;
-    run(Some(&|first, stride, rows| {
+    run(Epilogue::new(&|first, stride, rows| {
         let steps = [0, 1, 2].map(|step| &affine[step * columns..][first % columns..columns]);
         if epilogue.is_empty() {
             for row in rows {

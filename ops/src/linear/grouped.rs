@@ -1,12 +1,13 @@
 //! Products in which each row chooses its weights, as in a mixture of experts.
 
+use opweave::kernel::product::{Gemm, Matrices, Matrix};
+use opweave::kernel::tiles::Cpu;
 use opweave::prelude::*;
 
 use super::{Operand, product};
 use crate::compose::layers::{multiply_adds, narrow, transposed};
 use crate::compose::math::{cast, widen};
 use crate::compose::shape::reshape;
-use crate::kernels::{Cpu, Gemm, Matrices, Matrix};
 use crate::{Add, Gather, ONNX, OPWEAVE};
 
 /// Multiplies each row of `input` by each matrix of `weights` that its row of `group_indices` names.
@@ -71,7 +72,7 @@ fn chosen_product<W: Float>(
         let (row, group) = (|at| at / chosen * k, |at: usize| indices[at] as usize * weights.stride(2));
         let (a, b) =
             (Matrices::new(Matrix::row_major(&x, [1, k]), &row), Matrices::new(weights.matrix(), &group));
-        Gemm { batch: indices.len(), ..Gemm::new(a, b) }.run(Cpu::new(pool), &mut y, n, &mut []);
+        Gemm { batch: indices.len(), ..Gemm::new(&a, &b) }.run(Cpu::new(pool), &mut y, n, &mut []);
     }
     Ok(())
 }

@@ -1,12 +1,13 @@
 //! The op that exact products of bytes come to.
 
 use opweave::ir::Split;
+use opweave::kernel::product::{Byte, ByteMatrix, GemmShape, IntGemm, IntRight, PackedBytes};
+use opweave::kernel::tiles::Cpu;
 use opweave::prelude::*;
 
 use super::kernel::infer_product;
 use super::plain::matrix_index;
 use crate::OPWEAVE;
-use crate::kernels::{self, ByteMatrix, Cpu, IntGemm, IntRhs, PackedBytes};
 use crate::sampling::samples;
 
 /// `(a - a_zero) * (b - b_zero)`, for batches of matrices that broadcast together. There is one zero
@@ -15,7 +16,7 @@ use crate::sampling::samples;
     domain = OPWEAVE, private, types(A = [u8, i8], B = [i8, u8]),
     infer = infer, split = split, grad = none, samples = samples,
 )]
-pub(crate) fn byte_product<A: Int, B: Int>(
+pub(crate) fn byte_product<A: Byte, B: Byte>(
     #[shape(..left, m, k)] a: In<A>,
     #[shape(..right, k, n)] b: In<B>,
     #[shape(_)] a_zero: Option<In<A>>,
@@ -38,32 +39,23 @@ pub(crate) fn byte_product<A: Int, B: Int>(
     // The rows of a batch that shares everything else make one tall product.
     let (shape, m) = (y.shape(), if right == 1 && a_zero.len() <= 1 { y.len() / n } else { m });
     for (index, y) in y.chunks_mut(m * n).enumerate() {
-        let a = matrix(&a[matrix_index(a.shape(), shape, index) * m * k..], [m, k]);
-        let plain = || IntRhs::Plain(matrix(&b[matrix_index(b.shape(), shape, index) * k * n..], [k, n]));
-        let finish: kernels::Epilogue<'_, i32> =
-            &|first, stride, rows| epilogue.apply_rows(index * m * n + first, stride, rows);
-        let (b, epilogue) =
-            (packed.map_or_else(plain, IntRhs::Packed), (!epilogue.is_empty()).then_some(finish));
+        let a = ByteMatrix::row_major(&a[matrix_index(a.shape(), shape, index) * m * k..], [m, k]);
+        let plain = || {
+            IntRight::Plain(ByteMatrix::row_major(
+                &b[matrix_index(b.shape(), shape, index) * k * n..],
+                [k, n],
+            ))
+        };
+        let finish = |first, stride, rows: &mut dyn Iterator<Item = &mut [i32]>| {
+            epilogue.apply_rows(index * m * n + first, stride, rows);
+        };
+        let b = packed.map_or_else(plain, IntRight::Packed);
+        let epilogue = Epilogue::new(&finish);
         IntGemm { a, a_zero, b, b_zero, epilogue }.run(Cpu::new(pool), y, n, &mut scratch);
     }
 }
 
-fn matrix<T: Element>(values: &[T], shape: [usize; 2]) -> ByteMatrix<'_> {
-    ByteMatrix {
-        bytes: bytemuck::cast_slice(values),
-        signed: T::DATA_TYPE == DataType::I8,
-        shape,
-        strides: [shape[1], 1],
-    }
-}
-
-impl Prepared for PackedBytes {
-    fn bytes(&self) -> usize {
-        self.size_in_bytes()
-    }
-}
-
-fn pack<B: Int>(_: &ByteProduct, b: Strided<B>) -> Result<Option<PackedBytes>> {
+fn pack<B: Byte>(_: &ByteProduct, b: Strided<B>) -> Result<Option<PackedBytes>> {
     let (&[ref batch @ .., k, n], &[.., down, across]) = (b.shape(), b.layout().strides()) else {
         return Ok(None);
     };
@@ -71,7 +63,7 @@ fn pack<B: Int>(_: &ByteProduct, b: Strided<B>) -> Result<Option<PackedBytes>> {
         return Ok(None);
     }
     let strides = [down, across].map(isize::unsigned_abs);
-    let b = ByteMatrix { strides, ..matrix(&b.storage()[b.layout().offset()..], [k, n]) };
+    let b = ByteMatrix { strides, ..ByteMatrix::row_major(&b.storage()[b.layout().offset()..], [k, n]) };
     PackedBytes::new(Cpu::new(&Pool::serial()), b).map(Some)
 }
 
@@ -82,8 +74,7 @@ fn infer(_: &ByteProduct, infer: &mut Infer) -> Result<()> {
         let given = infer.optional(name)?.map_or(1, TensorInfo::len);
         ensure!(given == 1 || given == most, Shape: "`{name}` has {given} values, but must have 1 or {most}");
     }
-    let [stacked, apart] =
-        [shape.m, rows].map(|m| IntGemm::scratch_len(kernels::GemmShape { m, ..shape }, 1));
+    let [stacked, apart] = [shape.m, rows].map(|m| IntGemm::scratch_len(GemmShape { m, ..shape }, 1));
     infer.set_shape("scratch", [stacked.max(apart)])
 }
 

@@ -1,6 +1,8 @@
 //! The one op that every product of `f32`, `f16` and `bf16` matrices comes to.
 
 use opweave::ir::Split;
+use opweave::kernel::product::{Gemm, GemmShape, Matrices, PackedB, Right};
+use opweave::kernel::tiles::Cpu;
 use opweave::prelude::*;
 use opweave::tensor::broadcast_shapes;
 
@@ -11,7 +13,6 @@ use crate::compose::arguments::product;
 use crate::compose::layers::{multiply_adds, transposed};
 use crate::compose::math::cast_like;
 use crate::compose::shape::reshape;
-use crate::kernels::{Cpu, Gemm, GemmShape, Matrices, PackedB, Rhs};
 
 /// `alpha * a * b + bias`, for batches of matrices that broadcast together. Sums are in `f32`.
 #[op(
@@ -40,29 +41,23 @@ pub(crate) fn linear<A: Float, B: Float>(
     let (a, b) = (Operand::new(a)?, if packed.is_none() { Some(Operand::new(b)?) } else { None });
     let left_offset = |index| a.batch_offset(batch, index);
     let right_offset = |index| b.as_ref().map_or(0, |b| b.batch_offset(batch, index));
-    let right = match (packed, &b) {
-        (Some(packed), _) => Rhs::Packed(packed),
-        (None, Some(b)) => Matrices::new(b.matrix(), &right_offset).into(),
+    let plain = b.as_ref().map(|b| Matrices::new(b.matrix(), &right_offset));
+    let right: &dyn Right = match (packed, &plain) {
+        (Some(packed), _) => packed,
+        (None, Some(plain)) => plain,
         (None, None) => bail!(Internal: "the right operand is neither packed nor plain"),
     };
     // One tall product packs and reads a shared `b` less often than a batch of short ones.
-    let gemm = match a.stacked().filter(|_| b.as_ref().is_none_or(Operand::is_one_matrix)) {
+    let stacked = a.stacked().filter(|_| b.as_ref().is_none_or(Operand::is_one_matrix));
+    let apart = Matrices::new(a.matrix(), &left_offset);
+    let gemm = match &stacked {
         Some(rows) => Gemm::new(rows, right),
-        None => Gemm {
-            batch: batch.iter().product(),
-            ..Gemm::new(Matrices::new(a.matrix(), &left_offset), right)
-        },
+        None => Gemm { batch: batch.iter().product(), ..Gemm::new(&apart, right) },
     };
     with_epilogue(affine.as_deref(), epilogue, |epilogue| {
         Gemm { alpha, bias: bias.as_deref(), epilogue, ..gemm }.run(Cpu::new(pool), &mut y, n, &mut scratch);
     });
     Ok(())
-}
-
-impl Prepared for PackedB {
-    fn bytes(&self) -> usize {
-        self.size_in_bytes()
-    }
 }
 
 fn pack<B: Float>(_: &Linear, b: Strided<B>) -> Result<Option<PackedB>> {

@@ -2,9 +2,8 @@
 
 use std::borrow::Cow;
 
+use opweave::kernel::product::Matrix;
 use opweave::prelude::*;
-
-use crate::kernels::{Format, Matrix};
 
 /// A strided input of `f32`, `f16` or `bf16`, none of whose strides is negative.
 pub(crate) struct Operand<'a> {
@@ -12,27 +11,24 @@ pub(crate) struct Operand<'a> {
     /// Stands in for `bytes` if an axis was reversed, which no kernel can follow.
     copy: Option<Tensor>,
     layout: Cow<'a, Layout>,
-    format: Format,
+    dtype: DataType,
+    element_size: usize,
 }
 
 impl<'a> Operand<'a> {
     pub(crate) fn new<T: Element>(input: Strided<'a, T>) -> Result<Self> {
-        Self::from_parts(input.dtype(), input.bytes(), input.layout())
+        Self::from_parts(input.dtype(), size_of::<T>(), input.bytes(), input.layout())
     }
 
-    fn from_parts(dtype: DataType, bytes: &'a [u8], layout: &'a Layout) -> Result<Self> {
-        let format = match dtype {
-            DataType::F32 => Format::F32,
-            DataType::F16 => Format::F16,
-            DataType::BF16 => Format::Bf16,
-            _ => bail!(Internal: "the tuned kernels cannot read {dtype}"),
-        };
+    fn from_parts(dtype: DataType, element_size: usize, bytes: &'a [u8], layout: &'a Layout) -> Result<Self> {
+        let is_readable = matches!(dtype, DataType::F32 | DataType::F16 | DataType::BF16);
+        ensure!(is_readable, Internal: "the tuned kernels cannot read {dtype}");
         if layout.strides().iter().all(|&stride| stride >= 0) {
-            return Ok(Self { bytes, copy: None, layout: Cow::Borrowed(layout), format });
+            return Ok(Self { bytes, copy: None, layout: Cow::Borrowed(layout), dtype, element_size });
         }
-        let storage = Tensor::from_bytes(TensorInfo::new(dtype, [bytes.len() / format.size()]), bytes)?;
+        let storage = Tensor::from_bytes(TensorInfo::new(dtype, [bytes.len() / element_size]), bytes)?;
         let (copy, layout) = (Some(storage.view(layout)?), Layout::contiguous(layout.shape()));
-        Ok(Self { bytes, copy, layout: Cow::Owned(layout), format })
+        Ok(Self { bytes, copy, layout: Cow::Owned(layout), dtype, element_size })
     }
 
     pub(crate) fn shape(&self) -> &[usize] {
@@ -86,7 +82,7 @@ impl<'a> Operand<'a> {
 
     fn matrix_with(&self, shape: [usize; 2], strides: [usize; 2]) -> Matrix<'_> {
         let bytes = self.copy.as_ref().map_or(self.bytes, Tensor::bytes);
-        let bytes = bytes.get(self.layout.offset() * self.format.size()..).unwrap_or_default();
-        Matrix::from_bytes(bytes, self.format, shape, strides)
+        let bytes = bytes.get(self.layout.offset() * self.element_size..).unwrap_or_default();
+        Matrix::from_bytes(bytes, self.dtype, shape, strides)
     }
 }

@@ -1,11 +1,12 @@
 //! The op that all pooling with a window comes to, and its gradient.
 
+use opweave::kernel::tiles::Cpu;
 use opweave::prelude::*;
 
 use crate::OPWEAVE;
 use crate::compose::layers::{as_f32, as_f32_mut};
 use crate::conv::{Walk, Window};
-use crate::kernels::{Cpu, Pooling};
+use crate::kernels::Pooling;
 
 /// Channels that are summed side by side, in `f64` since a window can be vast.
 const SUMS: usize = 64;

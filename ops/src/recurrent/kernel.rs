@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
+use opweave::kernel::product::{Gemm, GemmShape, Matrix, PackedB, Right};
+use opweave::kernel::tiles::Cpu;
 use opweave::prelude::*;
 
 use super::activation::{Activation, Activations};
 use crate::OPWEAVE;
 use crate::compose::layers::{as_f32, as_f32_mut};
-use crate::kernels::{Cpu, Gemm, GemmShape, Matrix, PackedB, Rhs};
 use crate::linear::Operand;
 
 /// What a layer computes at each step.
@@ -93,8 +94,8 @@ pub(super) fn recurrence<T: Float + bytemuck::Pod>(
             (as_f32(states), as_f32(weights), as_f32_mut(gates))
         {
             let plain = Matrix::row_major(weights, [rows.len(), size]).transposed();
-            let right = packed.map_or(plain.into(), |packed| Rhs::Packed(&packed.0[part]));
-            return Gemm::new(Matrix::row_major(states, [batch, size]), right).run(
+            let right = packed.map_or(&plain as &dyn Right, |packed| &packed.0[part]);
+            return Gemm::new(&Matrix::row_major(states, [batch, size]), right).run(
                 Cpu::new(pool),
                 gates,
                 width,
@@ -206,7 +207,7 @@ pub(super) struct PackedParts([PackedB; 2]);
 
 impl Prepared for PackedParts {
     fn bytes(&self) -> usize {
-        self.0.iter().map(PackedB::size_in_bytes).sum()
+        self.0.iter().map(PackedB::bytes).sum()
     }
 }
 

@@ -1,13 +1,14 @@
 //! The loops that fold lanes to single values. The order of operations does not depend on the threads.
 
+use opweave::kernel::{Backend, dispatch};
 use opweave::prelude::*;
 
 use super::lanes::Lanes;
 
 /// Elements that are worth a task.
 const GRAIN: usize = 1 << 15;
-/// Running values that a row keeps side by side: several vectors, to hide the latency of each step.
-const CHAINS: usize = 64;
+/// A shorter row is not worth a vector.
+const LEAST_LEN: usize = 8;
 /// A long row is folded in this many parts, which threads share and which keep a sum's error small.
 const PARTS: usize = 16;
 /// Columns whose running values stay in the first-level cache.
@@ -64,59 +65,24 @@ fn long_row<T: Number>(pool: &Pool, row: &[T], start: T, combine: impl Fn(T, T) 
 }
 
 fn rows<T: Number>(x: &[T], len: usize, y: &mut [T], start: T, combine: impl Fn(T, T) -> T + Copy) {
-    vectorize_f32::<T>(
-        #[inline(always)]
-        move || {
-            for (y, row) in y.iter_mut().zip(x.chunks_exact(len)) {
-                *y = fold_row(row, start, |x| x, combine);
-            }
-        },
-    );
-}
-
-/// Folds what `map` makes of each element.
-#[inline(always)]
-pub(super) fn fold_row<T: Copy, A: Copy>(
-    row: &[T],
-    start: A,
-    map: impl Fn(T) -> A + Copy,
-    combine: impl Fn(A, A) -> A + Copy,
-) -> A {
-    const VECTOR: usize = 16;
-    let mut total = start;
-    let (groups, rest) = row.as_chunks::<CHAINS>();
-    let (vectors, rest) = rest.as_chunks::<VECTOR>();
-    if row.len() >= VECTOR {
-        let mut narrow = chains(vectors, start, map, combine);
-        if !groups.is_empty() {
-            let wide = chains(groups, start, map, combine);
-            let parts = chains(wide.as_chunks::<VECTOR>().0, start, |x| x, combine);
-            narrow = chains(&[narrow, parts], start, |x| x, combine);
+    let rows = y.iter_mut().zip(x.chunks_exact(len));
+    if len < LEAST_LEN {
+        for (y, row) in rows {
+            *y = row.iter().copied().fold(start, combine);
         }
-        let [a, b, c, d] = chains(narrow.as_chunks::<4>().0, start, |x| x, combine);
-        total = combine(combine(a, c), combine(b, d));
+        return;
     }
-    for &x in rest {
-        total = combine(total, map(x));
-    }
-    total
-}
-
-/// Folds the groups together, position by position.
-#[inline(always)]
-fn chains<T: Copy, A: Copy, const N: usize>(
-    groups: &[[T; N]],
-    start: A,
-    map: impl Fn(T) -> A,
-    combine: impl Fn(A, A) -> A,
-) -> [A; N] {
-    let mut chains = [start; N];
-    for group in groups {
-        for i in 0..N {
-            chains[i] = combine(chains[i], map(group[i]));
+    dispatch!(Backend::current(), |simd| {
+        for (y, row) in rows {
+            *y = T::narrow(simd.fold(
+                row,
+                start.widen(),
+                |x| x,
+                #[inline(always)]
+                |a, b| a.zip(b, |a, b| combine(T::narrow(a), T::narrow(b)).widen()),
+            ));
         }
-    }
-    chains
+    });
 }
 
 /// Folds the lanes from number `first` on, which lie side by side.

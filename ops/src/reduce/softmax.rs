@@ -1,12 +1,11 @@
 //! Softmax and its logarithm, in place.
 
-use bytemuck::Pod;
 use opweave::ndarray::{ArrayViewMut2, Axis};
 use opweave::prelude::*;
 use opweave::tensor::normalize_axis;
 
 use super::export::{along_last_axis, through_matrix};
-use super::fold::{fold_row, vectorize_f32};
+use super::fold::vectorize_f32;
 use super::lanes::Lanes;
 use super::position::Hardmax;
 use crate::ONNX;
@@ -14,7 +13,6 @@ use crate::compose::arguments::product;
 use crate::compose::math::{cast_like, sum, widen};
 use crate::compose::shape::reshape;
 use crate::elementwise::{Exp, Sub, Weigh};
-use crate::kernels::{self, Cpu};
 
 /// Lanes that are normalised side by side, when they are not rows.
 const TILE: usize = 256;
@@ -25,13 +23,30 @@ const TILE: usize = 256;
     checks_first,
     opsets = along_last_axis, same_as = crate::formulas::SoftmaxFormula,
 )]
-pub fn softmax<T: Float + Pod>(mut x: InOut<T>, #[attr(default = -1)] axis: i64, pool: &Pool) -> Result<()> {
-    let lanes = Lanes::along(x.shape(), axis)?;
-    if T::DATA_TYPE == DataType::F32 && lanes.inner == 1 {
-        kernels::softmax(Cpu::new(pool), lanes.len, None, bytemuck::cast_slice_mut(&mut x));
-    } else {
-        normalise::<T, false>(pool, lanes, &mut x);
+pub fn softmax<T: Float>(
+    mut x: InOut<T>,
+    #[attr(default = -1)] axis: i64,
+    pool: &Pool,
+    simd: impl Simd,
+) -> Result<()> {
+    let Lanes { len, inner, .. } = Lanes::along(x.shape(), axis)?;
+    if inner != 1 {
+        normalise_planes::<T, false>(pool, len, inner, &mut x);
+        return Ok(());
     }
+    pool.rows(&mut x, len, |_, rows| {
+        for row in rows.chunks_exact_mut(len) {
+            let top = simd.max(row);
+            if const { size_of::<T>() < size_of::<T::Acc>() } {
+                // Stored exponentials would be rounded twice.
+                let factor = simd.sum_of(row, |x| (x - top).exp()).recip();
+                simd.update(row, |x| (x - top).exp() * factor);
+            } else {
+                let factor = simd.update_and_sum(row, |x| (x - top).exp()).recip();
+                simd.update(row, |x| x * factor);
+            }
+        }
+    });
     Ok(())
 }
 
@@ -51,8 +66,29 @@ fn softmax_grad(op: &Softmax, g: &mut Graph, node: &mut Backward) -> Result<()> 
     domain = ONNX, since = 13, infer = log_softmax_infer, grad = log_softmax_grad, opsets = along_last_axis,
     checks_first, same_as = crate::formulas::LogSoftmaxFormula,
 )]
-pub fn log_softmax<T: Float>(mut x: InOut<T>, #[attr(default = -1)] axis: i64, pool: &Pool) -> Result<()> {
-    normalise::<T, true>(pool, Lanes::along(x.shape(), axis)?, &mut x);
+pub fn log_softmax<T: Float>(
+    mut x: InOut<T>,
+    #[attr(default = -1)] axis: i64,
+    pool: &Pool,
+    simd: impl Simd,
+) -> Result<()> {
+    let Lanes { len, inner, .. } = Lanes::along(x.shape(), axis)?;
+    if inner != 1 {
+        normalise_planes::<T, true>(pool, len, inner, &mut x);
+        return Ok(());
+    }
+    let (zero, one) = (<T::Acc>::ZERO, <T::Acc>::ONE);
+    pool.rows(&mut x, len, |_, rows| {
+        for row in rows.chunks_exact_mut(len) {
+            let top = simd.max(row);
+            let ones = simd.sum_of(row, |x| (x - top).map(|gap| if gap == zero { one } else { zero }));
+            let rest = simd.sum_of(row, |x| {
+                (x - top).zip((x - top).exp(), |gap, power| if gap == zero { zero } else { power })
+            });
+            let summary = Total { ones, rest }.summary::<true>();
+            simd.update(row, |x| x - top - summary);
+        }
+    });
     Ok(())
 }
 
@@ -108,16 +144,10 @@ fn finish<T: Float, const LOG: bool>(x: T, top: T::Acc, summary: T::Acc) -> T {
     T::narrow(if LOG { gap - summary } else { gap.exp() * summary })
 }
 
-fn normalise<T: Float, const LOG: bool>(pool: &Pool, Lanes { len, inner, .. }: Lanes, x: &mut [T]) {
+/// Normalises the columns of planes of `len` by `inner`.
+fn normalise_planes<T: Float, const LOG: bool>(pool: &Pool, len: usize, inner: usize, x: &mut [T]) {
     pool.rows(x, len.saturating_mul(inner), |_, planes| {
         for plane in planes.chunks_exact_mut(len * inner) {
-            if inner == 1 {
-                vectorize_f32::<T>(
-                    #[inline(always)]
-                    || normalise_row::<T, LOG>(plane),
-                );
-                continue;
-            }
             let mut plane = ArrayViewMut2::from_shape((len, inner), plane).expect("a plane has this shape");
             pool.for_each(plane.axis_chunks_iter_mut(Axis(1), TILE), |tile| {
                 vectorize_f32::<T>(
@@ -127,27 +157,6 @@ fn normalise<T: Float, const LOG: bool>(pool: &Pool, Lanes { len, inner, .. }: L
             });
         }
     });
-}
-
-#[inline(always)]
-fn normalise_row<T: Float, const LOG: bool>(row: &mut [T]) {
-    /// Terms that are computed in one loop and summed in another, so that both vectorise.
-    const RUN: usize = 256;
-    let zero = <T::Acc>::ZERO;
-    let top = fold_row(row, <T::Acc>::NEG_INFINITY, T::widen, Arith::maximum);
-    let mut total = Total::<f64> { ones: 0.0, rest: 0.0 };
-    let (mut ones, mut rest) = ([zero; RUN], [zero; RUN]);
-    for run in row.chunks(RUN) {
-        for ((one, rest), x) in ones.iter_mut().zip(&mut rest).zip(run) {
-            Total { ones: *one, rest: *rest } = Total::of(x.widen() - top);
-        }
-        total.ones += fold_row(&ones[..run.len()], zero, |x| x, Arith::wrapping_add).to_f64();
-        total.rest += fold_row(&rest[..run.len()], zero, |x| x, Arith::wrapping_add).to_f64();
-    }
-    let summary = <T::Acc>::of(total.summary::<LOG>());
-    for x in row {
-        *x = finish::<T, LOG>(*x, top, summary);
-    }
 }
 
 #[inline(always)]

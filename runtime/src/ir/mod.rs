@@ -22,6 +22,7 @@ pub use declaration::definition::{
 };
 pub(crate) use declaration::derivative::Derivative;
 pub use declaration::exported::{Exported, Opsets};
+pub(crate) use declaration::independent::{Coverage, IndependentAxes, Slicing, slicings};
 #[cfg(any(feature = "cli", feature = "python"))]
 pub(crate) use declaration::listing;
 pub use declaration::op::{Expansion, Layouts, Op, Operator, Split};

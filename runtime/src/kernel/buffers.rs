@@ -98,6 +98,13 @@ impl<'a> Sink<'a> {
     }
 }
 
+/// How many runs a shape has along its last axis, and their length.
+#[inline]
+pub(super) fn as_rows(shape: &[usize]) -> [usize; 2] {
+    let Some((&len, leading)) = shape.split_last() else { return [1, 1] };
+    [leading.iter().fold(1, |count, &axis| axis.saturating_mul(count)), len]
+}
+
 /// Types memory that another tensor may have used: its bytes need not be valid `bool`s.
 #[inline]
 pub(crate) fn writable<T: Element>(bytes: &mut [u8]) -> Option<&mut [T]> {

@@ -1,7 +1,5 @@
 //! One call of a whole-tensor kernel: everything that its parameters are made from.
 
-use std::marker::PhantomData;
-
 use smallvec::SmallVec;
 
 use super::buffers::{Sink, Source};
@@ -148,7 +146,7 @@ impl<'a> Frame<'a> {
 
     /// The fused elementwise ops.
     pub fn epilogue<T>(&self) -> Epilogue<'a, T> {
-        Epilogue(self.tail, PhantomData)
+        Epilogue::fused(self.tail)
     }
 
     /// The error for types that the op has no code for.

@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use ndarray::ArrayViewD;
 
-use super::buffers::{Any, Source, Stored, check_type};
+use super::buffers::{Any, Source, Stored, as_rows, check_type};
 use crate::tensor::{DataType, Element, Layout, Tensor};
 use crate::{Result, error};
 
@@ -47,6 +47,13 @@ impl<'a, T: Element> In<'a, T> {
     /// The elements, borrowed for as long as the input lives.
     pub fn as_slice(&self) -> &'a [T] {
         self.units
+    }
+
+    /// The runs along the last axis, which may be empty. A scalar is one row.
+    #[inline]
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = &'a [T]> + Clone + use<'a, T> {
+        let (units, [count, len]) = (self.units, as_rows(self.shape()));
+        (0..count).map(move |row| &units[row * len..][..len])
     }
 
     /// An `ndarray` view.

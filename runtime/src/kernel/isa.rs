@@ -89,6 +89,17 @@ impl Isa {
         }
         Self::Portable
     }
+
+    /// Whether the processor has VNNI at this level's width.
+    pub(super) fn detect_vnni(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2 => is_x86_feature_detected!("avxvnni"),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512 => is_x86_feature_detected!("avx512vnni"),
+            _ => false,
+        }
+    }
 }
 
 impl Display for Isa {
@@ -107,41 +118,6 @@ pub(crate) fn prefetch(address: *const u8) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
-}
-
-/// Runs `f` compiled for [`Isa::current`], so that its loops use the widest vectors there are.
-///
-/// Only code that is inlined gains: mark the closure, and what it calls, `#[inline(always)]`.
-///
-/// ```
-/// let mut values = [1.0f32; 100];
-/// opweave::kernel::vectorize(
-///     #[inline(always)]
-///     || values.iter_mut().for_each(|value| *value *= 2.0),
-/// );
-/// assert_eq!(values, [2.0; 100]);
-/// ```
-#[inline(always)]
-pub fn vectorize<R>(f: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    {
-        #[target_feature(enable = "avx2,fma,f16c")]
-        fn avx2<R>(f: impl FnOnce() -> R) -> R {
-            f()
-        }
-        #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512cd,avx512dq,avx512vl")]
-        fn avx512<R>(f: impl FnOnce() -> R) -> R {
-            f()
-        }
-        match Isa::current() {
-            // SAFETY: `detect` found every feature that this function enables.
-            Isa::Avx512 => return unsafe { avx512(f) },
-            // SAFETY: as above.
-            Isa::Avx2 => return unsafe { avx2(f) },
-            Isa::Portable => {}
-        }
-    }
-    f()
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Elementary functions of `f32`, and conversions of the 16-bit floats, that loops vectorise through.
 //!
-//! Each is straight-line code whose only choices are selects. None uses `mul_add`, so each gives the same
-//! bits on every instruction set. The polynomials are minimax fits, highest power first.
+//! Each is straight-line code whose only choices are selects. None fuses a multiplication with an addition unless
+//! it is told to, so each gives the same bits on every instruction set. The polynomials are minimax fits, highest power first.
 
 use half::{bf16, f16};
 
@@ -36,34 +36,49 @@ fn at_most(x: f32, limit: f32) -> f32 {
     if x > limit { limit } else { x }
 }
 
-/// 2 to the power `n`, for `n` from -126 to 127.
+/// 2 to the power `n`, for `n` from -126 to 127. For -127 it is zero.
 #[inline(always)]
 fn power_of_two(n: i32) -> f32 {
     f32::from_bits((n.wrapping_add(127) << 23) as u32)
 }
 
-/// The `n` and `m` for which e^x is 2^n (1 + m), with `m` small.
+/// `a * b + c`, as one instruction if the caller knows that it has that.
 #[inline(always)]
-fn exp_parts(x: f32) -> (i32, f32) {
-    let shifted = x * std::f32::consts::LOG2_E + ROUNDER;
-    let n = shifted - ROUNDER;
-    let r = (x - n * LN_2_HIGH) - n * LN_2_LOW;
-    let tail = cubic(r, [0.001_388_251_5, 0.008_366_538, 0.041_667_2, 0.166_665_43]);
-    (shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32, r + (r * r * r * tail + r * r * 0.499_999_97))
+fn mul_add<const FUSED: bool>(a: f32, b: f32, c: f32) -> f32 {
+    if FUSED { a.mul_add(b, c) } else { a * b + c }
 }
 
-/// e^x, where the result is known to be a normal number.
+/// The `n` and `m` for which e^x is 2^n (1 + m), with `m` small.
 #[inline(always)]
-fn exp_in_range(x: f32) -> f32 {
-    let (n, m) = exp_parts(x);
-    (1.0 + m) * power_of_two(n)
+fn exp_parts<const FUSED: bool>(x: f32) -> (i32, f32) {
+    let shifted = mul_add::<FUSED>(x, std::f32::consts::LOG2_E, ROUNDER);
+    let n = shifted - ROUNDER;
+    let r = mul_add::<FUSED>(n, -LN_2_LOW, mul_add::<FUSED>(n, -LN_2_HIGH, x));
+    let square = r * r;
+    // Estrin's scheme, whose halves do not wait for each other.
+    let high = mul_add::<FUSED>(r, 0.001_388_251_5, 0.008_366_538);
+    let high = mul_add::<FUSED>(high, r, 0.041_667_2);
+    let tail = mul_add::<FUSED>(high, square, mul_add::<FUSED>(r, 0.166_665_43, 0.499_999_97));
+    (shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32, mul_add::<FUSED>(square, tail, r))
+}
+
+/// At its start [`exp_in_range`] gives zero, and at its end infinity.
+pub(super) const EXP_RANGE: std::ops::Range<f32> = -87.3..89.0;
+
+/// e^x, for an `x` within [`EXP_RANGE`].
+#[inline(always)]
+pub(super) fn exp_in_range<const FUSED: bool>(x: f32) -> f32 {
+    let (n, m) = exp_parts::<FUSED>(x);
+    // Working at half scale keeps 2^128 out of it.
+    let scale = power_of_two(n.wrapping_sub(1));
+    2.0 * mul_add::<FUSED>(m, scale, scale)
 }
 
 #[inline(always)]
 pub(super) fn exp(x: f32) -> f32 {
     // Masked softmax scores end up here, and a multiplication that underflows is slow on many processors.
     let vanishes = x < -104.0;
-    let (n, m) = exp_parts(if vanishes { 0.0 } else { at_most(x, 89.0) });
+    let (n, m) = exp_parts::<false>(if vanishes { 0.0 } else { at_most(x, 89.0) });
     // Two factors reach both the subnormal numbers and infinity.
     let half = n >> 1;
     let y = (1.0 + m) * power_of_two(half) * power_of_two(n.wrapping_sub(half));
@@ -72,7 +87,7 @@ pub(super) fn exp(x: f32) -> f32 {
 
 #[inline(always)]
 pub(super) fn exp_m1(x: f32) -> f32 {
-    let (n, m) = exp_parts(if x < -20.0 { -20.0 } else { at_most(x, 89.0) });
+    let (n, m) = exp_parts::<false>(if x < -20.0 { -20.0 } else { at_most(x, 89.0) });
     // Working at half scale keeps 2^128 out of it.
     let scale = power_of_two(n.wrapping_sub(1));
     let y = 2.0 * (scale * m + (scale - 0.5));
@@ -122,7 +137,7 @@ pub(super) fn tanh(x: f32) -> f32 {
     let z = a * a;
     let tail = polynomial(z, [-0.005_717_037, 0.020_650_579, -0.053_743_497, 0.133_314_91, -0.333_332_84]);
     let near = a + a * z * tail;
-    let far = 1.0 - 2.0 / (exp_in_range(a + a) + 1.0);
+    let far = 1.0 - 2.0 / (exp_in_range::<false>(a + a) + 1.0);
     (if a < 0.625 { near } else { far }).copysign(x)
 }
 
@@ -144,7 +159,7 @@ pub(super) fn erf(x: f32) -> f32 {
         a,
         [0.000_214_154_76, -0.003_216_458_5, 0.022_895_146, -0.105_270_535, -0.635_711_25, -1.128_516_6],
     );
-    let far = 1.0 - exp_in_range(a * decay);
+    let far = 1.0 - exp_in_range::<false>(a * decay);
     (if a < 0.9 { near } else { far }).copysign(x)
 }
 

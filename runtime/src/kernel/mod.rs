@@ -1,4 +1,6 @@
-//! What a kernel sees: its arguments, the bounds on element types, vector dispatch and threads.
+//! What a kernel sees: its arguments, the bounds on element types, vectors and threads.
+//!
+//! With [`tiles`] and [`product`], these are all the tools that the standard kernels have.
 
 mod block;
 mod bounds;
@@ -15,12 +17,17 @@ mod list;
 mod math;
 mod outputs;
 mod pool;
+pub mod product;
 mod raw;
 mod reduction;
 mod remote;
 mod replica;
 mod rng;
 mod rows;
+mod simd;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
+pub mod tiles;
 mod workers;
 
 pub use block::Block;
@@ -34,8 +41,8 @@ pub(crate) use file_rows::{FileRows, TempRows};
 pub use frame::{Frame, Prepared, Variadic};
 pub use inputs::{Host, In, Input, Known, Meta, Optional, Sequence, Strided};
 pub use interrupt::interruptible;
+pub use isa::Isa;
 pub(crate) use isa::prefetch;
-pub use isa::{Isa, vectorize};
 pub use list::{Items, List};
 pub use outputs::{DynOut, HostOut, InOut, Out, Output, Overwrite, Scratch};
 pub use pool::Pool;
@@ -43,3 +50,6 @@ pub use remote::Remote;
 pub use replica::Replica;
 pub use rng::Rng;
 pub(crate) use rows::{RamRows, Rows};
+pub use simd::{Backend, MAX_LANES, Nibbles, Simd, Table, Vector, dispatch, vectorize};
+#[doc(hidden)]
+pub use simd::{Portable, enable};

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 
 use ndarray::ArrayViewMutD;
 
-use super::buffers::{Any, Sink, Stored, Target, check_type, unreadable, writable};
+use super::buffers::{Any, Sink, Stored, Target, as_rows, check_type, unreadable, writable};
 use super::inputs::{Optional, Sequence};
 use crate::tensor::{DataType, Element, Shape, Tensor, TensorInfo};
 use crate::{Result, bail, ensure};
@@ -38,6 +38,13 @@ macro_rules! planned_output {
         }
 
         impl<T: Element> $name<'_, T> {
+            /// The runs along the last axis, which may be empty. A scalar is one row.
+            #[inline]
+            pub fn rows_mut(&mut self) -> impl ExactSizeIterator<Item = &mut [T]> + Send {
+                let (mut rest, [count, len]) = (&mut *self.units, as_rows(self.shape));
+                (0..count).map(move |_| rest.split_off_mut(..len).expect("an output's length matches its shape"))
+            }
+
             /// A mutable `ndarray` view.
             pub fn array_mut(&mut self) -> ArrayViewMutD<'_, T> {
                 ArrayViewMutD::from_shape(self.shape, self.units).expect("an output's length matches its shape")

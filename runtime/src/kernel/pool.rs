@@ -137,12 +137,17 @@ impl Pool {
         if data.is_empty() || row_len == 0 {
             return;
         }
-        let tasks = (data.len() / GRAIN).min(self.threads() * TASKS_PER_THREAD);
-        if self.threads() == 1 || tasks < 2 {
+        let tasks = self.tasks_for(data.len());
+        if tasks == 1 {
             return f(0, data);
         }
         let rows = data.len().div_ceil(row_len).div_ceil(tasks);
         self.for_each(data.chunks_mut(rows * row_len).enumerate(), |(task, run)| f(task * rows, run));
+    }
+
+    /// How many tasks to cut work on this many elements into.
+    pub(crate) fn tasks_for(&self, elements: usize) -> usize {
+        if self.threads() == 1 { 1 } else { (elements / GRAIN).clamp(1, self.threads() * TASKS_PER_THREAD) }
     }
 
     fn lead(&self, tasks: usize) -> Option<Leader<'_>> {

@@ -198,7 +198,7 @@ impl Kernel {
         }
         frame.prepared = self.prepared(&frame)?;
         frame.random = self.next_random();
-        self.op.run(&mut frame)
+        self.op.call(&mut frame)
     }
 
     fn prepared(&self, frame: &Frame<'_>) -> Result<Option<&dyn Prepared>> {

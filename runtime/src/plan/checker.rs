@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 
 use self::memory::{Memory, Sighting, same_elements};
 use super::{Home, Placement, Plan, Step, Work};
-use crate::ir::{Form, Graph, NodeId, PortKind, ValueId, scratch_infos};
+use crate::ir::{Form, Graph, NodeId, ValueId, scratch_infos};
 use crate::system::Region;
 use crate::tensor::TensorInfo;
 use crate::{Context, Result, bail, ensure, error};
@@ -208,7 +208,7 @@ impl<'a> Replay<'a> {
         scratch: &[Placement],
     ) -> Result<()> {
         let (graph, node) = (self.graph, &self.graph[id]);
-        let (region, definition) = (Region::of(node), node.definition());
+        let region = Region::of(node);
         let is_complete = inputs.len() == node.inputs.len()
             && outputs.iter().map(Option::is_some).eq(node.wanted_outputs());
         ensure!(is_complete, Internal: "its step has other operands than it has");
@@ -218,10 +218,12 @@ impl<'a> Replay<'a> {
         for (index, value) in node.indexed_inputs().filter(|&(index, _)| node.touches(index)) {
             let input =
                 inputs[index].as_ref().ok_or_else(|| error!(Internal: "input {index} has no place"))?;
-            let pair = definition.inplace.iter().find(|pair| pair.input == index && !region.is_elementwise());
-            if let Some(output) = pair.and_then(|pair| outputs.get(pair.output)?.as_ref()) {
+            let pair = region.inplace().find(|(pair, _)| pair.input == index);
+            if let Some((output, is_read)) =
+                pair.and_then(|(pair, is_read)| Some((outputs.get(pair.output)?.as_ref()?, is_read)))
+            {
                 ensure!(output == input, Internal: "input {index} is not where its output is");
-                if definition.input_kind(index) != PortKind::Overwrite {
+                if is_read {
                     self.read(value, input)?;
                 }
             } else if region.is_elementwise() && !input.layout.is_empty() && outputs.contains(&inputs[index])

@@ -75,6 +75,9 @@ impl Refusal {
 /// The priority of reusing an input, unless the node is excluded.
 pub(super) fn priority(node: &Node, input: usize) -> Option<f32> {
     let declared = || {
+        if let Some((pair, _)) = Region::of(node).inplace().find(|(pair, _)| pair.input == input) {
+            return pair.priority;
+        }
         let pairs = Region::of(node).members().last().map_or(&[][..], |last| last.definition().inplace);
         pairs
             .iter()
@@ -130,8 +133,7 @@ fn pairs(graph: &Graph, node: &Node) -> SmallVec<[(usize, usize); 4]> {
         };
         return node.indexed_inputs().flat_map(outputs).collect();
     }
-    let declared = if node.definition().form == Form::Kernel { node.definition().inplace } else { &[] };
-    declared.iter().map(|pair| (pair.input, pair.output)).collect()
+    Region::of(node).inplace().map(|(pair, _)| (pair.input, pair.output)).collect()
 }
 
 /// Decides the overwrites: those of `chains` and those placed by hand, and with `is_free_to_choose` any others.

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::aliases::Aliases;
 use super::states::split_outputs;
 use super::{Buffer, BufferId, Home, Placement, Plan, PlanOptions, Step, TensorTable, Work};
-use crate::ir::{Form, Graph, NodeId, PortKind, ValueId, scratch_infos};
+use crate::ir::{Form, Graph, NodeId, ValueId, scratch_infos};
 use crate::sizes::TrackedLayout;
 use crate::system::Region;
 use crate::tensor::DataType;
@@ -200,7 +200,7 @@ impl Lister<'_> {
                 let overwritten = self.aliases.overwrites[output];
                 overwritten.and_then(|input| node.inputs.iter().position(|&other| other == Some(input)))
             } else {
-                node.definition().inplace.iter().find(|pair| pair.output == index).map(|pair| pair.input)
+                region.inplace().find(|(pair, _)| pair.output == index).map(|(pair, _)| pair.input)
             };
         }
         let reused: SmallVec<[_; 2]> =
@@ -220,7 +220,8 @@ impl Lister<'_> {
             inputs.push(Some(match output {
                 Some(output) => {
                     let is_there = placement.always_has_span_of(&output);
-                    if !is_there && node.definition().input_kind(index) != PortKind::Overwrite {
+                    let is_unread = region.inplace().any(|(pair, is_read)| pair.input == index && !is_read);
+                    if !is_there && !is_unread {
                         self.copy(Some(id), input, placement, output.clone());
                     }
                     output

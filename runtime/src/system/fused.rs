@@ -1,7 +1,7 @@
 //! Several ops that run as one step.
 
 use super::OPWEAVE_DOMAIN;
-use crate::ir::{Form, Inputs, Node, ValueId};
+use crate::ir::{Form, Inplace, Inputs, Node, PortKind, ValueId};
 use crate::prelude::*;
 
 /// Elementwise ops of one shape that run block by block in one pass, or as the epilogue of the kernel that
@@ -53,6 +53,21 @@ impl<'a> Region<'a> {
         let outer =
             move |index, input: ValueId| if self.body.is_some() { input.as_u32() as usize } else { index };
         inputs.into_iter().enumerate().map(move |(index, input)| Some(outer(index, input?)))
+    }
+
+    /// Each input of the node that its kernel finds in an output: that pair, with the node's own number for the input,
+    /// and whether the kernel reads the old contents. The kernel's outputs are the node's first.
+    pub(crate) fn inplace(self) -> impl Iterator<Item = (Inplace, bool)> + 'a {
+        let definition = self.kernel().map(Node::definition);
+        definition.into_iter().flat_map(move |definition| {
+            definition.inplace.iter().filter_map(move |pair| {
+                let input = self.kernel_inputs().nth(pair.input)??;
+                Some((
+                    Inplace::new(input, pair.output, pair.priority),
+                    definition.input_kind(pair.input) != PortKind::Overwrite,
+                ))
+            })
+        })
     }
 
     pub(crate) fn is_elementwise(self) -> bool {

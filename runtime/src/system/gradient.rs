@@ -1,6 +1,7 @@
 //! The ops that join the gradients of single nodes into a backward pass.
 
 use super::OPWEAVE_DOMAIN;
+use crate::kernel::{Backend, dispatch};
 use crate::prelude::*;
 
 /// The sum of two contributions to one gradient.
@@ -91,19 +92,12 @@ const COLUMNS: usize = 128;
 
 /// Sums each of the equally long runs of `runs`.
 fn sum_runs<T: Float>(totals: &mut [T], runs: &[T]) {
-    const LANES: usize = 32;
-    vectorize(
-        #[inline(always)]
-        || {
-            let len = runs.len() / totals.len();
-            for (total, run) in totals.iter_mut().zip(runs.chunks(len)) {
-                let (mut lanes, (blocks, rest)) = ([0.0; LANES], run.as_chunks::<LANES>());
-                blocks.iter().for_each(|block| add_to(&mut lanes, block));
-                add_to(&mut lanes, rest);
-                *total = T::of(lanes.iter().take(len).sum::<f64>());
-            }
-        },
-    );
+    let len = runs.len() / totals.len();
+    dispatch!(Backend::current(), |simd| {
+        for (total, run) in totals.iter_mut().zip(runs.chunks(len)) {
+            *total = T::narrow(simd.sum(run));
+        }
+    });
 }
 
 /// Sums the first columns of a matrix whose rows are `width` apart.

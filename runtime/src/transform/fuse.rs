@@ -107,14 +107,20 @@ impl Groups<'_> {
         let can_head = |&input: &ValueId| {
             graph.producer_of(input).is_some_and(|id| {
                 let (node, definition) = (&graph[id], graph[id].definition());
-                let is_plain = definition.inplace.is_empty()
-                    && node.output_values().eq([input])
-                    && node.output(0).is_some();
+                // Its other outputs stay as they are, so what reads them must run after the group.
+                let others = || node.output_values().skip(1);
+                let is_plain = !node.label.writes_in_place
+                    && node.output(0) == Some(input)
+                    && node.outputs.iter().skip_while(|output| output.is_some()).all(Option::is_none)
+                    && members.iter().all(|&member| {
+                        graph[member].input_values().all(|read| others().all(|other| other != read))
+                    });
                 // Constraints could lead back from another kernel that also moves.
                 let is_free = !graph.topo_cons.involves(id) && !escapes(graph, input, members);
-                definition.epilogue
+                definition.can_have_epilogue()
                     && is_plain
                     && is_free
+                    && self.can_move(&[id], leader)
                     && graph.info_of(input) == result
                     && self.are_alike(id, leader)
             })
@@ -137,25 +143,48 @@ fn escapes(graph: &Graph, value: ValueId, members: &[NodeId]) -> bool {
 /// Replaces nodes, which are in order, by one that runs them all.
 fn replace(graph: &mut Graph, members: &[NodeId]) -> Result<()> {
     let produced = || members.iter().flat_map(|&member| graph[member].output_values());
-    let outputs: Outputs = produced().filter(|&value| escapes(graph, value, members)).map(Some).collect();
+    let kernel = Some(members[0]).filter(|&first| graph[first].definition().form == Form::Kernel);
+    // The result takes the place of a kernel's first output, and the others keep theirs.
+    let kept: SmallVec<[_; 2]> =
+        kernel.into_iter().flat_map(|kernel| graph[kernel].output_values().skip(1)).collect();
+    let results = produced().filter(|value| escapes(graph, *value, members) && !kept.contains(value));
+    let outputs: Outputs = results.chain(kept.iter().copied()).map(Some).collect();
+
     let mut body = Graph::new();
-    let (mut inputs, mut inner) = (Inputs::new(), SmallVec::<[ValueId; 16]>::new());
-    for input in members.iter().flat_map(|&member| graph[member].input_values()) {
-        if !inner.contains(&input)
-            && !graph.producer_of(input).is_some_and(|producer| members.contains(&producer))
-        {
-            let stream = body.values.push(ValueData::like(ValueKind::Stream, &graph[input]));
-            body.inputs.push(stream);
-            inputs.push(Some(input));
-            inner.push(input);
+    let mut inputs = Inputs::new();
+    let mut add_input = |input: ValueId| {
+        let stream = body.values.push(ValueData::like(ValueKind::Stream, &graph[input]));
+        body.inputs.push(stream);
+        inputs.push(Some(input));
+        stream
+    };
+    // What a kernel changes in place is an input of its own, since the other ops must read the old contents.
+    let mut changed = SmallVec::<[(usize, ValueId); 2]>::new();
+    if let Some(kernel) = kernel.map(|kernel| &graph[kernel]) {
+        for pair in kernel.definition().inplace {
+            changed.extend(kernel.input(pair.input).map(|input| (pair.input, add_input(input))));
+        }
+    }
+    let changed_at = |member: NodeId, index: usize| {
+        changed.iter().find(|&&(port, _)| Some(member) == kernel && port == index).map(|&(_, stream)| stream)
+    };
+    let mut inner = SmallVec::<[(ValueId, ValueId); 16]>::new();
+    for &member in members {
+        for (index, input) in graph[member].indexed_inputs() {
+            let is_inside = graph.producer_of(input).is_some_and(|producer| members.contains(&producer));
+            if !is_inside
+                && changed_at(member, index).is_none()
+                && inner.iter().all(|&(outer, _)| outer != input)
+            {
+                inner.push((input, add_input(input)));
+            }
         }
     }
     for output in produced() {
-        body.values.push(ValueData::like(ValueKind::Activation, &graph[output]));
-        inner.push(output);
+        inner.push((output, body.values.push(ValueData::like(ValueKind::Activation, &graph[output]))));
     }
     let inside = |value: &Option<ValueId>| {
-        Some(ValueId::from_u32(inner.iter().position(|held| Some(held) == value.as_ref())? as u32))
+        inner.iter().find(|&&(outer, _)| Some(outer) == *value).map(|&(_, own)| own)
     };
 
     let writes_in_place = members.iter().any(|&member| graph[member].label.writes_in_place);
@@ -166,8 +195,13 @@ fn replace(graph: &mut Graph, members: &[NodeId]) -> Result<()> {
     constrained.into_iter().for_each(|member| graph.topo_cons.transfer(member, &[fused]));
     for &member in members {
         let node = graph.remove(member);
-        let (inputs, outputs) =
-            (node.inputs.iter().map(inside).collect(), node.outputs.iter().map(inside).collect());
+        let inputs = node
+            .inputs
+            .iter()
+            .enumerate()
+            .map(|(index, input)| changed_at(member, index).or(inside(input)))
+            .collect();
+        let outputs = node.outputs.iter().map(inside).collect();
         body.connect(node.op, inputs, outputs, node.signature, node.effects, node.label);
     }
     outputs.iter().filter_map(inside).for_each(|output| body.push_output(output));

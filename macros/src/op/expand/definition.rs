@@ -52,7 +52,7 @@ fn lists(op: &Op) -> Vec<(&'static str, TokenStream)> {
         code!(#constant.definition(#doc) #default)
     });
     let declared = |(param, declared): (&Param, &Port)| port(op, &param.name(), &param.docs, declared);
-    let lists: [(_, Vec<_>); 9] = [
+    let lists: [(_, Vec<_>); 10] = [
         ("since", op.header.since.iter().map(|(number, _)| code!(#number)).collect()),
         ("types", (0..op.type_params.len()).map(|position| type_parameter(op, position)).collect()),
         ("inputs", op.inputs().map(declared).collect()),
@@ -61,6 +61,7 @@ fn lists(op: &Op) -> Vec<(&'static str, TokenStream)> {
         ("scratch", scratch.map(declared).collect()),
         ("attributes", attributes.collect()),
         ("dims", dims(op).iter().map(plain_name).map(|name| code!(#name)).collect()),
+        ("independent", op.header.independent.iter().map(plain_name).map(|name| code!(#name)).collect()),
         ("inplace", pairs.collect()),
     ];
     let filled = lists.into_iter().filter(|(_, items)| !items.is_empty());
@@ -94,6 +95,7 @@ fn properties(op: &Op) -> Vec<(&'static str, TokenStream)> {
         Role::Remote { writes, buffer } => Some(("remote", remote(op, *writes, buffer))),
         Role::Rng => Some(("random", code!(true))),
         Role::Replica => Some(("replicated", code!(true))),
+        Role::Pool => Some(("threaded", code!(true))),
         Role::Epilogue => Some(("epilogue", code!(true))),
         _ => None,
     }));

@@ -159,6 +159,7 @@ fn call(op: &Op, outcome: TokenStream) -> TokenStream {
             Role::Replica => code!(frame.replica()),
             Role::Pool => code!(frame.pool()),
             Role::Graph => code!(graph),
+            Role::Simd => continue,
         };
         bindings.extend(code!(let mut #local = #value;));
         arguments.push(match &param.role {
@@ -169,10 +170,7 @@ fn call(op: &Op, outcome: TokenStream) -> TokenStream {
         });
     }
     let callee = callee(op);
-    let mut call = code!(#callee(#(#arguments),*));
-    if op.header.key("vectorize").is_some() {
-        call = code!(__rt::vectorize(#[inline(always)] move || #call));
-    }
+    let call = code!(#callee(#(#arguments),*));
     let unwrap = op.fallible.then(|| code!(?));
     code!(#bindings let result = #call #unwrap; __rt::Ok(#outcome))
 }

@@ -16,6 +16,7 @@ mod elementwise;
 mod fields;
 mod formula;
 mod methods;
+mod vectorized;
 
 use proc_macro2::{Span, TokenStream};
 use syn::{FnArg, Ident, parse_quote};
@@ -64,9 +65,14 @@ fn function(op: &Op) -> TokenStream {
         signature.output = syn::ReturnType::Default;
         return code!(#(#attributes)* #[allow(dead_code, unused_variables, unused_mut)] #signature {});
     }
+    if op.is_vectorized() {
+        let function = vectorized::function(op, &signature, body.as_ref());
+        return code!(#(#attributes)* #visibility #function);
+    }
     // Only code that is inlined gets its caller's instruction set.
-    let is_vectorised = op.header.form == Form::Elementwise || op.header.key("vectorize").is_some();
-    if is_vectorised && !attributes.iter().any(|attribute| attribute.path().is_ident("inline")) {
+    if op.header.form == Form::Elementwise
+        && !attributes.iter().any(|attribute| attribute.path().is_ident("inline"))
+    {
         attributes.push(parse_quote!(#[inline(always)]));
     }
     code!(#(#attributes)* #visibility #signature #body)

@@ -32,6 +32,7 @@ const KEYS: &[Key] = &[
     Key::flag("commutative"),
     Key::flag("checks_first"),
     Key::flag("vectorize"),
+    Key::list("independent", "rows"),
     Key::flag("private"),
 ];
 
@@ -87,10 +88,16 @@ fn read(entry: &Entry, header: &mut Header) -> syn::Result<()> {
         "samples" => header.samples = Some(function()?),
         "grad" => header.grad = Some(grad(entry.parse("`auto`, `none` or the path of a function")?)),
         "same_as" => header.same_as = Some(entry.parse("the path of a composite's struct")?),
+        "independent" => header.independent = axes(entry)?,
         "flops" => header.flops = Some(entry.parse("an expression over dimensions and attributes")?),
         _ => {}
     }
     Ok(())
+}
+
+fn axes(entry: &Entry) -> syn::Result<Vec<Ident>> {
+    let names = Punctuated::<Ident, Token![,]>::parse_terminated.parse2(entry.value.clone());
+    Ok(names.map_err(|_| entry.expected("the names of axes, with no `..`"))?.into_iter().collect())
 }
 
 fn grad(path: Path) -> Grad {

@@ -149,10 +149,17 @@ impl Scope<'_> {
 
     /// The role that a parameter's type gives it.
     fn unmarked(self, ident: &Ident, ty: &Type) -> syn::Result<Role> {
+        if let Some(name) = simd_bound(ty) {
+            self.check_form(&Role::Simd, name)?;
+            return Ok(Role::Simd);
+        }
         let (arity, item) = split_arity(ty);
         let (target, mutable) =
             referent(item).map_or((item, None), |(target, mutable)| (target, Some(mutable)));
         let Some((name, arguments)) = path_type(target) else { return Err(self.not_a_param(ident, ty)) };
+        if name == "Simd" {
+            return Err(mistake(ty, "`Simd` is not taken like this", "write `impl Simd`"));
+        }
         let role = if let Some(&(_, kind)) = PORTS.iter().find(|(port, _)| name == port) {
             if mutable.is_some() {
                 let help = format!("it is a borrow already; write `{}`", pretty(target));
@@ -338,6 +345,13 @@ impl Scope<'_> {
     pub(super) fn is_scalar(self, ty: &Type) -> bool {
         self.elem(ty).is_ok()
     }
+}
+
+/// The trait's name in `impl Simd`.
+fn simd_bound(ty: &Type) -> Option<&Ident> {
+    let Type::ImplTrait(bounds) = peel(ty) else { return None };
+    let Some(syn::TypeParamBound::Trait(bound)) = bounds.bounds.first() else { return None };
+    bound.path.segments.last().map(|segment| &segment.ident).filter(|name| *name == "Simd")
 }
 
 /// Whether a field could have this name, once its leading underscores are gone.

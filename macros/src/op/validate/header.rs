@@ -30,6 +30,10 @@ fn keys_of_other_forms(op: &Op, mistakes: &mut Mistakes) {
             ("vectorize", Form::View | Form::Composite | Form::Intrinsic) => {
                 "it has no loops of its own; remove this"
             }
+            ("independent", Form::Elementwise) => "all its axes are independent already; remove this",
+            ("independent", Form::View | Form::Composite | Form::Intrinsic) => {
+                "only a kernel runs in pieces; remove this"
+            }
             ("infer", Form::Elementwise) => "its output is the broadcast of its inputs; remove this",
             ("infer", Form::View) => "the layout that it returns gives the shape; remove this",
             _ => continue,

@@ -3,6 +3,7 @@
 mod contracts;
 mod gradient;
 mod header;
+mod independent;
 mod params;
 mod types;
 
@@ -24,7 +25,9 @@ impl Deref for Valid {
 
 pub(super) fn op(op: Op) -> syn::Result<Valid> {
     let mut mistakes = Mistakes::default();
-    for check in [header::check, types::check, params::check, contracts::check, gradient::check] {
+    for check in
+        [header::check, types::check, params::check, contracts::check, gradient::check, independent::check]
+    {
         check(&op, &mut mistakes);
     }
     mistakes.finish_with(Ok(Valid(op)))

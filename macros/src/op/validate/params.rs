@@ -59,7 +59,12 @@ fn repeats(op: &Op, mistakes: &mut Mistakes) {
                     mistakes.add(at, format!("two attributes are named `{name}`"), "rename one");
                 }
             }
-            Role::Prepared { .. } | Role::Remote { .. } | Role::Epilogue | Role::Rng | Role::Replica => {
+            Role::Prepared { .. }
+            | Role::Remote { .. }
+            | Role::Epilogue
+            | Role::Rng
+            | Role::Replica
+            | Role::Simd => {
                 if let Some(first) =
                     earlier.find(|other| discriminant(&other.role) == discriminant(&param.role))
                 {

@@ -1,7 +1,8 @@
 //! Attention for one query, step by step as it is defined, for when a number is huge, infinite or NaN.
 
+use opweave::kernel::product::add_product;
+
 use super::{Cleared, Head};
-use crate::kernels::gemm::vector::add_product;
 
 /// Writes the result of a query. Its scores are computed twice, since there is room for only a tile of them.
 #[cold]

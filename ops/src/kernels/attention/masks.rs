@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use opweave::kernel::tiles::Tile;
+use opweave::kernel::{Backend, dispatch};
+
 use super::{Heads, MOST_KEYS};
-use crate::kernels::gemm::scale_and_add;
-use crate::kernels::simd::{Backend, Simd, dispatch};
-use crate::kernels::tile::Tile;
+use crate::kernels::add_to;
 
 /// A `bool` for each score.
 #[derive(Clone, Copy)]
@@ -154,5 +155,5 @@ fn add(backend: Backend, addend: Heads<'_>, query: usize, first: usize, scores: 
     let row = addend.first.block(query..query + 1, first..first + scores.len());
     let mut copy = [0.0; MOST_KEYS];
     row.copy_to(backend, Tile::new(&mut copy, row.shape(), MOST_KEYS));
-    dispatch!(backend, |_simd| scale_and_add(scores, 1.0, Some(&copy)));
+    dispatch!(backend, |_simd| add_to(scores, &copy));
 }

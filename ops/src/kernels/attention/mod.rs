@@ -12,17 +12,14 @@ mod tests;
 use std::ops::Range;
 
 pub(crate) use masks::{Flags, Masks};
+use opweave::kernel::product::{
+    Addend, Matrix, Panels, TILE_ROWS, WIDEST_PANEL, add_product, multiply, pack_rows,
+};
+use opweave::kernel::tiles::{Cpu, LINE, Parts, Tile, Tiling, scratch_for, shares};
+use opweave::kernel::{Backend, Simd, dispatch};
 use opweave::prelude::Attr;
 
-use super::cpu::{Cpu, LINE, Split, scratch_for, shares};
-use super::gemm::micro::{Addend, TILE_ROWS, multiply};
-use super::gemm::pack::{Panels, WIDEST_PANEL, pack_rows};
-use super::gemm::scale_and_add;
-use super::gemm::vector::add_product;
-use super::matrix::Matrix;
-use super::rows::{exp_below, maximum, scale, sum_of_squares};
-use super::simd::{Backend, Simd, dispatch};
-use super::tile::{Tile, Tiling};
+use super::add_to;
 
 /// The most queries in a task. They share the packing of the keys and values.
 const MOST_QUERIES: usize = 43 * TILE_ROWS;
@@ -69,8 +66,8 @@ impl AttentionShape {
         scratch_for(threads, self.spare().iter().sum())
     }
 
-    fn key_tiles(&self) -> Split {
-        Split::new(
+    fn key_tiles(&self) -> Parts {
+        Parts::new(
             self.keys,
             WIDEST_PANEL,
             MOST_KEYS.min(PACKED_TILE / self.depth.max(self.value_depth).max(1)),
@@ -140,16 +137,16 @@ impl Attention<'_> {
             return;
         }
         assert!(heads.is_multiple_of(key_heads), "heads must share keys evenly");
-        let Cpu { backend, pool, .. } =
+        let Cpu { backend, pool } =
             cpu.for_work(&[batch, heads, queries.max(TILE_ROWS), keys, depth + value_depth]);
-        let mut blocks = Split::new(queries, TILE_ROWS, MOST_QUERIES);
-        while batch * heads * blocks.parts() < 4 * (pool.threads() - 1)
+        let mut blocks = Parts::new(queries, TILE_ROWS, MOST_QUERIES);
+        while batch * heads * blocks.count() < 4 * (pool.threads() - 1)
             && let Some(finer) = blocks.finer(STRIP)
         {
             blocks = finer;
         }
 
-        let cols = Split::new(value_depth, 1, value_depth);
+        let cols = Parts::new(value_depth, 1, value_depth);
         let tiling = Tiling { matrices: [batch, heads], rows: blocks, cols, shares_rows: true };
         let spare = shares(scratch, self.shape.spare().iter().sum());
         tiling.for_each(pool, (y, strides), spare, |spare, _, block, y| {
@@ -234,7 +231,7 @@ impl Head<'_> {
         let q = self.scaled_queries(query..query + 1, query_spare);
         self.score(q, query, keys.start..keys.start + scores.len(), scores);
 
-        let least = dispatch!(backend, |simd| maximum(simd, scores)).max(running[0].top) - WEIGHTLESS;
+        let least = dispatch!(backend, |simd| simd.max(scores)).max(running[0].top) - WEIGHTLESS;
         let live = scores.len() - scores.iter().rev().take_while(|&&score| score < least).count();
         let weights = &mut scores[..live];
         weigh(backend, &mut Tile::new(weights, [1, live], live), running, y);
@@ -243,7 +240,7 @@ impl Head<'_> {
         sum.fill(0.0);
         add_product(backend, weights, self.v.block(keys.start..keys.start + live, 0..sum.len()), sum);
         for row in y.rows() {
-            scale_and_add(row, 1.0, Some(sum));
+            add_to(row, sum);
         }
     }
 
@@ -262,7 +259,7 @@ impl Head<'_> {
         let stride = keys.len().next_multiple_of(LINE);
         let mut is_packed = false;
         let mut key_norm = None;
-        for strip in Split::new(queries.len(), TILE_ROWS, STRIP).iter() {
+        for strip in Parts::new(queries.len(), TILE_ROWS, STRIP).iter() {
             let rows = queries.start + strip.start..queries.start + strip.end;
             let running = &mut running[strip.clone()];
             let mut live = masks.reach(rows.clone(), keys.clone());
@@ -312,8 +309,15 @@ impl Head<'_> {
     }
 }
 
+#[inline(always)]
+fn scale(factor: f32, row: &mut [f32]) {
+    for x in row {
+        *x *= factor;
+    }
+}
+
 fn norm(backend: Backend, values: &[f32]) -> f32 {
-    dispatch!(backend, |simd| sum_of_squares(simd, values)).sqrt()
+    dispatch!(backend, |simd| simd.dot(values, values)).sqrt()
 }
 
 /// How many of the first keys can have any weight, given modest scores and what the masks make of zeros.
@@ -338,7 +342,7 @@ fn weigh(backend: Backend, scores: &mut Tile<'_>, running: &mut [Running], y: &m
     dispatch!(backend, |simd| {
         // Two passes, so that one row's maximum is not awaited before the next is begun.
         for ((scores, running), y) in scores.rows().zip(&mut *running).zip(y.rows()) {
-            let top = maximum(simd, scores);
+            let top = simd.max(scores);
             if top > running.top {
                 if running.sum != 0.0 {
                     let fading = (running.top - top).exp();
@@ -349,7 +353,12 @@ fn weigh(backend: Backend, scores: &mut Tile<'_>, running: &mut [Running], y: &m
             }
         }
         for (scores, running) in scores.rows().zip(&mut *running) {
-            running.sum += exp_below(simd, running.top.max(f32::MIN), scores);
+            let top = running.top.max(f32::MIN);
+            running.sum += simd.update_and_sum(
+                scores,
+                #[inline(always)]
+                |score| (score - top).exp(),
+            );
         }
     });
 }

@@ -1,10 +1,10 @@
 //! Convolution in which each channel has its own window of weights.
 
+use opweave::kernel::product::Matrix;
+use opweave::kernel::tiles::{Cpu, Tile};
+use opweave::kernel::{Simd, Vector};
+
 use super::{Conv, Filter};
-use crate::kernels::cpu::Cpu;
-use crate::kernels::matrix::Matrix;
-use crate::kernels::simd::Simd;
-use crate::kernels::tile::Tile;
 use crate::kernels::window::{Fold, Slide};
 
 pub(super) fn weights_len(filter: &Filter) -> usize {
@@ -34,9 +34,9 @@ struct WeightedSum<'a> {
 
 impl Fold for WeightedSum<'_> {
     #[inline(always)]
-    fn finish<S: Simd>(&self, simd: S, sum: S::V, channel: usize) -> S::V {
+    fn finish<S: Simd>(&self, simd: S, sum: Vector<f32, S>, channel: usize) -> Vector<f32, S> {
         match self.bias {
-            Some(bias) => simd.add(sum, simd.load(&bias[channel..])),
+            Some(bias) => sum + simd.load(&bias[channel..]),
             None => sum,
         }
     }
@@ -47,7 +47,13 @@ impl Fold for WeightedSum<'_> {
     }
 
     #[inline(always)]
-    fn step<S: Simd>(&self, simd: S, so_far: S::V, x: S::V, weights: &[f32]) -> S::V {
-        simd.fma(x, simd.load(weights), so_far)
+    fn step<S: Simd>(
+        &self,
+        simd: S,
+        so_far: Vector<f32, S>,
+        x: Vector<f32, S>,
+        weights: &[f32],
+    ) -> Vector<f32, S> {
+        x.mul_add(simd.load(weights), so_far)
     }
 }

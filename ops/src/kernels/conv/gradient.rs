@@ -1,14 +1,12 @@
 //! The gradient of a convolution's weights: a matrix product over every output pixel, whose right
 //! operand, the windows, exists only a block at a time.
 
+use opweave::kernel::Backend;
+use opweave::kernel::product::{Gemm, GemmShape, Left, Matrices, Matrix, Right};
+use opweave::kernel::tiles::{Cpu, Rect, Tile, steps};
+
 use super::Filter;
 use super::implicit::Windows;
-use crate::kernels::cpu::{Cpu, steps};
-use crate::kernels::gemm::Matrices;
-use crate::kernels::gemm::blocked::{Arrangement, Blocked, GemmShape, Right};
-use crate::kernels::matrix::Matrix;
-use crate::kernels::simd::Backend;
-use crate::kernels::tile::{Block, Tile};
 use crate::kernels::window::Images;
 
 impl Filter {
@@ -35,21 +33,23 @@ impl Filter {
         let left =
             Matrices::new(Matrix::new(dy, [shape.m, shape.k], [1, self.groups * self.outputs]), &group);
         let right = Windows { filter: self, images, x };
-        let arrangement = Arrangement::Stacked;
-        Blocked { shape, left: &left, right: &right, alpha: 1.0, bias: None, arrangement, epilogue: None }
-            .run(cpu, dw, shape.n, scratch);
+        Gemm { batch: shape.batch, ..Gemm::new(&left, &right) }.run(cpu, dw, shape.n, scratch);
     }
 }
 
 impl Right for Windows<'_> {
-    fn pack(&self, backend: Backend, Block { matrix, rows, cols }: Block, to: &mut [f32]) {
+    fn shape(&self) -> [usize; 2] {
+        Left::shape(self)
+    }
+
+    fn pack(&self, backend: Backend, Rect { matrix, rows, cols }: Rect, to: &mut [f32]) {
         let width = backend.panel_width();
         for (cols, panel) in steps(cols, width).zip(to.chunks_mut((rows.len() * width).max(1))) {
             if cols.len() < width {
                 panel.fill(0.0);
             }
             let tile = Tile::new(panel, [rows.len(), cols.len()], width);
-            self.copy(backend, Block { matrix, rows: rows.clone(), cols }, tile);
+            self.copy(backend, Rect { matrix, rows: rows.clone(), cols }, tile);
         }
     }
 }

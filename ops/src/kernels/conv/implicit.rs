@@ -4,17 +4,14 @@
 use std::ops::Range;
 
 use opweave::Result;
+use opweave::kernel::Backend;
+use opweave::kernel::product::{
+    Arrangement, Gemm, GemmShape, Left, Matrices, Matrix, PackedB, Panels, Right, pack_rows,
+};
+use opweave::kernel::tiles::{Cpu, Rect, Tile, image_rows};
 
 use super::{Conv, Filter};
-use crate::kernels::cpu::Cpu;
-use crate::kernels::format::Format;
-use crate::kernels::gemm::Matrices;
-use crate::kernels::gemm::blocked::{Arrangement, Blocked, GemmShape, Left, Right};
-use crate::kernels::gemm::pack::{PackedB, pack_rows};
-use crate::kernels::matrix::Matrix;
-use crate::kernels::simd::Backend;
-use crate::kernels::tile::{Block, Tile};
-use crate::kernels::window::{Axis, Images, pixel_rows};
+use crate::kernels::window::{Axis, Images};
 
 pub(super) fn product_shape(filter: &Filter, images: &Images) -> GemmShape {
     GemmShape {
@@ -26,24 +23,37 @@ pub(super) fn product_shape(filter: &Filter, images: &Images) -> GemmShape {
 }
 
 pub(super) fn pack(cpu: Cpu<'_>, filter: &Filter, weights: Matrix<'_>) -> Result<Vec<PackedB>> {
-    let pack_group = |matrix| {
-        PackedB::build(cpu, Format::F32, [weights.cols(), filter.outputs], |cols, to| {
-            TapMajor { filter, weights }.pack(
-                cpu.backend,
-                Block { matrix, rows: 0..weights.cols(), cols },
-                to,
-            );
-        })
-    };
-    (0..filter.groups).map(pack_group).collect()
+    (0..filter.groups).map(|group| PackedB::of(cpu, &TapMajor { filter, weights }, group)).collect()
+}
+
+/// The packed weights of each group, as a right operand.
+pub(super) struct Groups<'a>(pub(super) &'a [PackedB]);
+
+impl Right for Groups<'_> {
+    fn shape(&self) -> [usize; 2] {
+        self.0[0].shape()
+    }
+
+    fn pack(&self, backend: Backend, rect: Rect, to: &mut [f32]) {
+        self.0[rect.matrix].pack(backend, rect, to);
+    }
+
+    fn packed(&self, backend: Backend, group: usize) -> Option<Panels<'_>> {
+        self.0[group].packed(backend, 0)
+    }
 }
 
 pub(super) fn run(cpu: Cpu<'_>, conv: &Conv<'_>, right: &dyn Right, y: &mut [f32], scratch: &mut [f32]) {
     let Conv { filter, images, bias, epilogue, .. } = *conv;
     let shape = product_shape(&filter, &images);
     let mut run = |left: &dyn Left| {
-        let product =
-            Blocked { shape, left, right, alpha: 1.0, bias, arrangement: Arrangement::Abreast, epilogue };
+        let product = Gemm {
+            batch: shape.batch,
+            arrangement: Arrangement::Abreast,
+            bias,
+            epilogue,
+            ..Gemm::new(left, right)
+        };
         product.run(cpu, y, filter.groups * filter.outputs, scratch);
     };
     let pointwise = filter.window.size == [1, 1] && filter.window.strides == [1, 1];
@@ -72,13 +82,17 @@ pub(super) struct TapMajor<'a> {
 }
 
 impl Right for TapMajor<'_> {
-    fn source(&self, Block { matrix, rows, cols }: Block) -> Option<Matrix<'_>> {
+    fn shape(&self) -> [usize; 2] {
+        [self.weights.cols(), self.filter.outputs]
+    }
+
+    fn source(&self, Rect { matrix, rows, cols }: Rect) -> Option<Matrix<'_>> {
         let first = matrix * self.filter.outputs;
         (self.filter.window.taps() == 1)
             .then(|| self.weights.block(first + cols.start..first + cols.end, rows))
     }
 
-    fn pack(&self, backend: Backend, Block { matrix, rows, cols }: Block, to: &mut [f32]) {
+    fn pack(&self, backend: Backend, Rect { matrix, rows, cols }: Rect, to: &mut [f32]) {
         let (inputs, taps, width) = (self.filter.inputs, self.filter.window.taps(), backend.panel_width());
         let [per_output, per_weight] = self.weights.strides();
         // A panel at a time, so that its weights stay in cache from one tap to the next.
@@ -104,11 +118,15 @@ pub(super) struct Windows<'a> {
 }
 
 impl Left for Windows<'_> {
+    fn shape(&self) -> [usize; 2] {
+        [self.images.output_pixels(), self.filter.weights_shape()[1]]
+    }
+
     fn copies(&self) -> bool {
         true
     }
 
-    fn block<'s>(&'s self, backend: Backend, block: Block, spare: &'s mut [f32]) -> Matrix<'s> {
+    fn read<'s>(&'s self, backend: Backend, block: Rect, spare: &'s mut [f32]) -> Matrix<'s> {
         let shape = [block.rows.len(), block.cols.len()];
         self.copy(backend, block, Tile::new(spare, shape, shape[1]));
         Matrix::row_major(spare, shape)
@@ -117,14 +135,14 @@ impl Left for Windows<'_> {
 
 impl Windows<'_> {
     /// Copies a block into a tile of its shape.
-    pub(super) fn copy(&self, backend: Backend, block: Block, mut all: Tile<'_>) {
+    pub(super) fn copy(&self, backend: Backend, block: Rect, mut all: Tile<'_>) {
         let Self { filter, images, x } = *self;
         let [down, across] = Axis::both(&filter.window, images);
         let (inputs, channels, depth) = (filter.inputs, filter.groups * filter.inputs, &block.cols);
         // Where the taps of a row lie next to each other in the input, they are copied as one.
         let joined = if filter.groups == 1 && across.dilation == 1 { across.size } else { 1 };
         let mut done = 0;
-        for (image, row, cols) in pixel_rows(images.output, block.rows.clone()) {
+        for (image, row, cols) in image_rows(images.output, block.rows.clone()) {
             let row_taps = down.inside(row);
             for (cols, col_taps) in across.runs(cols) {
                 let mut windows = all.block(done..done + cols.len(), 0..depth.len());

@@ -10,12 +10,10 @@ mod transforms;
 mod winograd;
 
 use opweave::Result;
+use opweave::kernel::product::{Matrix, PackedB};
+use opweave::kernel::tiles::{Buffer, Cpu, scratch_for, shares};
+use opweave::kernel::{Epilogue, Prepared};
 
-use super::buffer::Buffer;
-use super::cpu::{Cpu, scratch_for, shares};
-use super::gemm::pack::PackedB;
-use super::matrix::Matrix;
-use super::tile::Epilogue;
 use super::window::{Images, Window};
 use winograd::Winograd;
 
@@ -94,11 +92,13 @@ impl PackedFilter {
         };
         Ok(Self { filter: *filter, method })
     }
+}
 
-    pub(crate) fn size_in_bytes(&self) -> usize {
+impl Prepared for PackedFilter {
+    fn bytes(&self) -> usize {
         match &self.method {
-            Method::Product(groups) => groups.iter().map(PackedB::size_in_bytes).sum(),
-            Method::Depthwise(buffer) | Method::Winograd(_, buffer) => buffer.size_in_bytes(),
+            Method::Product(groups) => groups.iter().map(PackedB::bytes).sum(),
+            Method::Depthwise(buffer) | Method::Winograd(_, buffer) => buffer.bytes(),
         }
     }
 }
@@ -115,7 +115,7 @@ pub(crate) struct Conv<'a> {
     pub(crate) packed: Option<&'a PackedFilter>,
     /// One value for each output channel.
     pub(crate) bias: Option<&'a [f32]>,
-    pub(crate) epilogue: Option<Epilogue<'a>>,
+    pub(crate) epilogue: Epilogue<'a, f32>,
 }
 
 impl Conv<'_> {
@@ -165,7 +165,9 @@ impl Conv<'_> {
             Some(packed) => {
                 assert_eq!(packed.filter, *filter, "the weights must fit the filter");
                 match &packed.method {
-                    Method::Product(groups) => implicit::run(cpu, self, &groups.as_slice(), y, scratch),
+                    Method::Product(groups) => {
+                        implicit::run(cpu, self, &implicit::Groups(groups), y, scratch)
+                    }
                     Method::Depthwise(weights) => depthwise::run(cpu, self, weights.as_slice(), y),
                     Method::Winograd(method, weights) => {
                         method.run(cpu, self, weights.as_slice(), y, scratch)

@@ -5,13 +5,12 @@
 
 use std::ops::Range;
 
+use opweave::kernel::product::{Matrix, add_product};
+use opweave::kernel::tiles::{Tile, steps};
+use opweave::kernel::{Backend, Simd, dispatch};
+
 use super::Conv;
-use crate::kernels::cpu::steps;
-use crate::kernels::gemm::scale_and_add;
-use crate::kernels::gemm::vector::add_product;
-use crate::kernels::matrix::Matrix;
-use crate::kernels::simd::{Backend, Simd, dispatch};
-use crate::kernels::tile::Tile;
+use crate::kernels::add_to;
 
 const TAPS: usize = 9;
 /// Input channels whose taps are handled at once.
@@ -135,17 +134,17 @@ pub(super) fn measure_gains(backend: Backend, weights: Matrix<'_>, gains: &mut [
 /// Each pixel's energy: the sum of the squares of its channels, each times its gain.
 #[inline(always)]
 pub(super) fn energies<S: Simd, const N: usize>(simd: S, pixels: [&[f32]; N], gains: &[f32]) -> [f32; N] {
-    let mut sums = [simd.zero(); N];
+    let mut sums = [simd.splat(0.0_f32); N];
     for first in (0..gains.len() / S::LANES).map(|vector| vector * S::LANES) {
         let gain = simd.load(&gains[first..first + S::LANES]);
         for (sum, pixel) in sums.iter_mut().zip(pixels) {
-            let term = simd.mul(simd.load(&pixel[first..first + S::LANES]), gain);
-            *sum = simd.fma(term, term, *sum);
+            let term = simd.load(&pixel[first..first + S::LANES]) * gain;
+            *sum = term.mul_add(term, *sum);
         }
     }
     let mut energies = [0.0; N];
     for (energy, sum) in energies.iter_mut().zip(sums) {
-        *energy = simd.sum(sum);
+        *energy = sum.sum();
     }
     energies
 }
@@ -201,5 +200,5 @@ pub(super) fn recompute(
         let weights = conv.weights.block(channels.clone(), inputs.start * TAPS..inputs.end * TAPS);
         add_product(backend, window, weights.transposed(), y);
     }
-    scale_and_add(y, 1.0, conv.bias.map(|bias| &bias[channels]));
+    add_to(y, conv.bias.map_or(&[], |bias| &bias[channels]));
 }

@@ -64,7 +64,7 @@ impl Case {
                     weights: plain,
                     packed,
                     bias: bias.as_deref(),
-                    epilogue: Some(&mark),
+                    epilogue: Epilogue::new(&mark),
                 };
                 let mut y = poisoned(want.len());
                 conv.run(cpu, &mut y, &mut poisoned(filter.scratch_len(&images, cpu.pool.threads())));

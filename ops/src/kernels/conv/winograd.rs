@@ -4,22 +4,18 @@
 //! each point is a matrix product over the channels, and the products are transformed back.
 //! [`screen`] says which weights the method can take, and which patches have to be computed again without it.
 
-#![allow(unsafe_code)]
-
 use std::ops::Range;
 
 use opweave::Result;
+use opweave::kernel::product::{Addend, Matrix, Panels, TILE_ROWS, WIDEST_PANEL, multiply};
+use opweave::kernel::tiles::{
+    Buffer, Cpu, LINE, Parts, PatchRow, PatchTiling, Tile, image_rows, scratch_for, shares, steps,
+};
+use opweave::kernel::{Backend, MAX_LANES, Simd, dispatch};
 
 use super::transforms::{FourPoints, Points, SixPoints, both_axes};
 use super::{Conv, Filter, screen};
-use crate::kernels::buffer::Buffer;
-use crate::kernels::cpu::{Cpu, LINE, Split, scratch_for, shares, steps};
-use crate::kernels::gemm::micro::{Addend, TILE_ROWS, multiply};
-use crate::kernels::gemm::pack::{Panels, WIDEST_PANEL};
-use crate::kernels::matrix::Matrix;
-use crate::kernels::simd::{Backend, MAX_LANES, Simd, dispatch};
-use crate::kernels::tile::{Output, Tile};
-use crate::kernels::window::{Images, Window, pixel_rows};
+use crate::kernels::window::{Images, Window};
 
 /// Output channels in a task.
 const BAND: usize = WIDEST_PANEL;
@@ -130,10 +126,10 @@ impl Winograd {
     }
 
     /// Blocks of patches which, times the bands, make tasks that the threads can share evenly.
-    fn blocks(&self, images: &Images, threads: usize) -> Split {
-        let mut blocks = Split::new(self.patches(images), 1, self.most_patches());
-        let even = |blocks: Split| {
-            let tasks = blocks.parts() * self.outputs.div_ceil(BAND);
+    fn blocks(&self, images: &Images, threads: usize) -> Parts {
+        let mut blocks = Parts::new(self.patches(images), 1, self.most_patches());
+        let even = |blocks: Parts| {
+            let tasks = blocks.count() * self.outputs.div_ceil(BAND);
             tasks.is_multiple_of(threads) || tasks >= 8 * threads
         };
         while !even(blocks)
@@ -171,8 +167,7 @@ impl Winograd {
                                 (3, N),
                                 #[inline(always)]
                                 |row, col| simd.load(&taps[(input * TAPS + row * 3 + col) * width + lane..]),
-                                #[inline(always)]
-                                |line| P::of_taps(simd, line),
+                                P::of_taps,
                                 #[inline(always)]
                                 |row, col, point| {
                                     simd.store(
@@ -196,7 +191,7 @@ impl Winograd {
         y: &mut [f32],
         scratch: &mut [f32],
     ) {
-        let Cpu { backend, pool, .. } = cpu.for_work(&[y.len(), self.inputs, 2]);
+        let Cpu { backend, pool } = cpu.for_work(&[y.len(), self.inputs, 2]);
         let (images, bands) = (&conv.images, self.outputs.div_ceil(BAND));
         let blocks = self.blocks(images, pool.threads());
         let spare = self.spare(blocks.longest());
@@ -204,16 +199,18 @@ impl Winograd {
         let weights = Panels::new(weights, self.inputs * backend.panel_width());
         let weights_at = |band: usize, point| weights.skip((band * N * N + point) * self.weights_stride());
 
-        let len = [images.output[0], images.output[1], self.outputs]
-            .into_iter()
-            .try_fold(images.count, usize::checked_mul);
-        assert_eq!(len, Some(y.len()), "the output must hold every pixel");
-        let y = Output::new(y);
+        let tiling = PatchTiling {
+            images: images.count,
+            size: images.output,
+            side: N - 2,
+            patches: blocks,
+            channels: Parts::new(self.outputs, BAND, BAND),
+        };
         // A thread remembers which block it has transformed: its next task is most often another band.
         let states = shares(scratch, spare).map(|spare| (spare, None, [false; MOST_PATCHES]));
-        pool.for_each_index_with(states, blocks.parts() * bands, |(spare, transformed, doubtful), task| {
-            let (block, band) = (task / bands, task % bands);
-            let (patches, channels) = (blocks.part(block), band * BAND..self.outputs.min((band + 1) * BAND));
+        tiling.for_each(pool, y, states, |(spare, transformed, doubtful), task| {
+            let (block, band) = (task.run(), task.band());
+            let (patches, channels) = (blocks.part(block), tiling.channels.part(band));
             let (point_step, product_step) =
                 (point_stride(patches.len(), self.inputs), point_stride(patches.len(), BAND));
             let (zeros, spare) = spare.split_at_mut(self.inputs);
@@ -243,39 +240,25 @@ impl Winograd {
             }
 
             let bias = conv.bias.map_or(&[0.0; BAND][..], |bias| &bias[channels.clone()]);
-            let ([height, width], mut done) = (images.output, 0);
-            for (image, patch_row, patch_cols) in pixel_rows(self.grid(images), patches) {
-                let cols = patch_cols.start * (N - 2)..width.min(patch_cols.end * (N - 2));
-                let mut lines: [_; N] = std::array::from_fn(|line| {
-                    let row = patch_row * (N - 2) + line;
-                    let first = ((image * height + row) * width + cols.start) * self.outputs + channels.start;
-                    // SAFETY: these pixels belong to this task's patches, and these channels to its band.
-                    // Every pixel is inside `y`, as was checked, so `first` has not wrapped onto another.
-                    (line < N - 2 && row < height)
-                        .then(|| unsafe { y.tile(first, [cols.len(), channels.len()], self.outputs) })
-                });
-                let products = &products[done * BAND..];
-                dispatch!(backend, |simd| transform_products::<_, P, N>(
-                    simd,
-                    products,
-                    product_step,
-                    bias,
-                    &mut lines
-                ));
-                let doubtful = &doubtful[done..done + patch_cols.len()];
+            let mut done = 0;
+            for PatchRow { image, row: first_row, cols, mut lines } in task.into_rows::<N>() {
+                let count = cols.len().div_ceil(N - 2);
+                let products = Tile::new(&mut products[done * BAND..], [N * N, count * BAND], product_step);
+                dispatch!(backend, |simd| transform_products::<_, P, N>(simd, products, bias, &mut lines));
+                let doubtful = &doubtful[done..done + count];
                 let has_doubts = doubtful.contains(&true);
                 for (row, mut line) in lines.into_iter().flatten().enumerate() {
                     if has_doubts {
                         for (col, y) in line.rows().enumerate() {
                             if doubtful[col / (N - 2)] {
-                                let pixel = [image, patch_row * (N - 2) + row, cols.start + col];
+                                let pixel = [image, first_row + row, cols.start + col];
                                 screen::recompute(backend, conv, pixel, channels.clone(), y);
                             }
                         }
                     }
                     line.finish(conv.epilogue);
                 }
-                done += patch_cols.len();
+                done += count;
             }
         });
     }
@@ -293,11 +276,10 @@ impl Winograd {
     ) {
         let inputs = self.inputs;
         let [height, width] = conv.images.output;
-        let stride = point_stride(patches.len(), inputs);
-        assert!(points.len() >= N * N * stride && inputs.is_multiple_of(S::LANES));
-        let mut to = points.as_mut_ptr();
+        let mut points =
+            Tile::new(points, [N * N, patches.len() * inputs], point_stride(patches.len(), inputs));
         let mut done = 0;
-        for (image, patch_row, patch_cols) in pixel_rows(self.grid(&conv.images), patches) {
+        for (image, patch_row, patch_cols) in image_rows(self.grid(&conv.images), patches) {
             // Both are by column, then by row.
             let mut pixels = [[&zeros[..inputs]; N]; N];
             let mut energies = [[0.0; N]; N];
@@ -315,24 +297,21 @@ impl Winograd {
                 }
                 doubtful[done] =
                     screen::is_doubtful(&energies, height - patch_row * (N - 2), width - patch_col * (N - 2));
-                done += 1;
-                for input in (0..inputs).step_by(S::LANES) {
+                for input in (0..inputs / S::LANES).map(|vector| vector * S::LANES) {
+                    // With one shape for all the rows, one check of bounds serves them all.
+                    let first = done * inputs + input;
+                    let mut to = points.block(0..N * N, first..first + S::LANES);
                     both_axes(
                         simd,
                         (N, N),
                         #[inline(always)]
-                        // SAFETY: each pixel has `inputs` elements, which make whole vectors.
-                        |row, col| unsafe { simd.read(pixels[col][row].as_ptr().add(input)) },
+                        |row, col| simd.load(&pixels[col][row][input..input + S::LANES]),
+                        P::of_inputs,
                         #[inline(always)]
-                        |line| P::of_inputs(simd, line),
-                        #[inline(always)]
-                        // SAFETY: `to` advances by `inputs` a patch, so it stays within one stride.
-                        |row, col, point| unsafe {
-                            simd.write(to.add((row * N + col) * stride + input), point)
-                        },
+                        |row, col, point| simd.store(to.row(row * N + col), point),
                     );
                 }
-                to = to.wrapping_add(inputs);
+                done += 1;
             }
         }
     }
@@ -348,40 +327,36 @@ fn point_stride(rows: usize, cols: usize) -> usize {
 #[inline(always)]
 fn transform_products<S: Simd, P: Points<N>, const N: usize>(
     simd: S,
-    products: &[f32],
-    stride: usize,
+    mut products: Tile<'_>,
     bias: &[f32],
     lines: &mut [Option<Tile<'_>>; N],
 ) {
     let Some([pixels, channels]) = lines[0].as_ref().map(Tile::shape) else { return };
-    let patches = pixels.div_ceil(N - 2);
-    assert!(
-        products.len() >= (N * N - 1) * stride + patches * BAND
-            && channels <= BAND
-            && channels % S::LANES == 0
-    );
-    // Pixels beyond the edge of the image are written here.
-    let mut discarded = [0.0; BAND];
-    for patch in 0..patches {
-        let mut outputs = [[discarded.as_mut_ptr(); N]; N];
+    for patch in 0..pixels.div_ceil(N - 2) {
+        // Those beyond the edge of the image stay empty.
+        let mut outputs: [[&mut [f32]; N]; N] = std::array::from_fn(|_| std::array::from_fn(|_| &mut [][..]));
         for (line, outputs) in lines.iter_mut().flatten().zip(&mut outputs) {
-            for (pixel, output) in (patch * (N - 2)..pixels).zip(&mut outputs[..N - 2]) {
-                *output = line.block(pixel..pixel + 1, 0..channels).as_mut_ptr();
+            let own = line.block(patch * (N - 2)..pixels, 0..channels);
+            for (pixel, output) in own.into_rows().zip(&mut outputs[..N - 2]) {
+                *output = pixel;
             }
         }
-        for channel in (0..channels).step_by(S::LANES) {
-            let (from, bias) = (products[patch * BAND + channel..].as_ptr(), simd.load(&bias[channel..]));
+        for channel in (0..channels / S::LANES).map(|vector| vector * S::LANES) {
+            let first = patch * BAND + channel;
+            let mut from = products.block(0..N * N, first..first + S::LANES);
+            let bias = simd.load(&bias[channel..]);
             both_axes(
                 simd,
                 (N, N - 2),
                 #[inline(always)]
-                // SAFETY: the assertion covers this vector of every point.
-                |row, col| unsafe { simd.read(from.add((row * N + col) * stride)) },
+                |row, col| simd.load(from.row(row * N + col)),
+                P::to_outputs,
                 #[inline(always)]
-                |line| P::to_outputs(simd, line),
-                #[inline(always)]
-                // SAFETY: each output has `channels` elements, which make whole vectors.
-                |row, col, sum| unsafe { simd.write(outputs[row][col].add(channel), simd.add(sum, bias)) },
+                |row, col, sum| {
+                    if let Some(to) = outputs[row][col].get_mut(channel..channel + S::LANES) {
+                        simd.store(to, sum + bias);
+                    }
+                },
             );
         }
     }

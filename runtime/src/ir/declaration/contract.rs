@@ -202,7 +202,7 @@ impl<'a> Bindings<'a> {
 }
 
 /// Pairs each entry of a contract with its axes.
-fn align<'c, 's>(
+pub(super) fn align<'c, 's>(
     port: &Port,
     contract: &'c [Dim],
     mut shape: &'s [usize],

@@ -37,6 +37,9 @@ pub struct OpDefinition {
     pub attributes: &'static [AttrDefinition],
     /// The names in shape contracts whose sizes the op's code reads, through `#[dim]` or `flops`.
     pub dims: &'static [&'static str],
+    /// The names in shape contracts along which a kernel gives the same on any slice. Every output has each of them
+    /// alone, and in one order.
+    pub independent: &'static [&'static str],
     /// The inputs that the inplace variant turns into outputs; none if there is no such variant.
     ///
     /// A kernel has a pair for each `InOut` and `Overwrite`. A view has `(0, 0)`. So has an elementwise op
@@ -50,6 +53,8 @@ pub struct OpDefinition {
     pub random: bool,
     /// Whether it takes a `&Replica`, and so may depend on its replica and on the others.
     pub replicated: bool,
+    /// Whether it takes a `&Pool`.
+    pub threaded: bool,
     /// Whether it takes an `Epilogue`.
     pub epilogue: bool,
     /// Whether its two inputs can be swapped.
@@ -95,11 +100,13 @@ impl OpDefinition {
             scratch: &[],
             attributes: &[],
             dims: &[],
+            independent: &[],
             inplace: &[],
             prepared_from: None,
             remote: None,
             random: false,
             replicated: false,
+            threaded: false,
             epilogue: false,
             commutative: false,
             fallible: true,
@@ -145,6 +152,16 @@ impl OpDefinition {
     pub(crate) fn takes_strided(&self, index: usize) -> bool {
         use PortKind::{InOut, Meta, Overwrite, Strided};
         self.form == Form::Elementwise || matches!(self.input_kind(index), Strided | Meta | InOut | Overwrite)
+    }
+
+    /// Whether elementwise ops can be fused onto its first output.
+    pub(crate) fn can_have_epilogue(&self) -> bool {
+        self.epilogue || !self.independent.is_empty()
+    }
+
+    /// Whether each thread has one of this scratch tensor to itself.
+    pub(crate) fn is_per_thread(&self, scratch: &Port) -> bool {
+        scratch.kind == PortKind::ThreadScratch || (!self.independent.is_empty() && !self.threaded)
     }
 
     pub(crate) fn has_subgraphs(&self) -> bool {

@@ -7,6 +7,7 @@ pub(super) mod definition;
 pub(super) mod derivative;
 pub(super) mod exported;
 pub mod formula;
+pub(super) mod independent;
 #[cfg(any(feature = "cli", feature = "python"))]
 pub(crate) mod listing;
 pub(super) mod op;

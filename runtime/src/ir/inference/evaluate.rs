@@ -210,7 +210,7 @@ fn run_kernel(
     }
     (frame.remote, frame.random) = (machine.remote.as_deref_mut(), machine.random);
     frame.replica = Some(&replica);
-    op.run(&mut frame)?;
+    op.call(&mut frame)?;
     drop(frame);
 
     tensors.truncate(inferred.outputs.len());
@@ -234,8 +234,9 @@ pub(crate) fn scratch_infos<'a>(
     signature: &'a Signature,
     threads: usize,
 ) -> impl Iterator<Item = TensorInfo> + use<'a> {
-    op.definition().scratch.iter().zip(&signature.scratch).map(move |(port, info)| {
-        let leading = (port.kind == PortKind::ThreadScratch).then_some(threads);
+    let definition = op.definition();
+    definition.scratch.iter().zip(&signature.scratch).map(move |(port, info)| {
+        let leading = definition.is_per_thread(port).then_some(threads);
         TensorInfo::new(
             info.dtype(),
             leading.into_iter().chain(info.shape().iter().copied()).collect::<Shape>(),

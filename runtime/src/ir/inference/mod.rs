@@ -5,6 +5,7 @@ pub(crate) mod composite;
 pub(super) mod evaluate;
 pub(super) mod infer;
 mod nested;
+mod pieces;
 mod sharding;
 pub(super) mod traversal;
 pub(crate) mod view;

@@ -184,10 +184,9 @@ fn inplace(case: &Case, wanted: &[Tensor]) -> Result<()> {
 /// given the wrong position shows. A result that cannot be added to gets a neighbour in front instead.
 fn fused(case: &Case, wanted: &[Tensor]) -> Result<()> {
     let definition = case.op.definition();
-    let Some(result) = wanted
-        .first()
-        .filter(|_| definition.epilogue || matches!(definition.form, Form::Elementwise | Form::Composite))
-    else {
+    let Some(result) = wanted.first().filter(|_| {
+        definition.can_have_epilogue() || matches!(definition.form, Form::Elementwise | Form::Composite)
+    }) else {
         return Ok(());
     };
     let can_add = |tensor: &Tensor| Accumulate.definition().types[0].allowed.contains(&tensor.dtype());

@@ -3,7 +3,7 @@
 use super::weights::Weights;
 use super::{Kept, OwnBuffers, add};
 use crate::error::guard;
-use crate::ir::{Form, Graph, Infer, NodeId, Split, ValueId};
+use crate::ir::{Form, Graph, Infer, NodeId, Slicing, Split, ValueId, slicings};
 use crate::sizes::{Number, TrackedLayout};
 use crate::system::{Init, Insert, Part, RemoteGather};
 use crate::tensor::Layout;
@@ -26,35 +26,43 @@ pub(crate) fn split(graph: &mut Graph, most_bytes: usize, buffers: &mut OwnBuffe
             && node.effects.is_pure()
             && !node.label.writes_in_place
             && node.indexed_inputs().any(|(index, _)| weights.read_by(graph, id, index).is_some());
-        let Some(output) = node.output(0).filter(|_| is_plain && node.output_values().count() == 1) else {
+        if !is_plain {
             continue;
-        };
+        }
         let (place, facts) = (node.describe(), graph.facts_of(&node.inputs));
         let declared = guard(|| node.op.split(&Infer::reading(node.definition(), &facts))).at(|| &place)?;
         drop(facts);
-        let mut splitter = Splitter { graph, weights: &weights, id, output };
-        let replaced = match declared {
-            Some(Split::Along { output_axis, inputs }) => splitter.along(output_axis, &inputs, most_bytes),
-            Some(Split::Rows { table, indices }) => splitter.rows(table, indices, buffers),
-            None => Ok(None),
+        let outputs: Vec<_> = node.output_values().collect();
+        // A hook speaks of the first output alone.
+        let only = node.output(0).filter(|_| outputs.len() == 1);
+        let mut splitter = Splitter { graph, weights: &weights, id };
+        let replaced = match (declared, only) {
+            (Some(Split::Along { output_axis, inputs }), Some(output)) => splitter
+                .declared(output, output_axis, &inputs)
+                .and_then(|slicing| splitter.along(&slicing, most_bytes)),
+            (Some(Split::Rows { table, indices }), Some(output)) => {
+                splitter.rows(output, table, indices, buffers)
+            }
+            _ => splitter.independent().map_or(Ok(None), |slicing| splitter.along(&slicing, most_bytes)),
         };
-        if let Some((nodes, result)) = replaced.at(|| format!("splitting {place}"))? {
+        if let Some((nodes, results)) = replaced.at(|| format!("splitting {place}"))? {
             graph.topo_cons.transfer(id, &nodes);
-            graph.replace_uses(output, result);
+            for (output, result) in outputs.into_iter().zip(results) {
+                graph.replace_uses(output, result);
+            }
             graph.remove(id);
         }
     }
     prune(graph)
 }
 
-/// The nodes that compute a value in place of another, and that value.
-type Replacement = Option<(Vec<NodeId>, ValueId)>;
+/// The nodes that take the place of one, and a value for each of its outputs.
+type Replacement = Option<(Vec<NodeId>, Vec<ValueId>)>;
 
 struct Splitter<'a> {
     graph: &'a mut Graph,
     weights: &'a Weights,
     id: NodeId,
-    output: ValueId,
 }
 
 impl Splitter<'_> {
@@ -63,61 +71,106 @@ impl Splitter<'_> {
         found.ok_or_else(|| error!("its `split` hook names `{name}`, which is not one of its inputs"))
     }
 
-    fn along(&mut self, axis: usize, named: &[(&str, usize)], most_bytes: usize) -> Result<Replacement> {
-        let (node, info) = (self.graph[self.id].clone(), self.graph.info_of(self.output).clone());
+    /// What a hook's `Split::Along` says.
+    fn declared(&self, output: ValueId, axis: usize, named: &[(&str, usize)]) -> Result<Slicing> {
+        let info = self.graph.info_of(output);
         let width = info.shape().get(axis).copied();
         let width =
             width.ok_or_else(|| error!("its `split` hook names axis {axis}, but the output is {info:?}"))?;
-        let (mut sliced, mut bytes) = (Vec::new(), 0);
+        let mut inputs = Vec::new();
         for &(name, along) in named {
             let port = self.port(name)?;
-            let Some(input) = node.input(port) else { continue };
+            let Some(input) = self.graph[self.id].input(port) else { continue };
             let given = self.graph.info_of(input);
             ensure!(
                 given.shape().get(along) == Some(&width),
                 Shape: "its `split` hook pairs axis {along} of `{name}`, which is {given:?}, with axis {axis} of {info:?}"
             );
-            bytes += self.weights.read_by(self.graph, self.id, port).map_or(0, |(_, weight)| weight.bytes());
-            sliced.push((port, input, along));
+            inputs.push((port, along));
         }
+        Ok(Slicing { inputs, outputs: vec![(0, axis)] })
+    }
+
+    /// The independent axis that cuts the most bytes of weights, and of those the longest.
+    fn independent(&self) -> Option<Slicing> {
+        let node = &self.graph[self.id];
+        let shapes = |values: &[Option<ValueId>]| -> Vec<_> {
+            values.iter().map(|value| value.map(|value| self.graph.info_of(value).shape())).collect()
+        };
+        let all = slicings(node.definition(), &shapes(&node.inputs), &shapes(&node.outputs));
+        all.into_iter()
+            .filter(|slicing| self.width(slicing) > 1)
+            .max_by_key(|slicing| (self.bytes(slicing), self.width(slicing)))
+    }
+
+    fn width(&self, slicing: &Slicing) -> usize {
+        let Some(&(index, axis)) = slicing.outputs.first() else { return 0 };
+        self.graph[self.id].output(index).map_or(0, |output| self.graph.info_of(output).shape()[axis])
+    }
+
+    /// The bytes of the weights that it cuts.
+    fn bytes(&self, slicing: &Slicing) -> usize {
+        let weights =
+            slicing.inputs.iter().filter_map(|&(port, _)| self.weights.read_by(self.graph, self.id, port));
+        weights.map(|(_, weight)| weight.bytes()).sum()
+    }
+
+    fn along(&mut self, slicing: &Slicing, most_bytes: usize) -> Result<Replacement> {
+        let (bytes, width) = (self.bytes(slicing), self.width(slicing));
         if bytes <= most_bytes || width < 2 {
             return Ok(None);
         }
+        let node = self.graph[self.id].clone();
         let reason = || format!("{} is split to fit the memory", node.describe());
         node.input_values().for_each(|input| self.graph.pin(input, &reason));
         let widest = (most_bytes.min(MOST_PIECE_BYTES) / bytes.div_ceil(width)).max(1);
         let grain = if widest >= GRAIN { GRAIN } else { 1 };
         let step = width.div_ceil(width.div_ceil(widest / grain * grain)).next_multiple_of(grain);
 
-        let (first, mut whole) = add(self.graph, Init::like(&info), &[], &node.label)?;
-        let mut nodes = vec![first];
+        let mut nodes = Vec::new();
+        let mut wholes = Vec::new();
+        for output in node.output_values() {
+            let (init, whole) = add(self.graph, Init::like(self.graph.info_of(output)), &[], &node.label)?;
+            nodes.push(init);
+            wholes.push(whole);
+        }
         for start in (0..width).step_by(step) {
             let (len, mut inputs) = (step.min(width - start), node.inputs.clone());
-            for &(port, input, axis) in &sliced {
+            for &(port, axis) in &slicing.inputs {
+                let Some(input) = node.input(port) else { continue };
                 inputs[port] = Some(add(self.graph, Part { axis, start, len }, &[input], &node.label)?.1);
             }
             let worker =
                 self.graph.insert(node.op.clone(), inputs, &node.wanted_outputs(), node.label.clone())?;
-            let piece =
-                self.graph[worker].output(0).ok_or_else(|| error!(Internal: "a piece has no output"))?;
-            let mut wanted = info.shape().to_vec();
-            wanted[axis] = len;
-            let given = self.graph.info_of(piece);
-            ensure!(given.shape() == wanted, Shape: "a piece is {given:?}, but its `split` hook promised {wanted:?}");
-            let place = TrackedLayout::from(Layout::contiguous(info.shape()).slice(axis, start, len, 1)?);
-            let place = self.graph.vector_of_numbers(&place.strides_and_offset());
-            let (inserter, next) = add(self.graph, Insert, &[whole, piece, place], &node.label)?;
-            nodes.extend([worker, inserter]);
-            whole = next;
+            nodes.push(worker);
+            for (whole, &(index, axis)) in wholes.iter_mut().zip(&slicing.outputs) {
+                let piece = self.graph[worker]
+                    .output(index)
+                    .ok_or_else(|| error!(Internal: "a piece has no output"))?;
+                let place =
+                    Layout::contiguous(self.graph.info_of(*whole).shape()).slice(axis, start, len, 1)?;
+                let (given, wanted) = (self.graph.info_of(piece), place.shape());
+                ensure!(given.shape() == wanted, Shape: "a piece is {given:?}, but its `split` hook promised {wanted:?}");
+                let place = self.graph.vector_of_numbers(&TrackedLayout::from(place).strides_and_offset());
+                let (inserter, next) = add(self.graph, Insert, &[*whole, piece, place], &node.label)?;
+                nodes.push(inserter);
+                *whole = next;
+            }
         }
         // Only one piece is then live at a time.
         super::chain(self.graph, &nodes);
-        Ok(Some((nodes, whole)))
+        Ok(Some((nodes, wholes)))
     }
 
-    fn rows(&mut self, table: &str, indices: &str, buffers: &mut OwnBuffers) -> Result<Replacement> {
+    fn rows(
+        &mut self,
+        output: ValueId,
+        table: &str,
+        indices: &str,
+        buffers: &mut OwnBuffers,
+    ) -> Result<Replacement> {
         let (table, indices) = (self.port(table)?, self.port(indices)?);
-        let (node, info) = (&self.graph[self.id], self.graph.info_of(self.output).clone());
+        let (node, info) = (&self.graph[self.id], self.graph.info_of(output).clone());
         let (Some((_, table)), Some(indices)) =
             (self.weights.read_by(self.graph, self.id, table), node.input(indices))
         else {
@@ -134,16 +187,16 @@ impl Splitter<'_> {
         );
         // The op was asked how it splits for the present shapes alone.
         let row_len = Number::from(table.layout.len() / rows);
-        self.graph.count_of(self.output).equals(self.graph.count_of(indices).times(row_len));
+        self.graph.count_of(output).equals(self.graph.count_of(indices).times(row_len));
         let label = node.label.clone();
         let op = RemoteGather {
             bufferid: buffers.add(Kept::Table(table)),
             rows: rows as i64,
             data_type: info.dtype(),
         };
-        let sizes = self.graph.sizes(self.graph.handle::<()>(self.output))?;
+        let sizes = self.graph.sizes(self.graph.handle::<()>(output))?;
         let shape = self.graph.vector_of_sizes(&sizes).id;
         let (gather, result) = add(self.graph, op, &[indices, shape], &label)?;
-        Ok(Some((vec![gather], result)))
+        Ok(Some((vec![gather], vec![result])))
     }
 }

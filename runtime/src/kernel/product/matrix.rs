@@ -5,14 +5,47 @@
 use std::ops::Range;
 use std::sync::atomic::{Ordering, compiler_fence};
 
-use super::cpu::LINE_BYTES;
-use super::format::{Format, Stored, specialize};
-use super::simd::{Backend, SQUARE, Simd, dispatch};
-use super::tile::{Tile, extent};
+use crate::kernel::simd::{Format, SQUARE};
+use crate::kernel::tiles::{LINE_BYTES, Tile, extent};
+use crate::kernel::{Backend, Float, Simd, dispatch};
+use crate::tensor::{DataType, bf16, f16};
 
-/// A view of floats of any [`Format`], at any alignment, with strides counted in elements.
+/// Evaluates `$body` with `$format` rebound to a constant, so that no loop in it tests the format.
+macro_rules! specialize {
+    ($format:ident, $body:expr) => {
+        match $format {
+            Format::F32 => {
+                let $format = Format::F32;
+                $body
+            }
+            Format::F16 => {
+                let $format = Format::F16;
+                $body
+            }
+            Format::Bf16 => {
+                let $format = Format::Bf16;
+                $body
+            }
+        }
+    };
+}
+
+pub(super) use specialize;
+
+/// The types that a [`Matrix`] can hold: `f32`, `f16` and `bf16`. All arithmetic is in `f32`.
+#[diagnostic::on_unimplemented(
+    message = "the products cannot read `{Self}`",
+    note = "bound the type by `MatrixElement`, and list `f32`, `f16` and `bf16` in `types(..)`"
+)]
+pub trait MatrixElement: Float<FloatAcc = f32> {}
+
+impl MatrixElement for f32 {}
+impl MatrixElement for f16 {}
+impl MatrixElement for bf16 {}
+
+/// A view of floats, at any alignment, with strides counted in elements.
 #[derive(Clone, Copy)]
-pub(crate) struct Matrix<'a> {
+pub struct Matrix<'a> {
     bytes: &'a [u8],
     format: Format,
     shape: [usize; 2],
@@ -20,21 +53,38 @@ pub(crate) struct Matrix<'a> {
 }
 
 impl<'a> Matrix<'a> {
+    /// The matrix of `[rows, columns]` at the start of `data`.
+    ///
     /// # Panics
     /// If an element would lie outside `data`.
     #[inline]
-    pub(crate) fn new<T: Stored>(data: &'a [T], shape: [usize; 2], strides: [usize; 2]) -> Self {
-        Self::from_bytes(bytemuck::cast_slice(data), T::FORMAT, shape, strides)
+    pub fn new<T: MatrixElement>(data: &'a [T], shape: [usize; 2], strides: [usize; 2]) -> Self {
+        Self::from_bytes(bytemuck::cast_slice(data), T::DATA_TYPE, shape, strides)
     }
 
+    /// Like [`new`](Self::new), for rows that follow each other.
     #[inline]
-    pub(crate) fn row_major<T: Stored>(data: &'a [T], shape: [usize; 2]) -> Self {
+    pub fn row_major<T: MatrixElement>(data: &'a [T], shape: [usize; 2]) -> Self {
         Self::new(data, shape, [shape[1], 1])
     }
 
     /// Like [`new`](Self::new), for elements that may be misaligned.
+    ///
+    /// # Panics
+    /// Also unless the type is that of a [`MatrixElement`].
     #[inline]
-    pub(crate) fn from_bytes(
+    pub fn from_bytes(bytes: &'a [u8], dtype: DataType, shape: [usize; 2], strides: [usize; 2]) -> Self {
+        let format = match dtype {
+            DataType::F32 => Format::F32,
+            DataType::F16 => Format::F16,
+            DataType::BF16 => Format::Bf16,
+            _ => panic!("a matrix cannot hold {dtype}"),
+        };
+        Self::with_format(bytes, format, shape, strides)
+    }
+
+    #[inline]
+    pub(super) fn with_format(
         bytes: &'a [u8],
         format: Format,
         shape: [usize; 2],
@@ -45,26 +95,29 @@ impl<'a> Matrix<'a> {
         Self { bytes, format, shape, strides }
     }
 
-    pub(crate) fn transposed(self) -> Self {
+    /// With rows and columns exchanged.
+    #[inline]
+    pub fn transposed(self) -> Self {
         let ([rows, cols], [down, across]) = (self.shape, self.strides);
         Self { shape: [cols, rows], strides: [across, down], ..self }
     }
 
     /// The like matrix that starts `elements` further on in the data: another of a batch.
     #[inline]
-    pub(crate) fn offset(self, elements: usize) -> Self {
+    pub fn offset(self, elements: usize) -> Self {
         self.view(elements, self.shape, self.strides)
     }
 
     /// Another matrix in the same data, starting `offset` elements after this one.
     #[inline]
-    pub(super) fn view(self, offset: usize, shape: [usize; 2], strides: [usize; 2]) -> Self {
+    pub fn view(self, offset: usize, shape: [usize; 2], strides: [usize; 2]) -> Self {
         let bytes = self.bytes.get(offset.saturating_mul(self.format.size())..).unwrap_or_default();
-        Self::from_bytes(bytes, self.format, shape, strides)
+        Self::with_format(bytes, self.format, shape, strides)
     }
 
+    /// Some of its rows and columns.
     #[inline]
-    pub(crate) fn block(self, rows: Range<usize>, cols: Range<usize>) -> Self {
+    pub fn block(self, rows: Range<usize>, cols: Range<usize>) -> Self {
         assert!(rows.end <= self.rows() && cols.end <= self.cols(), "a block must lie inside its matrix");
         self.view(
             rows.start * self.strides[0] + cols.start * self.strides[1],
@@ -73,19 +126,27 @@ impl<'a> Matrix<'a> {
         )
     }
 
-    pub(crate) fn rows(&self) -> usize {
+    /// How many rows it has.
+    #[inline]
+    pub fn rows(&self) -> usize {
         self.shape[0]
     }
 
-    pub(crate) fn cols(&self) -> usize {
+    /// How many columns it has.
+    #[inline]
+    pub fn cols(&self) -> usize {
         self.shape[1]
     }
 
-    pub(super) fn shape(&self) -> [usize; 2] {
+    /// The numbers of rows and of columns.
+    #[inline]
+    pub fn shape(&self) -> [usize; 2] {
         self.shape
     }
 
-    pub(super) fn strides(&self) -> [usize; 2] {
+    /// The elements from one row, and from one column, to the next.
+    #[inline]
+    pub fn strides(&self) -> [usize; 2] {
         self.strides
     }
 
@@ -129,8 +190,14 @@ impl<'a> Matrix<'a> {
         Matrix::row_major(spare, self.shape)
     }
 
+    /// Its first row, if that is a slice of `f32`.
+    pub(super) fn first_row(self) -> Option<&'a [f32]> {
+        let is_plain = self.format == Format::F32 && self.has_contiguous_rows();
+        bytemuck::try_cast_slice(self.bytes.get(..self.cols() * size_of::<f32>()).filter(|_| is_plain)?).ok()
+    }
+
     /// Widens the elements into a tile of the same shape.
-    pub(super) fn copy_to(self, backend: Backend, mut to: Tile<'_>) {
+    pub fn copy_to(self, backend: Backend, mut to: Tile<'_>) {
         assert_eq!(self.shape, to.shape(), "a copy keeps the shape");
         if self.shape.contains(&0) {
             return;
@@ -152,17 +219,17 @@ impl<'a> Matrix<'a> {
             |len: usize, step: usize| (0..len.div_ceil(step)).map(move |i| (i * step).min(len - step));
         // SAFETY: every vector, square and element lies inside both matrices.
         unsafe {
-            if across == 1 && cols >= S::LANES {
+            if across == 1 && cols >= S::WIDTH {
                 for i in 0..rows {
-                    let (from, to, last) = (from(i, 0), to.add(i * stride), cols - S::LANES);
+                    let (from, to, last) = (from(i, 0), to.add(i * stride), cols - S::WIDTH);
                     let mut j = 0;
                     while j < last {
-                        simd.write(to.add(j), simd.read_as(format, from.add(j * format.size())));
+                        simd.write_floats(to.add(j), simd.read_floats(format, from.add(j * format.size())));
                         // Keeps the compiler from making a call to `memcpy` of each short row.
                         compiler_fence(Ordering::SeqCst);
-                        j += S::LANES;
+                        j += S::WIDTH;
                     }
-                    simd.write(to.add(last), simd.read_as(format, from.add(last * format.size())));
+                    simd.write_floats(to.add(last), simd.read_floats(format, from.add(last * format.size())));
                 }
             } else if down == 1 && rows.min(cols) >= SQUARE {
                 for i in starts(rows, SQUARE) {

@@ -1,35 +1,5 @@
 use super::*;
-use crate::kernels::testing::{self, poisoned, random};
-
-/// Runs `test` on every backend with VNNI and without, whatever `OPWEAVE_ISA` says.
-fn on_every_cpu(test: impl Fn(Cpu<'_>)) {
-    testing::on_every_cpu(|cpu| {
-        for vnni in [false, true] {
-            test(Cpu { vnni, ..cpu });
-        }
-    });
-}
-
-#[cfg(target_arch = "x86_64")]
-#[test]
-fn the_tests_reach_every_kernel_of_the_processor_and_vnni_only_where_it_is_allowed() {
-    use crate::kernels::simd::Backend;
-
-    let has_narrow_vnni = is_x86_feature_detected!("avxvnni");
-    let has_wide_vnni = is_x86_feature_detected!("avx512vnni");
-    on_every_cpu(|cpu| {
-        // Of the exact kernels, only those of VNNI take four bytes at a step.
-        let wanted = match cpu.backend {
-            Backend::Portable(_) | Backend::Wide(_) => return,
-            Backend::Avx512(_) if cpu.vnni && has_wide_vnni => (4, 64),
-            _ if cpu.vnni && has_narrow_vnni => (4, 16),
-            _ => (2, 16),
-        };
-        let dot = Dot::new(cpu);
-        assert_eq!((dot.group, dot.width), wanted, "on {cpu:?}");
-        assert_eq!(Dot::saturating(cpu).is_some(), wanted == (2, 16), "on {cpu:?}");
-    });
-}
+use crate::kernel::testing::{on_every_cpu, poisoned, random};
 
 fn bytes(seed: u32, len: usize) -> Vec<u8> {
     random(seed, len).iter().map(|x| (x * 128.0 + 128.0) as u8).collect()
@@ -58,12 +28,19 @@ fn check(a: ByteMatrix<'_>, a_zero: &[u8], b: ByteMatrix<'_>, b_zero: &[u8]) {
         terms.sum::<i32>() + position as i32
     });
     let want: Vec<_> = want.collect();
+    let decode = |col: usize, first: usize, values: &mut [i8]| {
+        for (row, value) in (first..).zip(values) {
+            *value = b.bytes[row * b.strides[0] + col * b.strides[1]].cast_signed();
+        }
+    };
+    let decoded = if b.signed { IntRight::Decoded { shape: [n, k], decode: &decode } } else { b.into() };
     on_every_cpu(|cpu| {
-        for rhs in [IntRhs::Plain(b), IntRhs::Packed(&PackedBytes::new(cpu, b).unwrap())] {
+        let packed = [b.into(), decoded].map(|b| PackedBytes::new(cpu, b).unwrap());
+        for rhs in [b.into(), decoded, IntRight::Packed(&packed[0]), IntRight::Packed(&packed[1])] {
             let mut scratch =
                 poisoned(IntGemm::scratch_len(GemmShape { batch: 1, m, n, k }, cpu.pool.threads()));
             let mut c = vec![-1; m * n];
-            IntGemm { a, a_zero, b: rhs, b_zero, epilogue: Some(&add_position) }.run(
+            IntGemm { a, a_zero, b: rhs, b_zero, epilogue: Epilogue::new(&add_position) }.run(
                 cpu,
                 &mut c,
                 n,
@@ -77,7 +54,9 @@ fn check(a: ByteMatrix<'_>, a_zero: &[u8], b: ByteMatrix<'_>, b_zero: &[u8]) {
 #[test]
 fn every_shape_sign_and_zero_point_is_exact() {
     let heights = (1..=8).map(|m| [m, 9 * m, 3 + m]);
-    for (case, [m, n, k]) in heights.chain([[140, 70, 14], [2, 3, 0], [0, 3, 2], [2, 0, 2]]).enumerate() {
+    for (case, [m, n, k]) in
+        heights.chain([[140, 70, 14], [2, 3, 0], [2, 3, 515], [0, 3, 2], [2, 0, 2]]).enumerate()
+    {
         let (a, b) = (bytes(1, m * k), bytes(2, k * n));
         let [a_strides, b_strides] = if case % 3 == 1 { [[1, m], [1, k]] } else { [[k, 1], [n, 1]] };
         check(
@@ -116,7 +95,10 @@ fn weights_that_could_saturate_are_set_aside_while_they_are_few() {
         on_every_cpu(|cpu| {
             let outliers = PackedBytes::new(cpu, b).unwrap().outliers;
             let count = outliers.iter().map(|panel| panel.len()).reduce(|a, b| a + b);
-            assert_eq!(count, Dot::saturating(cpu).and(want), "on {cpu:?}");
+            // A wider panel has more weights, and so room for more outliers.
+            let dot = Dot::saturating(cpu.backend);
+            let want = want.or(dot.filter(|dot| dot.width > 16).map(|_| 13));
+            assert_eq!(count, dot.and(want), "on {cpu:?}");
         });
     }
 }

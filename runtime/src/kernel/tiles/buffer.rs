@@ -4,7 +4,9 @@ use std::io;
 
 use bytemuck::{Pod, Zeroable};
 use memmap2::MmapMut;
-use opweave::{Result, error};
+
+use crate::kernel::Prepared;
+use crate::{Result, error};
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -12,8 +14,8 @@ const HUGE_PAGE: usize = 2 << 20;
 #[repr(C, align(64))]
 struct Line([u8; 64]);
 
-/// Zeroed bytes that start on a cache line.
-pub(super) struct Buffer(Memory);
+/// Memory for packed weights: zeroed bytes that start on a cache line, in huge pages where those fit.
+pub struct Buffer(Memory);
 
 enum Memory {
     Heap(Vec<Line>),
@@ -27,7 +29,7 @@ enum Memory {
 
 impl Buffer {
     /// As many bytes as the product of `factors`.
-    pub(super) fn zeroed(factors: &[usize]) -> Result<Self> {
+    pub fn zeroed(factors: &[usize]) -> Result<Self> {
         let len = factors.iter().fold(1usize, |len, &factor| len.saturating_mul(factor));
         if len < HUGE_PAGE / 8 {
             return Ok(Self(Memory::Heap(vec![Line::zeroed(); len.div_ceil(size_of::<Line>())])));
@@ -51,21 +53,25 @@ impl Buffer {
         Ok(Self(Memory::Mapped { map, start, len }))
     }
 
-    pub(super) fn as_slice<T: Pod>(&self) -> &[T] {
+    /// The bytes, as elements. There may be a few more than were asked for.
+    pub fn as_slice<T: Pod>(&self) -> &[T] {
         match &self.0 {
             Memory::Heap(lines) => bytemuck::cast_slice(lines),
             Memory::Mapped { map, start, len } => bytemuck::cast_slice(&map[*start..][..*len]),
         }
     }
 
-    pub(super) fn as_mut_slice<T: Pod>(&mut self) -> &mut [T] {
+    /// The same, for writing.
+    pub fn as_mut_slice<T: Pod>(&mut self) -> &mut [T] {
         match &mut self.0 {
             Memory::Heap(lines) => bytemuck::cast_slice_mut(lines),
             Memory::Mapped { map, start, len } => bytemuck::cast_slice_mut(&mut map[*start..][..*len]),
         }
     }
+}
 
-    pub(super) fn size_in_bytes(&self) -> usize {
+impl Prepared for Buffer {
+    fn bytes(&self) -> usize {
         self.as_slice::<u8>().len()
     }
 }

@@ -7,22 +7,22 @@
 
 use std::sync::atomic::{Ordering, compiler_fence};
 
+use super::Matrix;
 use super::pack::Panels;
-use crate::kernels::cpu::{LINE, LINE_BYTES};
-use crate::kernels::format::Format;
-use crate::kernels::matrix::Matrix;
-use crate::kernels::simd::{Backend, Simd, select};
-use crate::kernels::tile::Tile;
+use crate::kernel::simd::{Format, Instructions};
+use crate::kernel::tiles::{LINE, LINE_BYTES, Tile};
+use crate::kernel::{Backend, Simd, Vector};
 
-/// The most rows in a tile of sums.
-pub(in crate::kernels) const TILE_ROWS: usize = 6;
+/// The most rows in a tile of sums, which is as many as the target's registers hold. Cut rows at multiples of it.
+pub const TILE_ROWS: usize = 6;
 const UNROLL: usize = 4;
 /// The most lines that are asked for between two tiles. More would have to wait their turn.
-pub(in crate::kernels) const BURST: usize = 32;
+pub(super) const BURST: usize = 32;
 
 /// What a product is added to.
 #[derive(Clone, Copy)]
-pub(in crate::kernels) enum Addend<'a> {
+pub enum Addend<'a> {
+    /// Zero.
     Nothing,
     /// One value for each column.
     Bias(&'a [f32]),
@@ -30,8 +30,11 @@ pub(in crate::kernels) enum Addend<'a> {
     Output,
 }
 
-/// `c = alpha * a * b + addend`, for operands that fit the cache. `a` has contiguous rows of `f32`.
-pub(in crate::kernels) fn multiply(
+/// `c = alpha * a * b + addend` on the calling thread, for operands that fit the cache.
+///
+/// # Panics
+/// Unless `a` has contiguous rows of `f32`, and the operands cover `c`.
+pub fn multiply(
     backend: Backend,
     alpha: f32,
     a: Matrix<'_>,
@@ -40,7 +43,10 @@ pub(in crate::kernels) fn multiply(
     mut c: Tile<'_>,
 ) {
     let ([rows, cols], depth, width) = (c.shape(), a.cols(), backend.panel_width());
-    assert!(a.format() == Format::F32 && a.has_contiguous_rows() && a.rows() == rows);
+    assert!(
+        a.format() == Format::F32 && a.has_contiguous_rows() && a.rows() == rows,
+        "the left operand must have a contiguous row of `f32` for each of the output"
+    );
     if rows == 0 || cols == 0 {
         return;
     }
@@ -66,7 +72,7 @@ pub(in crate::kernels) fn multiply(
         let next = if panel + 1 < panels { panel_start.wrapping_add(b.stride) } else { b.next.as_ptr() };
         for tile in 0..tiles {
             if let Some(lines) = &mut upcoming {
-                select!(backend, |simd| lines.take(burst).for_each(|line| simd.prefetch(line)));
+                crate::__select!(backend, |simd| lines.take(burst).for_each(|line| simd.prefetch(line)));
             }
             let row = tile * short + tile.min(taller);
             let operands = Operands {
@@ -84,7 +90,9 @@ pub(in crate::kernels) fn multiply(
                 ahead_step,
             };
             // SAFETY: the tile is inside `c`, and the checks above cover its part of every operand.
-            select!(backend, |simd| unsafe { operands.run(simd, short + usize::from(tile < taller)) });
+            crate::__select!(backend, |simd| unsafe {
+                operands.run(simd, short + usize::from(tile < taller))
+            });
         }
     }
 }
@@ -143,7 +151,7 @@ impl Operands {
     #[inline(always)]
     unsafe fn tile<S: Simd, const ROWS: usize, const VECTORS: usize>(&self, simd: S) {
         let width = S::LANES * S::TILE_VECTORS;
-        let mut sums = [[simd.zero(); VECTORS]; ROWS];
+        let mut sums = [[simd.splat_float(0.0); VECTORS]; ROWS];
         let (mut a, mut b, mut ahead) = (self.a, self.b, self.ahead);
         for i in 0..ROWS {
             for j in (0..VECTORS * S::LANES).step_by(LINE) {
@@ -182,7 +190,7 @@ impl Operands {
     unsafe fn store<S: Simd, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
-        sums: &[[S::V; VECTORS]; ROWS],
+        sums: &[[S::Floats; VECTORS]; ROWS],
         last: usize,
     ) {
         let Self { addend, addend_stride, c, c_stride, .. } = *self;
@@ -196,10 +204,10 @@ impl Operands {
                         Some(start) => {
                             simd.load(std::slice::from_raw_parts(start.add(i * addend_stride + col), len))
                         }
-                        None => simd.zero(),
+                        None => simd.splat(0.0),
                     };
                     let run = std::slice::from_raw_parts_mut(c.add(i * c_stride + col), len);
-                    simd.store(run, simd.fma(sums[i][j], alpha, addend));
+                    simd.store(run, Vector::of_floats(simd, sums[i][j]).mul_add(alpha, addend));
                 }
             }
         }
@@ -214,21 +222,21 @@ impl Operands {
 #[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
 unsafe fn step<S: Simd, const ROWS: usize, const VECTORS: usize>(
     simd: S,
-    sums: &mut [[S::V; VECTORS]; ROWS],
+    sums: &mut [[S::Floats; VECTORS]; ROWS],
     a: *const f32,
     a_stride: usize,
     b: *const f32,
 ) {
-    let mut row = [simd.zero(); VECTORS];
+    let mut row = [simd.splat_float(0.0); VECTORS];
     for j in 0..VECTORS {
         // SAFETY: the caller's promise.
-        row[j] = unsafe { simd.read(b.add(j * S::LANES)) };
+        row[j] = unsafe { simd.read_floats(Format::F32, b.add(j * S::LANES).cast()) };
     }
     for i in 0..ROWS {
         // SAFETY: the caller's promise.
-        let factor = simd.splat(unsafe { a.add(i * a_stride).read_unaligned() });
+        let factor = simd.splat_float(unsafe { a.add(i * a_stride).read_unaligned() });
         for j in 0..VECTORS {
-            sums[i][j] = simd.fma(factor, row[j], sums[i][j]);
+            sums[i][j] = simd.mul_add_floats(factor, row[j], sums[i][j]);
         }
     }
     // Left free to mix the loads of several steps, the compiler runs out of registers for the sums.

@@ -5,17 +5,13 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use opweave::kernel::Pool;
-
-use super::cpu::Split;
-
-/// Finishes output elements while they are in cache: `epilogue(first, stride, rows)`, where row `i`
-/// holds the elements from position `first + i * stride` of the output. It sees each element once.
-pub(crate) type Epilogue<'a, T = f32> = &'a (dyn Fn(usize, usize, &mut dyn Iterator<Item = &mut [T]>) + Sync);
+use super::Parts;
+use crate::kernel::{Epilogue, Pool};
+use crate::tensor::Element;
 
 /// How many elements a strided array spans, or `usize::MAX` if that overflows.
 #[inline]
-pub(super) fn extent<const RANK: usize>(shape: [usize; RANK], strides: [usize; RANK]) -> usize {
+pub(in crate::kernel) fn extent<const RANK: usize>(shape: [usize; RANK], strides: [usize; RANK]) -> usize {
     if shape.contains(&0) {
         return 0;
     }
@@ -23,7 +19,7 @@ pub(super) fn extent<const RANK: usize>(shape: [usize; RANK], strides: [usize; R
 }
 
 /// The sole access to some equally spaced rows that do not overlap.
-pub(super) struct Tile<'a, T = f32> {
+pub struct Tile<'a, T = f32> {
     /// The start of the slice that the tile was cut from.
     base: *mut T,
     first: usize,
@@ -33,33 +29,60 @@ pub(super) struct Tile<'a, T = f32> {
 }
 
 impl<'a, T: Copy> Tile<'a, T> {
+    /// The rows of `shape` at the start of `data`, `stride` apart.
+    ///
+    /// # Panics
+    /// If they overlap, or do not fit.
     #[inline]
-    pub(super) fn new(data: &'a mut [T], shape: [usize; 2], stride: usize) -> Self {
+    pub fn new(data: &'a mut [T], shape: [usize; 2], stride: usize) -> Self {
         // SAFETY: this is the only tile ever taken from the output.
         unsafe { Output::new(data).tile(0, shape, stride) }
     }
 
-    pub(super) fn shape(&self) -> [usize; 2] {
+    /// The numbers of rows and of columns.
+    #[inline]
+    pub fn shape(&self) -> [usize; 2] {
         self.shape
     }
 
-    pub(super) fn stride(&self) -> usize {
+    pub(in crate::kernel) fn stride(&self) -> usize {
         self.stride
     }
 
-    pub(super) fn as_mut_ptr(&mut self) -> *mut T {
+    #[inline]
+    pub(in crate::kernel) fn as_mut_ptr(&mut self) -> *mut T {
         self.base.wrapping_add(self.first)
     }
 
+    /// Some of its rows and columns.
     #[inline]
-    pub(super) fn block(&mut self, rows: Range<usize>, cols: Range<usize>) -> Tile<'_, T> {
+    pub fn block(&mut self, rows: Range<usize>, cols: Range<usize>) -> Tile<'_, T> {
         assert!(rows.end <= self.shape[0] && cols.end <= self.shape[1], "a block must lie inside its tile");
-        let first = self.first + rows.start * self.stride + cols.start;
+        // It can wrap only if the block is empty.
+        let first = self.first.wrapping_add(rows.start.wrapping_mul(self.stride)).wrapping_add(cols.start);
         Tile { first, shape: [rows.len(), cols.len()], borrow: PhantomData, ..*self }
     }
 
+    /// One row.
+    #[inline(always)]
+    pub fn row(&mut self, index: usize) -> &mut [T] {
+        assert!(index < self.shape[0], "a row must lie inside its tile");
+        let cols = self.shape[1];
+        // The position of an empty row may be anything.
+        let start = if cols == 0 { self.base } else { self.as_mut_ptr().wrapping_add(index * self.stride) };
+        // SAFETY: the row is in bounds, and ours.
+        unsafe { std::slice::from_raw_parts_mut(start, cols) }
+    }
+
+    /// The rows, in order.
     #[inline]
-    pub(super) fn rows(&mut self) -> impl Iterator<Item = &mut [T]> {
+    pub fn rows(&mut self) -> impl Iterator<Item = &mut [T]> {
+        Tile { borrow: PhantomData, ..*self }.into_rows()
+    }
+
+    /// The rows, for as long as the tile could have lived.
+    #[inline]
+    pub fn into_rows(mut self) -> impl Iterator<Item = &'a mut [T]> {
         let (start, [rows, cols], stride) = (self.as_mut_ptr(), self.shape, self.stride);
         (0..rows).map(move |i| match cols {
             0 => &mut [],
@@ -67,67 +90,100 @@ impl<'a, T: Copy> Tile<'a, T> {
             _ => unsafe { std::slice::from_raw_parts_mut(start.add(i * stride), cols) },
         })
     }
+}
 
-    /// Hands the finished tile to the epilogue, if there is one.
-    pub(super) fn finish(mut self, epilogue: Option<Epilogue<'_, T>>) {
-        if let Some(epilogue) = epilogue {
-            epilogue(self.first, self.stride, &mut self.rows());
-        }
+impl<T: Element> Tile<'_, T> {
+    /// Hands the finished tile to an epilogue, with its position in the slice that it was cut from.
+    pub fn finish(mut self, epilogue: Epilogue<'_, T>) {
+        epilogue.apply_rows(self.first, self.stride, self.rows());
     }
 }
 
-/// Part of one of a batch of matrices.
-#[derive(Clone)]
-pub(super) struct Block {
-    pub(super) matrix: usize,
-    pub(super) rows: Range<usize>,
-    pub(super) cols: Range<usize>,
+/// A rectangle in one of a batch of matrices.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rect {
+    /// The number of the matrix.
+    pub matrix: usize,
+    /// Its rows there.
+    pub rows: Range<usize>,
+    /// Its columns there.
+    pub cols: Range<usize>,
 }
 
 /// How the matrices of an output are cut into a tile for each task.
+///
+/// ```
+/// use opweave::kernel::Pool;
+/// use opweave::kernel::tiles::{Parts, Tiling};
+///
+/// let mut table = [0; 4 * 6];
+/// let tiling = Tiling::new(Parts::new(4, 1, 2), Parts::new(6, 1, 3));
+/// tiling.for_each_tile(&Pool::new(2)?, &mut table, |rect, mut tile| {
+///     for (row, cells) in rect.rows.zip(tile.rows()) {
+///         cells.fill(10 * row + rect.cols.start);
+///     }
+/// });
+/// assert_eq!(table[18..], [30, 30, 30, 33, 33, 33]);
+/// # opweave::Result::<()>::Ok(())
+/// ```
 #[derive(Clone, Copy)]
-pub(super) struct Tiling {
+pub struct Tiling {
     /// How many matrices there are, along two axes. They are numbered in row-major order.
-    pub(super) matrices: [usize; 2],
-    pub(super) rows: Split,
-    pub(super) cols: Split,
+    pub matrices: [usize; 2],
+    /// How the rows of each are cut.
+    pub rows: Parts,
+    /// How the columns of each are cut.
+    pub cols: Parts,
     /// Whether neighbouring tasks, which one thread takes, have the same rows; otherwise the same columns.
-    pub(super) shares_rows: bool,
+    pub shares_rows: bool,
 }
 
 impl Tiling {
+    /// That of one matrix.
+    pub fn new(rows: Parts, cols: Parts) -> Self {
+        Self { matrices: [1, 1], rows, cols, shares_rows: true }
+    }
+
+    /// Calls `f` with the rectangle and the tile of each task, for matrices that lie in `data` in row-major order.
+    pub fn for_each_tile<T: Send>(&self, pool: &Pool, data: &mut [T], f: impl Fn(Rect, Tile<'_, T>) + Sync) {
+        let row = self.cols.total();
+        let matrix = row.saturating_mul(self.rows.total());
+        let strides = [matrix.saturating_mul(self.matrices[1]), matrix, row];
+        self.for_each(pool, (data, strides), std::iter::repeat(()), |(), _, rect, tile| f(rect, tile));
+    }
+
     fn tasks(&self) -> usize {
-        self.matrices[0] * self.matrices[1] * self.rows.parts() * self.cols.parts()
+        self.matrices[0] * self.matrices[1] * self.rows.count() * self.cols.count()
     }
 
     #[inline]
-    fn block(&self, task: usize) -> Block {
-        let (rows, cols) = (self.rows.parts(), self.cols.parts());
+    fn block(&self, task: usize) -> Rect {
+        let (rows, cols) = (self.rows.count(), self.cols.count());
         let (matrix, index) = (task / (rows * cols), task % (rows * cols));
         let (row, col) =
             if self.shares_rows { (index / cols, index % cols) } else { (index % rows, index / rows) };
-        Block { matrix, rows: self.rows.part(row), cols: self.cols.part(col) }
+        Rect { matrix, rows: self.rows.part(row), cols: self.cols.part(col) }
     }
 
-    /// The block of the task after this one; after the last, that of the first.
-    pub(super) fn after(&self, task: usize) -> Block {
+    /// The rectangle of the task after this one; after the last, that of the first.
+    pub fn after(&self, task: usize) -> Rect {
         self.block((task + 1) % self.tasks())
     }
 
-    /// Calls `f` with the number, the block and the tile of each task, giving each thread one of `states`.
+    /// Calls `f` with the number, the rectangle and the tile of each task, giving each thread one of `states`.
     /// `strides` are those of `data`, along the two axes of the matrices and from row to row.
     ///
     /// # Panics
     /// Before any task starts, if rows would overlap or lie outside `data`.
     #[inline]
-    pub(super) fn for_each<T: Send, S>(
+    pub fn for_each<T: Send, S>(
         &self,
         pool: &Pool,
         (data, strides): (&mut [T], [usize; 3]),
         states: impl Iterator<Item = S> + Send,
-        f: impl Fn(&mut S, usize, Block, Tile<'_, T>) + Sync,
+        f: impl Fn(&mut S, usize, Rect, Tile<'_, T>) + Sync,
     ) {
-        let ([outer, inner], rows, cols) = (self.matrices, self.rows.len(), self.cols.len());
+        let ([outer, inner], rows, cols) = (self.matrices, self.rows.total(), self.cols.total());
         if [outer, inner, rows, cols].contains(&0) {
             return;
         }
@@ -194,7 +250,7 @@ mod tests {
 
     /// Adds one to each element of each tile. Returns whether the tiling was accepted.
     fn count(data: &mut [u8], [outer, inner, rows, cols]: [usize; 4], strides: [usize; 3]) -> bool {
-        let (rows, cols) = (Split::new(rows, 1, 3), Split::new(cols, 2, 2));
+        let (rows, cols) = (Parts::new(rows, 1, 3), Parts::new(cols, 2, 2));
         let tiling = Tiling { matrices: [outer, inner], rows, cols, shares_rows: outer > 1 };
         let run = || {
             tiling.for_each(&Pool::new(3).unwrap(), (data, strides), repeat(()), |(), _, _, mut tile| {

@@ -2,15 +2,15 @@
 
 #![allow(unsafe_code)]
 
-use crate::kernels::format::{Format, specialize};
-use crate::kernels::matrix::Matrix;
-use crate::kernels::simd::{Backend, Simd, dispatch};
+use super::matrix::{Matrix, specialize};
+use crate::kernel::simd::Format;
+use crate::kernel::{Backend, Simd, Vector, dispatch};
 
 /// Rows or columns that are read side by side: memory is faster with several streams.
 const STREAMS: usize = 8;
 
-/// `y += x * b`.
-pub(in crate::kernels) fn add_product(backend: Backend, x: &[f32], b: Matrix<'_>, y: &mut [f32]) {
+/// `y += x * b` on the calling thread, for a `b` that is read once, where it lies.
+pub fn add_product(backend: Backend, x: &[f32], b: Matrix<'_>, y: &mut [f32]) {
     assert_eq!(b.shape(), [x.len(), y.len()], "the vectors must fit the matrix");
     let format = b.format();
     dispatch!(backend, |simd| specialize!(format, Product { simd, format, x, b }.add_to(y)));
@@ -67,18 +67,26 @@ impl<S: Simd> Product<'_, S> {
         self.b.bytes().as_ptr().wrapping_add((row * down + col * across) * self.format.size())
     }
 
+    /// # Safety
+    /// A vector's elements of `b` must lie next to each other from this one on.
+    #[inline(always)]
+    unsafe fn read(self, row: usize, col: usize) -> Vector<f32, S> {
+        // SAFETY: the caller's promise.
+        Vector::of_floats(self.simd, unsafe { self.simd.read_floats(self.format, self.at(row, col)) })
+    }
+
     /// Adds `N` contiguous rows from `first` on to the whole vectors of `y`.
     #[inline(always)]
     fn add_rows<const N: usize>(self, first: usize, y: &mut [f32]) {
         let (simd, x) = (self.simd, &self.x[first..first + N]);
         for (vector, y) in y.chunks_exact_mut(S::LANES).enumerate() {
-            let mut sum = simd.zero();
+            let mut sum = simd.splat(0.0_f32);
             for (row, &x) in (first..).zip(x) {
                 // SAFETY: `x` and `y` have this row and these columns, so `b` has.
-                let b = unsafe { simd.read_as(self.format, self.at(row, vector * S::LANES)) };
-                sum = simd.fma(simd.splat(x), b, sum);
+                let b = unsafe { self.read(row, vector * S::LANES) };
+                sum = simd.splat(x).mul_add(b, sum);
             }
-            simd.store(y, simd.add(sum, simd.load(y)));
+            simd.store(y, sum + simd.load(y));
         }
     }
 
@@ -86,16 +94,16 @@ impl<S: Simd> Product<'_, S> {
     #[inline(always)]
     fn add_dots<const N: usize>(self, first: usize, y: &mut [f32; N]) {
         let simd = self.simd;
-        let mut sums = [simd.zero(); N];
+        let mut sums = [simd.splat(0.0_f32); N];
         for (vector, x) in self.x.chunks_exact(S::LANES).enumerate() {
             for (col, sum) in (first..).zip(&mut sums) {
                 // SAFETY: `x` and `y` have these rows and this column, so `b` has.
-                let b = unsafe { simd.read_as(self.format, self.at(vector * S::LANES, col)) };
-                *sum = simd.fma(simd.load(x), b, *sum);
+                let b = unsafe { self.read(vector * S::LANES, col) };
+                *sum = simd.load(x).mul_add(b, *sum);
             }
         }
         for (y, sum) in y.iter_mut().zip(sums) {
-            *y += simd.sum(sum);
+            *y += sum.sum();
         }
     }
 }

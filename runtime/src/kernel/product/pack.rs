@@ -2,25 +2,23 @@
 
 use std::ops::Range;
 
-use opweave::Result;
-
-use crate::kernels::buffer::Buffer;
-use crate::kernels::cpu::{Cpu, steps};
-use crate::kernels::format::Format;
-use crate::kernels::matrix::Matrix;
-use crate::kernels::simd::Backend;
-use crate::kernels::tile::Tile;
+use super::{Matrix, Right, add_product};
+use crate::Result;
+use crate::kernel::simd::Format;
+use crate::kernel::tiles::{Buffer, Cpu, Rect, Tile, steps};
+use crate::kernel::{Backend, Prepared};
 
 /// A multiple of every backend's panel width. Work is cut at multiples of it.
-pub(in crate::kernels) const WIDEST_PANEL: usize = 64;
+pub const WIDEST_PANEL: usize = 64;
 /// Rows that are copied to every panel before the next are, so that the source is read in long runs.
 const BAND: usize = 32;
 /// Columns that one task packs.
 const PACKED_AT_ONCE: usize = 4 * WIDEST_PANEL;
 
-/// Panels of `f32`, `stride` elements apart.
+/// A right operand of [`multiply`](super::multiply): strips of [`Backend::panel_width`] columns, each stored row
+/// after row.
 #[derive(Clone, Copy)]
-pub(in crate::kernels) struct Panels<'a> {
+pub struct Panels<'a> {
     pub(super) data: &'a [f32],
     pub(super) stride: usize,
     /// The panel that is needed after these, to be fetched meanwhile.
@@ -30,11 +28,15 @@ pub(in crate::kernels) struct Panels<'a> {
 }
 
 impl<'a> Panels<'a> {
-    pub(in crate::kernels) fn new(data: &'a [f32], stride: usize) -> Self {
+    /// Panels that start `stride` elements apart.
+    #[inline]
+    pub fn new(data: &'a [f32], stride: usize) -> Self {
         Self { data, stride, next: data, upcoming: None }
     }
 
-    pub(in crate::kernels) fn followed_by(self, next: Self) -> Self {
+    /// With a hint: the first panel of `next` is fetched while the last of these is used.
+    #[inline]
+    pub fn followed_by(self, next: Self) -> Self {
         Self { next: next.data, ..self }
     }
 
@@ -44,19 +46,15 @@ impl<'a> Panels<'a> {
         self.skip(col / width * self.stride + row * width)
     }
 
-    pub(in crate::kernels) fn skip(self, elements: usize) -> Self {
+    /// The panels that start so much further on.
+    #[inline]
+    pub fn skip(self, elements: usize) -> Self {
         Self::new(self.data.get(elements..).unwrap_or_default(), self.stride)
     }
 }
 
 /// Copies `b` to the rows from `first` on of panels that are `depth` rows deep.
-pub(in crate::kernels) fn pack_rows(
-    backend: Backend,
-    b: Matrix<'_>,
-    first: usize,
-    depth: usize,
-    to: &mut [f32],
-) {
+pub fn pack_rows(backend: Backend, b: Matrix<'_>, first: usize, depth: usize, to: &mut [f32]) {
     let width = backend.panel_width();
     let band = if b.has_contiguous_rows() { BAND } else { b.rows().max(1) };
     for rows in steps(0..b.rows(), band) {
@@ -73,7 +71,7 @@ pub(in crate::kernels) fn pack_rows(
 }
 
 /// A right operand that is packed once and used many times. 16-bit elements stay 16 bits wide.
-pub(crate) struct PackedB {
+pub struct PackedB {
     buffer: Buffer,
     format: Format,
     shape: [usize; 2],
@@ -82,20 +80,25 @@ pub(crate) struct PackedB {
 
 impl PackedB {
     /// Packs `b`, which has a row for each step of the inner axis.
-    pub(crate) fn new(cpu: Cpu<'_>, b: Matrix<'_>) -> Result<Self> {
-        let (rows, width) = (0..b.rows(), cpu.backend.panel_width());
-        match b.format() {
-            Format::F32 => Self::build(cpu, b.format(), b.shape(), |cols, to| {
-                pack_rows(cpu.backend, b.block(rows.clone(), cols), 0, b.rows(), to);
-            }),
-            Format::F16 | Format::Bf16 => Self::build(cpu, b.format(), b.shape(), |cols, to| {
-                pack_halves(b.block(rows.clone(), cols), width, to);
-            }),
+    pub fn new(cpu: Cpu<'_>, b: Matrix<'_>) -> Result<Self> {
+        if b.format() == Format::F32 {
+            return Self::of(cpu, &b, 0);
         }
+        Self::build(cpu, b.format(), b.shape(), |cols, to| {
+            pack_halves(b.block(0..b.rows(), cols), cpu.backend.panel_width(), to);
+        })
+    }
+
+    /// Packs one matrix of any operand, as `f32`.
+    pub fn of(cpu: Cpu<'_>, b: &dyn Right, matrix: usize) -> Result<Self> {
+        let shape = b.shape();
+        Self::build(cpu, Format::F32, shape, |cols, to| {
+            b.pack(cpu.backend, Rect { matrix, rows: 0..shape[0], cols }, to)
+        })
     }
 
     /// Lets `pack` fill the zeroed panels of each range of columns.
-    pub(in crate::kernels) fn build<T: bytemuck::Pod + Send>(
+    fn build<T: bytemuck::Pod + Send>(
         cpu: Cpu<'_>,
         format: Format,
         shape @ [depth, cols]: [usize; 2],
@@ -111,17 +114,35 @@ impl PackedB {
         Ok(Self { buffer, format, shape, width })
     }
 
-    /// The shape of the matrix that was packed.
-    pub(crate) fn shape(&self) -> [usize; 2] {
+    /// The whole width of the panel that starts at column `col`.
+    fn panel(&self, col: usize) -> Matrix<'_> {
+        let shape = [self.shape[0], self.width];
+        Matrix::with_format(self.buffer.as_slice(), self.format, shape, [self.width, 1])
+            .offset(col * shape[0])
+    }
+}
+
+impl Prepared for PackedB {
+    fn bytes(&self) -> usize {
+        self.buffer.bytes()
+    }
+}
+
+/// The one matrix serves the whole batch.
+impl Right for PackedB {
+    fn shape(&self) -> [usize; 2] {
         self.shape
     }
 
-    pub(crate) fn size_in_bytes(&self) -> usize {
-        self.buffer.size_in_bytes()
+    fn pack(&self, backend: Backend, Rect { rows, cols, .. }: Rect, to: &mut [f32]) {
+        let len = rows.len() * self.width;
+        for (panel, col) in cols.step_by(self.width).enumerate() {
+            let run = self.panel(col).view(rows.start * self.width, [1, len], [len, 1]);
+            run.copy_to(backend, Tile::new(&mut to[panel * len..], [1, len], len));
+        }
     }
 
-    /// All the panels, if they can be used as they are.
-    pub(in crate::kernels) fn panels(&self, backend: Backend) -> Option<Panels<'_>> {
+    fn packed(&self, backend: Backend, _: usize) -> Option<Panels<'_>> {
         assert_eq!(
             self.width,
             backend.panel_width(),
@@ -130,18 +151,13 @@ impl PackedB {
         (self.format == Format::F32).then(|| Panels::new(self.buffer.as_slice(), self.shape[0] * self.width))
     }
 
-    /// The whole width of the panel that starts at column `col`.
-    pub(super) fn panel(&self, col: usize) -> Matrix<'_> {
-        let shape = [self.shape[0], self.width];
-        Matrix::from_bytes(self.buffer.as_slice(), self.format, shape, [self.width, 1]).offset(col * shape[0])
+    fn most_vectors(&self) -> usize {
+        usize::from(self.format != Format::F32)
     }
 
-    /// Widens a block into panels of `f32`.
-    pub(super) fn widen(&self, backend: Backend, rows: Range<usize>, cols: Range<usize>, to: &mut [f32]) {
-        let len = rows.len() * self.width;
-        for (panel, col) in cols.step_by(self.width).enumerate() {
-            let run = self.panel(col).view(rows.start * self.width, [1, len], [len, 1]);
-            run.copy_to(backend, Tile::new(&mut to[panel * len..], [1, len], len));
+    fn add_product(&self, backend: Backend, x: &[f32], Rect { rows, cols, .. }: Rect, y: &mut [f32]) {
+        for (col, y) in cols.step_by(self.width).zip(y.chunks_mut(self.width)) {
+            add_product(backend, x, self.panel(col).block(rows.clone(), 0..y.len()), y);
         }
     }
 }

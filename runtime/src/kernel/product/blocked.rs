@@ -1,17 +1,12 @@
 //! Cuts a product into tasks, and a task into blocks that fit the cache.
-//!
-//! The operands are traits so that a convolution can supply its windows and filters as matrices
-//! that never exist whole.
 
 use std::ops::Range;
 
+use super::gemm::scale_and_add;
 use super::micro::{Addend, TILE_ROWS, multiply};
-use super::pack::{PackedB, Panels, WIDEST_PANEL};
-use super::scale_and_add;
-use crate::kernels::cpu::{Cpu, LINE, Split, scratch_for, shares, steps};
-use crate::kernels::matrix::Matrix;
-use crate::kernels::simd::{Backend, Simd, dispatch};
-use crate::kernels::tile::{Block, Epilogue, Tile, Tiling};
+use super::{Arrangement, Gemm, Panels, WIDEST_PANEL};
+use crate::kernel::tiles::{Cpu, LINE, Parts, Rect, Tile, Tiling, scratch_for, shares, steps};
+use crate::kernel::{Backend, dispatch};
 
 // The blocks of both operands and of the output share a level-2 cache of 512 KiB.
 const MOST_DEPTH: usize = 384;
@@ -25,62 +20,33 @@ const TASKS_PER_THREAD: usize = 4;
 /// Blocks of the inner axis that are summed apart first, which keeps the rounding error of a long one small.
 const RUN: usize = 64;
 
-pub(in crate::kernels) trait Left: Sync {
-    /// Whether [`block`](Self::block) needs its spare memory.
-    fn copies(&self) -> bool;
-    /// The block as contiguous rows of `f32`.
-    fn block<'s>(&'s self, backend: Backend, block: Block, spare: &'s mut [f32]) -> Matrix<'s>;
-}
+/// The most elements in the result of a task.
+const LARGEST_TASK: usize = 2 * OUTPUT_BLOCK + MOST_ROWS * WIDEST_PANEL;
 
-pub(in crate::kernels) trait Right: Sync {
-    /// One matrix, if all are packed already.
-    fn packed(&self, _backend: Backend, _matrix: usize) -> Option<Panels<'_>> {
-        None
-    }
-    /// The memory that [`pack`](Self::pack) will read, if it is worth fetching early.
-    fn source(&self, _block: Block) -> Option<Matrix<'_>> {
-        None
-    }
-    /// Writes the block's panels.
-    fn pack(&self, backend: Backend, block: Block, to: &mut [f32]);
-}
-
-impl Right for &[PackedB] {
-    fn packed(&self, backend: Backend, matrix: usize) -> Option<Panels<'_>> {
-        self[matrix % self.len()].panels(backend)
-    }
-
-    fn pack(&self, backend: Backend, block: Block, to: &mut [f32]) {
-        self[block.matrix % self.len()].widen(backend, block.rows, block.cols, to);
-    }
-}
-
-/// Where the results of a batch lie in the output.
-#[derive(Clone, Copy)]
-pub(in crate::kernels) enum Arrangement {
-    /// One below another, sharing the bias.
-    Stacked,
-    /// Side by side, each with its own part of the bias.
-    Abreast,
-}
+/// Elements of scratch that are enough for a thread of any [`Gemm`], for a contract: under 550 KiB.
+pub const GEMM_SCRATCH: usize = MOST_COPIED_ROWS * MOST_DEPTH + PACKED_BLOCK + LARGEST_TASK + LINE;
 
 /// `batch` products of `m` by `k` and `k` by `n` matrices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct GemmShape {
-    pub(crate) batch: usize,
-    pub(crate) m: usize,
-    pub(crate) n: usize,
-    pub(crate) k: usize,
+pub struct GemmShape {
+    /// How many products there are.
+    pub batch: usize,
+    /// The rows of each result.
+    pub m: usize,
+    /// Its columns.
+    pub n: usize,
+    /// The inner axis.
+    pub k: usize,
 }
 
 impl GemmShape {
-    /// Scratch that is enough for any operands: under 550 KiB a thread.
-    pub(crate) fn scratch_len(&self, threads: usize) -> usize {
+    /// The elements of scratch that are enough for a [`Gemm`] of any operands of these sizes.
+    pub fn scratch_len(&self, threads: usize) -> usize {
         scratch_for(threads, self.left_spare() + self.right_spare() + self.totals_spare())
     }
 
-    fn depth(&self) -> Split {
-        Split::new(self.k, LINE, MOST_DEPTH)
+    fn depth(&self) -> Parts {
+        Parts::new(self.k, LINE, MOST_DEPTH)
     }
 
     fn left_spare(&self) -> usize {
@@ -93,29 +59,28 @@ impl GemmShape {
 
     /// Room for the sums of the earlier runs of any task.
     fn totals_spare(&self) -> usize {
-        let largest_task = 2 * OUTPUT_BLOCK + MOST_ROWS * WIDEST_PANEL;
-        if self.depth().parts() > RUN { self.m.saturating_mul(self.n).min(largest_task) } else { 0 }
+        if self.depth().count() > RUN { self.m.saturating_mul(self.n).min(LARGEST_TASK) } else { 0 }
     }
 
     /// How many columns are packed at a time.
     fn packed_cols(&self) -> usize {
-        Split::new(self.n, WIDEST_PANEL, PACKED_BLOCK / self.depth().longest().max(1)).longest()
+        Parts::new(self.n, WIDEST_PANEL, PACKED_BLOCK / self.depth().longest().max(1)).longest()
     }
 
     /// How the rows and the columns of each result are shared among tasks.
-    fn tasks(&self, threads: usize, copies_left: bool) -> (Split, Split) {
+    fn tasks(&self, threads: usize, copies_left: bool) -> (Parts, Parts) {
         let most_rows = if copies_left { MOST_COPIED_ROWS } else { MOST_ROWS };
         // Every task of a row of tasks would copy the same rows, so those are made wide.
         let area = if copies_left { 2 * OUTPUT_BLOCK } else { OUTPUT_BLOCK };
         // Small weights stay in cache for the next task, which can then be short and of full width.
         let small = self.k.saturating_mul(self.n) <= 2 * PACKED_BLOCK;
         let most_rows = if small { (area / self.n).clamp(LEAST_ROWS, most_rows) } else { most_rows };
-        let mut rows = Split::new(self.m, TILE_ROWS, most_rows);
+        let mut rows = Parts::new(self.m, TILE_ROWS, most_rows);
         let mut cols =
-            Split::new(self.n, WIDEST_PANEL, (area / rows.longest()).next_multiple_of(WIDEST_PANEL));
+            Parts::new(self.n, WIDEST_PANEL, (area / rows.longest()).next_multiple_of(WIDEST_PANEL));
         let wanted = if copies_left { threads } else { threads * TASKS_PER_THREAD };
         loop {
-            let tasks = self.batch * rows.parts() * cols.parts();
+            let tasks = self.batch * rows.count() * cols.count();
             if threads == 1
                 || tasks >= 4 * TASKS_PER_THREAD * threads
                 || tasks >= wanted && tasks.is_multiple_of(threads)
@@ -133,29 +98,21 @@ impl GemmShape {
     }
 }
 
-/// `alpha * left * right + bias`, then the epilogue.
-pub(in crate::kernels) struct Blocked<'a> {
-    pub(in crate::kernels) shape: GemmShape,
-    pub(in crate::kernels) left: &'a dyn Left,
-    pub(in crate::kernels) right: &'a dyn Right,
-    pub(in crate::kernels) alpha: f32,
-    pub(in crate::kernels) bias: Option<&'a [f32]>,
-    pub(in crate::kernels) arrangement: Arrangement,
-    pub(in crate::kernels) epilogue: Option<Epilogue<'a>>,
-}
-
-impl Blocked<'_> {
-    pub(in crate::kernels) fn run(&self, cpu: Cpu<'_>, c: &mut [f32], stride: usize, scratch: &mut [f32]) {
-        let GemmShape { batch, m, n, k } = self.shape;
-        if batch == 0 || m == 0 || n == 0 {
-            return;
-        }
+impl Gemm<'_> {
+    pub(super) fn run_blocks(
+        &self,
+        shape: GemmShape,
+        cpu: Cpu<'_>,
+        c: &mut [f32],
+        stride: usize,
+        scratch: &mut [f32],
+    ) {
+        let GemmShape { batch, m, n, k } = shape;
         // With few rows the time goes in reading the right operand, not in multiplying.
         let cpu = cpu.for_work(&[batch, m.max(TILE_ROWS), n, k]);
-        let left_spare = if self.left.copies() { self.shape.left_spare() } else { 0 };
-        let right_spare =
-            if self.right.packed(cpu.backend, 0).is_some() { 0 } else { self.shape.right_spare() };
-        let (rows, cols) = self.shape.tasks(cpu.pool.threads(), self.left.copies());
+        let left_spare = if self.a.copies() { shape.left_spare() } else { 0 };
+        let right_spare = if self.b.packed(cpu.backend, 0).is_some() { 0 } else { shape.right_spare() };
+        let (rows, cols) = shape.tasks(cpu.pool.threads(), self.a.copies());
         // Neighbouring tasks differ in the part of the smaller operand.
         let tiling = Tiling { matrices: [1, batch], rows, cols, shares_rows: m > n };
         let (apart, bias_apart) = match self.arrangement {
@@ -163,7 +120,7 @@ impl Blocked<'_> {
             Arrangement::Abreast => (n, n),
         };
 
-        let spare = shares(scratch, left_spare + right_spare + self.shape.totals_spare());
+        let spare = shares(scratch, left_spare + right_spare + shape.totals_spare());
         tiling.for_each(cpu.pool, (c, [0, apart, stride]), spare, |spare, task, block, mut tile| {
             let bias = self.bias.map(|bias| &bias[block.matrix * bias_apart + block.cols.start..]);
             let next = tiling.after(task);
@@ -177,21 +134,21 @@ impl Blocked<'_> {
     fn compute(
         &self,
         backend: Backend,
-        &Block { matrix, ref rows, ref cols }: &Block,
-        next: &Block,
+        &Rect { matrix, ref rows, ref cols }: &Rect,
+        next: &Rect,
         bias: Option<&[f32]>,
         c: &mut Tile<'_>,
         [left_spare, right_spare, totals]: [&mut [f32]; 3],
     ) {
-        let packed = self.right.packed(backend, matrix);
+        let shape = self.shape();
+        let packed = self.b.packed(backend, matrix);
         // A few rows fit the cache at any depth, and whole panels are then read as one stream.
-        let streams = packed.is_some() && !self.left.copies() && rows.len() <= TILE_ROWS;
-        let depths =
-            if streams { Split::new(self.shape.k, LINE, 8 * MOST_DEPTH) } else { self.shape.depth() };
+        let streams = packed.is_some() && !self.a.copies() && rows.len() <= TILE_ROWS;
+        let depths = if streams { Parts::new(shape.k, LINE, 8 * MOST_DEPTH) } else { shape.depth() };
         // The factor and the bias wait for the whole sum, or a large bias would round each part of it away.
-        let is_one_step = depths.parts() == 1;
+        let is_one_step = depths.count() == 1;
         let alpha = if is_one_step { self.alpha } else { 1.0 };
-        let totals = &mut totals[..if depths.parts() > RUN { rows.len() * cols.len() } else { 0 }];
+        let totals = &mut totals[..if depths.count() > RUN { rows.len() * cols.len() } else { 0 }];
         totals.fill(0.0);
         for (step, depth) in depths.iter().enumerate() {
             if step > 0 && step % RUN == 0 {
@@ -199,35 +156,32 @@ impl Blocked<'_> {
                     scale_and_add(totals, 1.0, Some(run));
                 }
             }
-            let a = self.left.block(
-                backend,
-                Block { matrix, rows: rows.clone(), cols: depth.clone() },
-                left_spare,
-            );
-            let at_once = if packed.is_some() { cols.len() } else { self.shape.packed_cols() };
+            let a =
+                self.a.read(backend, Rect { matrix, rows: rows.clone(), cols: depth.clone() }, left_spare);
+            let at_once = if packed.is_some() { cols.len() } else { shape.packed_cols() };
             for part in steps(0..cols.len(), at_once) {
-                let right = |matrix, step, cols: &Range<usize>, skip: usize| Block {
+                let right = |matrix, step, cols: &Range<usize>, skip: usize| Rect {
                     matrix,
                     rows: depths.part(step),
                     cols: cols.start + skip..cols.end.min(cols.start + skip + at_once),
                 };
                 let following = if part.end < cols.len() {
                     right(matrix, step, cols, part.end)
-                } else if step + 1 < depths.parts() {
+                } else if step + 1 < depths.count() {
                     right(matrix, step + 1, cols, 0)
                 } else {
                     right(next.matrix, 0, &next.cols, 0)
                 };
-                let b = match packed.zip(self.right.packed(backend, following.matrix)) {
+                let b = match packed.zip(self.b.packed(backend, following.matrix)) {
                     Some((all, next)) => all.at(backend, depth.start, cols.start).followed_by(next.at(
                         backend,
                         following.rows.start,
                         following.cols.start,
                     )),
                     None => {
-                        self.right.pack(backend, right(matrix, step, cols, part.start), right_spare);
+                        self.b.pack(backend, right(matrix, step, cols, part.start), right_spare);
                         Panels {
-                            upcoming: self.right.source(following),
+                            upcoming: self.b.source(following),
                             ..Panels::new(right_spare, depth.len() * backend.panel_width())
                         }
                     }

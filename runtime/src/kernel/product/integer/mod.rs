@@ -7,21 +7,18 @@ mod dot;
 mod outliers;
 #[cfg(test)]
 mod tests;
-
-use std::ops::{BitOrAssign, Range, Shl};
+mod weights;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use dot::Dot;
-use opweave::Result;
 use outliers::Outlier;
+pub use weights::{Byte, ByteMatrix, IntRight, PackedBytes};
+use weights::{pack_panel, panel_len};
 
-use super::buffer::Buffer;
-use super::cpu::{Cpu, LINE_BYTES, Split, scratch_for, shares, steps};
-use super::gemm::blocked::GemmShape;
-use super::gemm::micro::{BURST, TILE_ROWS};
-use super::gemm::pack::WIDEST_PANEL;
-use super::simd::{Backend, Simd, dispatch};
-use super::tile::{Block, Epilogue, Tile, Tiling};
+use super::micro::BURST;
+use super::{GemmShape, TILE_ROWS, WIDEST_PANEL};
+use crate::kernel::tiles::{Cpu, LINE_BYTES, Parts, Rect, Tile, Tiling, scratch_for, shares, steps};
+use crate::kernel::{Epilogue, Simd, dispatch};
 
 /// The most words of the left operand that a thread holds, unless a few rows are longer.
 const LEFT_BLOCK: usize = 32 * 1024;
@@ -31,112 +28,19 @@ const SIGN: u8 = 0x80;
 /// Columns that are corrected together. It divides the width of every panel.
 const RUN: usize = 8;
 
-/// A strided matrix of `u8` or `i8`.
-#[derive(Clone, Copy)]
-pub(crate) struct ByteMatrix<'a> {
-    pub(crate) bytes: &'a [u8],
-    pub(crate) signed: bool,
-    pub(crate) shape: [usize; 2],
-    pub(crate) strides: [usize; 2],
-}
-
-/// The right operand of an [`IntGemm`], packed once.
-pub(crate) struct PackedBytes {
-    buffer: Buffer,
-    signed: bool,
-    shape: [usize; 2],
-    dot: Dot,
-    /// Those of each panel, if `dot` saturates.
-    outliers: Vec<Box<[Outlier]>>,
-}
-
-impl PackedBytes {
-    pub(crate) fn new(cpu: Cpu<'_>, b: ByteMatrix<'_>) -> Result<Self> {
-        if let Some(dot) = Dot::saturating(cpu) {
-            let mut packed = Self::for_dot(cpu, dot, b)?;
-            let panels = packed.buffer.as_mut_slice().chunks_mut(panel_len(dot, b.shape[0]));
-            let outliers =
-                panels.map(|panel| outliers::take(dot, &mut panel[dot.width * size_of::<i32>()..]));
-            if let Some(outliers) = outliers.collect() {
-                return Ok(Self { outliers, ..packed });
-            }
-        }
-        Self::for_dot(cpu, Dot::new(cpu), b)
-    }
-
-    fn for_dot(cpu: Cpu<'_>, dot: Dot, b: ByteMatrix<'_>) -> Result<Self> {
-        let [depth, cols] = b.shape;
-        let panel_len = panel_len(dot, depth);
-        let mut buffer = Buffer::zeroed(&[cols.div_ceil(dot.width), panel_len])?;
-        let panels = steps(0..cols, dot.width).zip(buffer.as_mut_slice().chunks_mut(panel_len));
-        cpu.for_work(&b.shape)
-            .pool
-            .for_each(panels, |(cols, panel)| pack_panel(cpu.backend, dot, b, cols, panel));
-        Ok(Self { buffer, signed: b.signed, shape: b.shape, dot, outliers: Vec::new() })
-    }
-
-    pub(crate) fn size_in_bytes(&self) -> usize {
-        let outliers = self.outliers.iter().map(|panel| size_of_val(panel) + size_of_val(&**panel));
-        self.buffer.size_in_bytes() + outliers.sum::<usize>()
-    }
-
-    fn panel(&self, index: usize) -> (&[u8], &[Outlier]) {
-        let len = panel_len(self.dot, self.shape[0]);
-        (&self.buffer.as_slice()[index * len..][..len], self.outliers.get(index).map_or(&[], |panel| panel))
-    }
-}
-
-/// A panel holds the sum of each of its columns, and then its signed bytes.
-fn panel_len(dot: Dot, depth: usize) -> usize {
-    depth.next_multiple_of(dot.group).saturating_add(size_of::<i32>()).saturating_mul(dot.width)
-}
-
-fn pack_panel(backend: Backend, dot: Dot, b: ByteMatrix<'_>, cols: Range<usize>, panel: &mut [u8]) {
-    panel.fill(0);
-    let (sums, bytes) = panel.split_at_mut(dot.width * size_of::<i32>());
-    let sums = &mut cast_slice_mut(sums)[..cols.len()];
-    dispatch!(backend, |_simd| match dot.group {
-        2 => interleave::<u16>(b, cols.start, dot.width, sums, cast_slice_mut(bytes)),
-        _ => interleave::<u32>(b, cols.start, dot.width, sums, cast_slice_mut(bytes)),
-    });
-}
-
-/// Gathers each column's bytes, from column `first` on, into zeroed groups of the size of `G`.
-#[inline(always)]
-fn interleave<G>(b: ByteMatrix<'_>, first: usize, width: usize, sums: &mut [i32], groups: &mut [G])
-where
-    G: From<u8> + Shl<usize, Output = G> + BitOrAssign,
-{
-    let (flip, [down, across]) = (if b.signed { 0 } else { SIGN }, b.strides);
-    let mut bytes = [0u8; WIDEST_PANEL];
-    for row in 0..b.shape[0] {
-        widen(&b.bytes[row * down + first * across..], across, flip, &mut bytes[..sums.len()]);
-        let (step, place) = (row / size_of::<G>(), row % size_of::<G>());
-        let shift = 8 * if cfg!(target_endian = "little") { place } else { size_of::<G>() - 1 - place };
-        for ((group, sum), &byte) in groups[step * width..].iter_mut().zip(&mut *sums).zip(&bytes) {
-            *group |= G::from(byte) << shift;
-            *sum = sum.wrapping_add(byte.cast_signed().into());
-        }
-    }
-}
-
-/// The right operand of an [`IntGemm`].
-#[derive(Clone, Copy)]
-pub(crate) enum IntRhs<'a> {
-    Plain(ByteMatrix<'a>),
-    Packed(&'a PackedBytes),
-}
-
 /// `c = epilogue((a - a_zero) * (b - b_zero))`, wrapping on overflow.
 #[derive(Clone, Copy)]
-pub(crate) struct IntGemm<'a> {
-    pub(crate) a: ByteMatrix<'a>,
+pub struct IntGemm<'a> {
+    /// `[m, k]`.
+    pub a: ByteMatrix<'a>,
     /// No zero point, one, or one for each row, in the type of `a`.
-    pub(crate) a_zero: &'a [u8],
-    pub(crate) b: IntRhs<'a>,
+    pub a_zero: &'a [u8],
+    /// `[k, n]`.
+    pub b: IntRight<'a>,
     /// No zero point, one, or one for each column, in the type of `b`.
-    pub(crate) b_zero: &'a [u8],
-    pub(crate) epilogue: Option<Epilogue<'a, i32>>,
+    pub b_zero: &'a [u8],
+    /// It is given positions in the slice that [`run`](Self::run) writes.
+    pub epilogue: Epilogue<'a, i32>,
 }
 
 /// What a row's products are corrected with: its zero point, and the sum of its elements less that.
@@ -158,38 +62,41 @@ impl RowTerms {
     }
 }
 
-impl IntGemm<'_> {
-    /// The scratch for one product of the shape's batch.
-    pub(crate) fn scratch_len(shape: GemmShape, threads: usize) -> usize {
+impl<'a> IntGemm<'a> {
+    /// The plain product of two matrices. Set the other fields for more.
+    pub fn new(a: ByteMatrix<'a>, b: impl Into<IntRight<'a>>) -> Self {
+        Self { a, a_zero: &[], b: b.into(), b_zero: &[], epilogue: Epilogue::NONE }
+    }
+
+    /// The elements of scratch for one product of the shape's batch.
+    pub fn scratch_len(shape: GemmShape, threads: usize) -> usize {
         scratch_for(threads, spare(shape.m, shape.k).iter().sum())
     }
 
-    /// Writes the rows of the result `stride` apart.
-    pub(crate) fn run(&self, cpu: Cpu<'_>, c: &mut [i32], stride: usize, scratch: &mut [f32]) {
+    /// Writes the rows of the result `stride` apart. `scratch` is sized by [`scratch_len`](Self::scratch_len).
+    pub fn run(&self, cpu: Cpu<'_>, c: &mut [i32], stride: usize, scratch: &mut [f32]) {
         let [m, k] = self.a.shape;
-        let (dot, [depth, n], b_signed) = match self.b {
-            IntRhs::Plain(b) => (Dot::new(cpu), b.shape, b.signed),
-            IntRhs::Packed(b) => (b.dot, b.shape, b.signed),
-        };
+        let ([depth, n], b_signed) = (self.b.shape(), self.b.is_signed());
+        let dot = if let IntRight::Packed(b) = self.b { b.dot } else { Dot::new(cpu.backend) };
         assert!(depth == k && n <= stride, "the operands must agree with each other and the output");
         if m == 0 || n == 0 {
             return;
         }
-        let Cpu { backend, pool, .. } = cpu.for_work(&[m.max(TILE_ROWS), n, k]);
+        let Cpu { backend, pool } = cpu.for_work(&[m.max(TILE_ROWS), n, k]);
         let rows = row_blocks(m, k);
-        let cols = Split::new(
+        let cols = Parts::new(
             n,
             WIDEST_PANEL,
             if n < 4 * MOST_COLS * pool.threads() { WIDEST_PANEL } else { MOST_COLS },
         );
         let (spare, words, panel_len) = (spare(m, k), k.div_ceil(dot.group), panel_len(dot, k));
 
-        let tiling = Tiling { matrices: [1, 1], rows, cols, shares_rows: true };
+        let tiling = Tiling::new(rows, cols);
         // A thread remembers which rows it has packed: its next task most often has the same.
         let states =
             shares(scratch, spare.iter().sum()).map(|share| (share, None, [RowTerms::default(); MOST_ROWS]));
         tiling.for_each(pool, (c, [0, 0, stride]), states, |(share, held, terms), _, block, mut tile| {
-            let Block { rows, cols, .. } = block;
+            let Rect { rows, cols, .. } = block;
             let (right, left) = cast_slice_mut::<f32, u32>(share).split_at_mut(spare[0]);
             if held.replace(rows.start) != Some(rows.start) {
                 dispatch!(backend, |_simd| {
@@ -200,8 +107,8 @@ impl IntGemm<'_> {
             }
             for part in steps(cols.clone(), dot.width) {
                 let (panel, outliers) = match self.b {
-                    IntRhs::Packed(b) => b.panel(part.start / dot.width),
-                    IntRhs::Plain(b) => {
+                    IntRight::Packed(b) => b.panel(part.start / dot.width),
+                    b => {
                         let panel = &mut cast_slice_mut(right)[..panel_len];
                         pack_panel(backend, dot, b, part.clone(), panel);
                         (&*panel, &[][..])
@@ -242,8 +149,8 @@ impl IntGemm<'_> {
     }
 }
 
-fn row_blocks(m: usize, k: usize) -> Split {
-    Split::new(m, TILE_ROWS, MOST_ROWS.min(LEFT_BLOCK / k.div_ceil(2).max(1)))
+fn row_blocks(m: usize, k: usize) -> Parts {
+    Parts::new(m, TILE_ROWS, MOST_ROWS.min(LEFT_BLOCK / k.div_ceil(2).max(1)))
 }
 
 /// A thread's words for a panel of the right operand and for rows of the left, with any [`Dot`].

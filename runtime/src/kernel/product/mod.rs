@@ -1,0 +1,36 @@
+//! The matrix products that the standard ops run, for any kernel.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Multiply floats, on all threads, with an epilogue | [`Gemm`] |
+//! | Pack its weight once, in a `prepare` hook | [`PackedB`] |
+//! | Keep its weight in a format of your own | [`Decoded`] |
+//! | Supply either operand a block at a time, as a convolution does | [`Left`], [`Right`] |
+//! | Multiply blocks that are in cache, within a task of your own, as attention does | [`multiply`], [`add_product`] |
+//! | Multiply bytes exactly | [`IntGemm`] |
+//!
+//! None allocates when it runs: working memory is the caller's. Arguments that do not fit together are a mistake in
+//! the kernel, and panic. Soundness does not rest on the caller: each module that allows `unsafe` checks, in release
+//! builds and without wrapping, what its blocks rely on.
+
+mod blocked;
+mod decoded;
+mod gemm;
+mod integer;
+mod matrix;
+mod micro;
+mod operands;
+mod pack;
+#[cfg(test)]
+mod tests;
+mod vector;
+
+pub use blocked::{GEMM_SCRATCH, GemmShape};
+pub use decoded::Decoded;
+pub use gemm::{Arrangement, Gemm};
+pub use integer::{Byte, ByteMatrix, IntGemm, IntRight, PackedBytes};
+pub use matrix::{Matrix, MatrixElement};
+pub use micro::{Addend, TILE_ROWS, multiply};
+pub use operands::{Left, Matrices, Right};
+pub use pack::{PackedB, Panels, WIDEST_PANEL, pack_rows};
+pub use vector::add_product;

@@ -1,0 +1,231 @@
+//! AVX-512, with its VNNI where there is that.
+
+use std::arch::asm;
+use std::arch::x86_64::*;
+use std::mem::transmute;
+
+use half::f16;
+
+use super::Backend;
+use super::avx2::{Avx2, intrinsics};
+use super::instructions::{Format, Instructions};
+use crate::kernel::Number;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Avx512 {
+    has_vnni: bool,
+}
+
+impl Avx512 {
+    /// # Safety
+    /// The processor must have all of [`Isa::Avx512`](crate::kernel::Isa::Avx512), and with `has_vnni`, AVX-512 VNNI.
+    pub(super) const unsafe fn new(has_vnni: bool) -> Self {
+        Self { has_vnni }
+    }
+
+    #[inline(always)]
+    fn narrow(self) -> Avx2 {
+        // SAFETY: each level includes those below it.
+        unsafe { Avx2::new(false) }
+    }
+}
+
+/// The first `len` lanes.
+#[inline(always)]
+fn mask(len: usize) -> __mmask16 {
+    ((1_u32 << len.min(16)) - 1) as __mmask16
+}
+
+/// VNNI's product. As an intrinsic it could not be inlined into code that also has to run without VNNI.
+///
+/// # Safety
+/// The processor must have AVX-512 VNNI.
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn vpdpbusd(mut sums: __m512i, a: __m512i, b: __m512i) -> __m512i {
+    // SAFETY: the caller's promise. It is not marked `pure`, so that it stays behind the test for VNNI.
+    unsafe {
+        asm!(
+            "vpdpbusd {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b,
+            options(nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
+#[derive(Clone, Copy)]
+pub struct Lookup {
+    values: __m512,
+    /// For each of 32 codes, the 32-bit word that holds it, and the bit at which it starts there.
+    words: [__m512i; 2],
+    shifts: [__m512i; 2],
+}
+
+impl Instructions for Avx512 {
+    type Floats = __m512;
+    type Ints = __m512i;
+    type Lanes<T: Number> = [T; 16];
+    type Lookup = Lookup;
+
+    const WIDTH: usize = 16;
+    const TILE_VECTORS: usize = 4;
+    const FUSES: bool = true;
+
+    #[inline(always)]
+    fn to_backend(self) -> Backend {
+        Backend::Avx512(self)
+    }
+
+    #[inline(always)]
+    fn enable<R>(self, f: impl FnOnce() -> R) -> R {
+        crate::__compiled_for! { avx512
+            #[inline(never)]
+            fn enabled<R>(f: impl FnOnce() -> R) -> R {
+                f()
+            }
+        }
+        // SAFETY: `self` proves the instructions.
+        unsafe { enabled(f) }
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        self.narrow().prefetch(address);
+    }
+
+    intrinsics! {
+        splat_float(value: f32) -> Floats = _mm512_set1_ps(value);
+        add_floats(a: __m512, b: __m512) -> Floats = _mm512_add_ps(a, b);
+        sub_floats(a: __m512, b: __m512) -> Floats = _mm512_sub_ps(a, b);
+        mul_floats(a: __m512, b: __m512) -> Floats = _mm512_mul_ps(a, b);
+        div_floats(a: __m512, b: __m512) -> Floats = _mm512_div_ps(a, b);
+        mul_add_floats(a: __m512, b: __m512, c: __m512) -> Floats = _mm512_fmadd_ps(a, b, c);
+        max_floats(a: __m512, b: __m512) -> Floats = _mm512_max_ps(a, b);
+        min_floats(a: __m512, b: __m512) -> Floats = _mm512_min_ps(a, b);
+        join_floats(count: usize, a: __m512, b: __m512) -> Floats = _mm512_mask_blend_ps(mask(count), b, a);
+        swap_floats(a: __m512, distance: usize) -> Floats = match distance {
+            8 => _mm512_shuffle_f32x4::<0b01_00_11_10>(a, a),
+            4 => _mm512_shuffle_f32x4::<0b10_11_00_01>(a, a),
+            2 => _mm512_permute_ps::<0b01_00_11_10>(a),
+            _ => _mm512_permute_ps::<0b10_11_00_01>(a),
+        };
+
+        splat_int(value: i32) -> Ints = _mm512_set1_epi32(value);
+        add_ints(a: __m512i, b: __m512i) -> Ints = _mm512_add_epi32(a, b);
+        sub_ints(a: __m512i, b: __m512i) -> Ints = _mm512_sub_epi32(a, b);
+        mul_ints(a: __m512i, b: __m512i) -> Ints = _mm512_mullo_epi32(a, b);
+        and_ints(a: __m512i, b: __m512i) -> Ints = _mm512_and_si512(a, b);
+        or_ints(a: __m512i, b: __m512i) -> Ints = _mm512_or_si512(a, b);
+        shift_ints_left(a: __m512i, count: u32) -> Ints = _mm512_sll_epi32(a, _mm_cvtsi32_si128(count as i32));
+        shift_ints_right(a: __m512i, count: u32) -> Ints = _mm512_sra_epi32(a, _mm_cvtsi32_si128(count as i32));
+        convert_ints(a: __m512i) -> Floats = _mm512_cvtepi32_ps(a);
+
+        dot_small_quads(sums: __m512i, a: __m512i, b: __m512i) -> Ints =
+            _mm512_add_epi32(sums, _mm512_madd_epi16(_mm512_maddubs_epi16(a, b), _mm512_set1_epi16(1)));
+        dot_pairs(sums: __m512i, a: __m512i, b: __m512i) -> Ints = _mm512_add_epi32(sums, _mm512_madd_epi16(a, b));
+        look_up(lookup: &Lookup, codes: __m512i) -> Floats = _mm512_permutexvar_ps(codes, lookup.values);
+    }
+
+    #[inline(always)]
+    fn has_dot(self) -> bool {
+        self.has_vnni
+    }
+
+    #[inline(always)]
+    fn dot_quads(self, sums: __m512i, a: __m512i, b: __m512i) -> __m512i {
+        if self.has_vnni {
+            // SAFETY: `self` proves the instructions.
+            return unsafe { vpdpbusd(sums, a, b) };
+        }
+        // With every other byte cleared, a pair has one product and cannot saturate.
+        let even = self.and_ints(a, self.splat_int(0x00ff_00ff));
+        self.dot_small_quads(self.dot_small_quads(sums, even, b), self.sub_ints(a, even), b)
+    }
+
+    fn lookup(self, values: &[f32; 16], order: &[u8; 32]) -> Lookup {
+        let words = order.map(|nibble| i32::from(nibble / 8));
+        let shifts = order.map(|nibble| i32::from(nibble % 8 * 4));
+        // SAFETY: the sizes are equal, and any bits are valid in a vector.
+        unsafe {
+            Lookup {
+                values: transmute::<[f32; 16], __m512>(*values),
+                words: transmute::<[i32; 32], [__m512i; 2]>(words),
+                shifts: transmute::<[i32; 32], [__m512i; 2]>(shifts),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn expand(self, lookup: &Lookup, bytes: &[u8; 16], scale: f32, to: &mut [f32; 32]) {
+        // SAFETY: `self` proves the instructions, and the arrays hold what is read and written.
+        unsafe {
+            let words = _mm512_broadcast_i32x4(_mm_loadu_si128(bytes.as_ptr().cast()));
+            let values = self.mul_floats(lookup.values, self.splat_float(scale));
+            for half in 0..2 {
+                let codes = _mm512_srlv_epi32(
+                    _mm512_permutexvar_epi32(lookup.words[half], words),
+                    lookup.shifts[half],
+                );
+                self.write_floats(to.as_mut_ptr().add(16 * half), _mm512_permutexvar_ps(codes, values));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn read_some_floats(self, from: &[f32], fill: f32) -> __m512 {
+        // SAFETY: `self` proves the instructions, and the mask keeps the load inside the slice.
+        unsafe { _mm512_mask_loadu_ps(self.splat_float(fill), mask(from.len()), from.as_ptr()) }
+    }
+
+    #[inline(always)]
+    fn write_some_floats(self, to: &mut [f32], value: __m512) {
+        // SAFETY: `self` proves the instructions, and the mask keeps the store inside the slice.
+        unsafe { _mm512_mask_storeu_ps(to.as_mut_ptr(), mask(to.len()), value) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_floats(self, format: Format, from: *const u8) -> __m512 {
+        // SAFETY: `self` proves the instructions, and the caller the memory.
+        unsafe {
+            match format {
+                Format::F32 => _mm512_loadu_ps(from.cast()),
+                Format::F16 => _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())),
+                Format::Bf16 => {
+                    let low = _mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()));
+                    _mm512_castsi512_ps(_mm512_slli_epi32::<16>(low))
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn write_floats(self, to: *mut f32, value: __m512) {
+        // SAFETY: `self` proves the instructions, and the caller the memory.
+        unsafe { _mm512_storeu_ps(to, value) }
+    }
+
+    #[inline(always)]
+    unsafe fn write_halves(self, to: *mut f16, value: __m512) {
+        const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC;
+        // SAFETY: `self` proves the instructions, and the caller the memory.
+        unsafe { _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<NEAREST>(value)) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_bytes(self, from: *const u8) -> __m512i {
+        // SAFETY: `self` proves the instructions, and the caller the memory.
+        unsafe { _mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn read_pairs(self, from: *const u8) -> __m512i {
+        // SAFETY: `self` proves the instructions, and the caller the memory.
+        unsafe { _mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose(self, format: Format, from: (*const u8, usize), to: (*mut f32, usize)) {
+        // SAFETY: the same contract.
+        unsafe { self.narrow().transpose(format, from, to) }
+    }
+}

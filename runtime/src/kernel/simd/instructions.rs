@@ -1,0 +1,172 @@
+//! What an instruction set has to supply. All that an author sees is written once, over this.
+
+use crate::kernel::Number;
+
+use super::Backend;
+
+/// The side of the square that [`Instructions::transpose`] turns.
+pub(in crate::kernel) const SQUARE: usize = 8;
+
+/// How floats are stored in memory. They are widened to `f32` as they are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    F32,
+    F16,
+    Bf16,
+}
+
+impl Format {
+    /// Bytes per element.
+    #[inline(always)]
+    pub(in crate::kernel) const fn size(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::F16 | Self::Bf16 => 2,
+        }
+    }
+
+    /// Loads and widens one element.
+    ///
+    /// # Safety
+    /// It must be readable. It need not be aligned.
+    #[inline(always)]
+    pub(in crate::kernel) unsafe fn read(self, from: *const u8) -> f32 {
+        // SAFETY: the caller's promise; all bit patterns are valid.
+        unsafe {
+            match self {
+                Self::F32 => from.cast::<f32>().read_unaligned(),
+                Self::F16 => from.cast::<half::f16>().read_unaligned().widen(),
+                Self::Bf16 => from.cast::<half::bf16>().read_unaligned().widen(),
+            }
+        }
+    }
+}
+
+/// A value of such a type proves that its instructions exist here. Generic code reaches them only if it is inlined
+/// into a function that is compiled for them, so it is all `#[inline(always)]`.
+///
+/// `Floats`, `Ints` and `Lanes<f32>` are the same bytes, in the same order.
+pub trait Instructions: Copy + Send + Sync + 'static {
+    type Floats: Copy + Send + Sync;
+    type Ints: Copy + Send + Sync;
+    /// `[T; WIDTH]`.
+    type Lanes<T: Number>: Copy + Send + Sync;
+    /// A table of 16 floats, in the form that is quickest to look up.
+    type Lookup: Copy + Send + Sync;
+
+    /// The lanes of a vector.
+    const WIDTH: usize;
+    /// How many vectors wide a tile of sums can be and stay in registers.
+    const TILE_VECTORS: usize;
+    /// Whether a multiplication and an addition can be one instruction, with one rounding.
+    const FUSES: bool;
+
+    fn to_backend(self) -> Backend;
+
+    /// Runs `f` in a function of its own that is compiled for these instructions.
+    fn enable<R>(self, f: impl FnOnce() -> R) -> R;
+
+    /// Hints that the line at `address`, which may be anything, will be needed in a while.
+    #[inline(always)]
+    fn prefetch(self, _address: *const u8) {}
+
+    fn splat_float(self, value: f32) -> Self::Floats;
+    fn add_floats(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn sub_floats(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn mul_floats(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    fn div_floats(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// `a * b + c`.
+    fn mul_add_floats(self, a: Self::Floats, b: Self::Floats, c: Self::Floats) -> Self::Floats;
+    /// The greater, or `b` if either is NaN.
+    fn max_floats(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// The lesser, or `b` if either is NaN.
+    fn min_floats(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// The first `count` lanes of `a`, and the others of `b`.
+    fn join_floats(self, count: usize, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// Lane `i` becomes lane `i ^ distance`, for a power of two below the width.
+    fn swap_floats(self, a: Self::Floats, distance: usize) -> Self::Floats;
+
+    fn splat_int(self, value: i32) -> Self::Ints;
+    fn add_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn sub_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn mul_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn and_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn or_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// For a count below 32.
+    fn shift_ints_left(self, a: Self::Ints, count: u32) -> Self::Ints;
+    /// For a count below 32. It keeps the sign.
+    fn shift_ints_right(self, a: Self::Ints, count: u32) -> Self::Ints;
+    fn convert_ints(self, a: Self::Ints) -> Self::Floats;
+
+    /// Whether [`dot_quads`](Self::dot_quads) is one instruction.
+    fn has_dot(self) -> bool;
+    /// Adds to each lane the four products of its unsigned bytes in `a` and its signed bytes in `b`.
+    fn dot_quads(self, sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// The same, where the sum of each pair of neighbouring products fits 16 bits. Otherwise it may saturate.
+    fn dot_small_quads(self, sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// Adds to each lane the two products of its signed 16-bit halves.
+    fn dot_pairs(self, sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+
+    /// Element `i` of what [`expand`](Self::expand) writes comes from nibble `order[i]`, where the low half of a
+    /// byte counts first.
+    fn lookup(self, values: &[f32; 16], order: &[u8; 32]) -> Self::Lookup;
+    /// The values of the low four bits of each lane.
+    fn look_up(self, lookup: &Self::Lookup, codes: Self::Ints) -> Self::Floats;
+    /// The values of 32 nibbles, times `scale`.
+    fn expand(self, lookup: &Self::Lookup, bytes: &[u8; 16], scale: f32, to: &mut [f32; 32]);
+
+    /// Loads up to `WIDTH` elements, as many as `from` has, and takes the rest from `fill`.
+    fn read_some_floats(self, from: &[f32], fill: f32) -> Self::Floats;
+    /// Stores up to `WIDTH` elements, as many as `to` has.
+    fn write_some_floats(self, to: &mut [f32], value: Self::Floats);
+
+    /// Loads and widens `WIDTH` elements.
+    ///
+    /// # Safety
+    /// They must be readable. Here and below, they need not be aligned.
+    unsafe fn read_floats(self, format: Format, from: *const u8) -> Self::Floats;
+    /// # Safety
+    /// `WIDTH` elements must be writable.
+    unsafe fn write_floats(self, to: *mut f32, value: Self::Floats);
+    /// Rounds to `f16`.
+    ///
+    /// # Safety
+    /// `WIDTH` elements must be writable.
+    unsafe fn write_halves(self, to: *mut half::f16, value: Self::Floats);
+    /// A byte for each lane, with zeros above it.
+    ///
+    /// # Safety
+    /// `WIDTH` bytes must be readable.
+    unsafe fn read_bytes(self, from: *const u8) -> Self::Ints;
+    /// Two signed bytes for each lane, each widened to 16 bits.
+    ///
+    /// # Safety
+    /// `2 * WIDTH` bytes must be readable.
+    unsafe fn read_pairs(self, from: *const u8) -> Self::Ints;
+
+    /// Four bytes for each lane.
+    ///
+    /// # Safety
+    /// `4 * WIDTH` bytes must be readable.
+    #[inline(always)]
+    unsafe fn read_quads(self, from: *const u8) -> Self::Ints {
+        // SAFETY: the caller's promise; all bit patterns are valid.
+        unsafe { from.cast::<Self::Ints>().read_unaligned() }
+    }
+
+    /// Widens and transposes a square of [`SQUARE`] rows. Strides count elements.
+    ///
+    /// # Safety
+    /// The one square must be readable and the other writable.
+    #[inline(always)]
+    unsafe fn transpose(self, format: Format, from: (*const u8, usize), to: (*mut f32, usize)) {
+        for i in 0..SQUARE {
+            for j in 0..SQUARE {
+                // SAFETY: both elements are inside the caller's squares.
+                unsafe {
+                    *to.0.add(j * to.1 + i) = format.read(from.0.add((i * from.1 + j) * format.size()))
+                };
+            }
+        }
+    }
+}

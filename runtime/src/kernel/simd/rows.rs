@@ -1,0 +1,216 @@
+//! The loops along a row: the one reduction, and the one map.
+
+use std::ops::Range;
+
+use super::{Simd, Vector};
+use crate::kernel::{Arith, Number};
+
+/// Running values that are kept side by side, to hide the latency of each step.
+const CHAINS: usize = 4;
+/// Vectors that a chain sums before they join a total in `f64`, which keeps the error of a long row small.
+const RUN: usize = 64;
+/// Terms that are multiplied by this have no sum that overflows.
+const SHRINK: f64 = 1.0 / (1_u64 << 40) as f64;
+
+/// The positions of a vector's elements in a row: as many as it has lanes or, at the end, fewer.
+///
+/// Only this module makes one, and it lies inside the range that a loop was given. So rows that were checked to be
+/// that long are read with no further check.
+#[derive(Clone, Copy)]
+struct Place {
+    start: usize,
+    len: usize,
+}
+
+/// Rows of one length.
+#[derive(Clone, Copy)]
+struct Rows<'a, T, const N: usize>([&'a [T]; N]);
+
+impl<'a, T: Number, const N: usize> Rows<'a, T, N> {
+    #[inline(always)]
+    fn new(rows: [&'a [T]; N], len: usize) -> Self {
+        for row in rows {
+            assert!(
+                row.len() == len,
+                "the rows must be equally long, but have {} and {len} elements",
+                row.len()
+            );
+        }
+        Self(rows)
+    }
+
+    /// # Safety
+    /// The place must be within the length that the rows were checked to have.
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "constant indices keep the vectors in registers")]
+    unsafe fn load<S: Simd>(self, simd: S, Place { start, len }: Place) -> [Vector<T::Acc, S>; N] {
+        let mut vectors = [simd.splat(<T::Acc>::ZERO); N];
+        for i in 0..N {
+            // SAFETY: the caller's promise.
+            vectors[i] = simd.load(unsafe { self.0[i].get_unchecked(start..start + len) });
+        }
+        vectors
+    }
+}
+
+/// Reduces the elements of `range`. `step` takes in those at a place, and `combine` joins two running values.
+///
+/// `step` is called from only two places, so that an author's closure within it is worth inlining.
+#[inline(always)]
+fn reduce<A: Number, S: Simd>(
+    simd: S,
+    range: Range<usize>,
+    start: A,
+    mut step: impl FnMut(Vector<A, S>, Place) -> Vector<A, S>,
+    combine: impl Fn(Vector<A, S>, Vector<A, S>) -> Vector<A, S>,
+) -> A {
+    let mut all = simd.splat(start);
+    let mut at = range.start;
+    if range.len() >= CHAINS * S::LANES {
+        let mut chains = [all; CHAINS];
+        while range.end - at >= CHAINS * S::LANES {
+            for chain in &mut chains {
+                *chain = step(*chain, Place { start: at, len: S::LANES });
+                at += S::LANES;
+            }
+        }
+        let [a, b, c, d] = chains;
+        all = combine(combine(a, b), combine(c, d));
+    }
+    while at < range.end {
+        let len = S::LANES.min(range.end - at);
+        // The spare lanes hold whatever `step` makes of zero.
+        all = step(all, Place { start: at, len }).first(len, all);
+        at += len;
+    }
+    all.reduce(combine)
+}
+
+/// The sum of the terms that `step` adds. That of floats is in `f64`, and that of integers wraps.
+#[inline(always)]
+fn total<A: Number, S: Simd>(
+    simd: S,
+    len: usize,
+    mut step: impl FnMut(Vector<A, S>, Place) -> Vector<A, S>,
+) -> (A, f64) {
+    let (mut wrapped, mut precise) = (A::ZERO, 0.0);
+    let mut start = 0;
+    while start < len {
+        let end = len.min(start + RUN * CHAINS * S::LANES);
+        let sum = reduce(
+            simd,
+            start..end,
+            A::ZERO,
+            #[inline(always)]
+            |sum, place| step(sum, place),
+            #[inline(always)]
+            |a, b| a + b,
+        );
+        wrapped = wrapped.wrapping_add(sum);
+        precise += sum.to_f64();
+        start = end;
+    }
+    (wrapped, precise)
+}
+
+/// The sum of a term of each position. For floats it is divided by `divisor`, and overflows only if a term or the
+/// result does.
+#[inline(always)]
+pub(super) fn sum<T: Number, S: Simd, const N: usize>(
+    simd: S,
+    rows: [&[T]; N],
+    divisor: usize,
+    term: impl Fn([Vector<T::Acc, S>; N]) -> Vector<T::Acc, S>,
+) -> T::Acc {
+    let len = rows[0].len();
+    let rows = Rows::new(rows, len);
+    let mut scale = 1.0;
+    loop {
+        let factor = simd.splat(<T::Acc>::of(scale));
+        let (wrapped, precise) = total(
+            simd,
+            len,
+            #[inline(always)]
+            // SAFETY: the place is below `len`.
+            |sum, place| term(unsafe { rows.load(simd, place) }).mul_add(factor, sum),
+        );
+        if !T::DATA_TYPE.is_float() {
+            return wrapped;
+        }
+        if precise.is_finite() || scale == SHRINK {
+            return <T::Acc>::of(precise / (divisor as f64 * scale));
+        }
+        scale = SHRINK;
+    }
+}
+
+#[inline(always)]
+pub(super) fn fold<T: Number, S: Simd>(
+    simd: S,
+    row: &[T],
+    start: T::Acc,
+    map: impl Fn(Vector<T::Acc, S>) -> Vector<T::Acc, S>,
+    combine: impl Fn(Vector<T::Acc, S>, Vector<T::Acc, S>) -> Vector<T::Acc, S>,
+) -> T::Acc {
+    let rows = Rows::new([row], row.len());
+    reduce(
+        simd,
+        0..row.len(),
+        start,
+        #[inline(always)]
+        // SAFETY: the place is inside the row.
+        |so_far, place| combine(so_far, map(unsafe { rows.load(simd, place) }[0])),
+        #[inline(always)]
+        |a, b| combine(a, b),
+    )
+}
+
+#[inline(always)]
+pub(super) fn update_and_sum<T: Number, S: Simd>(
+    simd: S,
+    row: &mut [T],
+    map: impl Fn(Vector<T::Acc, S>) -> Vector<T::Acc, S>,
+) -> T::Acc {
+    let (wrapped, precise) = total(
+        simd,
+        row.len(),
+        #[inline(always)]
+        |sum, Place { start, len }| {
+            // SAFETY: the place is inside the row.
+            let elements = unsafe { row.get_unchecked_mut(start..start + len) };
+            let mapped = map(simd.load(elements));
+            simd.store(elements, mapped);
+            sum + mapped
+        },
+    );
+    if T::DATA_TYPE.is_float() { <T::Acc>::of(precise) } else { wrapped }
+}
+
+/// Replaces each vector of `row` by what `map` makes of it and of the others' vectors at the same place.
+#[inline(always)]
+pub(super) fn update<T: Number, U: Number, S: Simd, const N: usize>(
+    simd: S,
+    row: &mut [T],
+    others: [&[U]; N],
+    map: impl Fn(Vector<T::Acc, S>, [Vector<U::Acc, S>; N]) -> Vector<T::Acc, S>,
+) {
+    let end = row.len();
+    let others = Rows::new(others, end);
+    let mut step = {
+        #[inline(always)]
+        |place @ Place { start, len }| {
+            // SAFETY: the place is inside the row, and the others are as long.
+            let (elements, others) =
+                unsafe { (row.get_unchecked_mut(start..start + len), others.load(simd, place)) };
+            simd.store(elements, map(simd.load(elements), others));
+        }
+    };
+    let mut start = 0;
+    while end - start >= S::LANES {
+        step(Place { start, len: S::LANES });
+        start += S::LANES;
+    }
+    if start < end {
+        step(Place { start, len: end - start });
+    }
+}

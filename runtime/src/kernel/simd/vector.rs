@@ -1,0 +1,429 @@
+//! A vector of numbers, with its operators and its maths.
+//!
+//! Those of `f32` and `i32` are the instruction set's own. Any other is an array, which the compiler vectorises
+//! where it can.
+
+use std::fmt::{self, Debug};
+use std::mem::MaybeUninit;
+use std::ops::{
+    Add, AddAssign, BitAnd, BitOr, Div, DivAssign, Mul, MulAssign, Neg, Shl, Shr, Sub, SubAssign,
+};
+
+use super::Simd;
+use super::instructions::Format;
+use crate::kernel::{Arith, Float, Number, Real, math};
+use crate::tensor::{DataType, Element};
+
+/// [`Simd::LANES`] numbers, which [`Simd::load`] and [`Simd::splat`] make.
+///
+/// The operators work lane by lane, with another vector or with a number on the right. Integers wrap.
+#[derive(Clone, Copy)]
+pub struct Vector<T: Number, S: Simd> {
+    simd: S,
+    bits: Bits<T, S>,
+}
+
+/// `lanes` is always valid. The other two are the same bytes if `T` has 32 bits, and are used for no other type.
+#[derive(Clone, Copy)]
+#[repr(C)]
+union Bits<T: Number, S: Simd> {
+    lanes: S::Lanes<T>,
+    floats: S::Floats,
+    ints: S::Ints,
+}
+
+const fn is<T: Element>(dtype: DataType) -> bool {
+    T::DATA_TYPE as u8 == dtype as u8
+}
+
+/// An expression for a vector of `f32`, and one for any other. The one that is not taken is not compiled.
+macro_rules! if_f32 {
+    ($type:ty, $then:expr, $otherwise:expr) => {
+        if const { is::<$type>(DataType::F32) } { $then } else { $otherwise }
+    };
+}
+
+impl<T: Number, S: Simd> Vector<T, S> {
+    #[inline(always)]
+    fn floats(self) -> S::Floats {
+        debug_assert!(size_of::<T>() == 4);
+        // SAFETY: the lanes fill these bytes, and any bits are valid floats.
+        unsafe { self.bits.floats }
+    }
+
+    #[inline(always)]
+    pub(in crate::kernel) fn ints(self) -> S::Ints {
+        debug_assert!(size_of::<T>() == 4);
+        // SAFETY: the lanes fill these bytes, and any bits are valid integers.
+        unsafe { self.bits.ints }
+    }
+
+    #[inline(always)]
+    pub(in crate::kernel) fn of_floats(simd: S, floats: S::Floats) -> Self {
+        debug_assert!(size_of::<T>() == 4);
+        Self { simd, bits: Bits { floats } }
+    }
+
+    #[inline(always)]
+    pub(in crate::kernel) fn of_ints(simd: S, ints: S::Ints) -> Self {
+        debug_assert!(size_of::<T>() == 4);
+        Self { simd, bits: Bits { ints } }
+    }
+
+    #[inline(always)]
+    pub(super) fn from_fn(simd: S, mut lane: impl FnMut(usize) -> T) -> Self {
+        let mut lanes = MaybeUninit::<S::Lanes<T>>::uninit();
+        let mut i = 0;
+        // Unlike an iterator, this loop is also quick in an unoptimised build.
+        while i < S::WIDTH {
+            // SAFETY: `Lanes` is an array of `WIDTH` elements.
+            unsafe { lanes.as_mut_ptr().cast::<T>().add(i).write(lane(i)) };
+            i += 1;
+        }
+        // SAFETY: each element has been written.
+        Self { simd, bits: Bits { lanes: unsafe { lanes.assume_init() } } }
+    }
+
+    #[inline(always)]
+    pub(super) fn splat(simd: S, value: T) -> Self {
+        if const { is::<T>(DataType::I32) } {
+            return Self::of_ints(simd, simd.splat_int(value.cast()));
+        }
+        if_f32!(T, Self::of_floats(simd, simd.splat_float(value.to_f32())), Self::from_fn(simd, |_| value))
+    }
+
+    /// The start of `from`, widened, with `fill` for what it lacks.
+    #[inline(always)]
+    pub(super) fn load<U: Number<Acc = T>>(simd: S, from: &[U], fill: T) -> Self {
+        if from.len() < S::WIDTH {
+            return if_f32!(
+                U,
+                Self::of_floats(simd, simd.read_some_floats(bytemuck::cast_slice(from), fill.to_f32())),
+                Self::load_some(simd, from, fill)
+            );
+        }
+        let start = from.as_ptr();
+        // SAFETY: the slice holds a whole vector.
+        unsafe {
+            if const { is::<T>(DataType::F32) } {
+                let format = const {
+                    match U::DATA_TYPE {
+                        DataType::F16 => Format::F16,
+                        DataType::BF16 => Format::Bf16,
+                        _ => Format::F32,
+                    }
+                };
+                Self::of_floats(simd, simd.read_floats(format, start.cast()))
+            } else {
+                // Only the 16-bit floats have an accumulator of another type, so these lanes are `U`s.
+                Self { simd, bits: Bits { lanes: start.cast::<S::Lanes<T>>().read_unaligned() } }
+            }
+        }
+    }
+
+    #[inline]
+    fn load_some<U: Number<Acc = T>>(simd: S, from: &[U], fill: T) -> Self {
+        Self::from_fn(simd, |i| from.get(i).map_or(fill, |element| element.widen()))
+    }
+
+    /// Rounds and writes as many lanes as `to` has room for.
+    #[inline(always)]
+    pub(super) fn store<U: Number<Acc = T>>(self, to: &mut [U]) {
+        let (simd, len, start) = (self.simd, to.len(), to.as_mut_ptr());
+        // SAFETY: each cast is to the type that `U` is, and no more than `len` elements are written.
+        unsafe {
+            if const { is::<U>(DataType::F32) } {
+                if len < S::WIDTH {
+                    simd.write_some_floats(std::slice::from_raw_parts_mut(start.cast(), len), self.floats());
+                } else {
+                    simd.write_floats(start.cast(), self.floats());
+                }
+            } else if len < S::WIDTH {
+                for (to, lane) in to.iter_mut().zip(self.as_slice()) {
+                    *to = U::narrow(*lane);
+                }
+            } else if const { is::<U>(DataType::F16) } {
+                simd.write_halves(start.cast(), self.floats());
+            } else {
+                start.cast::<S::Lanes<U>>().write_unaligned(self.map(U::narrow).bits.lanes);
+            }
+        }
+    }
+
+    /// The instructions that it belongs to.
+    #[inline(always)]
+    pub fn simd(self) -> S {
+        self.simd
+    }
+
+    /// The lanes.
+    #[inline(always)]
+    pub fn as_slice(&self) -> &[T] {
+        // SAFETY: the union starts with an array of `WIDTH` elements.
+        unsafe { std::slice::from_raw_parts(std::ptr::from_ref(&self.bits).cast(), S::WIDTH) }
+    }
+
+    /// Applies a function of one number to each lane. If that has no loops and no calls, it vectorises.
+    #[inline(always)]
+    pub fn map<U: Number>(self, f: impl Fn(T) -> U) -> Vector<U, S> {
+        let lanes = self.as_slice();
+        Vector::from_fn(
+            self.simd,
+            #[inline(always)]
+            |i| f(lanes[i]),
+        )
+    }
+
+    /// As [`map`](Self::map), for the lanes of two vectors.
+    #[inline(always)]
+    pub fn zip<U: Number, R: Number>(self, other: Vector<U, S>, f: impl Fn(T, U) -> R) -> Vector<R, S> {
+        let (ours, theirs) = (self.as_slice(), other.as_slice());
+        Vector::from_fn(
+            self.simd,
+            #[inline(always)]
+            |i| f(ours[i], theirs[i]),
+        )
+    }
+
+    /// Converts each lane, as [`Number::cast`] does.
+    #[inline(always)]
+    pub fn cast<U: Number>(self) -> Vector<U, S> {
+        if const { is::<T>(DataType::I32) && is::<U>(DataType::F32) } {
+            Vector::of_floats(self.simd, self.simd.convert_ints(self.ints()))
+        } else {
+            self.map(T::cast)
+        }
+    }
+
+    /// `self * factor + addend`, with one rounding where the processor can.
+    #[inline(always)]
+    pub fn mul_add(self, factor: Self, addend: Self) -> Self {
+        if_f32!(
+            T,
+            Self::of_floats(
+                self.simd,
+                self.simd.mul_add_floats(self.floats(), factor.floats(), addend.floats())
+            ),
+            self * factor + addend
+        )
+    }
+
+    /// The greater of each pair of lanes, or that of `self` if either is NaN.
+    #[inline(always)]
+    pub fn max(self, other: Self) -> Self {
+        if_f32!(
+            T,
+            Self::of_floats(self.simd, self.simd.max_floats(other.floats(), self.floats())),
+            self.zip(other, |ours, theirs| if theirs > ours { theirs } else { ours })
+        )
+    }
+
+    /// The lesser of each pair of lanes, or that of `self` if either is NaN.
+    #[inline(always)]
+    pub fn min(self, other: Self) -> Self {
+        if_f32!(
+            T,
+            Self::of_floats(self.simd, self.simd.min_floats(other.floats(), self.floats())),
+            self.zip(other, |ours, theirs| if theirs < ours { theirs } else { ours })
+        )
+    }
+
+    /// The absolute values.
+    #[inline(always)]
+    pub fn abs(self) -> Self {
+        self.map(Arith::abs)
+    }
+
+    /// Its first `count` lanes, and the others of `rest`.
+    #[inline(always)]
+    pub fn first(self, count: usize, rest: Self) -> Self {
+        if const { size_of::<T>() == 4 } {
+            Self::of_floats(self.simd, self.simd.join_floats(count, self.floats(), rest.floats()))
+        } else {
+            Self::from_fn(self.simd, |i| if i < count { self.as_slice()[i] } else { rest.as_slice()[i] })
+        }
+    }
+
+    /// Combines the lanes in pairs, until one is left.
+    #[inline(always)]
+    pub fn reduce(mut self, combine: impl Fn(Self, Self) -> Self) -> T {
+        let mut distance = S::WIDTH / 2;
+        while distance > 0 {
+            let swapped = if const { size_of::<T>() == 4 } {
+                Self::of_floats(self.simd, self.simd.swap_floats(self.floats(), distance))
+            } else {
+                Self::from_fn(self.simd, |i| self.as_slice()[i ^ distance])
+            };
+            self = combine(self, swapped);
+            distance /= 2;
+        }
+        self.as_slice()[0]
+    }
+
+    /// The sum of the lanes.
+    #[inline(always)]
+    pub fn sum(self) -> T {
+        self.reduce(
+            #[inline(always)]
+            |a, b| a + b,
+        )
+    }
+}
+
+/// Functions of one float, for each lane.
+macro_rules! functions {
+    ($($name:ident)+) => {$(
+        #[doc = concat!("[`Real::", stringify!($name), "`] of each lane.")]
+        #[inline(always)]
+        pub fn $name(self) -> Self {
+            self.map(
+                #[inline(always)]
+                |lane| Real::$name(lane),
+            )
+        }
+    )+};
+}
+
+impl<T: Float, S: Simd> Vector<T, S> {
+    functions!(sqrt recip exp_m1 ln ln_1p tanh sigmoid erf normal_cdf floor ceil round_ties_even);
+
+    /// [`Real::exp`] of each lane. For `f32` it gives zero in place of a result below 2e-38, which is quicker.
+    #[inline(always)]
+    pub fn exp(self) -> Self {
+        if const { is::<T>(DataType::F32) } {
+            let limit = |limit: f32| Self::splat(self.simd, T::of(limit));
+            self.max(limit(math::EXP_RANGE.start)).min(limit(math::EXP_RANGE.end)).map(
+                #[inline(always)]
+                |x| {
+                    T::of(if S::FUSES { math::exp_in_range::<true> } else { math::exp_in_range::<false> }(
+                        x.to_f32(),
+                    ))
+                },
+            )
+        } else {
+            self.map(Real::exp)
+        }
+    }
+}
+
+impl<S: Simd> Vector<i32, S> {
+    /// Adds to each lane the products of its four bytes in `unsigned` and its four bytes in `signed`. It is exact
+    /// until the sums wrap. [`Simd::load_quads`] makes such operands.
+    #[inline(always)]
+    pub fn add_dots(self, unsigned: Self, signed: Self) -> Self {
+        Self::of_ints(self.simd, self.simd.dot_quads(self.ints(), unsigned.ints(), signed.ints()))
+    }
+
+    /// As [`add_dots`](Self::add_dots), for unsigned bytes below 128, such as 4-bit codes. On a processor without
+    /// VNNI that is twice as quick, and larger bytes may saturate.
+    #[inline(always)]
+    pub fn add_small_dots(self, unsigned: Self, signed: Self) -> Self {
+        if self.simd.has_dot() {
+            return self.add_dots(unsigned, signed);
+        }
+        Self::of_ints(self.simd, self.simd.dot_small_quads(self.ints(), unsigned.ints(), signed.ints()))
+    }
+}
+
+/// The operator with a number on its right, and its assigning form.
+macro_rules! other_forms {
+    ($operator:ident $method:ident, $assign:ident $assign_method:ident) => {
+        impl<T: Number, S: Simd> $operator<T> for Vector<T, S> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, number: T) -> Self {
+                <Self as $operator>::$method(self, Self::splat(self.simd, number))
+            }
+        }
+
+        impl<T: Number, S: Simd, Right> $assign<Right> for Vector<T, S>
+        where
+            Self: $operator<Right, Output = Self>,
+        {
+            #[inline(always)]
+            fn $assign_method(&mut self, right: Right) {
+                *self = $operator::$method(*self, right);
+            }
+        }
+
+        other_forms!(@left $operator $method: f32 f64 i32);
+    };
+    (@left $operator:ident $method:ident: $($number:ty)+) => {$(
+        impl<S: Simd> $operator<Vector<$number, S>> for $number {
+            type Output = Vector<$number, S>;
+
+            #[inline(always)]
+            fn $method(self, vector: Self::Output) -> Self::Output {
+                $operator::$method(Vector::splat(vector.simd, self), vector)
+            }
+        }
+    )+};
+}
+
+macro_rules! arithmetic {
+    ($($operator:ident $method:ident, $assign:ident $assign_method:ident: $scalar:ident, $floats:ident $(, $ints:ident)?;)+) => {$(
+        impl<T: Number, S: Simd> $operator for Vector<T, S> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                $(if const { is::<T>(DataType::I32) } {
+                    return Self::of_ints(self.simd, self.simd.$ints(self.ints(), other.ints()));
+                })?
+                if_f32!(
+                    T,
+                    Self::of_floats(self.simd, self.simd.$floats(self.floats(), other.floats())),
+                    self.zip(other, Arith::$scalar)
+                )
+            }
+        }
+
+        other_forms!($operator $method, $assign $assign_method);
+    )+};
+}
+
+arithmetic! {
+    Add add, AddAssign add_assign: wrapping_add, add_floats, add_ints;
+    Sub sub, SubAssign sub_assign: wrapping_sub, sub_floats, sub_ints;
+    Mul mul, MulAssign mul_assign: wrapping_mul, mul_floats, mul_ints;
+    Div div, DivAssign div_assign: quotient, div_floats;
+}
+
+impl<T: Number, S: Simd> Neg for Vector<T, S> {
+    type Output = Self;
+
+    #[inline(always)]
+    fn neg(self) -> Self {
+        self.map(Arith::wrapping_neg)
+    }
+}
+
+macro_rules! bitwise {
+    ($($operator:ident<$right:ty> $method:ident: |$simd:ident, $ints:ident, $other:ident| $result:expr;)+) => {$(
+        impl<S: Simd> $operator<$right> for Vector<i32, S> {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, $other: $right) -> Self {
+                let ($simd, $ints) = (self.simd, self.ints());
+                Self::of_ints($simd, $result)
+            }
+        }
+    )+};
+}
+
+bitwise! {
+    BitAnd<Self> bitand: |simd, ints, other| simd.and_ints(ints, other.ints());
+    BitAnd<i32> bitand: |simd, ints, other| simd.and_ints(ints, simd.splat_int(other));
+    BitOr<Self> bitor: |simd, ints, other| simd.or_ints(ints, other.ints());
+    BitOr<i32> bitor: |simd, ints, other| simd.or_ints(ints, simd.splat_int(other));
+    Shl<u32> shl: |simd, ints, count| simd.shift_ints_left(ints, count % 32);
+    Shr<u32> shr: |simd, ints, count| simd.shift_ints_right(ints, count % 32);
+}
+
+impl<T: Number, S: Simd> Debug for Vector<T, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_slice().fmt(f)
+    }
+}
