@@ -7,43 +7,39 @@ const DOMAIN: &str = "com.example.cookbook";
 
 // ANCHOR: add_rms_norm
 /// Adds `x` to `residual`, and replaces `x` by the RMS norm of the sum.
-#[op(domain = DOMAIN, vectorize, flops = 5 * rows * d)]
+#[op(domain = DOMAIN, independent(rows), flops = 5 * rows * d)]
 fn add_rms_norm<T: Float>(
     #[shape(..rows, d)] mut x: InOut<T>,
     #[shape(..rows, d)] mut residual: InOut<T>,
     #[shape(d)] scale: In<T>,
     #[attr(default = 1e-6)] epsilon: f32,
-    #[dim] d: usize,
+    simd: impl Simd,
 ) {
-    for (x, sum) in x.chunks_exact_mut(d.max(1)).zip(residual.chunks_exact_mut(d.max(1))) {
-        sum.iter_mut().zip(&*x).for_each(|(sum, &x)| *sum += x);
-        let squares = sum.iter().fold(T::Acc::ZERO, |total, v| total + v.widen() * v.widen());
-        let factor = (squares / T::Acc::of(d) + T::Acc::of(epsilon)).sqrt().recip();
-        for i in 0..d {
-            x[i] = T::narrow(sum[i].widen() * factor * scale[i].widen());
-        }
+    for (x, sum) in x.rows_mut().zip(residual.rows_mut()) {
+        simd.update_with(sum, [x], |sum, [x]| sum + x);
+        let factor = (simd.mean_of(sum, |sum| sum * sum) + T::Acc::of(epsilon)).sqrt().recip();
+        simd.write(x, [sum, &scale], |[sum, scale]| sum * factor * scale);
     }
 }
 // ANCHOR_END: add_rms_norm
 
 // ANCHOR: rotary
 /// Rotates the pairs `(x[i], x[h + i])` of each row by the angles of the row's position.
-#[op(domain = DOMAIN)]
+#[op(domain = DOMAIN, independent(heads, s), vectorize)]
 fn rotary<T: Float>(
     #[shape(..heads, s, 2 * h)] mut x: InOut<T>,
     #[shape(s, h)] cos: In<T>,
     #[shape(s, h)] sin: In<T>,
-    #[dim] s: usize,
     #[dim] h: usize,
-    pool: &Pool,
 ) {
-    pool.for_each(x.chunks_exact_mut((2 * h).max(1)).enumerate(), |(index, row)| {
+    for (row, (cos, sin)) in x.rows_mut().zip(cos.rows().zip(sin.rows()).cycle()) {
         let (first, second) = row.split_at_mut(h);
-        for (i, at) in (0..h).zip(index % s * h..) {
-            (first[i], second[i]) =
-                (first[i] * cos[at] - second[i] * sin[at], first[i] * sin[at] + second[i] * cos[at]);
+        for ((a, b), (cos, sin)) in first.iter_mut().zip(second).zip(cos.iter().zip(sin)) {
+            let (x, y, cos, sin) = (a.widen(), b.widen(), cos.widen(), sin.widen());
+            *a = T::narrow(x * cos - y * sin);
+            *b = T::narrow(x * sin + y * cos);
         }
-    });
+    }
 }
 // ANCHOR_END: rotary
 
@@ -54,14 +50,15 @@ fn cache_append<T: Element>(
     #[shape(..heads, capacity, d)] mut cache: InOut<T>,
     #[shape(..heads, n, d)] new: In<T>,
     #[shape()] position: In<i64>,
+    #[dim] heads: usize,
     #[dim] capacity: usize,
     #[dim] n: usize,
     #[dim] d: usize,
 ) -> Result<()> {
     let at = position[0] as usize;
     ensure!(at <= capacity && n <= capacity - at, "{n} rows at {} do not fit in {capacity}", position[0]);
-    for (head, rows) in cache.chunks_exact_mut((capacity * d).max(1)).zip(new.chunks_exact((n * d).max(1))) {
-        head[at * d..][..n * d].copy_from_slice(rows);
+    for head in 0..heads {
+        cache[(head * capacity + at) * d..][..n * d].copy_from_slice(&new[head * n * d..][..n * d]);
     }
     Ok(())
 }
@@ -119,7 +116,7 @@ fn sample_top_k<T: Float>(
     rng: &mut Rng,
 ) -> Result<()> {
     ensure!((1..=v).contains(&k), "k is {k}, but must be from 1 to {v}");
-    for (row, token) in logits.chunks_exact(v).zip(tokens.iter_mut()) {
+    for (row, token) in logits.rows().zip(tokens.iter_mut()) {
         let logit = |i: &u32| row[*i as usize].to_f64() / temperature;
         order.iter_mut().zip(0..).for_each(|(slot, i)| *slot = i);
         order.select_nth_unstable_by(k - 1, |a, b| logit(b).total_cmp(&logit(a)));

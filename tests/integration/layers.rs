@@ -103,7 +103,7 @@ fn upward_calls(layers: &[(&str, String)]) -> Vec<String> {
     for (index, (name, code)) in layers.iter().enumerate() {
         let own_types = ["struct ", "enum "].iter().flat_map(|word| names_after(word, code)).collect();
         // The standard library has these names too, and the text of a call does not say whose it is.
-        let is_ambiguous = |method: &&str| ["read", "write"].contains(method);
+        let is_ambiguous = |method: &&str| ["read", "write", "repeat"].contains(method);
         for method in added_methods(code, &own_types).into_iter().filter(|method| !is_ambiguous(method)) {
             for (lower, (caller, calling)) in layers[..index].iter().enumerate() {
                 let is_called =

@@ -27,6 +27,7 @@ mod schedule;
 mod self_test;
 mod session;
 mod soak;
+mod toolkit;
 mod training;
 mod tutorial;
 mod ui;

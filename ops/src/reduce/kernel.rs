@@ -5,7 +5,7 @@ use std::ops::Range;
 use opweave::prelude::*;
 
 use super::cumulative::CumProd;
-use super::fold::fold;
+use super::fold::{Greatest, Least, Product, fold};
 use super::lanes::{Lanes, reduced_shape};
 use super::sum::{means, sums};
 use crate::OPWEAVE;
@@ -72,9 +72,9 @@ pub(crate) fn reduce_run<T: Number>(
     match how {
         Fold::Sum => sums(pool, lanes, &x, &mut y),
         Fold::Mean => means(pool, lanes, &x, &mut y),
-        Fold::Product => fold(pool, lanes, &x, &mut y, T::ONE, T::wrapping_mul),
-        Fold::Max => fold(pool, lanes, &x, &mut y, T::of(f64::NEG_INFINITY), Arith::maximum),
-        Fold::Min => fold(pool, lanes, &x, &mut y, T::of(f64::INFINITY), Arith::minimum),
+        Fold::Product => fold::<T, Product>(pool, lanes, &x, &mut y),
+        Fold::Max => fold::<T, Greatest>(pool, lanes, &x, &mut y),
+        Fold::Min => fold::<T, Least>(pool, lanes, &x, &mut y),
     }
 }
 

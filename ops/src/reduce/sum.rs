@@ -2,12 +2,12 @@
 
 use opweave::prelude::*;
 
-use super::fold::fold;
+use super::fold::{Total, fold};
 use super::lanes::Lanes;
 
 /// Writes the sum of each lane. Integers wrap.
 pub(super) fn sums<T: Number>(pool: &Pool, lanes: Lanes, x: &[T], y: &mut [T]) {
-    fold(pool, lanes, x, y, T::ZERO, T::wrapping_add);
+    fold::<T, Total>(pool, lanes, x, y);
     redo_overflows(lanes, x, y, 1);
 }
 
@@ -16,7 +16,7 @@ pub(crate) fn means<T: Number>(pool: &Pool, lanes: Lanes, x: &[T], y: &mut [T]) 
     if !T::DATA_TYPE.is_float() {
         return integer_means(lanes, x, y);
     }
-    fold(pool, lanes, x, y, T::ZERO, T::wrapping_add);
+    fold::<T, Total>(pool, lanes, x, y);
     for total in &mut *y {
         *total /= T::of(lanes.len);
     }

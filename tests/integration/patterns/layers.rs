@@ -79,7 +79,7 @@ fn norms() {
     };
     check(&[
         ("layer", &|m| layer(m, 2, &[4]), "Copy RowNorm"),
-        ("a scale for each row", &|m| layer(m, 2, &[4, 1]), "Copy RowNorm Mul+Add"),
+        ("a scale for each row", &|m| layer(m, 2, &[4, 1]), "Copy RowNorm+Mul+Add"),
         ("RMS", &rms, "Copy RowNorm"),
     ]);
     assert!(!Model::of(|m| layer(m, 1, &[4])).steps().contains("RowNorm"));

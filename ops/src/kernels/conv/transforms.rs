@@ -48,7 +48,7 @@ const BB: f32 = B * B;
 /// `factor * x + y`.
 #[inline(always)]
 fn axpy<S: Simd>(factor: f32, x: Vector<f32, S>, y: Vector<f32, S>) -> Vector<f32, S> {
-    x.mul_add(x.simd().splat(factor), y)
+    x.mul_add(factor, y)
 }
 
 impl Points<6> for SixPoints {

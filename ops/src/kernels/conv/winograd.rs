@@ -167,7 +167,8 @@ impl Winograd {
                                 (3, N),
                                 #[inline(always)]
                                 |row, col| simd.load(&taps[(input * TAPS + row * 3 + col) * width + lane..]),
-                                P::of_taps,
+                                #[inline(always)]
+                                |line| P::of_taps(line),
                                 #[inline(always)]
                                 |row, col, point| {
                                     simd.store(
@@ -306,7 +307,8 @@ impl Winograd {
                         (N, N),
                         #[inline(always)]
                         |row, col| simd.load(&pixels[col][row][input..input + S::LANES]),
-                        P::of_inputs,
+                        #[inline(always)]
+                        |line| P::of_inputs(line),
                         #[inline(always)]
                         |row, col, point| simd.store(to.row(row * N + col), point),
                     );
@@ -350,7 +352,8 @@ fn transform_products<S: Simd, P: Points<N>, const N: usize>(
                 (N, N - 2),
                 #[inline(always)]
                 |row, col| simd.load(from.row(row * N + col)),
-                P::to_outputs,
+                #[inline(always)]
+                |line| P::to_outputs(line),
                 #[inline(always)]
                 |row, col, sum| {
                     if let Some(to) = outputs[row][col].get_mut(channel..channel + S::LANES) {

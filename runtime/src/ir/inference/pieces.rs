@@ -25,11 +25,24 @@ impl Operator {
     #[inline]
     pub(crate) fn call(&self, frame: &mut Frame<'_>) -> Result<()> {
         if self.definition().independent.is_empty() {
-            self.run(frame)
-        } else {
-            call_in_pieces(&**self, frame)
+            return self.run(frame);
         }
+        let outputs = || frame.sinks[..frame.output_count].iter().flatten().filter_map(|output| output.shape);
+        if outputs().all(|shape| shape.contains(&0)) {
+            return Ok(());
+        }
+        let inputs = frame.inputs.iter().flatten().map(|input| input.layout.shape());
+        let largest = inputs.chain(outputs()).map(element_count).max().unwrap_or(0);
+        let flops = self.flops(frame.dims).map_or(0, |flops| (flops / FLOPS_PER_ELEMENT) as usize);
+        let tasks = frame.pool.tasks_for(largest.max(flops));
+        // Cutting takes longer than a small kernel does.
+        let is_whole = self.definition().threaded || (tasks == 1 && self.definition().scratch.is_empty());
+        if is_whole && frame.tail.is_none() { self.run(frame) } else { call_in_pieces(&**self, frame, tasks) }
     }
+}
+
+fn element_count(shape: &[usize]) -> usize {
+    shape.iter().fold(1, |count, &axis| axis.saturating_mul(count))
 }
 
 /// An output or a scratch tensor, less its memory.
@@ -59,12 +72,10 @@ struct Call<'a> {
     scratch: SmallVec<[Written<'a>; 2]>,
 }
 
-fn call_in_pieces(op: &dyn Op, frame: &mut Frame<'_>) -> Result<()> {
+/// `tasks` is how many the threads would like.
+fn call_in_pieces(op: &dyn Op, frame: &mut Frame<'_>, tasks: usize) -> Result<()> {
     let (call, outputs, scratch) = Call::take(op, frame)?;
-    if outputs.iter().all(|bytes| bytes.is_empty()) {
-        return Ok(());
-    }
-    let (axis, step) = call.choose_cut();
+    let (axis, step) = call.choose_cut(tasks);
     let mut pieces = call.pieces(axis, step, outputs);
     let states = call.scratch_of_threads(scratch);
     // Whichever thread meets its error first, that of the first piece is reported.
@@ -135,33 +146,32 @@ impl<'a> Call<'a> {
     }
 
     /// How many pieces the threads and the epilogue would like.
-    fn wanted_pieces(&self) -> usize {
+    fn wanted_pieces(&self, tasks: usize) -> usize {
         let (mut cut, mut shared) = (0, 0);
         let inputs = self.inputs.iter().flatten().map(|(input, coverage)| (input.layout.shape(), coverage));
         for (shape, coverage) in
             inputs.chain(self.outputs.iter().flatten().map(|(output, coverage)| (output.shape, coverage)))
         {
-            let len = shape.iter().fold(1_usize, |len, &axis| len.saturating_mul(axis));
+            let len = element_count(shape);
             let largest = if coverage.iter().all(Range::is_empty) { &mut shared } else { &mut cut };
             *largest = len.max(*largest);
         }
-        let flops = self.op.flops(self.dims).map_or(0, |flops| (flops / FLOPS_PER_ELEMENT) as usize);
-        let mut pieces = self.pool.tasks_for(cut.max(shared).max(flops));
+        let mut pieces = tasks;
         // Each piece reads all that is shared, such as a weight, again.
         if shared >= cut {
             pieces = pieces.min(self.pool.threads());
         }
         if let (Some(_), Some(Some((output, _)))) = (self.tail, self.outputs.first()) {
-            pieces = pieces.max(output.shape.iter().product::<usize>() / CACHED.max(shared));
+            pieces = pieces.max(element_count(output.shape) / CACHED.max(shared));
         }
         pieces
     }
 
     /// The axis whose ranges are the pieces, and the length of those. Past the last axis, there is one piece.
-    fn choose_cut(&self) -> (usize, usize) {
+    fn choose_cut(&self, tasks: usize) -> (usize, usize) {
         let mut choice = (self.axes.0.len(), 1);
         // A kernel that takes the pool shares out its own work.
-        let wanted = if self.definition().threaded { 1 } else { self.wanted_pieces() };
+        let wanted = if self.definition().threaded { 1 } else { self.wanted_pieces(tasks) };
         let mut positions = 1;
         for (axis, len) in self.axes.0.iter().map(|axis| axis.len).enumerate() {
             if positions >= wanted {

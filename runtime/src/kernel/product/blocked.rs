@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::gemm::scale_and_add;
 use super::micro::{Addend, TILE_ROWS, multiply};
-use super::{Arrangement, Gemm, Panels, WIDEST_PANEL};
+use super::{Gemm, Panels, WIDEST_PANEL};
 use crate::kernel::tiles::{Cpu, LINE, Parts, Rect, Tile, Tiling, scratch_for, shares, steps};
 use crate::kernel::{Backend, dispatch};
 
@@ -115,10 +115,7 @@ impl Gemm<'_> {
         let (rows, cols) = shape.tasks(cpu.pool.threads(), self.a.copies());
         // Neighbouring tasks differ in the part of the smaller operand.
         let tiling = Tiling { matrices: [1, batch], rows, cols, shares_rows: m > n };
-        let (apart, bias_apart) = match self.arrangement {
-            Arrangement::Stacked => (m.saturating_mul(stride), 0),
-            Arrangement::Abreast => (n, n),
-        };
+        let [apart, bias_apart] = self.distances(shape, stride);
 
         let spare = shares(scratch, left_spare + right_spare + shape.totals_spare());
         tiling.for_each(cpu.pool, (c, [0, apart, stride]), spare, |spare, task, block, mut tile| {

@@ -1,26 +1,38 @@
 //! A weight in an author's own format, which exists as floats only a block or a panel at a time.
 
-use super::{Matrix, Right};
+use std::ops::Range;
+
+use super::{Matrix, Right, add_product};
 use crate::kernel::simd::SQUARE;
 use crate::kernel::tiles::{LINE, Rect, Tile, steps};
 use crate::kernel::{Backend, Simd};
 
-/// The most elements of a row that are decoded before they are turned into a panel.
+/// The most elements of a row that are decoded before they are used. Eight such rows stay in the level-1 cache.
 const WINDOW: usize = 512;
+/// The extra line keeps the rows from all falling into the same set of the cache.
+const STRIDE: usize = WINDOW + LINE;
 /// Sums that are kept side by side, to hide the latency of each step.
 const CHAINS: usize = 4;
-/// With more rows on the left, decoding again for each costs more than making panels.
-const MOST_VECTORS: usize = 3;
+/// With more rows on the left, turning the weight into panels pays.
+const MOST_VECTORS: usize = 8;
 
 /// A weight of `[n, k]`, with a row for each output, as the [`Right`] operand of a [`Gemm`](super::Gemm).
 ///
 /// `decode(row, block, values)` writes the elements of a row from `BLOCK * block` on. If `k` ends within a block, the
-/// rest of it is ignored. With few rows on the left, the values go straight from registers into the sums; with
-/// more, they go into panels that stay in the cache. Each is then decoded about once for every 200 rows.
+/// rest of it is ignored. With one row on the left, the values go straight from registers into the sums; with more,
+/// they go into pieces that stay in the cache. Each is decoded about once for every 200 rows.
 pub struct Decoded<S, F, const BLOCK: usize> {
     simd: S,
     shape: [usize; 2],
     decode: F,
+}
+
+/// What is done with decoded blocks.
+enum Use<'a, const BLOCK: usize> {
+    /// Each row is written to its own.
+    Store(&'a mut [[f32; STRIDE]; SQUARE]),
+    /// The one row is multiplied by these blocks.
+    Dot(&'a [[f32; BLOCK]]),
 }
 
 impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) + Sync, const BLOCK: usize> Decoded<S, F, BLOCK> {
@@ -30,46 +42,75 @@ impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) + Sync, const BLOCK: usize>
         Self { simd, shape, decode }
     }
 
-    /// Decodes the blocks of a row from `first` on.
+    /// Decodes some blocks of some rows. Returns the product, if that is their use.
+    ///
+    /// This is the only call of `decode`, so the compiler inlines it whatever its size. It then makes a loop for
+    /// each use.
     #[inline(never)]
-    fn decode_blocks(&self, row: usize, first: usize, to: &mut [[f32; BLOCK]]) {
-        self.simd.enable(
+    fn decode(&self, rows: Range<usize>, blocks: Range<usize>, mut usage: Use<'_, BLOCK>) -> f32 {
+        let simd = self.simd;
+        simd.enable(
             #[inline(always)]
-            || {
-                for (block, values) in (first..).zip(to) {
-                    (self.decode)(row, block, values);
+            move || {
+                let mut sums = [simd.splat(0.0_f32); CHAINS];
+                let mut values = [0.0; BLOCK];
+                // The rows take turns, so that they wait for memory together.
+                let (mut line, mut block) = (0, 0);
+                while block < blocks.len() {
+                    (self.decode)(rows.start + line, blocks.start + block, &mut values);
+                    match &mut usage {
+                        Use::Store(lines) => {
+                            let to = &mut lines[line][block * BLOCK..][..BLOCK];
+                            for at in (0..BLOCK.div_ceil(S::LANES)).map(|vector| vector * S::LANES) {
+                                simd.store(&mut to[at..], simd.load(&values[at..]));
+                            }
+                            line = if line + 1 < rows.len() { line + 1 } else { 0 };
+                            block += usize::from(line == 0);
+                        }
+                        Use::Dot(x) => {
+                            for vector in 0..BLOCK.div_ceil(S::LANES) {
+                                let (at, sum) = (vector * S::LANES, &mut sums[vector % CHAINS]);
+                                *sum = simd.load(&values[at..]).mul_add(simd.load(&x[block][at..]), *sum);
+                            }
+                            // A short block leaves chains free for the next.
+                            if BLOCK <= CHAINS / 2 * S::LANES {
+                                sums = [sums[2], sums[3], sums[0], sums[1]];
+                            }
+                            block += 1;
+                        }
+                    }
                 }
+                ((sums[0] + sums[1]) + (sums[2] + sums[3])).sum()
             },
-        );
+        )
     }
 
-    /// The product of `x` and the blocks of a row from `first` on.
-    #[inline(always)]
-    fn dot_blocks(&self, row: usize, first: usize, x: &[[f32; BLOCK]]) -> f32 {
-        let simd = self.simd;
-        let mut sums = [simd.splat(0.0_f32); CHAINS];
-        let mut values = [0.0; BLOCK];
-        for (block, x) in (first..).zip(x) {
-            (self.decode)(row, block, &mut values);
-            for vector in 0..BLOCK.div_ceil(S::LANES) {
-                let (at, sum) = (vector * S::LANES, &mut sums[vector % CHAINS]);
-                *sum = simd.load(&values[at..]).mul_add(simd.load(&x[at..]), *sum);
-            }
-            // A short block leaves chains free for the next.
-            if BLOCK <= CHAINS / 2 * S::LANES {
-                sums = [sums[2], sums[3], sums[0], sums[1]];
+    /// Decodes a rectangle of `[depth, outputs]` a piece at a time, and lends `take` each, with its ranges.
+    fn for_each_piece(
+        &self,
+        depth: &Range<usize>,
+        outputs: &Range<usize>,
+        mut take: impl FnMut(Range<usize>, Range<usize>, Matrix<'_>),
+    ) {
+        if depth.is_empty() {
+            return;
+        }
+        let mut lines = Lines([[0.0; STRIDE]; SQUARE]);
+        for group in steps(outputs.clone(), SQUARE) {
+            for blocks in steps(depth.start / BLOCK..depth.end.div_ceil(BLOCK), WINDOW / BLOCK) {
+                self.decode(group.clone(), blocks.clone(), Use::Store(&mut lines.0));
+                let wanted = depth.start.max(blocks.start * BLOCK)..depth.end.min(blocks.end * BLOCK);
+                let from = &lines.0.as_flattened()[wanted.start - blocks.start * BLOCK..];
+                let piece = Matrix::new(from, [wanted.len(), group.len()], [1, STRIDE]);
+                let rows = wanted.start - depth.start..wanted.end - depth.start;
+                take(rows, group.start - outputs.start..group.end - outputs.start, piece);
             }
         }
-        ((sums[0] + sums[1]) + (sums[2] + sums[3])).sum()
-    }
-
-    /// The product of `x` and the elements of a row from `start` on, which lie within one block.
-    fn dot_within_block(&self, row: usize, start: usize, x: &[f32]) -> f32 {
-        let mut values = [[0.0; BLOCK]];
-        self.decode_blocks(row, start / BLOCK, &mut values);
-        values[0][start % BLOCK..].iter().zip(x).map(|(value, x)| value * x).sum()
     }
 }
+
+#[repr(align(64))]
+struct Lines([[f32; STRIDE]; SQUARE]);
 
 impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) + Sync, const BLOCK: usize> Right
     for Decoded<S, F, BLOCK>
@@ -79,54 +120,43 @@ impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) + Sync, const BLOCK: usize>
     }
 
     fn pack(&self, backend: Backend, Rect { rows: depth, cols, .. }: Rect, to: &mut [f32]) {
-        // The extra line keeps the rows from all falling into the same set of the cache.
-        const STRIDE: usize = WINDOW + LINE;
-        if depth.is_empty() {
-            return;
-        }
         let width = backend.panel_width();
-        let mut decoded = [[0.0; STRIDE]; SQUARE];
-        for (outputs, panel) in steps(cols, width).zip(to.chunks_mut(depth.len() * width)) {
-            if outputs.len() < width {
-                panel.fill(0.0);
-            }
-            let mut panel = Tile::new(panel, [depth.len(), outputs.len()], width);
-            for group in steps(outputs.clone(), SQUARE) {
-                for blocks in steps(depth.start / BLOCK..depth.end.div_ceil(BLOCK), WINDOW / BLOCK) {
-                    for (row, to) in group.clone().zip(&mut decoded) {
-                        self.decode_blocks(row, blocks.start, &mut to.as_chunks_mut().0[..blocks.len()]);
-                    }
-                    let wanted = depth.start.max(blocks.start * BLOCK)..depth.end.min(blocks.end * BLOCK);
-                    let from = &decoded.as_flattened()[wanted.start - blocks.start * BLOCK..];
-                    let rows = wanted.start - depth.start..wanted.end - depth.start;
-                    let to = panel.block(rows, group.start - outputs.start..group.end - outputs.start);
-                    Matrix::new(from, to.shape(), [1, STRIDE]).copy_to(backend, to);
-                }
-            }
+        let panel_len = depth.len() * width;
+        if !cols.len().is_multiple_of(width) {
+            to[cols.len() / width * panel_len..][..panel_len].fill(0.0);
         }
+        self.for_each_piece(&depth, &cols, |rows, cols, piece| {
+            let first = cols.start / width * panel_len + rows.start * width + cols.start % width;
+            piece.copy_to(backend, Tile::new(&mut to[first..], piece.shape(), width));
+        });
     }
 
     fn most_vectors(&self) -> usize {
         MOST_VECTORS
     }
 
-    fn add_product(&self, _: Backend, x: &[f32], Rect { rows: depth, cols, .. }: Rect, y: &mut [f32]) {
-        let (head, x) = x.split_at(x.len().min(depth.start.next_multiple_of(BLOCK) - depth.start));
-        let (blocks, tail) = x.as_chunks();
-        self.simd.enable(
-            #[inline(always)]
-            || {
-                for (row, y) in cols.clone().zip(&mut *y) {
-                    *y += self.dot_blocks(row, depth.start.div_ceil(BLOCK), blocks);
-                }
-            },
-        );
-        for (start, x) in [(depth.start, head), (depth.end - tail.len(), tail)] {
-            if !x.is_empty() {
-                for (row, y) in cols.clone().zip(&mut *y) {
-                    *y += self.dot_within_block(row, start, x);
-                }
+    fn add_product(
+        &self,
+        backend: Backend,
+        x: Matrix<'_>,
+        Rect { rows: depth, cols, .. }: Rect,
+        mut y: Tile<'_>,
+    ) {
+        let mut done = 0;
+        if x.rows() == 1
+            && depth.start.is_multiple_of(BLOCK)
+            && let Some(x) = x.f32_rows().next()
+        {
+            let (x, first) = (x.as_chunks().0, depth.start / BLOCK);
+            for (row, y) in cols.clone().zip(y.row(0)) {
+                *y += self.decode(row..row + 1, first..first + x.len(), Use::Dot(x));
             }
+            done = x.len() * BLOCK;
         }
+        self.for_each_piece(&(depth.start + done..depth.end), &cols, |rows, cols, piece| {
+            for (x, y) in x.f32_rows().zip(y.rows()) {
+                add_product(backend, &x[done..][rows.clone()], piece, &mut y[cols.clone()]);
+            }
+        });
     }
 }

@@ -1,9 +1,14 @@
 //! A whole product in `f32`, and the way that it takes when it has very few rows.
 
 use super::micro::TILE_ROWS;
-use super::{GemmShape, Left, Right, WIDEST_PANEL};
-use crate::kernel::tiles::{Cpu, Parts, Rect, Tile, steps};
+use super::{GemmShape, Left, Matrix, Right, WIDEST_PANEL};
+use crate::kernel::tiles::{Cpu, Parts, Rect, Tile, Tiling, steps};
 use crate::kernel::{Backend, Epilogue};
+
+/// The most rows on the left that are taken as vectors, whatever the right operand says.
+const MOST_VECTORS: usize = 16;
+/// The most elements of those that are copied at a time.
+const MOST_COPIED: usize = 1024;
 
 /// Where the results of a batch lie in the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,77 +78,86 @@ impl<'a> Gemm<'a> {
     /// Writes the results into `c`, whose rows are `stride` apart.
     ///
     /// `scratch` is sized by [`GemmShape::scratch_len`], or has [`GEMM_SCRATCH`](super::GEMM_SCRATCH) elements for
-    /// each thread. It may be empty if the results are stacked, `a` has one row, and `b` is a plain matrix.
+    /// each thread. It may be empty if `a` has one row and `b` is a plain matrix.
     pub fn run(&self, cpu: Cpu<'_>, c: &mut [f32], stride: usize, scratch: &mut [f32]) {
         let shape = self.shape();
         if shape.batch == 0 || shape.m == 0 || shape.n == 0 {
             return;
         }
-        if shape.m <= self.b.most_vectors() && self.arrangement == Arrangement::Stacked {
+        if shape.m <= self.b.most_vectors().min(MOST_VECTORS) {
             self.run_vectors(shape, cpu, c, stride);
         } else {
             self.run_blocks(shape, cpu, c, stride, scratch);
         }
     }
 
-    /// Takes each row of `a` as a vector.
-    fn run_vectors(
-        &self,
-        GemmShape { batch, m, n, k }: GemmShape,
-        cpu: Cpu<'_>,
-        c: &mut [f32],
-        stride: usize,
-    ) {
-        const MOST_COLS: usize = 4096;
-        /// Rows of `b` that are summed apart first, which keeps the rounding error of a long inner axis small.
-        const RUN: usize = 4096;
-        let vectors = batch * m;
-        let Cpu { backend, pool } = cpu.for_work(&[vectors, TILE_ROWS, n, k]);
-        // Threads that have a few vectors share the columns of each.
-        let shared = if m == 1 { n * batch } else { n };
-        let most_cols = shared.div_ceil(pool.threads()).next_multiple_of(WIDEST_PANEL).min(MOST_COLS);
-        let task_cols = Parts::new(n, WIDEST_PANEL, most_cols).longest();
-        assert!(c.len() >= (vectors - 1) * stride + n, "the output must hold every result");
-        let tasks = c.chunks_mut(stride).take(vectors).enumerate().flat_map(|(vector, row)| {
-            steps(0..n, task_cols).zip(row[..n].chunks_mut(task_cols)).map(move |task| (vector, task))
-        });
-        pool.for_each(tasks, |(vector, (cols, y))| {
-            let (matrix, row) = (vector / m, vector % m);
-            y.fill(0.0);
-            self.add_vector_product(
-                backend,
-                row,
-                Rect { matrix, rows: 0..k.min(RUN), cols: cols.clone() },
-                y,
-            );
-            for rows in steps(k.min(RUN)..k, RUN) {
-                let run = &mut [0.0; MOST_COLS][..y.len()];
-                self.add_vector_product(backend, row, Rect { matrix, rows, cols: cols.clone() }, run);
-                scale_and_add(y, 1.0, Some(run));
-            }
-            scale_and_add(y, self.alpha, self.bias.map(|bias| &bias[cols.clone()]));
-            self.epilogue.apply(vector * stride + cols.start, y);
-        });
+    /// How far apart the results of the batch are in the output, and their parts in the bias.
+    pub(super) fn distances(&self, GemmShape { m, n, .. }: GemmShape, stride: usize) -> [usize; 2] {
+        match self.arrangement {
+            Arrangement::Stacked => [m.saturating_mul(stride), 0],
+            Arrangement::Abreast => [n, n],
+        }
     }
 
-    /// Adds to `y` the product of a rectangle of `b` and the part of a row of `a` that meets it.
-    fn add_vector_product(&self, backend: Backend, row: usize, rect: Rect, y: &mut [f32]) {
-        const MOST_COPIED: usize = 1024;
-        let meeting = |cols| Rect { matrix: rect.matrix, rows: row..row + 1, cols };
-        if !self.a.copies()
-            && let Some(x) = self.a.read(backend, meeting(rect.rows.clone()), &mut []).first_row()
-        {
-            return self.b.add_product(backend, x, rect, y);
+    /// Reads `b` once, where it lies, for all the rows of `a`.
+    fn run_vectors(&self, shape: GemmShape, cpu: Cpu<'_>, c: &mut [f32], stride: usize) {
+        /// The most elements in the result of a task.
+        const TASK: usize = 4096;
+        /// Rows of `b` that are summed apart first, which keeps the rounding error of a long inner axis small.
+        const RUN: usize = 4096;
+        let GemmShape { batch, m, n, k } = shape;
+        let Cpu { backend, pool } = cpu.for_work(&[batch, m.max(TILE_ROWS), n, k]);
+        let most_cols = (n * batch).div_ceil(pool.threads()).next_multiple_of(WIDEST_PANEL).min(TASK / m);
+        let (rows, cols) = (Parts::new(m, 1, m), Parts::new(n, WIDEST_PANEL, most_cols));
+        let tiling = Tiling { matrices: [1, batch], ..Tiling::new(rows, cols) };
+        let [apart, bias_apart] = self.distances(shape, stride);
+        tiling.for_each(
+            pool,
+            (c, [0, apart, stride]),
+            std::iter::repeat(()),
+            |(), _, Rect { matrix, cols, .. }, mut y| {
+                for row in y.rows() {
+                    row.fill(0.0);
+                }
+                let rect = |rows| Rect { matrix, rows, cols: cols.clone() };
+                self.add_vector_products(backend, rect(0..k.min(RUN)), &mut y);
+                for rows in steps(k.min(RUN)..k, RUN) {
+                    let mut sums = [0.0; TASK];
+                    let mut run = Tile::new(&mut sums, y.shape(), cols.len());
+                    self.add_vector_products(backend, rect(rows), &mut run);
+                    for (y, run) in y.rows().zip(run.rows()) {
+                        scale_and_add(y, 1.0, Some(run));
+                    }
+                }
+                let bias = self.bias.map(|bias| &bias[matrix * bias_apart..][cols.clone()]);
+                for row in y.rows() {
+                    scale_and_add(row, self.alpha, bias);
+                }
+                y.finish(self.epilogue);
+            },
+        );
+    }
+
+    /// Adds to `y` the product of a rectangle of `b` and the columns of `a` that meet it.
+    fn add_vector_products(&self, backend: Backend, rect: Rect, y: &mut Tile<'_>) {
+        let [m, n] = y.shape();
+        let meeting = |cols| Rect { matrix: rect.matrix, rows: 0..m, cols };
+        if !self.a.copies() {
+            let x = self.a.read(backend, meeting(rect.rows.clone()), &mut []);
+            if x.has_f32_rows() {
+                return self.b.add_product(backend, x, rect, y.block(0..m, 0..n));
+            }
         }
-        let (mut spare, mut aligned) = ([0.0; MOST_COPIED], None);
-        for depth in steps(rect.rows.clone(), MOST_COPIED) {
-            let part = self.a.read(backend, meeting(depth.clone()), &mut spare);
-            let x = part.first_row().unwrap_or_else(|| {
-                let x = &mut aligned.get_or_insert([0.0; MOST_COPIED])[..depth.len()];
-                part.copy_to(backend, Tile::new(x, part.shape(), depth.len()));
-                x
-            });
-            self.b.add_product(backend, x, Rect { rows: depth, ..rect.clone() }, y);
+        let mut spare = [0.0; MOST_COPIED];
+        for depth in steps(rect.rows.clone(), MOST_COPIED / m.next_power_of_two()) {
+            let x = if self.a.copies() {
+                self.a.read(backend, meeting(depth.clone()), &mut spare)
+            } else {
+                let misaligned = self.a.read(backend, meeting(depth.clone()), &mut []);
+                misaligned.copy_to(backend, Tile::new(&mut spare, [m, depth.len()], depth.len()));
+                Matrix::row_major(&spare, [m, depth.len()])
+            };
+            self.b.add_product(backend, x, Rect { rows: depth, ..rect.clone() }, y.block(0..m, 0..n));
         }
     }
 }

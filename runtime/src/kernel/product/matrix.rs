@@ -190,10 +190,23 @@ impl<'a> Matrix<'a> {
         Matrix::row_major(spare, self.shape)
     }
 
-    /// Its first row, if that is a slice of `f32`.
-    pub(super) fn first_row(self) -> Option<&'a [f32]> {
-        let is_plain = self.format == Format::F32 && self.has_contiguous_rows();
-        bytemuck::try_cast_slice(self.bytes.get(..self.cols() * size_of::<f32>()).filter(|_| is_plain)?).ok()
+    /// Whether each row is a slice of `f32`: of that type, contiguous and aligned.
+    pub(super) fn has_f32_rows(&self) -> bool {
+        self.format == Format::F32
+            && self.has_contiguous_rows()
+            && self.bytes.as_ptr().cast::<f32>().is_aligned()
+    }
+
+    /// Its rows.
+    ///
+    /// # Panics
+    /// Unless each is a slice of `f32`: of that type, contiguous and aligned.
+    pub fn f32_rows(self) -> impl Iterator<Item = &'a [f32]> {
+        assert!(self.has_f32_rows() || self.cols() == 0, "the rows must be slices of `f32`");
+        (0..self.rows()).map(move |row| match self.cols() {
+            0 => &[],
+            cols => bytemuck::cast_slice(&self.block(row..row + 1, 0..cols).bytes[..cols * size_of::<f32>()]),
+        })
     }
 
     /// Widens the elements into a tile of the same shape.

@@ -3,7 +3,7 @@
 use super::{Matrix, Panels, add_product, pack_rows};
 use crate::kernel::Backend;
 use crate::kernel::simd::Format;
-use crate::kernel::tiles::Rect;
+use crate::kernel::tiles::{Rect, Tile};
 
 /// The left operand of a [`Gemm`](super::Gemm): a matrix for each product of the batch.
 pub trait Left: Sync {
@@ -37,14 +37,14 @@ pub trait Right: Sync {
         None
     }
 
-    /// Up to this many rows on the left, a call of [`add_product`](Self::add_product) for each is quicker than
-    /// packing.
+    /// Up to this many rows on the left, [`add_product`](Self::add_product) is quicker than packing.
     fn most_vectors(&self) -> usize {
         0
     }
 
-    /// `y += x * rect`. It is called only if [`most_vectors`](Self::most_vectors) is not zero.
-    fn add_product(&self, _backend: Backend, _x: &[f32], _rect: Rect, _y: &mut [f32]) {
+    /// `y += x * rect`, where `x` has [`f32_rows`](Matrix::f32_rows). It is called only if
+    /// [`most_vectors`](Self::most_vectors) is not zero.
+    fn add_product(&self, _backend: Backend, _x: Matrix<'_>, _rect: Rect, _y: Tile<'_>) {
         panic!("an operand with `most_vectors` must implement `add_product`");
     }
 }
@@ -124,8 +124,10 @@ macro_rules! plain_operands {
                 1
             }
 
-            fn add_product(&self, backend: Backend, x: &[f32], rect: Rect, y: &mut [f32]) {
-                add_product(backend, x, self.get(rect), y);
+            fn add_product(&self, backend: Backend, x: Matrix<'_>, rect: Rect, mut y: Tile<'_>) {
+                for (x, y) in x.f32_rows().zip(y.rows()) {
+                    add_product(backend, x, self.get(rect.clone()), y);
+                }
             }
         }
     )+};

@@ -155,9 +155,11 @@ impl Right for PackedB {
         usize::from(self.format != Format::F32)
     }
 
-    fn add_product(&self, backend: Backend, x: &[f32], Rect { rows, cols, .. }: Rect, y: &mut [f32]) {
-        for (col, y) in cols.step_by(self.width).zip(y.chunks_mut(self.width)) {
-            add_product(backend, x, self.panel(col).block(rows.clone(), 0..y.len()), y);
+    fn add_product(&self, backend: Backend, x: Matrix<'_>, Rect { rows, cols, .. }: Rect, mut y: Tile<'_>) {
+        for (x, y) in x.f32_rows().zip(y.rows()) {
+            for (col, y) in cols.clone().step_by(self.width).zip(y.chunks_mut(self.width)) {
+                add_product(backend, x, self.panel(col).block(rows.clone(), 0..y.len()), y);
+            }
         }
     }
 }

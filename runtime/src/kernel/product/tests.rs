@@ -186,7 +186,7 @@ fn check_decoded<const BLOCK: usize>([m, n, k]: [usize; 3]) {
 
 #[test]
 fn decoded_weights_are_right_at_any_height_and_block() {
-    for m in [1, 3, 4] {
+    for m in [1, 3, 9] {
         check_decoded::<32>([m, 70, 96]);
         check_decoded::<6>([m, 9, 41]);
         check_decoded::<96>([m, 3, 4200]);

@@ -84,6 +84,11 @@ impl Instructions for Avx2 {
     const FUSES: bool = true;
 
     #[inline(always)]
+    unsafe fn assume() -> Self {
+        Self { has_vnni: false }
+    }
+
+    #[inline(always)]
     fn to_backend(self) -> Backend {
         Backend::Avx2(self)
     }
@@ -115,6 +120,7 @@ impl Instructions for Avx2 {
         mul_add_floats(a: __m256, b: __m256, c: __m256) -> Floats = _mm256_fmadd_ps(a, b, c);
         max_floats(a: __m256, b: __m256) -> Floats = _mm256_max_ps(a, b);
         min_floats(a: __m256, b: __m256) -> Floats = _mm256_min_ps(a, b);
+        pass_nan(a: __m256, b: __m256) -> Floats = _mm256_or_ps(a, _mm256_cmp_ps::<_CMP_UNORD_Q>(b, b));
         swap_floats(a: __m256, distance: usize) -> Floats = match distance {
             4 => _mm256_permute2f128_ps::<1>(a, a),
             2 => _mm256_permute_ps::<0b01_00_11_10>(a),

@@ -72,6 +72,11 @@ impl Instructions for Avx512 {
     const FUSES: bool = true;
 
     #[inline(always)]
+    unsafe fn assume() -> Self {
+        Self { has_vnni: false }
+    }
+
+    #[inline(always)]
     fn to_backend(self) -> Backend {
         Backend::Avx512(self)
     }
@@ -103,6 +108,7 @@ impl Instructions for Avx512 {
         max_floats(a: __m512, b: __m512) -> Floats = _mm512_max_ps(a, b);
         min_floats(a: __m512, b: __m512) -> Floats = _mm512_min_ps(a, b);
         join_floats(count: usize, a: __m512, b: __m512) -> Floats = _mm512_mask_blend_ps(mask(count), b, a);
+        pass_nan(a: __m512, b: __m512) -> Floats = _mm512_mask_blend_ps(_mm512_cmp_ps_mask::<_CMP_UNORD_Q>(b, b), a, b);
         swap_floats(a: __m512, distance: usize) -> Floats = match distance {
             8 => _mm512_shuffle_f32x4::<0b01_00_11_10>(a, a),
             4 => _mm512_shuffle_f32x4::<0b10_11_00_01>(a, a),

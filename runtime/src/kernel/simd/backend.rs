@@ -42,7 +42,7 @@ impl Backend {
         }
         all.dedup();
         if cfg!(any(test, feature = "testing")) {
-            all.push(Self::Wide(Wide(())));
+            all.push(Self::Wide(Wide));
         }
         all
     }

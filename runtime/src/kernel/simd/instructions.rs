@@ -61,6 +61,12 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     /// Whether a multiplication and an addition can be one instruction, with one rounding.
     const FUSES: bool;
 
+    /// One that has nothing optional, such as VNNI.
+    ///
+    /// # Safety
+    /// The processor must have the instructions.
+    unsafe fn assume() -> Self;
+
     fn to_backend(self) -> Backend;
 
     /// Runs `f` in a function of its own that is compiled for these instructions.
@@ -81,6 +87,8 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     fn max_floats(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     /// The lesser, or `b` if either is NaN.
     fn min_floats(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
+    /// `a`, but NaN where `b` is.
+    fn pass_nan(self, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     /// The first `count` lanes of `a`, and the others of `b`.
     fn join_floats(self, count: usize, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     /// Lane `i` becomes lane `i ^ distance`, for a power of two below the width.

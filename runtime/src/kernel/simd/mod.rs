@@ -21,7 +21,7 @@ pub use backend::{Backend, enable, vectorize};
 pub(super) use instructions::{Format, Instructions, SQUARE};
 pub use portable::Portable;
 pub use table::{Nibbles, Table};
-pub use vector::Vector;
+pub use vector::{Operand, Vector};
 
 use super::{Arith, Float, Number};
 #[doc(inline)]
@@ -109,7 +109,7 @@ pub trait Simd: Instructions {
         Vector::of_ints(self, unsafe { self.read_bytes(from.as_ptr()) })
     }
 
-    /// Four `u8`s or `i8`s in each lane, for [`Vector::add_dots`], with zeros for what `from` lacks.
+    /// Four `u8`s or `i8`s in each lane, for [`add_dots`](Self::add_dots), with zeros for what `from` lacks.
     #[inline(always)]
     fn load_quads<B: super::product::Byte>(self, from: &[B]) -> Vector<i32, Self> {
         let mut from: &[u8] = bytemuck::cast_slice(from);
@@ -121,6 +121,33 @@ pub trait Simd: Instructions {
         }
         // SAFETY: the slice holds four bytes for each lane.
         Vector::of_ints(self, unsafe { self.read_quads(from.as_ptr()) })
+    }
+
+    /// Adds to each lane of `sums` the products of its four bytes in `unsigned` and its four bytes in `signed`. It is
+    /// exact until the sums wrap.
+    #[inline(always)]
+    fn add_dots(
+        self,
+        sums: Vector<i32, Self>,
+        unsigned: Vector<i32, Self>,
+        signed: Vector<i32, Self>,
+    ) -> Vector<i32, Self> {
+        Vector::of_ints(self, self.dot_quads(sums.ints(), unsigned.ints(), signed.ints()))
+    }
+
+    /// As [`add_dots`](Self::add_dots), for unsigned bytes below 128, such as 4-bit codes. On a processor without
+    /// VNNI that is twice as quick, and larger bytes may saturate.
+    #[inline(always)]
+    fn add_small_dots(
+        self,
+        sums: Vector<i32, Self>,
+        unsigned: Vector<i32, Self>,
+        signed: Vector<i32, Self>,
+    ) -> Vector<i32, Self> {
+        if self.has_dot() {
+            return self.add_dots(sums, unsigned, signed);
+        }
+        Vector::of_ints(self, self.dot_small_quads(sums.ints(), unsigned.ints(), signed.ints()))
     }
 
     /// A table of the values of 4-bit codes that are packed as `nibbles` says. Make it outside the loops.

@@ -13,7 +13,8 @@ pub struct Portable;
 
 /// The widths of AVX-512 on any processor, for tests.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Wide(pub(super) ());
+#[non_exhaustive]
+pub struct Wide;
 
 #[inline(always)]
 fn lanewise<T: Copy + Default, const N: usize>(lane: impl Fn(usize) -> T) -> [T; N] {
@@ -64,6 +65,11 @@ macro_rules! arrays {
             const FUSES: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
 
             #[inline(always)]
+            unsafe fn assume() -> Self {
+                Self {}
+            }
+
+            #[inline(always)]
             fn to_backend(self) -> Backend {
                 Backend::$name(self)
             }
@@ -93,6 +99,7 @@ macro_rules! arrays {
                     if Self::FUSES { a[i].mul_add(b[i], c[i]) } else { a[i] * b[i] + c[i] };
                 max_floats(a: Self::Floats, b: Self::Floats) -> Floats = if a[i] > b[i] { a[i] } else { b[i] };
                 min_floats(a: Self::Floats, b: Self::Floats) -> Floats = if a[i] < b[i] { a[i] } else { b[i] };
+                pass_nan(a: Self::Floats, b: Self::Floats) -> Floats = if b[i].is_nan() { b[i] } else { a[i] };
                 join_floats(count: usize, a: Self::Floats, b: Self::Floats) -> Floats =
                     if i < count { a[i] } else { b[i] };
                 swap_floats(a: Self::Floats, distance: usize) -> Floats = a[i ^ distance];

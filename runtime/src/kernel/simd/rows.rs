@@ -64,39 +64,35 @@ fn reduce<A: Number, S: Simd>(
     mut step: impl FnMut(Vector<A, S>, Place) -> Vector<A, S>,
     combine: impl Fn(Vector<A, S>, Vector<A, S>) -> Vector<A, S>,
 ) -> A {
-    let mut all = simd.splat(start);
-    let mut at = range.start;
-    if range.len() >= CHAINS * S::LANES {
-        let mut chains = [all; CHAINS];
-        while range.end - at >= CHAINS * S::LANES {
-            for chain in &mut chains {
-                *chain = step(*chain, Place { start: at, len: S::LANES });
-                at += S::LANES;
-            }
-        }
+    let mut chains = [simd.splat(start); CHAINS];
+    let whole = range.len() / S::LANES;
+    for vector in 0..whole {
+        // The chains take turns. Were they indexed, they would stay in registers only if the loop were unrolled.
         let [a, b, c, d] = chains;
-        all = combine(combine(a, b), combine(c, d));
+        chains = [b, c, d, step(a, Place { start: range.start + vector * S::LANES, len: S::LANES })];
     }
-    while at < range.end {
-        let len = S::LANES.min(range.end - at);
+    let [mut a, b, c, d] = chains;
+    let len = range.len() % S::LANES;
+    if len > 0 {
         // The spare lanes hold whatever `step` makes of zero.
-        all = step(all, Place { start: at, len }).first(len, all);
-        at += len;
+        a = step(a, Place { start: range.end - len, len }).first(len, a);
     }
-    all.reduce(combine)
+    combine(combine(a, b), combine(c, d)).reduce(combine)
 }
 
-/// The sum of the terms that `step` adds. That of floats is in `f64`, and that of integers wraps.
+/// The sum of the terms that `step` adds. For floats it is divided by `divisor`, and for integers it wraps.
 #[inline(always)]
 fn total<A: Number, S: Simd>(
     simd: S,
     len: usize,
+    divisor: f64,
     mut step: impl FnMut(Vector<A, S>, Place) -> Vector<A, S>,
-) -> (A, f64) {
-    let (mut wrapped, mut precise) = (A::ZERO, 0.0);
+) -> A {
+    let run = if const { A::DATA_TYPE.is_float() } { RUN * CHAINS * S::LANES } else { len };
+    let mut total = 0.0;
     let mut start = 0;
-    while start < len {
-        let end = len.min(start + RUN * CHAINS * S::LANES);
+    loop {
+        let end = len.min(start + run);
         let sum = reduce(
             simd,
             start..end,
@@ -106,11 +102,16 @@ fn total<A: Number, S: Simd>(
             #[inline(always)]
             |a, b| a + b,
         );
-        wrapped = wrapped.wrapping_add(sum);
-        precise += sum.to_f64();
+        if len <= run {
+            // A short row waits for this step, so it is kept as brief as can be.
+            return if divisor == 1.0 { sum } else { sum / A::of(divisor) };
+        }
+        total += sum.to_f64();
+        if end == len {
+            return A::of(total / divisor);
+        }
         start = end;
     }
-    (wrapped, precise)
 }
 
 /// The sum of a term of each position. For floats it is divided by `divisor`, and overflows only if a term or the
@@ -127,19 +128,18 @@ pub(super) fn sum<T: Number, S: Simd, const N: usize>(
     let mut scale = 1.0;
     loop {
         let factor = simd.splat(<T::Acc>::of(scale));
-        let (wrapped, precise) = total(
+        let sum = total(
             simd,
             len,
+            divisor as i64 as f64 * scale,
             #[inline(always)]
             // SAFETY: the place is below `len`.
             |sum, place| term(unsafe { rows.load(simd, place) }).mul_add(factor, sum),
         );
-        if !T::DATA_TYPE.is_float() {
-            return wrapped;
+        if const { !T::DATA_TYPE.is_float() } || sum.abs() <= <T::Acc>::HIGHEST || scale == SHRINK {
+            return sum;
         }
-        if precise.is_finite() || scale == SHRINK {
-            return <T::Acc>::of(precise / (divisor as f64 * scale));
-        }
+        std::hint::cold_path();
         scale = SHRINK;
     }
 }
@@ -171,9 +171,10 @@ pub(super) fn update_and_sum<T: Number, S: Simd>(
     row: &mut [T],
     map: impl Fn(Vector<T::Acc, S>) -> Vector<T::Acc, S>,
 ) -> T::Acc {
-    let (wrapped, precise) = total(
+    total(
         simd,
         row.len(),
+        1.0,
         #[inline(always)]
         |sum, Place { start, len }| {
             // SAFETY: the place is inside the row.
@@ -182,8 +183,7 @@ pub(super) fn update_and_sum<T: Number, S: Simd>(
             simd.store(elements, mapped);
             sum + mapped
         },
-    );
-    if T::DATA_TYPE.is_float() { <T::Acc>::of(precise) } else { wrapped }
+    )
 }
 
 /// Replaces each vector of `row` by what `map` makes of it and of the others' vectors at the same place.

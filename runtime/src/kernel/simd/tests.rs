@@ -19,14 +19,15 @@ fn operators_work_lane_by_lane() {
     fn test<S: Simd>(simd: S) {
         fn check<T: Number, S: Simd>(got: Vector<T, S>, want: impl Fn(i32) -> i32) {
             let want: Vec<_> = (0..S::LANES as i32).map(|lane| T::of(want(lane))).collect();
-            assert_eq!(got.as_slice(), want, "{:?} on {:?}", T::DATA_TYPE, got.simd().backend());
+            assert_eq!(got.as_slice(), want, "{:?} in {} lanes", T::DATA_TYPE, S::LANES);
         }
         fn arithmetic<T: Number, S: Simd>(simd: S) {
             let (x, three) = (simd.vector(|lane| T::of(lane)), T::of(3));
             check((x + three) * x - x, |i| (i + 3) * i - i);
             check(x * three / three, |i| i);
-            check(x.mul_add(x, simd.splat(three)), |i| i * i + 3);
-            check(x.max(simd.splat(three)) - x.min(simd.splat(three)), |i| (i - 3).abs());
+            check(x.mul_add(x, three), |i| i * i + 3);
+            check(x.max(three) - x.min(three), |i| (i - 3).abs());
+            check(x.maximum(three) - x.minimum(three), |i| (i - 3).abs());
             check((-x).abs().first(3, simd.splat(T::of(9))), |i| if i < 3 { i } else { 9 });
             check(x.cast::<f32>(), |i| i);
             assert_eq!(x.sum(), T::of(S::LANES * (S::LANES - 1) / 2));
@@ -35,6 +36,11 @@ fn operators_work_lane_by_lane() {
         arithmetic::<f64, S>(simd);
         arithmetic::<i32, S>(simd);
         arithmetic::<i16, S>(simd);
+        let (one, nan) = (simd.splat(1.0_f32), simd.splat(f32::NAN));
+        check(one.max(nan) + one.min(nan), |_| 2);
+        for lanes in [one.maximum(nan), nan.maximum(one), one.minimum(nan), nan.minimum(one)] {
+            assert!(lanes.as_slice().iter().all(|lane| lane.is_nan()));
+        }
         let x = simd.vector(|lane| lane as i32 - 2);
         check(((x << 4) | 5) >> 1 & -2, |i| (((i - 2) << 4 | 5) >> 1) & -2);
         check(10.0_f32 - x.cast::<f32>(), |i| 12 - i);
@@ -192,8 +198,8 @@ fn dots_of_bytes_are_exact() {
                 (0..simd.lanes()).map(|lane| 5 + (4 * lane..4 * lane + 4).map(product).sum::<i32>()).collect()
             };
             let (a, b) = (simd.load_quads(&unsigned[..len]), simd.load_quads(&signed[..len]));
-            assert_eq!(simd.splat(5).add_dots(a, b).as_slice(), want(255), "{:?}", simd.backend());
-            assert_eq!(simd.splat(5).add_small_dots(a & 0x7f7f_7f7f, b).as_slice(), want(127));
+            assert_eq!(simd.add_dots(simd.splat(5), a, b).as_slice(), want(255), "{:?}", simd.backend());
+            assert_eq!(simd.add_small_dots(simd.splat(5), a & 0x7f7f_7f7f, b).as_slice(), want(127));
         }
     }
     on_every_backend!(test);

@@ -16,10 +16,9 @@ use crate::tensor::{DataType, Element};
 
 /// [`Simd::LANES`] numbers, which [`Simd::load`] and [`Simd::splat`] make.
 ///
-/// The operators work lane by lane, with another vector or with a number on the right. Integers wrap.
+/// The operators work lane by lane, with any [`Operand`] on the right. Integers wrap.
 #[derive(Clone, Copy)]
 pub struct Vector<T: Number, S: Simd> {
-    simd: S,
     bits: Bits<T, S>,
 }
 
@@ -30,6 +29,26 @@ union Bits<T: Number, S: Simd> {
     lanes: S::Lanes<T>,
     floats: S::Floats,
     ints: S::Ints,
+}
+
+/// What a [`Vector`] is combined with: another, or a number that stands for every lane.
+pub trait Operand<T: Number, S: Simd>: Copy {
+    #[doc(hidden)]
+    fn beside(self, vector: Vector<T, S>) -> Vector<T, S>;
+}
+
+impl<T: Number, S: Simd> Operand<T, S> for T {
+    #[inline(always)]
+    fn beside(self, vector: Vector<T, S>) -> Vector<T, S> {
+        Vector::splat(vector.simd(), self)
+    }
+}
+
+impl<T: Number, S: Simd> Operand<T, S> for Vector<T, S> {
+    #[inline(always)]
+    fn beside(self, _: Self) -> Self {
+        self
+    }
 }
 
 const fn is<T: Element>(dtype: DataType) -> bool {
@@ -59,19 +78,19 @@ impl<T: Number, S: Simd> Vector<T, S> {
     }
 
     #[inline(always)]
-    pub(in crate::kernel) fn of_floats(simd: S, floats: S::Floats) -> Self {
+    pub(in crate::kernel) fn of_floats(_proof: S, floats: S::Floats) -> Self {
         debug_assert!(size_of::<T>() == 4);
-        Self { simd, bits: Bits { floats } }
+        Self { bits: Bits { floats } }
     }
 
     #[inline(always)]
-    pub(in crate::kernel) fn of_ints(simd: S, ints: S::Ints) -> Self {
+    pub(in crate::kernel) fn of_ints(_proof: S, ints: S::Ints) -> Self {
         debug_assert!(size_of::<T>() == 4);
-        Self { simd, bits: Bits { ints } }
+        Self { bits: Bits { ints } }
     }
 
     #[inline(always)]
-    pub(super) fn from_fn(simd: S, mut lane: impl FnMut(usize) -> T) -> Self {
+    pub(super) fn from_fn(_proof: S, mut lane: impl FnMut(usize) -> T) -> Self {
         let mut lanes = MaybeUninit::<S::Lanes<T>>::uninit();
         let mut i = 0;
         // Unlike an iterator, this loop is also quick in an unoptimised build.
@@ -81,7 +100,7 @@ impl<T: Number, S: Simd> Vector<T, S> {
             i += 1;
         }
         // SAFETY: each element has been written.
-        Self { simd, bits: Bits { lanes: unsafe { lanes.assume_init() } } }
+        Self { bits: Bits { lanes: unsafe { lanes.assume_init() } } }
     }
 
     #[inline(always)]
@@ -116,7 +135,7 @@ impl<T: Number, S: Simd> Vector<T, S> {
                 Self::of_floats(simd, simd.read_floats(format, start.cast()))
             } else {
                 // Only the 16-bit floats have an accumulator of another type, so these lanes are `U`s.
-                Self { simd, bits: Bits { lanes: start.cast::<S::Lanes<T>>().read_unaligned() } }
+                Self { bits: Bits { lanes: start.cast::<S::Lanes<T>>().read_unaligned() } }
             }
         }
     }
@@ -129,7 +148,7 @@ impl<T: Number, S: Simd> Vector<T, S> {
     /// Rounds and writes as many lanes as `to` has room for.
     #[inline(always)]
     pub(super) fn store<U: Number<Acc = T>>(self, to: &mut [U]) {
-        let (simd, len, start) = (self.simd, to.len(), to.as_mut_ptr());
+        let (simd, len, start) = (self.simd(), to.len(), to.as_mut_ptr());
         // SAFETY: each cast is to the type that `U` is, and no more than `len` elements are written.
         unsafe {
             if const { is::<U>(DataType::F32) } {
@@ -150,10 +169,11 @@ impl<T: Number, S: Simd> Vector<T, S> {
         }
     }
 
-    /// The instructions that it belongs to.
+    /// A vector exists only where its instructions do. It does not hold the proof, so that it is just a register.
     #[inline(always)]
-    pub fn simd(self) -> S {
-        self.simd
+    fn simd(self) -> S {
+        // SAFETY: each way to make a vector takes an `S`.
+        unsafe { S::assume() }
     }
 
     /// The lanes.
@@ -168,18 +188,18 @@ impl<T: Number, S: Simd> Vector<T, S> {
     pub fn map<U: Number>(self, f: impl Fn(T) -> U) -> Vector<U, S> {
         let lanes = self.as_slice();
         Vector::from_fn(
-            self.simd,
+            self.simd(),
             #[inline(always)]
             |i| f(lanes[i]),
         )
     }
 
-    /// As [`map`](Self::map), for the lanes of two vectors.
+    /// As [`map`](Self::map), for the lanes of two vectors. For a running value, the operators are much quicker.
     #[inline(always)]
     pub fn zip<U: Number, R: Number>(self, other: Vector<U, S>, f: impl Fn(T, U) -> R) -> Vector<R, S> {
         let (ours, theirs) = (self.as_slice(), other.as_slice());
         Vector::from_fn(
-            self.simd,
+            self.simd(),
             #[inline(always)]
             |i| f(ours[i], theirs[i]),
         )
@@ -189,7 +209,7 @@ impl<T: Number, S: Simd> Vector<T, S> {
     #[inline(always)]
     pub fn cast<U: Number>(self) -> Vector<U, S> {
         if const { is::<T>(DataType::I32) && is::<U>(DataType::F32) } {
-            Vector::of_floats(self.simd, self.simd.convert_ints(self.ints()))
+            Vector::of_floats(self.simd(), self.simd().convert_ints(self.ints()))
         } else {
             self.map(T::cast)
         }
@@ -197,12 +217,13 @@ impl<T: Number, S: Simd> Vector<T, S> {
 
     /// `self * factor + addend`, with one rounding where the processor can.
     #[inline(always)]
-    pub fn mul_add(self, factor: Self, addend: Self) -> Self {
+    pub fn mul_add(self, factor: impl Operand<T, S>, addend: impl Operand<T, S>) -> Self {
+        let (factor, addend) = (factor.beside(self), addend.beside(self));
         if_f32!(
             T,
             Self::of_floats(
-                self.simd,
-                self.simd.mul_add_floats(self.floats(), factor.floats(), addend.floats())
+                self.simd(),
+                self.simd().mul_add_floats(self.floats(), factor.floats(), addend.floats())
             ),
             self * factor + addend
         )
@@ -210,22 +231,43 @@ impl<T: Number, S: Simd> Vector<T, S> {
 
     /// The greater of each pair of lanes, or that of `self` if either is NaN.
     #[inline(always)]
-    pub fn max(self, other: Self) -> Self {
+    pub fn max(self, other: impl Operand<T, S>) -> Self {
+        let other = other.beside(self);
         if_f32!(
             T,
-            Self::of_floats(self.simd, self.simd.max_floats(other.floats(), self.floats())),
+            Self::of_floats(self.simd(), self.simd().max_floats(other.floats(), self.floats())),
             self.zip(other, |ours, theirs| if theirs > ours { theirs } else { ours })
         )
     }
 
     /// The lesser of each pair of lanes, or that of `self` if either is NaN.
     #[inline(always)]
-    pub fn min(self, other: Self) -> Self {
+    pub fn min(self, other: impl Operand<T, S>) -> Self {
+        let other = other.beside(self);
         if_f32!(
             T,
-            Self::of_floats(self.simd, self.simd.min_floats(other.floats(), self.floats())),
+            Self::of_floats(self.simd(), self.simd().min_floats(other.floats(), self.floats())),
             self.zip(other, |ours, theirs| if theirs < ours { theirs } else { ours })
         )
+    }
+
+    /// As [`max`](Self::max), but NaN if either is.
+    #[inline(always)]
+    pub fn maximum(self, other: impl Operand<T, S>) -> Self {
+        let other = other.beside(self);
+        if_f32!(T, self.max(other).with_nan_of(other), self.zip(other, Arith::maximum))
+    }
+
+    /// As [`min`](Self::min), but NaN if either is.
+    #[inline(always)]
+    pub fn minimum(self, other: impl Operand<T, S>) -> Self {
+        let other = other.beside(self);
+        if_f32!(T, self.min(other).with_nan_of(other), self.zip(other, Arith::minimum))
+    }
+
+    #[inline(always)]
+    fn with_nan_of(self, other: Self) -> Self {
+        Self::of_floats(self.simd(), self.simd().pass_nan(self.floats(), other.floats()))
     }
 
     /// The absolute values.
@@ -238,9 +280,9 @@ impl<T: Number, S: Simd> Vector<T, S> {
     #[inline(always)]
     pub fn first(self, count: usize, rest: Self) -> Self {
         if const { size_of::<T>() == 4 } {
-            Self::of_floats(self.simd, self.simd.join_floats(count, self.floats(), rest.floats()))
+            Self::of_floats(self.simd(), self.simd().join_floats(count, self.floats(), rest.floats()))
         } else {
-            Self::from_fn(self.simd, |i| if i < count { self.as_slice()[i] } else { rest.as_slice()[i] })
+            Self::from_fn(self.simd(), |i| if i < count { self.as_slice()[i] } else { rest.as_slice()[i] })
         }
     }
 
@@ -250,9 +292,9 @@ impl<T: Number, S: Simd> Vector<T, S> {
         let mut distance = S::WIDTH / 2;
         while distance > 0 {
             let swapped = if const { size_of::<T>() == 4 } {
-                Self::of_floats(self.simd, self.simd.swap_floats(self.floats(), distance))
+                Self::of_floats(self.simd(), self.simd().swap_floats(self.floats(), distance))
             } else {
-                Self::from_fn(self.simd, |i| self.as_slice()[i ^ distance])
+                Self::from_fn(self.simd(), |i| self.as_slice()[i ^ distance])
             };
             self = combine(self, swapped);
             distance /= 2;
@@ -291,8 +333,7 @@ impl<T: Float, S: Simd> Vector<T, S> {
     #[inline(always)]
     pub fn exp(self) -> Self {
         if const { is::<T>(DataType::F32) } {
-            let limit = |limit: f32| Self::splat(self.simd, T::of(limit));
-            self.max(limit(math::EXP_RANGE.start)).min(limit(math::EXP_RANGE.end)).map(
+            self.max(T::of(math::EXP_RANGE.start)).min(T::of(math::EXP_RANGE.end)).map(
                 #[inline(always)]
                 |x| {
                     T::of(if S::FUSES { math::exp_in_range::<true> } else { math::exp_in_range::<false> }(
@@ -306,80 +347,46 @@ impl<T: Float, S: Simd> Vector<T, S> {
     }
 }
 
-impl<S: Simd> Vector<i32, S> {
-    /// Adds to each lane the products of its four bytes in `unsigned` and its four bytes in `signed`. It is exact
-    /// until the sums wrap. [`Simd::load_quads`] makes such operands.
-    #[inline(always)]
-    pub fn add_dots(self, unsigned: Self, signed: Self) -> Self {
-        Self::of_ints(self.simd, self.simd.dot_quads(self.ints(), unsigned.ints(), signed.ints()))
-    }
-
-    /// As [`add_dots`](Self::add_dots), for unsigned bytes below 128, such as 4-bit codes. On a processor without
-    /// VNNI that is twice as quick, and larger bytes may saturate.
-    #[inline(always)]
-    pub fn add_small_dots(self, unsigned: Self, signed: Self) -> Self {
-        if self.simd.has_dot() {
-            return self.add_dots(unsigned, signed);
-        }
-        Self::of_ints(self.simd, self.simd.dot_small_quads(self.ints(), unsigned.ints(), signed.ints()))
-    }
-}
-
-/// The operator with a number on its right, and its assigning form.
-macro_rules! other_forms {
-    ($operator:ident $method:ident, $assign:ident $assign_method:ident) => {
-        impl<T: Number, S: Simd> $operator<T> for Vector<T, S> {
+macro_rules! arithmetic {
+    ($($operator:ident $method:ident, $assign:ident $assign_method:ident: $scalar:ident, $floats:ident $(, $ints:ident)?;)+) => {$(
+        impl<T: Number, S: Simd, Right: Operand<T, S>> $operator<Right> for Vector<T, S> {
             type Output = Self;
 
             #[inline(always)]
-            fn $method(self, number: T) -> Self {
-                <Self as $operator>::$method(self, Self::splat(self.simd, number))
+            fn $method(self, right: Right) -> Self {
+                let (simd, other) = (self.simd(), right.beside(self));
+                $(if const { is::<T>(DataType::I32) } {
+                    return Self::of_ints(simd, simd.$ints(self.ints(), other.ints()));
+                })?
+                if_f32!(
+                    T,
+                    Self::of_floats(simd, simd.$floats(self.floats(), other.floats())),
+                    self.zip(other, Arith::$scalar)
+                )
             }
         }
 
-        impl<T: Number, S: Simd, Right> $assign<Right> for Vector<T, S>
-        where
-            Self: $operator<Right, Output = Self>,
-        {
+        impl<T: Number, S: Simd, Right: Operand<T, S>> $assign<Right> for Vector<T, S> {
             #[inline(always)]
             fn $assign_method(&mut self, right: Right) {
                 *self = $operator::$method(*self, right);
             }
         }
 
-        other_forms!(@left $operator $method: f32 f64 i32);
-    };
-    (@left $operator:ident $method:ident: $($number:ty)+) => {$(
+        number_on_the_left!($operator $method: f32 f64 i32);
+    )+};
+}
+
+macro_rules! number_on_the_left {
+    ($operator:ident $method:ident: $($number:ty)+) => {$(
         impl<S: Simd> $operator<Vector<$number, S>> for $number {
             type Output = Vector<$number, S>;
 
             #[inline(always)]
             fn $method(self, vector: Self::Output) -> Self::Output {
-                $operator::$method(Vector::splat(vector.simd, self), vector)
+                $operator::$method(self.beside(vector), vector)
             }
         }
-    )+};
-}
-
-macro_rules! arithmetic {
-    ($($operator:ident $method:ident, $assign:ident $assign_method:ident: $scalar:ident, $floats:ident $(, $ints:ident)?;)+) => {$(
-        impl<T: Number, S: Simd> $operator for Vector<T, S> {
-            type Output = Self;
-
-            #[inline(always)]
-            fn $method(self, other: Self) -> Self {
-                $(if const { is::<T>(DataType::I32) } {
-                    return Self::of_ints(self.simd, self.simd.$ints(self.ints(), other.ints()));
-                })?
-                if_f32!(
-                    T,
-                    Self::of_floats(self.simd, self.simd.$floats(self.floats(), other.floats())),
-                    self.zip(other, Arith::$scalar)
-                )
-            }
-        }
-
-        other_forms!($operator $method, $assign $assign_method);
     )+};
 }
 
@@ -406,7 +413,7 @@ macro_rules! bitwise {
 
             #[inline(always)]
             fn $method(self, $other: $right) -> Self {
-                let ($simd, $ints) = (self.simd, self.ints());
+                let ($simd, $ints) = (self.simd(), self.ints());
                 Self::of_ints($simd, $result)
             }
         }
