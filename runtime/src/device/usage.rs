@@ -59,7 +59,9 @@ impl MemoryUsage {
                     .filter(|owner| owner.kind == ValueKind::Variable);
                 match (&buffer.home, variable) {
                     (Home::Arena(_), _) => {}
-                    (Home::Constant(tensor), _) => weights.extend(buffer.life.map(|_| tensor.identity())),
+                    (Home::Constant(tensor), _) => {
+                        weights.extend(plan.is_weight(buffer).then(|| tensor.identity()))
+                    }
                     (_, Some(variable)) => {
                         usage.weight_bytes +=
                             if variables.insert(variable.name.clone()) { buffer.bytes } else { 0 }

@@ -23,9 +23,9 @@ pub use schedule::Scheduler;
 pub(crate) use table::{Placement, TensorTable};
 
 use self::aliases::Aliases;
-use crate::ir::{Graph, NodeId, ValueId};
+use crate::ir::{Graph, NodeId, PortKind, Slot, ValueId};
 use crate::limits::check_tensor_bytes;
-use crate::sizes::Number;
+use crate::sizes::{Number, has_few_elements};
 use crate::system::Region;
 use crate::tensor::Tensor;
 use crate::{Context, Result};
@@ -98,6 +98,18 @@ pub(crate) enum Work {
 }
 
 impl Plan {
+    /// Whether a buffer is a constant that takes the device's memory. One that no step reads does not. Nor do a few
+    /// sizes or positions that only say what a step is to do, as its attributes do.
+    pub(crate) fn is_weight(&self, buffer: &Buffer) -> bool {
+        let Home::Constant(tensor) = &buffer.home else { return false };
+        let is_known = |slot: &Slot| {
+            self.graph[slot.node].definition().input_kind(slot.index as usize) == PortKind::Known
+        };
+        let is_setting =
+            |owner: ValueId| has_few_elements(tensor.info()) && self.graph[owner].uses.iter().all(is_known);
+        buffer.life.is_some() && !buffer.owner.is_some_and(is_setting)
+    }
+
     /// How an error names a step.
     pub(crate) fn describe_step(&self, index: usize) -> String {
         let node = self.steps.get(index).and_then(|step| step.node).map(|id| &self.graph[id]);

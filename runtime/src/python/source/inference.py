@@ -53,7 +53,7 @@ class SessionOptions:
     remote_folder: where remote buffers and spilled activations go, in temporary files.
     seed: the seed of random ops.
     deadline: the seconds after which any run stops.
-    cached_plans: how many sets of input shapes keep their plans.
+    cached_plans: how many plans are kept, and how many further sets of input shapes that they are bound to.
     limits: changes to the bounds on what a model may ask for, such as `{"tensor_bytes": "1GiB"}`.
 
     The options from `inter_op_num_threads` on are onnxruntime's, and have no effect.
@@ -85,7 +85,7 @@ class SessionOptions:
         """Has no effect."""
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        """Has no effect: every plan is made for exact shapes."""
+        """Has no effect: a plan takes its sizes from the inputs of a run."""
 
 
 class InferenceSession(Session):

@@ -37,7 +37,7 @@ impl Footprint {
             match &buffer.home {
                 Home::Arena(_) => {}
                 Home::Constant(_) if is(&|owner| stand_ins.contains(&owner)) => {}
-                Home::Constant(tensor) => weights.extend(buffer.life.map(|_| tensor.identity())),
+                Home::Constant(tensor) => weights.extend(plan.is_weight(buffer).then(|| tensor.identity())),
                 _ if is_variable(plan, buffer) => variable_bytes += buffer.bytes,
                 _ => stream_bytes = stream_bytes.saturating_add(buffer.bytes),
             }

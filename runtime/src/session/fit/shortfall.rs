@@ -87,7 +87,7 @@ fn at_the_peak(plan: &Plan) -> String {
     let Some((step, _)) = peak else { return String::new() };
     let is_live = |buffer: &&Buffer| match buffer.home {
         Home::Arena(_) => buffer.life.is_some_and(|(first, last)| (first..=last).contains(&step)),
-        Home::Constant(_) => buffer.life.is_some(),
+        Home::Constant(_) => plan.is_weight(buffer),
         _ => true,
     };
     let mut live: Vec<_> = plan.buffers.values().filter(is_live).collect();
