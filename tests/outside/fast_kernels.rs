@@ -73,7 +73,8 @@ pub fn codebook_product(
     let table = simd.table(&codebook, Nibbles::LowFirst);
     let weight = Decoded::new(simd, [n, 32 * blocks], |row, block, values: &mut [f32; 32]| {
         let at = row * blocks + block;
-        table.decode(&codes[16 * at..], scales[at], values);
+        table.decode(&codes[16 * at..], values);
+        scales[at]
     });
     let x = Matrix::row_major(&x, [rows, 32 * blocks]);
     Gemm { epilogue, ..Gemm::new(&x, &weight) }.run(Cpu::new(pool), &mut y, n, &mut scratch);

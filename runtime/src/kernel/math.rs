@@ -36,7 +36,7 @@ fn at_most(x: f32, limit: f32) -> f32 {
     if x > limit { limit } else { x }
 }
 
-/// 2 to the power `n`, for `n` from -126 to 127. For -127 it is zero.
+/// 2 to the power `n`, for `n` from -126 to 127.
 #[inline(always)]
 fn power_of_two(n: i32) -> f32 {
     f32::from_bits((n.wrapping_add(127) << 23) as u32)
@@ -48,37 +48,51 @@ fn mul_add<const FUSED: bool>(a: f32, b: f32, c: f32) -> f32 {
     if FUSED { a.mul_add(b, c) } else { a * b + c }
 }
 
-/// The `n` and `m` for which e^x is 2^n (1 + m), with `m` small.
+/// The series of e^r for a small `r`, from the sixth power down to the second.
+const EXP_SERIES: [f32; 5] = [0.001_388_251_5, 0.008_366_538, 0.041_667_2, 0.166_665_43, 0.499_999_97];
+
+/// The `n + bias` and `r` for which e^x is 2^n e^r, with `r` small. The first is in the low bits of a float.
 #[inline(always)]
-fn exp_parts<const FUSED: bool>(x: f32) -> (i32, f32) {
-    let shifted = mul_add::<FUSED>(x, std::f32::consts::LOG2_E, ROUNDER);
-    let n = shifted - ROUNDER;
-    let r = mul_add::<FUSED>(n, -LN_2_LOW, mul_add::<FUSED>(n, -LN_2_HIGH, x));
-    let square = r * r;
-    // Estrin's scheme, whose halves do not wait for each other.
-    let high = mul_add::<FUSED>(r, 0.001_388_251_5, 0.008_366_538);
-    let high = mul_add::<FUSED>(high, r, 0.041_667_2);
-    let tail = mul_add::<FUSED>(high, square, mul_add::<FUSED>(r, 0.166_665_43, 0.499_999_97));
-    (shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i32, mul_add::<FUSED>(square, tail, r))
+fn reduce_exponent<const FUSED: bool>(x: f32, bias: f32) -> (u32, f32) {
+    let shifted = mul_add::<FUSED>(x, std::f32::consts::LOG2_E, ROUNDER + bias);
+    let n = shifted - (ROUNDER + bias);
+    (shifted.to_bits(), mul_add::<FUSED>(n, -LN_2_LOW, mul_add::<FUSED>(n, -LN_2_HIGH, x)))
 }
 
-/// At its start [`exp_in_range`] gives zero, and at its end infinity.
+/// The `n` and `m` for which e^x is 2^n (1 + m), with `m` small.
+#[inline(always)]
+fn exp_parts(x: f32) -> (i32, f32) {
+    let (shifted, r) = reduce_exponent::<false>(x, 0.0);
+    let [a, b, c, d, half] = EXP_SERIES;
+    (shifted.wrapping_sub(ROUNDER.to_bits()) as i32, r + (r * r * r * cubic(r, [a, b, c, d]) + r * r * half))
+}
+
+/// e^x, where the result is known to be a normal number.
+#[inline(always)]
+fn exp_in_range(x: f32) -> f32 {
+    let (n, m) = exp_parts(x);
+    (1.0 + m) * power_of_two(n)
+}
+
+/// At its start [`exp_of_lane`] gives zero, and at its end infinity.
 pub(super) const EXP_RANGE: std::ops::Range<f32> = -87.3..89.0;
 
-/// e^x, for an `x` within [`EXP_RANGE`].
+/// e^x in the fewest instructions, for an `x` within [`EXP_RANGE`].
 #[inline(always)]
-pub(super) fn exp_in_range<const FUSED: bool>(x: f32) -> f32 {
-    let (n, m) = exp_parts::<FUSED>(x);
-    // Working at half scale keeps 2^128 out of it.
-    let scale = power_of_two(n.wrapping_sub(1));
-    2.0 * mul_add::<FUSED>(m, scale, scale)
+pub(super) fn exp_of_lane<const FUSED: bool>(x: f32) -> f32 {
+    // Twice the series times half the power keeps 2^128 out of it.
+    let (shifted, r) = reduce_exponent::<FUSED>(x, 126.0);
+    let [a, b, c, d, half] = EXP_SERIES;
+    let high = mul_add::<FUSED>(mul_add::<FUSED>(2.0 * a, r, 2.0 * b), r, 2.0 * c);
+    let tail = mul_add::<FUSED>(mul_add::<FUSED>(high, r, 2.0 * d), r, 2.0 * half);
+    mul_add::<FUSED>(mul_add::<FUSED>(tail, r, 2.0), r, 2.0) * f32::from_bits(shifted << 23)
 }
 
 #[inline(always)]
 pub(super) fn exp(x: f32) -> f32 {
     // Masked softmax scores end up here, and a multiplication that underflows is slow on many processors.
     let vanishes = x < -104.0;
-    let (n, m) = exp_parts::<false>(if vanishes { 0.0 } else { at_most(x, 89.0) });
+    let (n, m) = exp_parts(if vanishes { 0.0 } else { at_most(x, 89.0) });
     // Two factors reach both the subnormal numbers and infinity.
     let half = n >> 1;
     let y = (1.0 + m) * power_of_two(half) * power_of_two(n.wrapping_sub(half));
@@ -87,7 +101,7 @@ pub(super) fn exp(x: f32) -> f32 {
 
 #[inline(always)]
 pub(super) fn exp_m1(x: f32) -> f32 {
-    let (n, m) = exp_parts::<false>(if x < -20.0 { -20.0 } else { at_most(x, 89.0) });
+    let (n, m) = exp_parts(if x < -20.0 { -20.0 } else { at_most(x, 89.0) });
     // Working at half scale keeps 2^128 out of it.
     let scale = power_of_two(n.wrapping_sub(1));
     let y = 2.0 * (scale * m + (scale - 0.5));
@@ -137,7 +151,7 @@ pub(super) fn tanh(x: f32) -> f32 {
     let z = a * a;
     let tail = polynomial(z, [-0.005_717_037, 0.020_650_579, -0.053_743_497, 0.133_314_91, -0.333_332_84]);
     let near = a + a * z * tail;
-    let far = 1.0 - 2.0 / (exp_in_range::<false>(a + a) + 1.0);
+    let far = 1.0 - 2.0 / (exp_in_range(a + a) + 1.0);
     (if a < 0.625 { near } else { far }).copysign(x)
 }
 
@@ -159,7 +173,7 @@ pub(super) fn erf(x: f32) -> f32 {
         a,
         [0.000_214_154_76, -0.003_216_458_5, 0.022_895_146, -0.105_270_535, -0.635_711_25, -1.128_516_6],
     );
-    let far = 1.0 - exp_in_range::<false>(a * decay);
+    let far = 1.0 - exp_in_range(a * decay);
     (if a < 0.9 { near } else { far }).copysign(x)
 }
 

@@ -11,78 +11,78 @@ use crate::kernel::{Backend, Simd};
 const WINDOW: usize = 512;
 /// The extra line keeps the rows from all falling into the same set of the cache.
 const STRIDE: usize = WINDOW + LINE;
-/// Sums that are kept side by side, to hide the latency of each step.
-const CHAINS: usize = 4;
+/// Vectors whose products are summed before they are scaled.
+const RUN: usize = 4;
 /// With more rows on the left, turning the weight into panels pays.
 const MOST_VECTORS: usize = 8;
 
 /// A weight of `[n, k]`, with a row for each output, as the [`Right`] operand of a [`Gemm`](super::Gemm).
 ///
-/// `decode(row, block, values)` writes the elements of a row from `BLOCK * block` on. If `k` ends within a block, the
-/// rest of it is ignored. With one row on the left, the values go straight from registers into the sums; with more,
-/// they go into pieces that stay in the cache. Each is decoded about once for every 200 rows.
+/// `decode(row, block, values)` writes the elements of a row from `BLOCK * block` on, and returns a scale that they
+/// are all multiplied by. If `k` ends within a block, the rest of it is ignored. With one row on the left, the values
+/// go straight from registers into the sums; with more, they go into pieces that stay in the cache. Each is decoded
+/// about once for every 200 rows. A long closure may need `#[inline(always)]`.
 pub struct Decoded<S, F, const BLOCK: usize> {
     simd: S,
     shape: [usize; 2],
     decode: F,
 }
 
-/// What is done with decoded blocks.
-enum Use<'a, const BLOCK: usize> {
-    /// Each row is written to its own.
-    Store(&'a mut [[f32; STRIDE]; SQUARE]),
-    /// The one row is multiplied by these blocks.
-    Dot(&'a [[f32; BLOCK]]),
-}
-
-impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) + Sync, const BLOCK: usize> Decoded<S, F, BLOCK> {
+impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Sync, const BLOCK: usize> Decoded<S, F, BLOCK> {
     /// `shape` is `[n, k]`. A block has up to 512 elements, and is quickest as a multiple of 32.
     pub fn new(simd: S, shape: [usize; 2], decode: F) -> Self {
         const { assert!(0 < BLOCK && BLOCK <= WINDOW, "a block must have from 1 to 512 elements") };
         Self { simd, shape, decode }
     }
 
-    /// Decodes some blocks of some rows. Returns the product, if that is their use.
-    ///
-    /// This is the only call of `decode`, so the compiler inlines it whatever its size. It then makes a loop for
-    /// each use.
+    /// Writes some blocks of up to eight rows, each to a line of its own.
     #[inline(never)]
-    fn decode(&self, rows: Range<usize>, blocks: Range<usize>, mut usage: Use<'_, BLOCK>) -> f32 {
+    fn store(&self, rows: Range<usize>, blocks: Range<usize>, lines: &mut Lines) {
         let simd = self.simd;
         simd.enable(
             #[inline(always)]
             move || {
-                let mut sums = [simd.splat(0.0_f32); CHAINS];
                 let mut values = [0.0; BLOCK];
-                // The rows take turns, so that they wait for memory together.
-                let (mut line, mut block) = (0, 0);
-                while block < blocks.len() {
-                    (self.decode)(rows.start + line, blocks.start + block, &mut values);
-                    match &mut usage {
-                        Use::Store(lines) => {
-                            let to = &mut lines[line][block * BLOCK..][..BLOCK];
-                            for at in (0..BLOCK.div_ceil(S::LANES)).map(|vector| vector * S::LANES) {
-                                simd.store(&mut to[at..], simd.load(&values[at..]));
-                            }
-                            line = if line + 1 < rows.len() { line + 1 } else { 0 };
-                            block += usize::from(line == 0);
-                        }
-                        Use::Dot(x) => {
-                            for vector in 0..BLOCK.div_ceil(S::LANES) {
-                                let (at, sum) = (vector * S::LANES, &mut sums[vector % CHAINS]);
-                                *sum = simd.load(&values[at..]).mul_add(simd.load(&x[block][at..]), *sum);
-                            }
-                            // A short block leaves chains free for the next.
-                            if BLOCK <= CHAINS / 2 * S::LANES {
-                                sums = [sums[2], sums[3], sums[0], sums[1]];
-                            }
-                            block += 1;
+                for (block, first) in blocks.zip((0..WINDOW / BLOCK).map(|block| block * BLOCK)) {
+                    // The rows take turns, so that they wait for memory together.
+                    for (row, line) in rows.clone().zip(&mut lines.0) {
+                        let scale = (self.decode)(row, block, &mut values);
+                        let to = &mut line[first..first + BLOCK];
+                        for at in (0..BLOCK.div_ceil(S::LANES)).map(|vector| vector * S::LANES) {
+                            simd.store(&mut to[at..], simd.load(&values[at..]) * scale);
                         }
                     }
                 }
-                ((sums[0] + sums[1]) + (sums[2] + sums[3])).sum()
             },
-        )
+        );
+    }
+
+    /// Adds to each of `y` the product of `x` and the blocks of its row from `first` on.
+    fn add_dots(&self, x: &[[f32; BLOCK]], rows: Range<usize>, first: usize, y: &mut [f32]) {
+        let simd = self.simd;
+        simd.enable(
+            #[inline(always)]
+            move || {
+                let mut values = [0.0; BLOCK];
+                for (row, y) in rows.zip(y) {
+                    let mut sums = [simd.splat(0.0_f32); 2];
+                    for (block, x) in (first..).zip(x) {
+                        let scale = (self.decode)(row, block, &mut values);
+                        for start in (0..BLOCK.div_ceil(RUN * S::LANES)).map(|run| run * RUN * S::LANES) {
+                            let mut run = simd.load(&values[start..]) * simd.load(&x[start..]);
+                            for at in
+                                (1..RUN).map(|vector| start + vector * S::LANES).filter(|&at| at < BLOCK)
+                            {
+                                run = simd.load(&values[at..]).mul_add(simd.load(&x[at..]), run);
+                            }
+                            // Two sums take turns, to hide the latency of each step.
+                            sums = [sums[1], run.mul_add(scale, sums[0])];
+                        }
+                    }
+                    *y += (sums[0] + sums[1]).sum();
+                }
+            },
+        );
     }
 
     /// Decodes a rectangle of `[depth, outputs]` a piece at a time, and lends `take` each, with its ranges.
@@ -98,7 +98,7 @@ impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) + Sync, const BLOCK: usize>
         let mut lines = Lines([[0.0; STRIDE]; SQUARE]);
         for group in steps(outputs.clone(), SQUARE) {
             for blocks in steps(depth.start / BLOCK..depth.end.div_ceil(BLOCK), WINDOW / BLOCK) {
-                self.decode(group.clone(), blocks.clone(), Use::Store(&mut lines.0));
+                self.store(group.clone(), blocks.clone(), &mut lines);
                 let wanted = depth.start.max(blocks.start * BLOCK)..depth.end.min(blocks.end * BLOCK);
                 let from = &lines.0.as_flattened()[wanted.start - blocks.start * BLOCK..];
                 let piece = Matrix::new(from, [wanted.len(), group.len()], [1, STRIDE]);
@@ -112,7 +112,7 @@ impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) + Sync, const BLOCK: usize>
 #[repr(align(64))]
 struct Lines([[f32; STRIDE]; SQUARE]);
 
-impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) + Sync, const BLOCK: usize> Right
+impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Sync, const BLOCK: usize> Right
     for Decoded<S, F, BLOCK>
 {
     fn shape(&self) -> [usize; 2] {
@@ -147,10 +147,8 @@ impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) + Sync, const BLOCK: usize>
             && depth.start.is_multiple_of(BLOCK)
             && let Some(x) = x.f32_rows().next()
         {
-            let (x, first) = (x.as_chunks().0, depth.start / BLOCK);
-            for (row, y) in cols.clone().zip(y.row(0)) {
-                *y += self.decode(row..row + 1, first..first + x.len(), Use::Dot(x));
-            }
+            let x = x.as_chunks().0;
+            self.add_dots(x, cols.clone(), depth.start / BLOCK, y.row(0));
             done = x.len() * BLOCK;
         }
         self.for_each_piece(&(depth.start + done..depth.end), &cols, |rows, cols, piece| {

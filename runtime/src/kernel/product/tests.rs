@@ -169,9 +169,10 @@ fn check_decoded<const BLOCK: usize>([m, n, k]: [usize; 3]) {
             let table = simd.table(&values, Nibbles::LowFirst);
             let decoded = Decoded::new(simd, [n, k], |row, block, to: &mut [f32; BLOCK]| {
                 let at = row * blocks + block;
-                table.decode(&codes[at * BLOCK / 2..], scales[at], to);
+                table.decode(&codes[at * BLOCK / 2..], to);
                 // What lies beyond the row must not matter.
                 to[BLOCK.min(k - block * BLOCK)..].fill(f32::NAN);
+                scales[at]
             });
             let left = Matrix::row_major(&x, [m, k]);
             for right in [&decoded as &dyn Right, &PackedB::of(cpu, &decoded, 0).unwrap()] {

@@ -192,7 +192,7 @@ impl Instructions for Avx2 {
     }
 
     #[inline(always)]
-    fn expand(self, lookup: &Lookup, bytes: &[u8; 16], scale: f32, to: &mut [f32; 32]) {
+    fn expand(self, lookup: &Lookup, bytes: &[u8; 16], to: &mut [f32; 32]) {
         // SAFETY: `self` proves the instructions, and the arrays hold what is read and written.
         unsafe {
             let bytes = _mm256_broadcastsi128_si256(_mm_loadu_si128(bytes.as_ptr().cast()));
@@ -212,8 +212,7 @@ impl Instructions for Avx2 {
                 _mm256_unpackhi_epi16(ab_high, cd_high),
             ];
             for (i, values) in values.into_iter().enumerate() {
-                let scaled = self.mul_floats(_mm256_castsi256_ps(values), self.splat_float(scale));
-                self.write_floats(to.as_mut_ptr().add(8 * i), scaled);
+                self.write_floats(to.as_mut_ptr().add(8 * i), _mm256_castsi256_ps(values));
             }
         }
     }

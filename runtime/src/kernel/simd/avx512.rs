@@ -162,17 +162,19 @@ impl Instructions for Avx512 {
     }
 
     #[inline(always)]
-    fn expand(self, lookup: &Lookup, bytes: &[u8; 16], scale: f32, to: &mut [f32; 32]) {
+    fn expand(self, lookup: &Lookup, bytes: &[u8; 16], to: &mut [f32; 32]) {
         // SAFETY: `self` proves the instructions, and the arrays hold what is read and written.
         unsafe {
             let words = _mm512_broadcast_i32x4(_mm_loadu_si128(bytes.as_ptr().cast()));
-            let values = self.mul_floats(lookup.values, self.splat_float(scale));
             for half in 0..2 {
                 let codes = _mm512_srlv_epi32(
                     _mm512_permutexvar_epi32(lookup.words[half], words),
                     lookup.shifts[half],
                 );
-                self.write_floats(to.as_mut_ptr().add(16 * half), _mm512_permutexvar_ps(codes, values));
+                self.write_floats(
+                    to.as_mut_ptr().add(16 * half),
+                    _mm512_permutexvar_ps(codes, lookup.values),
+                );
             }
         }
     }

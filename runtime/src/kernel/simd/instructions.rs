@@ -120,8 +120,8 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     fn lookup(self, values: &[f32; 16], order: &[u8; 32]) -> Self::Lookup;
     /// The values of the low four bits of each lane.
     fn look_up(self, lookup: &Self::Lookup, codes: Self::Ints) -> Self::Floats;
-    /// The values of 32 nibbles, times `scale`.
-    fn expand(self, lookup: &Self::Lookup, bytes: &[u8; 16], scale: f32, to: &mut [f32; 32]);
+    /// The values of 32 nibbles.
+    fn expand(self, lookup: &Self::Lookup, bytes: &[u8; 16], to: &mut [f32; 32]);
 
     /// Loads up to `WIDTH` elements, as many as `from` has, and takes the rest from `fill`.
     fn read_some_floats(self, from: &[f32], fill: f32) -> Self::Floats;

@@ -133,9 +133,9 @@ macro_rules! arrays {
             }
 
             #[inline]
-            fn expand(self, (values, order): &Self::Lookup, bytes: &[u8; 16], scale: f32, to: &mut [f32; 32]) {
+            fn expand(self, (values, order): &Self::Lookup, bytes: &[u8; 16], to: &mut [f32; 32]) {
                 let nibbles = u128::from_le_bytes(*bytes);
-                *to = lanewise(|i| values[(nibbles >> (4 * (order[i] & 31))) as usize & 15] * scale);
+                *to = lanewise(|i| values[(nibbles >> (4 * (order[i] & 31))) as usize & 15]);
             }
 
             #[inline]

@@ -55,9 +55,10 @@ impl<'a, T: Number, const N: usize> Rows<'a, T, N> {
 
 /// Reduces the elements of `range`. `step` takes in those at a place, and `combine` joins two running values.
 ///
-/// `step` is called from only two places, so that an author's closure within it is worth inlining.
+/// `step` is called from only two places, so that an author's closure within it is worth inlining. A long step has no
+/// need of chains, and has a use for their registers.
 #[inline(always)]
-fn reduce<A: Number, S: Simd>(
+fn reduce<A: Number, S: Simd, const HAS_CHAINS: bool>(
     simd: S,
     range: Range<usize>,
     start: A,
@@ -69,7 +70,8 @@ fn reduce<A: Number, S: Simd>(
     for vector in 0..whole {
         // The chains take turns. Were they indexed, they would stay in registers only if the loop were unrolled.
         let [a, b, c, d] = chains;
-        chains = [b, c, d, step(a, Place { start: range.start + vector * S::LANES, len: S::LANES })];
+        let next = step(a, Place { start: range.start + vector * S::LANES, len: S::LANES });
+        chains = if HAS_CHAINS { [b, c, d, next] } else { [next, b, c, d] };
     }
     let [mut a, b, c, d] = chains;
     let len = range.len() % S::LANES;
@@ -77,23 +79,27 @@ fn reduce<A: Number, S: Simd>(
         // The spare lanes hold whatever `step` makes of zero.
         a = step(a, Place { start: range.end - len, len }).first(len, a);
     }
-    combine(combine(a, b), combine(c, d)).reduce(combine)
+    if HAS_CHAINS {
+        a = combine(combine(a, b), combine(c, d));
+    }
+    a.reduce(combine)
 }
 
 /// The sum of the terms that `step` adds. For floats it is divided by `divisor`, and for integers it wraps.
 #[inline(always)]
-fn total<A: Number, S: Simd>(
+fn total<A: Number, S: Simd, const HAS_CHAINS: bool>(
     simd: S,
     len: usize,
     divisor: f64,
     mut step: impl FnMut(Vector<A, S>, Place) -> Vector<A, S>,
 ) -> A {
-    let run = if const { A::DATA_TYPE.is_float() } { RUN * CHAINS * S::LANES } else { len };
+    let chains = if HAS_CHAINS { CHAINS } else { 1 };
+    let run = if const { A::DATA_TYPE.is_float() } { RUN * chains * S::LANES } else { len };
     let mut total = 0.0;
     let mut start = 0;
     loop {
         let end = len.min(start + run);
-        let sum = reduce(
+        let sum = reduce::<A, S, HAS_CHAINS>(
             simd,
             start..end,
             A::ZERO,
@@ -128,7 +134,7 @@ pub(super) fn sum<T: Number, S: Simd, const N: usize>(
     let mut scale = 1.0;
     loop {
         let factor = simd.splat(<T::Acc>::of(scale));
-        let sum = total(
+        let sum = total::<_, S, true>(
             simd,
             len,
             divisor as i64 as f64 * scale,
@@ -153,7 +159,7 @@ pub(super) fn fold<T: Number, S: Simd>(
     combine: impl Fn(Vector<T::Acc, S>, Vector<T::Acc, S>) -> Vector<T::Acc, S>,
 ) -> T::Acc {
     let rows = Rows::new([row], row.len());
-    reduce(
+    reduce::<_, S, true>(
         simd,
         0..row.len(),
         start,
@@ -171,7 +177,7 @@ pub(super) fn update_and_sum<T: Number, S: Simd>(
     row: &mut [T],
     map: impl Fn(Vector<T::Acc, S>) -> Vector<T::Acc, S>,
 ) -> T::Acc {
-    total(
+    total::<_, S, false>(
         simd,
         row.len(),
         1.0,

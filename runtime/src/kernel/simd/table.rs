@@ -38,24 +38,24 @@ impl<S: Simd> Table<S> {
         Vector::of_floats(self.simd, self.simd.look_up(&self.lookup, codes.ints()))
     }
 
-    /// Fills `to` with the values of the codes at the start of `bytes`, each times `scale`. On AVX2 this is about
-    /// twice as quick as [`get`](Self::get).
+    /// Fills `to` with the values of the codes at the start of `bytes`. On AVX2 this is quicker
+    /// than [`get`](Self::get).
     ///
     /// # Panics
     /// If `bytes` is less than half as long as `to`.
     #[inline(always)]
-    pub fn decode(&self, bytes: &[u8], scale: f32, to: &mut [f32]) {
+    pub fn decode(&self, bytes: &[u8], to: &mut [f32]) {
         let (whole, rest) = to.as_chunks_mut();
         let (groups, last) = bytes.split_at(16 * whole.len());
         for (to, bytes) in whole.iter_mut().zip(groups.as_chunks().0) {
-            self.simd.expand(&self.lookup, bytes, scale, to);
+            self.simd.expand(&self.lookup, bytes, to);
         }
         if !rest.is_empty() {
             assert!(2 * last.len() >= rest.len(), "the bytes must hold a code for each value");
             let last = &last[..last.len().min(16)];
             let (mut bytes, mut values) = ([0; 16], [0.0; 32]);
             bytes[..last.len()].copy_from_slice(last);
-            self.simd.expand(&self.lookup, &bytes, scale, &mut values);
+            self.simd.expand(&self.lookup, &bytes, &mut values);
             rest.copy_from_slice(&values[..rest.len()]);
         }
     }

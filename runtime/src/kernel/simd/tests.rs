@@ -172,8 +172,8 @@ fn tables_follow_each_order_of_nibbles() {
             let table = simd.table(&values, nibbles);
             for len in [0, 5, 32, 83] {
                 let mut got = vec![0.0; len];
-                table.decode(&bytes, 3.0, &mut got);
-                let want: Vec<_> = (0..len).map(|i| values[usize::from(code(i))] * 3.0).collect();
+                table.decode(&bytes, &mut got);
+                let want: Vec<_> = (0..len).map(|i| values[usize::from(code(i))]).collect();
                 assert_eq!(got, want, "{nibbles:?} on {:?}", simd.backend());
             }
             let want: Vec<_> = (0..simd.lanes()).map(|i| values[usize::from(low(i))]).collect();

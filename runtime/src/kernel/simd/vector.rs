@@ -336,7 +336,7 @@ impl<T: Float, S: Simd> Vector<T, S> {
             self.max(T::of(math::EXP_RANGE.start)).min(T::of(math::EXP_RANGE.end)).map(
                 #[inline(always)]
                 |x| {
-                    T::of(if S::FUSES { math::exp_in_range::<true> } else { math::exp_in_range::<false> }(
+                    T::of(if S::FUSES { math::exp_of_lane::<true> } else { math::exp_of_lane::<false> }(
                         x.to_f32(),
                     ))
                 },
