@@ -28,6 +28,19 @@ fn assert_least_is_exact(why: &str, model: &Graph, inputs: &[(&str, &Tensor)]) -
     Ok(())
 }
 
+#[test]
+fn the_positions_of_a_split_ops_pieces_are_no_weights() -> Result<()> {
+    let mut g = Graph::new();
+    let x = g.input::<f32>("x", [2, 256])?;
+    let w = g.constant(Tensor::new([256, 512], vec![0.5_f32; 256 * 512])?);
+    let y = opweave_ops::MatMul.apply(&mut g, x, w)?;
+    g.output("y", y)?;
+    let plan = Session::with_options(g, Options::default().threads(1).memory(256 << 10))?.plan_shapes([])?;
+    assert!(plan.steps().iter().filter(|step| step.op == "Insert").count() > 1);
+    assert_eq!(plan.memory().weight_bytes, 0);
+    Ok(())
+}
+
 /// A small stage, a cut, and a large one.
 fn cut_model() -> Result<Graph> {
     let nodes = [

@@ -114,6 +114,12 @@ fn every_true_declaration_passes_its_self_test() -> Result<()> {
 }
 
 #[test]
+fn the_self_test_finds_a_false_declaration() {
+    let report = refusal(opweave::check_ops(&["PieceSizes"]));
+    assert!(report.contains("an axis is not independent") && report.contains("of axis 0 of `y`"), "{report}");
+}
+
+#[test]
 fn threads_get_pieces_of_the_first_axes_that_give_enough() -> Result<()> {
     let cases: [(&str, &[usize], usize, f32); 5] = [
         ("one thread has it all", &[64, 1024], 1, 65536.0),

@@ -4,7 +4,7 @@ use super::compare::{Likeness, same};
 use super::draft::{Case, Purpose};
 use super::routes::{self, Rig};
 use super::values::Values;
-use super::{Fault, FaultKind, Verdict, accuracy, gradient};
+use super::{Fault, FaultKind, Verdict, accuracy, gradient, independence};
 use crate::ir::OPWEAVE_DOMAIN;
 use crate::ir::{Form, Op, PortKind, infer, infer_declared};
 use crate::kernel::{Pool, Rng};
@@ -33,6 +33,10 @@ pub(super) fn run(case: &Case, pool: &Pool, verdict: &mut Verdict) {
     });
     // A result that is arbitrary, or of the wrong shape, would fail every other check for the same reason.
     if is_steady.and_then(|()| log.attempt(FaultKind::Shape, || shapes(case, &alone))).is_none() {
+        return;
+    }
+    // A false declaration would show with threads and with an epilogue too.
+    if log.attempt(FaultKind::Independence, || independence::check(case, &alone)).is_none() {
         return;
     }
     log.attempt(FaultKind::Threads, || compare(routes::evaluate(case, pool, 0)?, Likeness::Rounded));

@@ -14,6 +14,7 @@ mod draft;
 mod gradient;
 mod graphs;
 mod guess;
+mod independence;
 mod patterns;
 mod routes;
 mod selection;

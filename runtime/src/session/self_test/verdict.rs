@@ -139,6 +139,8 @@ pub enum FaultKind {
     Strided,
     /// Several threads give another result than one.
     Threads,
+    /// A slice along an axis that is declared independent gives another result than it does within the whole.
+    Independence,
     /// The gradient cannot be built, or is unlike finite differences.
     Gradient,
     /// The gradient hook says nothing of a float input.
@@ -165,6 +167,7 @@ impl Display for FaultKind {
             Self::Prepared => "prepared from constants is unlike unprepared",
             Self::Strided => "a strided input is unlike a contiguous one",
             Self::Threads => "several threads are unlike one",
+            Self::Independence => "an axis is not independent",
             Self::Gradient => "the gradient is wrong",
             Self::MissingGradient => "a gradient is missing",
             Self::Saved => "saving for the gradient goes wrong",
