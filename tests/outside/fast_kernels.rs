@@ -71,7 +71,7 @@ pub fn codebook_product(
     simd: impl Simd,
 ) {
     let table = simd.table(&codebook, Nibbles::LowFirst);
-    let weight = Decoded::new(simd, [n, 32 * blocks], |row, block, values: &mut [f32; 32]| {
+    let weight = Decoded::new(simd, [n, 32 * blocks], move |row, block, values: &mut [f32; 32]| {
         let at = row * blocks + block;
         table.decode(&codes[16 * at..], values);
         scales[at]

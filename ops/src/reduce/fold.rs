@@ -94,24 +94,38 @@ fn long_row<T: Number, C: Combine>(pool: &Pool, row: &[T]) -> T {
 
 fn rows<T: Number, C: Combine>(x: &[T], len: usize, y: &mut [T]) {
     let rows = y.iter_mut().zip(x.chunks_exact(len));
-    // A vector has as few lanes for bytes as for floats, where the compiler's own loop takes four times as many.
-    if len < LEAST_LEN || size_of::<T>() == 1 {
-        for (y, row) in rows {
-            *y = row.iter().copied().fold(C::start(), C::numbers);
-        }
-        return;
+    // The order does not matter to integers, so the compiler vectorises their loop by itself.
+    if const { !T::DATA_TYPE.is_float() } {
+        vectorize(
+            #[inline(always)]
+            || fold_each::<T, C>(rows),
+        );
+    } else if len < LEAST_LEN {
+        fold_each::<T, C>(rows);
+    } else {
+        dispatch!(Backend::current(), |simd| {
+            for (y, row) in rows {
+                *y = T::narrow(simd.fold(
+                    row,
+                    C::start(),
+                    |x| x,
+                    #[inline(always)]
+                    |a, b| C::vectors(a, b),
+                ));
+            }
+        });
     }
-    dispatch!(Backend::current(), |simd| {
-        for (y, row) in rows {
-            *y = T::narrow(simd.fold(
-                row,
-                C::start(),
-                |x| x,
-                #[inline(always)]
-                |a, b| C::vectors(a, b),
-            ));
+}
+
+#[inline(always)]
+fn fold_each<'a, T: Number, C: Combine>(rows: impl Iterator<Item = (&'a mut T, &'a [T])>) {
+    for (y, row) in rows {
+        let mut total = C::start();
+        for &x in row {
+            total = C::numbers(total, x);
         }
-    });
+        *y = total;
+    }
 }
 
 /// Folds the lanes from number `first` on, which lie side by side.

@@ -50,6 +50,6 @@ pub use remote::Remote;
 pub use replica::Replica;
 pub use rng::Rng;
 pub(crate) use rows::{RamRows, Rows};
-pub use simd::{Backend, MAX_LANES, Nibbles, Operand, Simd, Table, Vector, dispatch, vectorize};
+pub use simd::{Backend, MAX_LANES, Nibbles, Simd, Table, Vector, VectorOperand, dispatch, vectorize};
 #[doc(hidden)]
 pub use simd::{Portable, enable};

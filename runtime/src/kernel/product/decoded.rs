@@ -21,14 +21,16 @@ const MOST_VECTORS: usize = 8;
 /// `decode(row, block, values)` writes the elements of a row from `BLOCK * block` on, and returns a scale that they
 /// are all multiplied by. If `k` ends within a block, the rest of it is ignored. With one row on the left, the values
 /// go straight from registers into the sums; with more, they go into pieces that stay in the cache. Each is decoded
-/// about once for every 200 rows. A long closure may need `#[inline(always)]`.
+/// about once for every 200 rows. A `move` closure is quicker, and a long one may need `#[inline(always)]`.
 pub struct Decoded<S, F, const BLOCK: usize> {
     simd: S,
     shape: [usize; 2],
     decode: F,
 }
 
-impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Sync, const BLOCK: usize> Decoded<S, F, BLOCK> {
+impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Copy + Sync, const BLOCK: usize>
+    Decoded<S, F, BLOCK>
+{
     /// `shape` is `[n, k]`. A block has up to 512 elements, and is quickest as a multiple of 32.
     pub fn new(simd: S, shape: [usize; 2], decode: F) -> Self {
         const { assert!(0 < BLOCK && BLOCK <= WINDOW, "a block must have from 1 to 512 elements") };
@@ -42,11 +44,13 @@ impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Sync, const BLOCK:
         simd.enable(
             #[inline(always)]
             move || {
+                // What a copy of its own has captured can stay in registers.
+                let decode = self.decode;
                 let mut values = [0.0; BLOCK];
                 for (block, first) in blocks.zip((0..WINDOW / BLOCK).map(|block| block * BLOCK)) {
                     // The rows take turns, so that they wait for memory together.
                     for (row, line) in rows.clone().zip(&mut lines.0) {
-                        let scale = (self.decode)(row, block, &mut values);
+                        let scale = decode(row, block, &mut values);
                         let to = &mut line[first..first + BLOCK];
                         for at in (0..BLOCK.div_ceil(S::LANES)).map(|vector| vector * S::LANES) {
                             simd.store(&mut to[at..], simd.load(&values[at..]) * scale);
@@ -63,11 +67,12 @@ impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Sync, const BLOCK:
         simd.enable(
             #[inline(always)]
             move || {
+                let decode = self.decode;
                 let mut values = [0.0; BLOCK];
                 for (row, y) in rows.zip(y) {
                     let mut sums = [simd.splat(0.0_f32); 2];
                     for (block, x) in (first..).zip(x) {
-                        let scale = (self.decode)(row, block, &mut values);
+                        let scale = decode(row, block, &mut values);
                         for start in (0..BLOCK.div_ceil(RUN * S::LANES)).map(|run| run * RUN * S::LANES) {
                             let mut run = simd.load(&values[start..]) * simd.load(&x[start..]);
                             for at in
@@ -112,7 +117,7 @@ impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Sync, const BLOCK:
 #[repr(align(64))]
 struct Lines([[f32; STRIDE]; SQUARE]);
 
-impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Sync, const BLOCK: usize> Right
+impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Copy + Sync, const BLOCK: usize> Right
     for Decoded<S, F, BLOCK>
 {
     fn shape(&self) -> [usize; 2] {

@@ -2,11 +2,12 @@
 
 use std::arch::asm;
 use std::arch::x86_64::*;
+use std::mem::transmute;
 
 use half::f16;
 
 use super::Backend;
-use super::instructions::{Format, Instructions, SQUARE};
+use super::instructions::{Binary, Format, Instructions, SQUARE};
 use crate::kernel::Number;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -152,6 +153,27 @@ impl Instructions for Avx2 {
     fn join_floats(self, count: usize, a: __m256, b: __m256) -> __m256 {
         // SAFETY: `self` proves the instructions.
         unsafe { _mm256_blendv_ps(b, a, _mm256_castsi256_ps(self.mask(count))) }
+    }
+
+    #[inline(always)]
+    fn doubles(self, operation: Binary, a: [f64; 8], b: [f64; 8]) -> [f64; 8] {
+        // SAFETY: `self` proves the instructions. The sizes are equal, and any bits are valid.
+        unsafe {
+            let [mut ours, theirs] = transmute::<[[f64; 8]; 2], [[__m256d; 2]; 2]>([a, b]);
+            for half in 0..2 {
+                let (a, b) = (ours[half], theirs[half]);
+                ours[half] = match operation {
+                    Binary::Add => _mm256_add_pd(a, b),
+                    Binary::Sub => _mm256_sub_pd(a, b),
+                    Binary::Mul => _mm256_mul_pd(a, b),
+                    Binary::Div => _mm256_div_pd(a, b),
+                    Binary::Max => _mm256_max_pd(a, b),
+                    Binary::Min => _mm256_min_pd(a, b),
+                    Binary::PassNan => _mm256_or_pd(a, _mm256_cmp_pd::<_CMP_UNORD_Q>(b, b)),
+                };
+            }
+            transmute::<[__m256d; 2], [f64; 8]>(ours)
+        }
     }
 
     #[inline(always)]

@@ -8,7 +8,7 @@ use half::f16;
 
 use super::Backend;
 use super::avx2::{Avx2, intrinsics};
-use super::instructions::{Format, Instructions};
+use super::instructions::{Binary, Format, Instructions};
 use crate::kernel::Number;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -130,6 +130,27 @@ impl Instructions for Avx512 {
             _mm512_add_epi32(sums, _mm512_madd_epi16(_mm512_maddubs_epi16(a, b), _mm512_set1_epi16(1)));
         dot_pairs(sums: __m512i, a: __m512i, b: __m512i) -> Ints = _mm512_add_epi32(sums, _mm512_madd_epi16(a, b));
         look_up(lookup: &Lookup, codes: __m512i) -> Floats = _mm512_permutexvar_ps(codes, lookup.values);
+    }
+
+    #[inline(always)]
+    fn doubles(self, operation: Binary, a: [f64; 16], b: [f64; 16]) -> [f64; 16] {
+        // SAFETY: `self` proves the instructions. The sizes are equal, and any bits are valid.
+        unsafe {
+            let [mut ours, theirs] = transmute::<[[f64; 16]; 2], [[__m512d; 2]; 2]>([a, b]);
+            for half in 0..2 {
+                let (a, b) = (ours[half], theirs[half]);
+                ours[half] = match operation {
+                    Binary::Add => _mm512_add_pd(a, b),
+                    Binary::Sub => _mm512_sub_pd(a, b),
+                    Binary::Mul => _mm512_mul_pd(a, b),
+                    Binary::Div => _mm512_div_pd(a, b),
+                    Binary::Max => _mm512_max_pd(a, b),
+                    Binary::Min => _mm512_min_pd(a, b),
+                    Binary::PassNan => _mm512_mask_blend_pd(_mm512_cmp_pd_mask::<_CMP_UNORD_Q>(b, b), a, b),
+                };
+            }
+            transmute::<[__m512d; 2], [f64; 16]>(ours)
+        }
     }
 
     #[inline(always)]

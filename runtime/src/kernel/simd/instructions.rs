@@ -42,6 +42,18 @@ impl Format {
     }
 }
 
+/// What [`Instructions::doubles`] does. Each is as for floats.
+#[derive(Clone, Copy)]
+pub enum Binary {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Max,
+    Min,
+    PassNan,
+}
+
 /// A value of such a type proves that its instructions exist here. Generic code reaches them only if it is inlined
 /// into a function that is compiled for them, so it is all `#[inline(always)]`.
 ///
@@ -93,6 +105,9 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     fn join_floats(self, count: usize, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     /// Lane `i` becomes lane `i ^ distance`, for a power of two below the width.
     fn swap_floats(self, a: Self::Floats, distance: usize) -> Self::Floats;
+
+    /// For a constant `operation`.
+    fn doubles(self, operation: Binary, a: Self::Lanes<f64>, b: Self::Lanes<f64>) -> Self::Lanes<f64>;
 
     fn splat_int(self, value: i32) -> Self::Ints;
     fn add_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;

@@ -21,7 +21,7 @@ pub use backend::{Backend, enable, vectorize};
 pub(super) use instructions::{Format, Instructions, SQUARE};
 pub use portable::Portable;
 pub use table::{Nibbles, Table};
-pub use vector::{Operand, Vector};
+pub use vector::{Vector, VectorOperand};
 
 use super::{Arith, Float, Number};
 #[doc(inline)]

@@ -4,7 +4,7 @@ use bytemuck::cast;
 use half::f16;
 
 use super::Backend;
-use super::instructions::{Format, Instructions};
+use super::instructions::{Binary, Format, Instructions};
 use crate::kernel::Number;
 
 /// What the compilation target guarantees.
@@ -121,6 +121,20 @@ macro_rules! arrays {
                 dot_pairs(sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Ints =
                     sums[i].wrapping_add(dot_pair(a[i], b[i]));
                 look_up(lookup: &Self::Lookup, codes: Self::Ints) -> Floats = lookup.0[codes[i] as usize & 15];
+            }
+
+            #[inline(always)]
+            fn doubles(self, operation: Binary, a: [f64; $width], b: [f64; $width]) -> [f64; $width] {
+                lanewise(|i| match operation {
+                    Binary::Add => a[i] + b[i],
+                    Binary::Sub => a[i] - b[i],
+                    Binary::Mul => a[i] * b[i],
+                    Binary::Div => a[i] / b[i],
+                    Binary::Max if a[i] > b[i] => a[i],
+                    Binary::Min if a[i] < b[i] => a[i],
+                    Binary::PassNan if !b[i].is_nan() => a[i],
+                    Binary::Max | Binary::Min | Binary::PassNan => b[i],
+                })
             }
 
             #[inline(always)]

@@ -36,11 +36,15 @@ fn operators_work_lane_by_lane() {
         arithmetic::<f64, S>(simd);
         arithmetic::<i32, S>(simd);
         arithmetic::<i16, S>(simd);
-        let (one, nan) = (simd.splat(1.0_f32), simd.splat(f32::NAN));
-        check(one.max(nan) + one.min(nan), |_| 2);
-        for lanes in [one.maximum(nan), nan.maximum(one), one.minimum(nan), nan.minimum(one)] {
-            assert!(lanes.as_slice().iter().all(|lane| lane.is_nan()));
+        fn extremes<T: Float, S: Simd>(simd: S) {
+            let (one, nan) = (simd.splat(T::ONE), simd.splat(T::NAN));
+            check(one.max(nan) + one.min(nan), |_| 2);
+            for lanes in [one.maximum(nan), nan.maximum(one), one.minimum(nan), nan.minimum(one)] {
+                assert!(lanes.as_slice().iter().all(|lane| lane.is_nan()));
+            }
         }
+        extremes::<f32, S>(simd);
+        extremes::<f64, S>(simd);
         let x = simd.vector(|lane| lane as i32 - 2);
         check(((x << 4) | 5) >> 1 & -2, |i| (((i - 2) << 4 | 5) >> 1) & -2);
         check(10.0_f32 - x.cast::<f32>(), |i| 12 - i);

@@ -1,6 +1,6 @@
 //! A vector of numbers, with its operators and its maths.
 //!
-//! Those of `f32` and `i32` are the instruction set's own. Any other is an array, which the compiler vectorises
+//! Those of `f32`, `f64` and `i32` are the instruction set's own. Any other is an array, which the compiler vectorises
 //! where it can.
 
 use std::fmt::{self, Debug};
@@ -10,13 +10,13 @@ use std::ops::{
 };
 
 use super::Simd;
-use super::instructions::Format;
+use super::instructions::{Binary, Format};
 use crate::kernel::{Arith, Float, Number, Real, math};
 use crate::tensor::{DataType, Element};
 
 /// [`Simd::LANES`] numbers, which [`Simd::load`] and [`Simd::splat`] make.
 ///
-/// The operators work lane by lane, with any [`Operand`] on the right. Integers wrap.
+/// The operators work lane by lane, with any [`VectorOperand`] on the right. Integers wrap.
 #[derive(Clone, Copy)]
 pub struct Vector<T: Number, S: Simd> {
     bits: Bits<T, S>,
@@ -32,19 +32,19 @@ union Bits<T: Number, S: Simd> {
 }
 
 /// What a [`Vector`] is combined with: another, or a number that stands for every lane.
-pub trait Operand<T: Number, S: Simd>: Copy {
+pub trait VectorOperand<T: Number, S: Simd>: Copy {
     #[doc(hidden)]
     fn beside(self, vector: Vector<T, S>) -> Vector<T, S>;
 }
 
-impl<T: Number, S: Simd> Operand<T, S> for T {
+impl<T: Number, S: Simd> VectorOperand<T, S> for T {
     #[inline(always)]
     fn beside(self, vector: Vector<T, S>) -> Vector<T, S> {
         Vector::splat(vector.simd(), self)
     }
 }
 
-impl<T: Number, S: Simd> Operand<T, S> for Vector<T, S> {
+impl<T: Number, S: Simd> VectorOperand<T, S> for Vector<T, S> {
     #[inline(always)]
     fn beside(self, _: Self) -> Self {
         self
@@ -53,6 +53,19 @@ impl<T: Number, S: Simd> Operand<T, S> for Vector<T, S> {
 
 const fn is<T: Element>(dtype: DataType) -> bool {
     T::DATA_TYPE as u8 == dtype as u8
+}
+
+/// Two vectors combined: by an instruction for `f32` or for `f64`, or else by a function of each pair of lanes.
+macro_rules! combine {
+    ($a:expr, $b:expr, $floats:ident, $doubles:ident, $lanes:expr) => {
+        if const { is::<T>(DataType::F32) } {
+            Self::of_floats($a.simd(), $a.simd().$floats($a.floats(), $b.floats()))
+        } else if const { is::<T>(DataType::F64) } {
+            $a.doubles(Binary::$doubles, $b)
+        } else {
+            $a.zip($b, $lanes)
+        }
+    };
 }
 
 /// An expression for a vector of `f32`, and one for any other. The one that is not taken is not compiled.
@@ -87,6 +100,18 @@ impl<T: Number, S: Simd> Vector<T, S> {
     pub(in crate::kernel) fn of_ints(_proof: S, ints: S::Ints) -> Self {
         debug_assert!(size_of::<T>() == 4);
         Self { bits: Bits { ints } }
+    }
+
+    #[inline(always)]
+    fn doubles(self, operation: Binary, other: Self) -> Self {
+        assert!(const { is::<T>(DataType::F64) });
+        // SAFETY: `T` is `f64`, so these are casts between a type and itself.
+        unsafe {
+            let ours = std::ptr::from_ref(&self.bits.lanes).cast::<S::Lanes<f64>>().read();
+            let theirs = std::ptr::from_ref(&other.bits.lanes).cast::<S::Lanes<f64>>().read();
+            let lanes = self.simd().doubles(operation, ours, theirs);
+            Self { bits: Bits { lanes: std::ptr::from_ref(&lanes).cast::<S::Lanes<T>>().read() } }
+        }
     }
 
     #[inline(always)]
@@ -217,7 +242,7 @@ impl<T: Number, S: Simd> Vector<T, S> {
 
     /// `self * factor + addend`, with one rounding where the processor can.
     #[inline(always)]
-    pub fn mul_add(self, factor: impl Operand<T, S>, addend: impl Operand<T, S>) -> Self {
+    pub fn mul_add(self, factor: impl VectorOperand<T, S>, addend: impl VectorOperand<T, S>) -> Self {
         let (factor, addend) = (factor.beside(self), addend.beside(self));
         if_f32!(
             T,
@@ -231,43 +256,35 @@ impl<T: Number, S: Simd> Vector<T, S> {
 
     /// The greater of each pair of lanes, or that of `self` if either is NaN.
     #[inline(always)]
-    pub fn max(self, other: impl Operand<T, S>) -> Self {
+    pub fn max(self, other: impl VectorOperand<T, S>) -> Self {
         let other = other.beside(self);
-        if_f32!(
-            T,
-            Self::of_floats(self.simd(), self.simd().max_floats(other.floats(), self.floats())),
-            self.zip(other, |ours, theirs| if theirs > ours { theirs } else { ours })
-        )
+        combine!(other, self, max_floats, Max, |theirs, ours| if theirs > ours { theirs } else { ours })
     }
 
     /// The lesser of each pair of lanes, or that of `self` if either is NaN.
     #[inline(always)]
-    pub fn min(self, other: impl Operand<T, S>) -> Self {
+    pub fn min(self, other: impl VectorOperand<T, S>) -> Self {
         let other = other.beside(self);
-        if_f32!(
-            T,
-            Self::of_floats(self.simd(), self.simd().min_floats(other.floats(), self.floats())),
-            self.zip(other, |ours, theirs| if theirs < ours { theirs } else { ours })
-        )
+        combine!(other, self, min_floats, Min, |theirs, ours| if theirs < ours { theirs } else { ours })
     }
 
     /// As [`max`](Self::max), but NaN if either is.
     #[inline(always)]
-    pub fn maximum(self, other: impl Operand<T, S>) -> Self {
+    pub fn maximum(self, other: impl VectorOperand<T, S>) -> Self {
         let other = other.beside(self);
-        if_f32!(T, self.max(other).with_nan_of(other), self.zip(other, Arith::maximum))
+        self.max(other).with_nan_of(other)
     }
 
     /// As [`min`](Self::min), but NaN if either is.
     #[inline(always)]
-    pub fn minimum(self, other: impl Operand<T, S>) -> Self {
+    pub fn minimum(self, other: impl VectorOperand<T, S>) -> Self {
         let other = other.beside(self);
-        if_f32!(T, self.min(other).with_nan_of(other), self.zip(other, Arith::minimum))
+        self.min(other).with_nan_of(other)
     }
 
     #[inline(always)]
     fn with_nan_of(self, other: Self) -> Self {
-        Self::of_floats(self.simd(), self.simd().pass_nan(self.floats(), other.floats()))
+        combine!(self, other, pass_nan, PassNan, |ours, theirs| if theirs.is_nan() { theirs } else { ours })
     }
 
     /// The absolute values.
@@ -349,24 +366,20 @@ impl<T: Float, S: Simd> Vector<T, S> {
 
 macro_rules! arithmetic {
     ($($operator:ident $method:ident, $assign:ident $assign_method:ident: $scalar:ident, $floats:ident $(, $ints:ident)?;)+) => {$(
-        impl<T: Number, S: Simd, Right: Operand<T, S>> $operator<Right> for Vector<T, S> {
+        impl<T: Number, S: Simd, Right: VectorOperand<T, S>> $operator<Right> for Vector<T, S> {
             type Output = Self;
 
             #[inline(always)]
             fn $method(self, right: Right) -> Self {
-                let (simd, other) = (self.simd(), right.beside(self));
+                let other = right.beside(self);
                 $(if const { is::<T>(DataType::I32) } {
-                    return Self::of_ints(simd, simd.$ints(self.ints(), other.ints()));
+                    return Self::of_ints(self.simd(), self.simd().$ints(self.ints(), other.ints()));
                 })?
-                if_f32!(
-                    T,
-                    Self::of_floats(simd, simd.$floats(self.floats(), other.floats())),
-                    self.zip(other, Arith::$scalar)
-                )
+                combine!(self, other, $floats, $operator, Arith::$scalar)
             }
         }
 
-        impl<T: Number, S: Simd, Right: Operand<T, S>> $assign<Right> for Vector<T, S> {
+        impl<T: Number, S: Simd, Right: VectorOperand<T, S>> $assign<Right> for Vector<T, S> {
             #[inline(always)]
             fn $assign_method(&mut self, right: Right) {
                 *self = $operator::$method(*self, right);
