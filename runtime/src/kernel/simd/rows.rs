@@ -1,5 +1,10 @@
 //! The loops along a row: the one reduction, and the one map.
 
+#![expect(
+    clippy::redundant_closure,
+    reason = "a call through a reference is not always inlined, and such a closure is"
+)]
+
 use std::ops::Range;
 
 use super::{Simd, Vector};

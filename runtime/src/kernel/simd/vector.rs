@@ -438,8 +438,8 @@ bitwise! {
     BitAnd<i32> bitand: |simd, ints, other| simd.and_ints(ints, simd.splat_int(other));
     BitOr<Self> bitor: |simd, ints, other| simd.or_ints(ints, other.ints());
     BitOr<i32> bitor: |simd, ints, other| simd.or_ints(ints, simd.splat_int(other));
-    Shl<u32> shl: |simd, ints, count| simd.shift_ints_left(ints, count % 32);
-    Shr<u32> shr: |simd, ints, count| simd.shift_ints_right(ints, count % 32);
+    Shl<u32> shl: |simd, ints, count| simd.shift_ints_left(ints, count.rem_euclid(32));
+    Shr<u32> shr: |simd, ints, count| simd.shift_ints_right(ints, count.rem_euclid(32));
 }
 
 impl<T: Number, S: Simd> Debug for Vector<T, S> {
