@@ -107,6 +107,29 @@ fn view_ignores_strides(x: &Layout) -> Result<Layout> {
     Ok(Layout::contiguous(&[x.len()]))
 }
 
+#[op(domain = DOMAIN, independent(n))]
+fn running_sum(#[shape(n)] mut x: InOut<f32>) {
+    for at in 1..x.len() {
+        x[at] += x[at - 1];
+    }
+}
+
+/// It reads no other row, but counts them.
+#[op(domain = DOMAIN, independent(rows))]
+fn counts_rows(#[shape(rows, d)] mut x: InOut<f32>, #[dim] d: usize) {
+    for (at, value) in x.iter_mut().enumerate() {
+        *value += (at / d) as f32;
+    }
+}
+
+/// Only the first of the axes that `..rows` stands for is independent.
+#[op(domain = DOMAIN, independent(rows))]
+fn mixes_inner_rows(#[shape(..rows, d)] mut x: InOut<f32>) {
+    if let &[_, inner, d] = x.shape() {
+        x.chunks_mut((inner * d).max(1)).for_each(<[f32]>::reverse);
+    }
+}
+
 /// Only a tensor large enough to be shared out shows it.
 #[op(domain = DOMAIN)]
 fn ignores_first_row(#[shape(n)] x: In<f32>, #[shape(n)] mut y: Out<f32>, pool: &Pool) {

@@ -102,6 +102,14 @@ fn sum_of_squares<T: Float>(#[shape(n)] x: In<T>, #[shape()] mut y: Out<T>) {
     y[0] = T::narrow(x.iter().fold(<T::Acc>::ZERO, |sum, x| sum + x.widen() * x.widen()));
 }
 
+/// Its output has one axis for all those of `..rows`.
+#[op(domain = DOMAIN, independent(rows, d))]
+fn scale_flat(#[shape(..rows, d)] x: In<f32>, #[shape(d)] w: In<f32>, #[shape(rows, d)] mut y: Out<f32>) {
+    for (at, y) in y.iter_mut().enumerate() {
+        *y = x[at] * w[at % w.len()];
+    }
+}
+
 #[op(domain = DOMAIN, elementwise, grad = none)]
 fn detach<T: Real>(x: T) -> T {
     x
