@@ -321,8 +321,9 @@ Beyond 2 GiB, or `external_above` bytes, the weights go to a second file, with `
         """States the type and shape of a computed tensor, for an exported model. An axis is a size, a name or `None`."""
 
     @staticmethod
-    def parse(text: str) -> Graph:
-        """Reads the text that `str(graph)` gives. A tensor whose elements are left out gets made-up ones."""
+    def parse(text: str, *, stand_ins: bool=False) -> Graph:
+        """Reads the text that `str(graph)` gives. That leaves out the elements of large tensors, which is an error
+unless `stand_ins` asks for made-up ones."""
 
     @property
     def id(self) -> str:
@@ -526,7 +527,8 @@ class Op:
 
 @final
 class Tensor:
-    """A tensor of a graph. `==` compares handles, not elements. Once it is removed, its members raise `GraphError`."""
+    """A tensor of a graph. `==` compares handles, and no op takes its result. Once it is removed, its members raise
+`GraphError`."""
     id: str | None
     tensor_type: TensorType
     location: TensorLocation
@@ -1115,7 +1117,7 @@ class SessionOptions:
     remote_folder: where remote buffers and spilled activations go, in temporary files.
     seed: the seed of random ops.
     deadline: the seconds after which any run stops.
-    cached_plans: how many sets of input shapes keep their plans.
+    cached_plans: how many plans are kept, and how many further sets of input shapes that they are bound to.
     limits: changes to the bounds on what a model may ask for, such as `{"tensor_bytes": "1GiB"}`.
 
     The options from `inter_op_num_threads` on are onnxruntime's, and have no effect.
@@ -1145,7 +1147,7 @@ class SessionOptions:
         """Has no effect."""
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        """Has no effect: every plan is made for exact shapes."""
+        """Has no effect: a plan takes its sizes from the inputs of a run."""
 
 class InferenceSession(Session):
     """A session with the constructor of onnxruntime's, for an ONNX model or a graph.

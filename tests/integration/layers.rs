@@ -83,8 +83,11 @@ fn each_module_uses_only_those_above_it() {
 
 /// The methods that code adds to types that it does not define, as in `impl Graph { .. }`.
 fn added_methods<'a>(code: &'a str, own_types: &BTreeSet<&str>) -> Vec<&'a str> {
-    let blocks = code.split("\nimpl").skip(1).filter_map(|rest| rest.split("\n}").next()?.split_once(" {"));
+    let blocks = code.split("\nimpl").skip(1).filter_map(|rest| rest.split("\n}").next()?.split_once('{'));
     let is_foreign = |head: &str| {
+        // A long head is broken over lines.
+        let head = head.split_whitespace().collect::<Vec<_>>().join(" ");
+        let head = head.split(" where ").next().unwrap_or_default();
         let name = head
             .rsplit_once("> ")
             .map_or(head, |(_, name)| name)

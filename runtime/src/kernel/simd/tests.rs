@@ -73,11 +73,20 @@ fn loads_and_stores_stay_inside_their_slices() {
         copy::<f64, S>(simd);
         copy::<i32, S>(simd);
         copy::<u8, S>(simd);
+    }
+    on_every_backend!(test);
+}
+
+#[test]
+fn halves_round_to_even() {
+    fn test(simd: impl Simd) {
         let mut halves = [f16::ZERO; MAX_LANES];
         simd.store(&mut halves, simd.vector(|lane| [2049.0, 2051.0, 1e9, -1e-9][lane % 4]));
         assert_eq!(
             halves[..4].iter().map(|x| x.to_f32()).collect::<Vec<_>>(),
-            [2048.0, 2052.0, f32::INFINITY, 0.0]
+            [2048.0, 2052.0, f32::INFINITY, 0.0],
+            "{:?}",
+            simd.backend()
         );
     }
     on_every_backend!(test);

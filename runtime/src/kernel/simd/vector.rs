@@ -32,6 +32,10 @@ union Bits<T: Number, S: Simd> {
 }
 
 /// What a [`Vector`] is combined with: another, or a number that stands for every lane.
+#[diagnostic::on_unimplemented(
+    message = "a vector of `{T}` cannot be combined with `{Self}`",
+    note = "convert a number with `T::Acc::of(..)`, and a vector with `.cast()`"
+)]
 pub trait VectorOperand<T: Number, S: Simd>: Copy {
     #[doc(hidden)]
     fn beside(self, vector: Vector<T, S>) -> Vector<T, S>;
