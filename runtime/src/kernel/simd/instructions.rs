@@ -66,7 +66,7 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     /// A table of 16 floats, in the form that is quickest to look up.
     type Lookup: Copy + Send + Sync;
 
-    /// The lanes of a vector.
+    /// The lanes of a vector: 4, 8 or 16.
     const WIDTH: usize;
     /// How many vectors wide a tile of sums can be and stay in registers.
     const TILE_VECTORS: usize;

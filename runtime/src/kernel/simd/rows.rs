@@ -216,12 +216,11 @@ pub(super) fn update<T: Number, U: Number, S: Simd, const N: usize>(
             simd.store(elements, map(simd.load(elements), others));
         }
     };
-    let mut start = 0;
-    while end - start >= S::LANES {
-        step(Place { start, len: S::LANES });
-        start += S::LANES;
+    for vector in 0..end / S::LANES {
+        step(Place { start: vector * S::LANES, len: S::LANES });
     }
-    if start < end {
-        step(Place { start, len: end - start });
+    let len = end % S::LANES;
+    if len > 0 {
+        step(Place { start: end - len, len });
     }
 }

@@ -310,17 +310,25 @@ impl<T: Number, S: Simd> Vector<T, S> {
     /// Combines the lanes in pairs, until one is left.
     #[inline(always)]
     pub fn reduce(mut self, combine: impl Fn(Self, Self) -> Self) -> T {
-        let mut distance = S::WIDTH / 2;
-        while distance > 0 {
-            let swapped = if const { size_of::<T>() == 4 } {
-                Self::of_floats(self.simd(), self.simd().swap_floats(self.floats(), distance))
-            } else {
-                Self::from_fn(self.simd(), |i| self.as_slice()[i ^ distance])
-            };
-            self = combine(self, swapped);
-            distance /= 2;
+        // The steps are written out, since the compiler does not always unroll a loop of them.
+        if const { S::WIDTH > 8 } {
+            self = combine(self, self.swapped(8));
         }
-        self.as_slice()[0]
+        if const { S::WIDTH > 4 } {
+            self = combine(self, self.swapped(4));
+        }
+        self = combine(self, self.swapped(2));
+        combine(self, self.swapped(1)).as_slice()[0]
+    }
+
+    /// Lane `i` becomes lane `i ^ distance`.
+    #[inline(always)]
+    fn swapped(self, distance: usize) -> Self {
+        if const { size_of::<T>() == 4 } {
+            Self::of_floats(self.simd(), self.simd().swap_floats(self.floats(), distance))
+        } else {
+            Self::from_fn(self.simd(), |i| self.as_slice()[i ^ distance])
+        }
     }
 
     /// The sum of the lanes.

@@ -22,11 +22,13 @@ pub struct Cpu<'a> {
 
 impl<'a> Cpu<'a> {
     /// These threads, with the instructions that kernels use here.
+    #[inline]
     pub fn new(pool: &'a Pool) -> Self {
         Self { backend: Backend::current(), pool }
     }
 
     /// This, or only the calling thread if the multiplications (the product of `factors`) are few.
+    #[inline]
     pub fn for_work(self, factors: &[usize]) -> Self {
         static SERIAL: Pool = Pool::serial();
         let work = factors.iter().fold(1usize, |work, &factor| work.saturating_mul(factor));
@@ -35,6 +37,7 @@ impl<'a> Cpu<'a> {
 }
 
 /// The scratch that gives each of `threads` threads `each` elements that start on a cache line.
+#[inline]
 pub fn scratch_for(threads: usize, each: usize) -> usize {
     if each == 0 { 0 } else { threads.saturating_mul(each.next_multiple_of(LINE)).saturating_add(LINE) }
 }
@@ -71,33 +74,39 @@ pub struct Parts {
 
 impl Parts {
     /// The fewest parts, but at least one, that are no longer than `most`, or than one unit.
+    #[inline]
     pub fn new(len: usize, unit: usize, most: usize) -> Self {
         assert!(unit > 0, "a unit cannot be empty");
         Self { len, unit, parts: len.div_ceil(unit).div_ceil((most / unit).max(1)).max(1) }
     }
 
     /// With one part more, if parts would then still average `least`.
+    #[inline]
     pub fn finer(self, least: usize) -> Option<Self> {
         let parts = self.parts + 1;
         (self.len / parts >= least.max(self.unit)).then_some(Self { parts, ..self })
     }
 
     /// The length that is cut.
+    #[inline]
     pub fn total(&self) -> usize {
         self.len
     }
 
     /// How many parts there are.
+    #[inline]
     pub fn count(&self) -> usize {
         self.parts
     }
 
     /// No part is longer than this multiple of the unit.
+    #[inline]
     pub fn longest(&self) -> usize {
         self.len.div_ceil(self.unit).div_ceil(self.parts) * self.unit
     }
 
     /// One part. No two overlap.
+    #[inline]
     pub fn part(&self, index: usize) -> Range<usize> {
         // Threads that write side by side rely on that, so nothing here may wrap.
         let edge = |index: usize| {
@@ -109,6 +118,7 @@ impl Parts {
     }
 
     /// The parts, in order.
+    #[inline]
     pub fn iter(self) -> impl Iterator<Item = Range<usize>> {
         (0..self.parts).map(move |index| self.part(index))
     }
