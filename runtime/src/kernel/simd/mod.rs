@@ -50,7 +50,7 @@ type AccVector<T, S> = Vector<<T as Number>::Acc, S>;
 ///         simd.update(row, |x| x / length);
 ///     }
 /// }
-/// assert_eq!(opweave::eval(UnitLength, [[3.0_f32, 4.0].into()])?, [0.6_f32, 0.8].into());
+/// assert_eq!(opweave::eval(UnitLength, [Tensor::from([3.0_f32, 4.0])])?, Tensor::from([0.6_f32, 0.8]));
 /// # Result::<()>::Ok(())
 /// ```
 pub trait Simd: Instructions {
