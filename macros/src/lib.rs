@@ -12,7 +12,8 @@ use proc_macro::TokenStream;
 /// Declares a tensor op, and registers it.
 ///
 /// The function stays callable. Beside it appears a struct, named after it in UpperCamelCase, that holds the
-/// attributes and whose `apply` adds a node to a graph.
+/// attributes. Its `apply` adds a node to a graph, and its `of` applies it to the expressions of a formula: a
+/// `composite` that takes and returns `opweave_ops::Expr`s.
 ///
 /// | Key | Meaning |
 /// |---|---|

@@ -2,7 +2,7 @@
 //!
 //! Each op is a struct of its attributes, named as in ONNX, whose `apply` adds a node to an [`opweave::Graph`].
 //! Linking the crate registers them all: a program that only loads models needs `use opweave_ops as _;`.
-//! Training starts from [`Training`].
+//! A formula is written in [`Expr`]s, with `use opweave_ops::prelude::*;`. Training starts from [`Training`].
 
 mod algebra;
 mod attention;
@@ -13,6 +13,7 @@ mod conv;
 mod elementwise;
 mod experimental;
 mod export;
+mod expr;
 mod formulas;
 mod image;
 mod index;
@@ -41,6 +42,7 @@ pub use cast::*;
 pub use control::*;
 pub use conv::*;
 pub use elementwise::*;
+pub use expr::{Axes, Expr, ExprOperand, ExprResults, concat, einsum, formula};
 pub use image::*;
 pub use index::*;
 pub use linear::*;
@@ -56,6 +58,15 @@ pub use shape::*;
 pub use signal::*;
 pub use text::*;
 pub use training::*;
+
+/// All that the author of an op needs: opweave's own prelude, expressions, and the standard ops.
+pub mod prelude {
+    // Named, so that it is not the op `Shape`.
+    pub use opweave::prelude::Shape;
+    pub use opweave::prelude::*;
+
+    pub use crate::*;
+}
 
 // ANCHOR: onnxruntime
 #[cfg(feature = "onnxruntime")]

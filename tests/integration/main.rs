@@ -8,6 +8,7 @@ mod dsl;
 mod families;
 mod figures;
 mod files;
+mod formulas;
 mod gradients;
 mod inplace;
 mod ir;

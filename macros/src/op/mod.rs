@@ -1,6 +1,7 @@
 //! `#[op]`: parse, validate, expand; or, after a mistake, recover.
 
 mod expand;
+mod literals;
 mod model;
 mod parse;
 mod recover;

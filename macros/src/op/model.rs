@@ -119,6 +119,8 @@ pub(super) struct Port {
     pub saved: bool,
     /// The `#[sharded]` mark, and the name of its set.
     pub sharded: Option<Box<(Path, String)>>,
+    /// The type as written, if it is an `Expr`.
+    pub expression: Option<Box<Type>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -237,6 +239,11 @@ impl Op {
             Role::Attr(attr) => Some((param, &**attr)),
             _ => None,
         })
+    }
+
+    /// Whether it is a composite that is written in expressions.
+    pub fn is_formula(&self) -> bool {
+        self.returned.iter().any(|port| port.expression.is_some())
     }
 
     pub fn takes_pool(&self) -> bool {
@@ -385,6 +392,7 @@ impl Port {
             per_thread: false,
             saved: false,
             sharded: None,
+            expression: None,
         }
     }
 

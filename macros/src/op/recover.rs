@@ -5,8 +5,8 @@ use quote::{format_ident, quote};
 use syn::Ident;
 
 use super::model::Function;
-use super::parse;
-use crate::syntax::upper_camel_case;
+use super::{literals, parse};
+use crate::syntax::{pretty, upper_camel_case};
 
 pub(super) fn item_and_stubs(function: Function, mistakes: syn::Error) -> TokenStream {
     let mut errors = mistakes.into_iter().map(syn::Error::into_compile_error);
@@ -18,6 +18,8 @@ pub(super) fn item_and_stubs(function: Function, mistakes: syn::Error) -> TokenS
     let Function { attributes, visibility, mut signature, body } = function;
     parse::mend(&mut signature, &syn::parse_quote!(#broken));
 
+    let is_formula = pretty(&signature).contains("Expr");
+    let body = if is_formula { body.map(literals::typed) } else { body };
     let body = body
         .filter(|body| !body.stream().is_empty())
         .map_or_else(|| quote!({ loop {} }), |body| quote!(#body));

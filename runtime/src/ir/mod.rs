@@ -22,6 +22,7 @@ pub use declaration::definition::{
 };
 pub(crate) use declaration::derivative::Derivative;
 pub use declaration::exported::{Exported, Opsets};
+pub use declaration::expression::{Expression, Fractional, Numeric, Traced};
 pub(crate) use declaration::independent::{Coverage, IndependentAxes, Slicing, slicings};
 #[cfg(any(feature = "cli", feature = "python"))]
 pub(crate) use declaration::listing;

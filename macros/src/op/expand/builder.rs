@@ -11,15 +11,8 @@ use crate::op::model::{Arity, Elem, Form, Op, Port};
 use crate::op::types::{Bound, Scalar};
 
 pub(super) fn builders(op: &Op) -> TokenStream {
-    let checked = (0..op.type_params.len()).filter(|&position| leader(op, &Elem::Param(position)).is_some());
-    let tables = checked.clone().map(|position| table_trait(op, position));
-    let mut generics: Vec<_> = checked
-        .map(|position| {
-            let (name, table) = (&op.type_params[position].name, table_name(op, position));
-            let class = format_ident!("{name}Class");
-            code!(#name: #table<#class>, #class)
-        })
-        .collect();
+    let tables = checked(op).map(|position| table_trait(op, position));
+    let mut generics = table_generics(op);
     generics.extend(leader(op, &Elem::Any).map(|_| code!(Held)));
 
     let params = op.inputs().enumerate().map(|(number, (param, port))| {
@@ -38,10 +31,7 @@ pub(super) fn builders(op: &Op) -> TokenStream {
         Arity::Variadic => code!(outputs.rest()),
         Arity::Required | Arity::Optional => code!(outputs.one()?),
     });
-    let single = op.shown_outputs().filter(|(_, port)| port.arity != Arity::Variadic).count();
-    let is_variadic = single < op.shown_outputs().count();
-    let (count_param, count) =
-        if is_variadic { (code!(count: usize), code!(count)) } else { (code!(), code!(0)) };
+    let (single, count_param, count) = output_count(op);
     let apply = code! {
         /// Adds a node to the graph, and returns its outputs.
         #[track_caller]
@@ -61,13 +51,38 @@ pub(super) fn builders(op: &Op) -> TokenStream {
     code!(#(#tables)* #(impl #names { #apply })*)
 }
 
+/// The positions of the type parameters that a caller's inputs decide.
+fn checked(op: &Op) -> impl Iterator<Item = usize> {
+    (0..op.type_params.len()).filter(|&position| leader(op, &Elem::Param(position)).is_some())
+}
+
+/// Those type parameters, each bound by its table.
+pub(super) fn table_generics(op: &Op) -> Vec<TokenStream> {
+    let generic = |position: usize| {
+        let (name, table) = (&op.type_params[position].name, table_name(op, position));
+        let class = format_ident!("{name}Class");
+        code!(#name: #table<#class>, #class)
+    };
+    checked(op).map(generic).collect()
+}
+
+/// The number of single outputs; and for a variadic one, the parameter that gives its count, and that count.
+pub(super) fn output_count(op: &Op) -> (usize, TokenStream, TokenStream) {
+    let single = op.shown_outputs().filter(|(_, port)| port.arity != Arity::Variadic).count();
+    if single < op.shown_outputs().count() {
+        (single, code!(count: usize), code!(count))
+    } else {
+        (single, code!(), code!(0))
+    }
+}
+
 /// The input whose static type is taken as that of `elem`: the first that is always there.
 fn leader(op: &Op, elem: &Elem) -> Option<usize> {
     op.inputs().position(|(_, port)| port.elem == *elem && port.arity != Arity::Optional)
 }
 
 /// The static type of what a port holds, if a caller can know it.
-fn static_type(op: &Op, elem: &Elem) -> Option<TokenStream> {
+pub(super) fn static_type(op: &Op, elem: &Elem) -> Option<TokenStream> {
     match elem {
         Elem::Param(position) => {
             let name = &op.type_params[*position].name;
@@ -93,7 +108,8 @@ fn operand_type(op: &Op, number: usize, port: &Port) -> TokenStream {
     if port.arity == Arity::Variadic { code!(&[#one]) } else { one }
 }
 
-fn result_type(op: &Op, port: &Port) -> TokenStream {
+/// The static type of what an output holds. `held` gives that of the `Any` input with some number.
+pub(super) fn result_element(op: &Op, port: &Port, held: impl Fn(usize) -> TokenStream) -> TokenStream {
     // An `Any` output has the type of the first `Any` input, unless `infer` or a subgraph decides.
     let untyped = || op.inputs().map(|(_, input)| input).filter(|input| input.elem == Elem::Any);
     let follows_input = port.elem == Elem::Any
@@ -102,8 +118,14 @@ fn result_type(op: &Op, port: &Port) -> TokenStream {
         && untyped().next().is_some_and(|first| {
             first.arity != Arity::Optional && (!port.kind.is_inplace() || std::ptr::eq(first, port))
         });
-    let held =
-        if follows_input { code!(Held) } else { static_type(op, &port.elem).unwrap_or(code!(__rt::Any)) };
+    match leader(op, &Elem::Any).filter(|_| follows_input) {
+        Some(number) => held(number),
+        None => static_type(op, &port.elem).unwrap_or(code!(__rt::Any)),
+    }
+}
+
+fn result_type(op: &Op, port: &Port) -> TokenStream {
+    let held = result_element(op, port, |_| code!(Held));
     match port.arity {
         Arity::Variadic => code!(__rt::Vec<__rt::Value<#held>>),
         Arity::Required | Arity::Optional => code!(__rt::Value<#held>),

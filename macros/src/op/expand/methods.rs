@@ -136,7 +136,17 @@ fn composite(op: &Op) -> TokenStream {
     let method = method!(
         expand(graph: [&mut __rt::Graph], frame: [&__rt::Expansion<'_>]) -> __rt::Vec<__rt::Option<__rt::Value>>
     );
-    method.by_types(op, call(op, code!([#(__rt::Returned::values(#parts)),*].concat())))
+    let Some(expression) = op.returned.iter().find_map(|port| port.expression.as_ref()) else {
+        return method.by_types(op, call(op, code!([#(__rt::Returned::values(#parts)),*].concat())));
+    };
+    let results = op.returned.iter().zip(parts).map(|(port, part)| match port.arity {
+        Arity::Required => code!(.one(#part)),
+        Arity::Optional => code!(.optional(#part)),
+        Arity::Variadic => code!(.many(&#part)),
+    });
+    let body =
+        call(op, code!(<__rt::Expressions as ::core::default::Default>::default() #(#results)* .results()));
+    method.by_types(op, code!(<#expression as __rt::Expression>::build(graph, || { #body })))
 }
 
 /// Takes every argument out of `frame`, calls the function, and returns `outcome`, which can use `result`.
@@ -191,7 +201,13 @@ fn take_port(op: &Op, param: &Param, port: &Port) -> TokenStream {
     let method = accessor(stem, port.arity);
     let can_fail = op.header.form != Form::Composite || port.arity == Arity::Required;
     let unwrap = can_fail.then(|| code!(?));
-    code!(frame.#method(#number) #unwrap)
+    let taken = code!(frame.#method(#number) #unwrap);
+    match port.arity {
+        _ if port.expression.is_none() => taken,
+        Arity::Required => code!(__rt::expression(#taken)),
+        Arity::Optional => code!(#taken.map(__rt::expression)),
+        Arity::Variadic => code!(__rt::expressions(#taken)),
+    }
 }
 
 /// `input`, `optional_input`, `variadic_input` and their like.

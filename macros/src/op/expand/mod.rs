@@ -16,14 +16,15 @@ mod elementwise;
 mod fields;
 mod formula;
 mod methods;
+mod of;
 mod vectorized;
 
 use proc_macro2::{Span, TokenStream};
 use syn::{FnArg, Ident, parse_quote};
 
 use super::model::{Form, Function, Kind, Op, Param, Passing, Role, Size, Term};
-use super::parse;
 use super::validate::Valid;
+use super::{literals, parse};
 use crate::syntax::upper_camel_case;
 
 pub(super) fn op(op: &Valid) -> TokenStream {
@@ -36,6 +37,7 @@ pub(super) fn op(op: &Valid) -> TokenStream {
         formula::checked(op),
         methods::op_impl(op),
         builder::builders(op),
+        of::method(op),
     ];
     code! {
         #function
@@ -69,6 +71,7 @@ fn function(op: &Op) -> TokenStream {
         let function = vectorized::function(op, &signature, body.as_ref());
         return code!(#(#attributes)* #visibility #function);
     }
+    let body = if op.is_formula() { body.map(literals::typed) } else { body };
     // Only code that is inlined gets its caller's instruction set.
     if op.header.form == Form::Elementwise
         && !attributes.iter().any(|attribute| attribute.path().is_ident("inline"))

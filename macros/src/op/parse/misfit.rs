@@ -33,7 +33,9 @@ impl Scope<'_> {
                 "it takes and returns scalars, as in `fn(x: T) -> T`; or remove `elementwise`"
             }
             (Form::View, _) => "after its `&Layout`, a view takes `Known<T>`, `Meta` and attributes",
-            (Form::Composite, _) => "a composite takes `&mut Graph`, then `Value<T>`s and attributes",
+            (Form::Composite, _) => {
+                "a composite takes `Expr<T>`s and attributes, or `&mut Graph` and then `Value<T>`s"
+            }
             _ => "an intrinsic has the parameters of a kernel",
         };
         Err(mistake(name, format!("{} cannot take `{name}`", self.form.noun()), help))
@@ -64,7 +66,7 @@ impl Scope<'_> {
                 format!("{as_attr}, or take a tensor, `In<{}>`", pretty(item))
             }
             (Form::Composite, _) if self.is_scalar(item) => {
-                format!("{as_attr}, or take `Value<{}>`", pretty(item))
+                format!("{as_attr}, or take `Expr<{}>`", pretty(item))
             }
             _ => as_attr,
         };

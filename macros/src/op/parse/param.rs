@@ -10,7 +10,7 @@ use crate::op::model::{Arity, Attr, Buffer, Elem, Form, Kind, Param, Passing, Po
 use crate::op::types::Scalar;
 use crate::syntax::{doc_text, is_named, path_type, peel, pretty, referent, slice_item, wrapped};
 
-pub(super) const PORTS: [(&str, Kind); 12] = [
+pub(super) const PORTS: [(&str, Kind); 13] = [
     ("In", Kind::In),
     ("Strided", Kind::Strided),
     ("Known", Kind::Known),
@@ -23,6 +23,7 @@ pub(super) const PORTS: [(&str, Kind); 12] = [
     ("HostOut", Kind::HostOut),
     ("Scratch", Kind::Scratch),
     ("Value", Kind::Value),
+    ("Expr", Kind::Value),
 ];
 pub(super) const SERVICES: [&str; 7] = ["Rng", "Pool", "Remote", "Replica", "Graph", "Layout", "Epilogue"];
 const HOST_VALUES: [&str; 4] = ["String", "Sequence", "Optional", "Tensor"];
@@ -162,10 +163,12 @@ impl Scope<'_> {
         }
         let role = if let Some(&(_, kind)) = PORTS.iter().find(|(port, _)| name == port) {
             if mutable.is_some() {
-                let help = format!("it is a borrow already; write `{}`", pretty(target));
+                let what = if name == "Expr" { "`Copy`" } else { "a borrow already" };
+                let help = format!("it is {what}; write `{}`", pretty(target));
                 return Err(mistake(item, format!("`{name}` is taken by value"), help));
             }
-            Role::Port(Port::new(kind, self.port_elem(kind, name, &arguments)?, arity))
+            let expression = (name == "Expr").then(|| Box::new(target.clone()));
+            Role::Port(Port { expression, ..Port::new(kind, self.port_elem(kind, name, &arguments)?, arity) })
         } else if SERVICES.iter().any(|service| name == service) {
             let (role, spelling, right) = match name.to_string().as_str() {
                 "Rng" => (Role::Rng, "&mut Rng", mutable == Some(true)),

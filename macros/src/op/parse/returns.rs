@@ -29,7 +29,8 @@ pub(super) fn parse(signature: &Signature, scope: Scope<'_>) -> syn::Result<(Vec
                 syn::FnArg::Typed(input) => matches!(scope.elem(&input.ty), Ok(Elem::Param(_))),
                 syn::FnArg::Receiver(_) => false,
             });
-            if !takes_scalars {
+            // So are expressions, as a missing `composite`.
+            if !takes_scalars && !is_named(ty, "Expr") {
                 return refuse("nothing, or `Result<()>`", "write results to a parameter: `mut y: Out<T>`");
             }
             Vec::new()
@@ -51,7 +52,7 @@ pub(super) fn parse(signature: &Signature, scope: Scope<'_>) -> syn::Result<(Vec
                 Type::Tuple(tuple) => tuple.elems.iter().collect(),
                 one => vec![one],
             };
-            let help = "return `Result<Value<T>>`, or a tuple or a `Vec` of values in the `Result`";
+            let help = "return `Expr<T>`, or with a graph parameter `Result<Value<T>>`; or a tuple or a `Vec` of them";
             let mut outputs = Vec::new();
             for item in items {
                 let (arity, value) = match (wrapped(item, "Option"), wrapped(item, "Vec")) {
@@ -59,10 +60,15 @@ pub(super) fn parse(signature: &Signature, scope: Scope<'_>) -> syn::Result<(Vec
                     (_, Some(value)) => (Arity::Variadic, value),
                     _ => (Arity::Required, item),
                 };
-                let Some((name, arguments)) = path_type(value).filter(|(name, _)| *name == "Value") else {
+                let named = path_type(value).filter(|(name, _)| *name == "Value" || *name == "Expr");
+                let Some((name, arguments)) = named else {
                     return Err(mistake(value, "a composite returns values of its graph", help));
                 };
-                outputs.push(output(scope.port_elem(Kind::Value, name, &arguments)?, arity));
+                let expression = (name == "Expr").then(|| Box::new(value.clone()));
+                outputs.push(Port {
+                    expression,
+                    ..output(scope.port_elem(Kind::Value, name, &arguments)?, arity)
+                });
             }
             if outputs.is_empty() {
                 return refuse("values of its graph", help);

@@ -24,6 +24,10 @@ fn leader(op: &Op, mistakes: &mut Mistakes) {
         Role::Port(port) => port.kind == Kind::Layout,
         role => matches!(role, Role::Graph),
     };
+    let has_expression = op.ports().any(|(_, port)| port.expression.is_some());
+    if has_expression || op.is_formula() {
+        return only_expressions(op, mistakes);
+    }
     let example = match form {
         Form::View => "x: &Layout",
         Form::Composite => "g: &mut Graph",
@@ -38,6 +42,24 @@ fn leader(op: &Op, mistakes: &mut Mistakes) {
         Some((0, _)) => {}
         Some((_, misplaced)) => mistakes.add(&misplaced.ident, message, "move it there, or remove it"),
         None => mistakes.add(function, message, "add it"),
+    }
+}
+
+/// A composite is written in expressions or in values, and not in both.
+fn only_expressions(op: &Op, mistakes: &mut Mistakes) {
+    let help =
+        "write `Expr` for every tensor; to mix the two, take only `Value`s and call `formula(g, || ..)`";
+    for param in &op.params {
+        match &param.role {
+            Role::Graph => mistakes.add(&param.ident, "a composite of `Expr`s takes no graph", "remove it"),
+            Role::Port(port) if port.expression.is_none() => {
+                mistakes.add(&param.ty, "a composite of `Expr`s cannot take a `Value`", help);
+            }
+            _ => {}
+        }
+    }
+    if op.returned.iter().any(|port| port.expression.is_none()) {
+        mistakes.add(&op.function.signature.output, "a composite of `Expr`s cannot return a `Value`", help);
     }
 }
 

@@ -70,7 +70,7 @@ fn bounds(op: &Op, position: usize, param: &TypeParam, mistakes: &mut Mistakes) 
             mistakes.add(written, message, format!("remove it, or widen the bound to `{wider}`"));
         }
     }
-    let in_tensors = op.header.form.is_kernel_like() || op.header.form == Form::View;
+    let in_tensors = op.header.form.is_kernel_like() || op.header.form == Form::View || op.is_formula();
     if in_tensors
         && param.bounds.iter().all(|(bound, _)| bound.admits_duals())
         && param.other_bounds.is_empty()

@@ -6,6 +6,7 @@ pub(super) mod contract;
 pub(super) mod definition;
 pub(super) mod derivative;
 pub(super) mod exported;
+pub(super) mod expression;
 pub mod formula;
 pub(super) mod independent;
 #[cfg(any(feature = "cli", feature = "python"))]

@@ -11,6 +11,9 @@ pub use std::vec::Vec;
 
 pub use inventory::submit;
 
+pub use super::expression::{
+    Beside, BesideExpression, BesideOther, Expression, Expressions, expression, expressions,
+};
 pub use super::formula;
 pub use super::typed::{ArithClass, ElementClass, IntClass, Listed, Operands, RealClass, Returned};
 pub use crate::Result;

@@ -18,6 +18,9 @@ use crate::{Context, Result, ensure, error};
 pub type Values = crate::kernel::List<Value, 4>;
 
 impl Graph {
+    /// The most outputs of one node.
+    pub(crate) const MAX_OUTPUTS: usize = u32::MAX as usize >> 8;
+
     /// Adds an input of fixed shape.
     pub fn input<T: Element>(&mut self, name: &str, shape: impl Into<Shape>) -> Result<Value<T>> {
         Ok(self.add_input(name, TensorInfo::new(T::DATA_TYPE, shape))?.assume())
@@ -194,8 +197,20 @@ impl Graph {
         inputs: &[Option<Value>],
         output_count: usize,
     ) -> Result<Values> {
-        ensure!(output_count <= u32::MAX as usize >> 8, Limit: "{output_count} outputs are too many for one node");
-        let node = self.add_node(op, inputs, &SmallVec::<[bool; 8]>::from_elem(true, output_count))?;
+        self.apply_at(Location::caller(), op.into(), inputs, output_count)
+    }
+
+    /// As [`apply`](Self::apply), for code that builds on behalf of the line at `place`, which errors then name.
+    pub fn apply_at(
+        &mut self,
+        place: &'static Location<'static>,
+        op: Operator,
+        inputs: &[Option<Value>],
+        output_count: usize,
+    ) -> Result<Values> {
+        ensure!(output_count <= Self::MAX_OUTPUTS, Limit: "{output_count} outputs are too many for one node");
+        let outputs = SmallVec::<[bool; 8]>::from_elem(true, output_count);
+        let node = self.add_labelled(op, inputs, &outputs, self.new_label(place))?;
         Ok(self[node].output_values().map(|id| self.handle(id)).collect())
     }
 
@@ -207,11 +222,12 @@ impl Graph {
         inputs: &[Option<Value>],
         outputs: &[bool],
     ) -> Result<NodeId> {
-        let origin = Origin::Rust(Location::caller());
-        let inherited = self.current_label().cloned();
-        let label =
-            inherited.unwrap_or_else(|| Label { settings: self.node_settings.clone(), ..Label::new(origin) });
-        self.add_labelled(op.into(), inputs, outputs, label)
+        self.add_labelled(op.into(), inputs, outputs, self.new_label(Location::caller()))
+    }
+
+    fn new_label(&self, place: &'static Location<'static>) -> Label {
+        let own = || Label { settings: self.node_settings.clone(), ..Label::new(Origin::Rust(place)) };
+        self.current_label().cloned().unwrap_or_else(own)
     }
 
     pub(crate) fn add_labelled(
