@@ -1,8 +1,11 @@
 //! Differentiating whole graphs. The self-test checks the gradients of single ops.
 
+mod case;
 mod command_line;
 mod imported;
 mod kernels;
+mod loops;
+mod patterns;
 mod subgraphs;
 
 use opweave::prelude::*;

@@ -6,8 +6,8 @@ use opweave::tensor::normalize_axis;
 use super::repeat::{call, capture_all, open_inputs, present, repeat, split_captures};
 use super::samples;
 use crate::compose::arguments::{known_ints, with_dim};
-use crate::compose::shape::{concat, flatten, gather, move_axis, zeros};
-use crate::{ONNX, OPWEAVE, Slice};
+use crate::compose::shape::{concat, gather, move_axis, reshape, slice, zeros};
+use crate::{ONNX, OPWEAVE, Slice, Unsqueeze};
 
 /// Runs a graph for each slice of some inputs, carrying states along, and stacks its further outputs.
 #[op(domain = ONNX, since = [9, 11, 16, 19, 21, 23, 24, 25], composite, samples = samples::scan)]
@@ -77,36 +77,73 @@ fn scan_v8(
 ) -> Result<Vec<Value>> {
     let (own, captures) = split_captures(inputs, body)?;
     let states = state_count(own, num_scan_inputs, body)?;
+    let each =
+        Scan { scan_input_directions: directions.map(Vec::from), ..forward(body.clone(), num_scan_inputs) };
     // Without lengths it asks for no shape, so that export can convert it where they are open.
-    let longest = if sequence_lens.is_some() { g.info(own[states])?.dim(1)? } else { 0 };
-    let mut entry = Graph::named("entry");
-    let mut arguments = open_inputs(&mut entry, "input", own.len())?;
     if let Some(lengths) = sequence_lens {
-        for length in known_ints(g, lengths)? {
+        let longest = g.info(own[states])?.dim(1)?;
+        let lengths = known_ints(g, lengths)?;
+        for &length in &lengths {
             ensure!(
                 (0..=longest as i64).contains(&length),
                 "a length is {length}, but there are {longest} slices"
             );
         }
-        let length = entry.input::<i64>("length", Shape::new())?;
-        let (start, end) = (entry.constant([0_i64]), flatten(&mut entry, length.erase())?);
-        for argument in &mut arguments[states..] {
-            *argument = entry.apply(Slice, &present(&[*argument, start, end]), 1)?[0];
+        for &input in own {
+            let batch = g.info(input)?.dim(0)?;
+            ensure!(batch == lengths.len(), Shape: "there are {} lengths for a batch of {batch}", lengths.len());
+        }
+        if lengths.iter().any(|&length| length != longest as i64) {
+            return ragged(g, &each, own, captures, &lengths, longest);
         }
     }
+    let mut entry = Graph::named("entry");
+    let mut arguments = open_inputs(&mut entry, "input", own.len())?;
     arguments.extend(capture_all(&mut entry, g, captures)?);
-    let op =
-        Scan { scan_input_directions: directions.map(Vec::from), ..forward(body.clone(), num_scan_inputs) };
-    for (index, result) in entry.apply(op, &present(&arguments), body.output_count())?.into_iter().enumerate()
-    {
-        let is_short = sequence_lens.is_some() && index >= states;
-        let result = if is_short { PadFirstAxis { to: longest }.apply(&mut entry, result)? } else { result };
+    for result in entry.apply(each, &present(&arguments), body.output_count())? {
         entry.add_output(result)?;
     }
-    let (entry, lengths) = (Subgraph::new(entry)?, sequence_lens.map(Value::erase));
-    let inputs = present(own.iter().chain(&lengths).chain(entry.captures()));
-    let op = forward(entry, own.len() + lengths.iter().len());
-    Ok(g.apply(op, &inputs, body.output_count())?.into_vec())
+    let entry = Subgraph::new(entry)?;
+    let inputs = present(own.iter().chain(entry.captures()));
+    Ok(g.apply(forward(entry, own.len()), &inputs, body.output_count())?.into_vec())
+}
+
+/// Scans each entry of a batch for its own length. Each has a loop of its own, whose count is then known.
+fn ragged(
+    g: &mut Graph,
+    op: &Scan,
+    inputs: &[Value],
+    captures: &[Value],
+    lengths: &[i64],
+    longest: usize,
+) -> Result<Vec<Value>> {
+    let states = inputs.len() - op.num_scan_inputs;
+    let first_axis = g.vector([0_i64]);
+    let mut outputs = vec![Vec::new(); op.body.output_count()];
+    for (entry, &length) in lengths.iter().enumerate() {
+        let mut arguments = Vec::new();
+        for (index, &input) in inputs.iter().enumerate() {
+            let shape = g.shape(input)?;
+            let own = slice(g, input, 0, entry..entry + 1)?;
+            let own = reshape(g, own, &shape[1..])?;
+            if index < states {
+                arguments.push(own);
+                continue;
+            }
+            let slices = g.info(own)?.dim(0)?;
+            ensure!(slices == longest, Shape: "one input has {longest} slices and another has {slices}");
+            arguments.push(slice(g, own, 0, 0..length as usize)?);
+        }
+        arguments.extend(captures);
+        let results = g.apply(op.clone(), &present(&arguments), outputs.len())?;
+        for (index, mut result) in results.into_iter().enumerate() {
+            if index >= states {
+                result = PadFirstAxis { to: longest }.apply(g, result)?;
+            }
+            outputs[index].push(Unsqueeze.apply(g, result, first_axis)?);
+        }
+    }
+    outputs.iter().map(|entries| concat(g, entries, 0)).collect()
 }
 
 /// A scan of every input and output along its first axis.

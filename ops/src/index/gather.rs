@@ -60,7 +60,10 @@ fn infer_gather(op: &Gather, cx: &mut Infer) -> Result<()> {
 
 fn gather_rows(op: &Gather, cx: &Infer) -> Result<Option<Split>> {
     let axis = normalize_axis(op.axis, cx.info("data")?.rank())?;
-    Ok((axis == 0).then_some(Split::Rows { table: "data", indices: "indices" }))
+    Ok(Some(match axis {
+        0 => Split::Rows { table: "data", indices: "indices" },
+        _ => Split::Slices { table: "data", indices: "indices", axis },
+    }))
 }
 
 /// For each index, the element of `data` at the index's own position, but with its value on `axis`.

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use opweave::ir::{ExecutionContext, Operator, Role, StreamMode, Update};
+use opweave::ir::{ExecutionContext, Operator, Role, StreamMode, Update, ValueRef};
 use opweave::prelude::*;
 use opweave::replica::{CollectiveOperator, CommGroup, VariableSettings};
 use opweave::system::{AssignInplace, ReplicatedAllReduce, ReplicatedAllReduceInplace};
@@ -40,12 +40,14 @@ pub(super) fn build(ir: &mut Ir, loss: Value, training: &Training) -> Result<Val
     let trained = weights::settle(ir.graph_mut(), loss, training.choice.as_ref())?;
     let weights =
         trained.iter().map(|&value| Weight::new(ir, value, replicas)).collect::<Result<Vec<_>>>()?;
+    let values = ir.graph().values().map(ValueRef::handle);
+    let anchored: Vec<_> = values.filter(|&value| ir.is_anchored(value)).collect();
     let mut step = Step { g: ir.graph_mut(), training, replicas, hypers: BTreeMap::new() };
     step.add_hypers(&trained)?;
     let Step { g, hypers, .. } = step;
     g.with_settings(
         |settings| settings.after_loss = true,
-        |g| Step { g, training, replicas, hypers }.add(loss, &weights),
+        |g| Step { g, training, replicas, hypers }.add(loss, &weights, &anchored),
     )
 }
 
@@ -105,8 +107,8 @@ impl Step<'_> {
         self.g.node(node)?.outputs()[0].ok_or_else(|| error!(Internal: "an update has no output"))
     }
 
-    fn add(&mut self, loss: Value, weights: &[Weight]) -> Result<Value> {
-        let mut gradients = self.gradients(loss, weights)?;
+    fn add(&mut self, loss: Value, weights: &[Weight], anchored: &[Value]) -> Result<Value> {
+        let mut gradients = self.gradients(loss, weights, anchored)?;
         self.copy_updates()?;
         for (gradient, weight) in gradients.iter_mut().zip(weights) {
             weight.shards.map_or(Ok(()), |over| self.g.shard_variable(weight.value, over))?;
@@ -180,7 +182,7 @@ impl Step<'_> {
     }
 
     /// The gradients, times the loss scale, in 32 bits or more.
-    fn gradients(&mut self, loss: Value, weights: &[Weight]) -> Result<Vec<Value>> {
+    fn gradients(&mut self, loss: Value, weights: &[Weight], anchored: &[Value]) -> Result<Vec<Value>> {
         let mut seed = self.shared(Hyper::LossScale);
         self.g.infer_shapes()?;
         let help = "fix the shape of each input with `Graph::fix_shape`";
@@ -195,6 +197,10 @@ impl Step<'_> {
         }
         let weights: Vec<_> = weights.iter().map(|weight| weight.value).collect();
         let gradients = Autodiff::new().gradients(self.g, &[(loss, seed)], &weights)?;
+        // The session could not do this once the weights are sharded or the step is pipelined.
+        if self.training.session.applies_patterns() {
+            self.g.optimize_gradients(anchored)?;
+        }
         gradients.into_iter().map(|gradient| widen(self.g, gradient)).collect()
     }
 

@@ -93,6 +93,11 @@ impl Options {
         Self { world: Some(world.clone()), ..self }
     }
 
+    /// Whether the session applies patterns.
+    pub fn applies_patterns(&self) -> bool {
+        self.opt == Opt::Full && self.patterns
+    }
+
     /// The replicas in all processes.
     pub fn replica_count(&self) -> usize {
         #[cfg(feature = "mpi")]

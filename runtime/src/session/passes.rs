@@ -35,6 +35,7 @@ type TemplatePass = fn(&mut Graph, &mut PassContext<'_>) -> Result<()>;
 type TrialPass = fn(&mut Graph) -> Result<()>;
 
 const MODEL: &[Pass<ModelPass>] = &[
+    ("gradients", WithPatterns, |ir, _| ir.graph.optimize_gradients(&[])),
     ("shard", Always, shard_located),
     ("remote-buffers", Always, |ir, _| settle_remote_buffers(ir)),
     ("literals", Optimising, |ir, _| fold_literals(&mut ir.graph)),
@@ -127,7 +128,7 @@ fn drive<F>(
         let is_wanted = match when {
             Always => true,
             Optimising => optimises,
-            WithPatterns => optimises && options.patterns,
+            WithPatterns => options.applies_patterns(),
         };
         if is_wanted {
             let verified = run(pass)?;

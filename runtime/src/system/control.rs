@@ -4,6 +4,7 @@ use smallvec::SmallVec;
 
 use super::samples;
 use crate::ir::{Facts, GRAPHCORE_DOMAIN, ONNX_DOMAIN, Operator, OutputFacts, infer_declared};
+use crate::limits::check_rank;
 use crate::prelude::*;
 use crate::{Context, error};
 
@@ -147,6 +148,23 @@ impl Loop {
         [counter(0, DataType::I64), counter(1, DataType::Bool)]
     }
 
+    /// How many iterations there are, if the node's constant inputs tell: the body must hand its condition on, or give
+    /// a constant that is true.
+    pub(crate) fn trips(&self, inputs: &[Option<Facts<'_>>]) -> Option<usize> {
+        let input = |index: usize| inputs.get(index).copied().flatten();
+        let is_true = |condition: &Tensor| condition.data::<bool>().is_ok_and(|flags| flags == [true]);
+        if let Some(condition) = input(1)
+            && !is_true(condition.data?)
+        {
+            return Some(0);
+        }
+        let limit = *input(0)?.data?.data::<i64>().ok()?.first()?;
+        let graph = self.body.graph();
+        let next = *graph.output_ids().first()?;
+        let goes_on = graph.inputs.get(1) == Some(&next) || graph[next].constant().is_some_and(is_true);
+        (goes_on || limit <= 1).then(|| usize::try_from(limit.max(0)).ok())?
+    }
+
     /// What is known of the body's outputs, given the node's arguments.
     pub(crate) fn infer_body(&self, arguments: &[Facts<'_>]) -> Result<Vec<OutputFacts>> {
         let infos = self.counters();
@@ -172,14 +190,24 @@ fn loop_outputs(op: &Loop, infer: &mut Infer) -> Result<()> {
     }
     // A body that never runs may be wrong for these shapes.
     let Ok(outputs) = op.infer_body(&arguments) else { return Ok(()) };
-    let carried = outputs.into_iter().skip(1).zip(&arguments).take(op.carried());
-    let carried: Vec<_> = carried.map(|(output, &initial)| common(output, &initial.into())).collect();
+    let mut outputs = outputs.into_iter().skip(1);
+    let carried = arguments.iter().take(op.carried()).zip(&mut outputs);
+    let carried: Vec<_> = carried.map(|(&initial, output)| common(output, &initial.into())).collect();
     // If one shape changes, any other may follow it in a later iteration.
     let is_steady = carried.iter().all(|facts| facts.info.is_some());
-    infer.set_output_facts(
-        carried.into_iter().map(|facts| OutputFacts { info: facts.info.filter(|_| is_steady), ..facts }),
-    );
+    let carried =
+        carried.into_iter().map(|facts| OutputFacts { info: facts.info.filter(|_| is_steady), ..facts });
+    let trips = op.trips(infer.input_facts()).filter(|_| is_steady);
+    infer.set_output_facts(carried.chain(outputs.map(|row| stacked(row, trips).unwrap_or_default())));
     Ok(())
+}
+
+/// A scan output. One that could never be held is left for the run to refuse.
+fn stacked(row: OutputFacts, trips: Option<usize>) -> Option<OutputFacts> {
+    let row = row.info?;
+    let info = TensorInfo::new(row.dtype(), [&[trips?], row.shape()].concat());
+    let fits = info.bytes().is_ok() && check_rank(info.rank()).is_ok();
+    fits.then(|| OutputFacts { dtype: Some(info.dtype()), info: Some(info) })
 }
 
 impl Graph {

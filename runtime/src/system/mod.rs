@@ -8,6 +8,7 @@ mod exchange;
 mod fused;
 mod gradient;
 mod guess;
+mod loop_gradient;
 mod parts;
 mod samples;
 mod stash;
@@ -25,6 +26,7 @@ pub use exchange::{HostLoad, HostLoadInplace, HostStore, RemoteLoad, RemoteLoadI
 pub(crate) use fused::{Fused, Region};
 pub(crate) use gradient::{Accumulate, Chain, Fit, Same, SumAxes};
 pub(crate) use guess::{Guess, Trial};
+pub(crate) use loop_gradient::{AddWidened, NarrowLike, RowFromEnd};
 pub(crate) use parts::{Insert, Part, Permute, RemoteGather, Reshaped};
 pub use stash::{Restore, RestoreInplace, Stash, StashInplace};
 pub(crate) use stash::{Row, Stack};

@@ -2,7 +2,7 @@
 
 use super::Folder;
 use super::offload::OwnBuffers;
-use super::pattern::{Explanations, Lineage};
+use super::pattern::{Admits, Explanations, Lineage};
 use crate::profile::Profile;
 
 pub(crate) struct PassContext<'a> {
@@ -14,6 +14,10 @@ pub(crate) struct PassContext<'a> {
     pub lineage: Lineage,
     /// Set if the session is to say why patterns did not match.
     pub explanations: Option<Explanations>,
+    /// Whether the graph is yet to be differentiated, so that what has a gradient of its own must stay whole.
+    pub keeps_gradients: bool,
+    /// A further guard, which has the last word on each rewrite.
+    pub admits: Option<Admits>,
     /// The inputs that the graph updates, by index. Its last outputs are their new values, in this order.
     pub states: Vec<usize>,
     pub buffers: OwnBuffers,
@@ -27,6 +31,8 @@ impl<'a> PassContext<'a> {
             folder,
             lineage: Lineage::default(),
             explanations: None,
+            keeps_gradients: false,
+            admits: None,
             states: Vec::new(),
             buffers: OwnBuffers::default(),
         }

@@ -219,11 +219,8 @@ fn a_supplied_backward_graph_is_stitched_and_checked() -> Result<()> {
 }
 
 #[test]
-fn a_loop_and_a_callee_that_mutates_are_refused() -> Result<()> {
+fn a_callee_that_mutates_is_refused() -> Result<()> {
     let (mut g, x, w) = caller()?;
-    let repeated = g.repeat(&Subgraph::new(layer(one_float())?.graph)?, 2, &[x, w])?[0];
-    assert!(g.gradients(repeated, &[x]).unwrap_err().to_string().contains("Loop has no gradient"));
-
     let (mut body, a, b) = caller()?;
     let sum = AddInplace.apply(&mut body, a, b)?;
     body.add_output(sum)?;

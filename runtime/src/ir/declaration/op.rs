@@ -257,4 +257,14 @@ pub enum Split {
         /// The input that holds the positions; a negative one counts from the end.
         indices: &'static str,
     },
+    /// As `Rows`, along a later axis, which the axes of the positions replace. Offloading leaves such an op whole; the
+    /// gradient of a loop takes all its iterations' slices together.
+    Slices {
+        /// The input that holds the slices.
+        table: &'static str,
+        /// The input that holds the positions.
+        indices: &'static str,
+        /// The axis of `table`.
+        axis: usize,
+    },
 }

@@ -46,6 +46,8 @@ pub struct Graph {
     /// How many composites' expansions it is nested in.
     pub(in crate::ir) depth: u32,
     pub(crate) recursively_autodiffed: bool,
+    /// What differentiating has noted for a session, in a form that only it knows.
+    pub(crate) history: Option<Arc<dyn std::any::Any + Send + Sync>>,
 }
 
 /// The terms on which a graph is handed to an author's code, such as a pattern or a gradient.
@@ -88,6 +90,7 @@ impl Graph {
             loan: None,
             depth: 0,
             recursively_autodiffed: true,
+            history: None,
         }
     }
 

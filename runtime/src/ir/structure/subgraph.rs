@@ -57,6 +57,7 @@ impl Subgraph {
         original: Option<Self>,
     ) -> Result<Self> {
         graph.check_sources()?;
+        graph.history = None;
         let size @ Size { nesting, nodes } = Size::of(&graph);
         Limit::nesting().check(nesting, || format!("subgraphs are nested {nesting} deep"))?;
         Limit::nodes().check(nodes, || format!("the graph has {nodes} nodes once its calls are inlined"))?;

@@ -9,7 +9,9 @@ use super::stitch::Joint;
 use super::sweep::{Contributions, Step, Sweeper};
 use super::trace::Trace;
 use super::{BackwardGraph, Connection, GRADIENT_PREFIX, Stitching, node};
-use crate::ir::{Contents, Graph, Label, NodeId, Operator, Slot, Subgraph, ValueData, ValueId, ValueKind};
+use crate::ir::{
+    Contents, Effects, Graph, Label, Node, NodeId, Operator, Slot, Subgraph, ValueData, ValueId, ValueKind,
+};
 use crate::system::{Call, If};
 use crate::{Context, Result, ensure, error};
 
@@ -42,9 +44,8 @@ impl Sweeper<'_> {
         if site.targets.is_empty() {
             return Ok(Vec::new());
         }
-        let forward = &mut graph[step.id];
-        forward.outputs.resize(site.derived.forward.output_count(), None);
-        forward.op = Call { callee: site.derived.forward, ..call.clone() }.into();
+        graph[step.id].outputs.resize(site.derived.forward.output_count(), None);
+        revise(&mut graph[step.id], Call { callee: site.derived.forward, ..call.clone() });
         let backward = Call { callee: site.derived.backward, modified_inputs: Vec::new() };
         add_backward(graph, backward.into(), &site.inputs, &site.targets)
     }
@@ -74,8 +75,10 @@ impl Sweeper<'_> {
             If { then_branch: first.giving(graph, &targets)?, else_branch: second.giving(graph, &targets)? };
         let inputs: Vec<_> =
             graph[step.id].input(0).into_iter().chain(first.inputs).chain(second.inputs).collect();
-        graph[step.id].op =
-            If { then_branch: first.derived.forward, else_branch: second.derived.forward }.into();
+        revise(
+            &mut graph[step.id],
+            If { then_branch: first.derived.forward, else_branch: second.derived.forward },
+        );
         add_backward(graph, backward.into(), &inputs, &targets)
     }
 
@@ -137,17 +140,21 @@ impl Sweeper<'_> {
 
     /// The backward graph of a callee. It leaves out the gradients that are zero.
     fn derive(&mut self, callee: &Subgraph, request: &Request) -> Result<BackwardGraph> {
-        let (Request { provided, required, .. }, mut graph) = (request, callee.graph().clone());
+        let Request { provided, required, .. } = request;
+        let written = callee.graph();
         let joint = match self
             .options
             .supplied
             .iter()
             .rfind(|supplied| supplied.forward.original() == callee.original())
         {
-            Some(supplied) => attach(graph, supplied, request)?,
-            None if graph.can_be_recursively_autodiffed() || required.is_empty() => {
-                let trace = Trace::new(&mut graph, provided, required)?;
-                self.joint(graph, &trace, provided, required)?
+            Some(supplied) => attach(written.clone(), supplied, request)?,
+            None if written.can_be_recursively_autodiffed() || required.is_empty() => {
+                let mut graph = self.with_patterns(callee, required)?.graph().clone();
+                let provided = counterparts(provided, written.output_ids(), graph.output_ids());
+                let required = counterparts(required, &written.inputs, &graph.inputs);
+                let trace = Trace::new(&mut graph, &provided, &required)?;
+                self.joint(graph, &trace, &provided, &required)?
             }
             None => {
                 let error = error!(Unsupported: "it is marked as not to be differentiated through");
@@ -165,7 +172,8 @@ impl Sweeper<'_> {
         required: &[ValueId],
     ) -> Result<BackwardGraph> {
         let mut graph = forward.graph().clone();
-        let trace = self.trace(&mut graph, provided, required, &mut Contents::default())?;
+        self.settler.settle(&mut graph, &mut Contents::default())?;
+        let trace = Trace::new(&mut graph, provided, required)?;
         trace.check(&graph, provided, required)?;
         let mut joint = self.joint(graph, &trace, provided, required)?;
         for (index, &input) in required.iter().enumerate() {
@@ -182,7 +190,8 @@ impl Sweeper<'_> {
         Ok(derived)
     }
 
-    fn joint(
+    /// Adds the backward pass of a graph that is to be cut in two.
+    pub(super) fn joint(
         &mut self,
         mut graph: Graph,
         trace: &Trace,
@@ -195,6 +204,17 @@ impl Sweeper<'_> {
             required.iter().zip(found).filter_map(|(&input, gradient)| Some((input, gradient?))).collect();
         Ok(Joint { graph, first_backward: trace.first_backward, seeds, gradients })
     }
+}
+
+/// Gives a node the forward graphs that go with its gradient. Their composites have shapes, so their effects are known.
+pub(super) fn revise(node: &mut Node, op: impl Into<Operator>) {
+    node.op = op.into();
+    node.effects = Effects::of_op(&node.op);
+}
+
+/// The values of `new` that stand where these do in `old`.
+fn counterparts(values: &[ValueId], old: &[ValueId], new: &[ValueId]) -> Vec<ValueId> {
+    values.iter().filter_map(|value| Some(new[old.iter().position(|other| other == value)?])).collect()
 }
 
 fn add_seeds(graph: &mut Graph, provided: &[ValueId]) -> Result<Vec<(ValueId, ValueId)>> {
@@ -251,7 +271,7 @@ fn attach(
 }
 
 /// A node's output, which is added if the node did not have it.
-fn output_at(graph: &mut Graph, node: NodeId, index: usize, like: &ValueData) -> ValueId {
+pub(super) fn output_at(graph: &mut Graph, node: NodeId, index: usize, like: &ValueData) -> ValueId {
     graph[node].output(index).unwrap_or_else(|| {
         let producer = Some(Slot { node, index: index as u32 });
         let output = graph.values.push(ValueData {

@@ -3,13 +3,18 @@
 //! `trace` finds the nodes between the required values and the provided gradients, and opens the composites
 //! among them. `sweep` visits those in reverse; `node` gives the gradient of one op, `formula` that of a
 //! kernel with `same_as`, and `calls` that of a `Call` or an `If`. `saved` adds the outputs that only a gradient reads.
-//! A subgraph is swept like any graph, and `stitch` then cuts it into its two halves.
+//! A subgraph is swept like any graph, and `stitch` then cuts it into its two halves. `loops` and `picks` give the
+//! gradient of a `Loop`. For a session, `redo` differentiates once more, after `patterns` has rewritten the forward pass.
 
 mod backward_graph;
 mod calls;
 mod copier;
 mod formula;
+mod loops;
 mod node;
+mod patterns;
+mod picks;
+mod redo;
 mod saved;
 mod stitch;
 mod sweep;
@@ -17,8 +22,10 @@ mod trace;
 
 pub use backward_graph::{BackwardGraph, Connection};
 pub(crate) use node::forgotten_inputs;
+use redo::{History, Pass};
 pub use stitch::Stitching;
 use sweep::Sweeper;
+use trace::Trace;
 
 use crate::ir::{Contents, Graph, Subgraph, Value, ValueId, ValueKind};
 use crate::system::Same;
@@ -60,6 +67,7 @@ impl Autodiff {
     ///
     /// `provided` pairs values with their gradients; `None` stands for ones. A failure leaves the graph as it
     /// was. Otherwise its values are all still there, but composites on the way are replaced by their parts.
+    /// A session [derives the pass again](Graph::optimize_gradients) once its patterns have applied.
     pub fn gradients(
         &self,
         graph: &mut Graph,
@@ -71,7 +79,9 @@ impl Autodiff {
         let (outputs, required) =
             (ids(graph, provided.iter().map(|pair| pair.0))?, ids(graph, required.iter().copied())?);
         let mut known = self.assumed.clone();
-        let trace = sweeper.trace(&mut draft, &outputs, &required, &mut known)?;
+        sweeper.settler.settle(&mut draft, &mut known)?;
+        let forward = draft.clone();
+        let trace = Trace::new(&mut draft, &outputs, &required)?;
         trace.check(&draft, &outputs, &required)?;
         let mut seeds = Vec::new();
         for (&output, (_, gradient)) in outputs.iter().zip(provided) {
@@ -88,7 +98,18 @@ impl Autodiff {
             let gradient = gradient.map_or_else(|| node::filled(&mut draft, of, 0.0), Ok)?;
             named(&mut draft, gradient, of, graph.values.len())
         };
-        let gradients = required.iter().zip(found).map(finish).collect::<Result<_>>()?;
+        let gradients: Vec<Value> = required.iter().zip(found).map(finish).collect::<Result<_>>()?;
+        let pass = Pass {
+            options: self.clone(),
+            provided: provided.iter().map(|(value, seed)| (value.id, seed.map(|seed| seed.id))).collect(),
+            required: required
+                .iter()
+                .zip(&gradients)
+                .map(|(&value, gradient)| (value, gradient.id))
+                .collect(),
+            nodes: trace.first_backward..draft.node_bound(),
+        };
+        History::record(graph, forward, &mut draft, pass);
         *graph = draft;
         Ok(gradients)
     }

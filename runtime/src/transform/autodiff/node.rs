@@ -13,9 +13,7 @@ pub(super) fn check_has_gradient(node: &Node) -> Result<()> {
     let help = match (definition.gradient, definition.form) {
         // A composite is still here only if a shape is unknown, which is the better thing to report.
         (Gradient::Missing, Form::Composite) => return Ok(()),
-        (Gradient::Missing, Form::Intrinsic) => {
-            "unroll it, or call it through a subgraph whose backward graph you supply"
-        }
+        (Gradient::Missing, Form::Intrinsic) => "call it through a subgraph whose backward graph you supply",
         (Gradient::Missing, Form::Elementwise) => {
             "declare it with `grad = auto`, or with `grad = none` if it contributes zero"
         }

@@ -97,7 +97,7 @@ impl Joint {
             !is_branch && matches!(stitching, Stitching::AddFwdOutputs | Stitching::SafeAddFwdOutputs);
         let recomputes = |value: ValueId, id: NodeId| {
             let effects = graph[id].effects;
-            let is_repeatable = !effects.reads_remote && (is_branch || !effects.random);
+            let is_repeatable = !effects.reads_remote && (is_branch || !(effects.random || effects.unknown));
             let is_at_hand = graph[value].output_uses > 0
                 && (stitching != Stitching::RecomputeAllNonInputs || !is_repeatable);
             is_repeatable && !adds_outputs && !is_at_hand

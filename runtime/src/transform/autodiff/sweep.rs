@@ -9,7 +9,7 @@ use super::{Autodiff, BackwardGraph, node, saved};
 use crate::ir::{
     Contents, Gradient, Graph, Label, NodeId, NodeSettings, OpDefinition, Recompute, Subgraph, ValueId,
 };
-use crate::system::{Call, If};
+use crate::system::{Call, If, Loop};
 use crate::transform::settle::Settler;
 use crate::{Context, Result};
 
@@ -21,6 +21,8 @@ pub(super) struct Sweeper<'a> {
     pub derived: FxHashMap<Request, (Subgraph, BackwardGraph)>,
     /// The kernels whose formulas are being swept, outermost first.
     pub opened: Vec<&'static OpDefinition>,
+    /// Set if patterns apply to the subgraphs on the way: how many times one has.
+    pub rewrites: Option<usize>,
 }
 
 /// A node on the path, when the gradients of its outputs are complete.
@@ -38,18 +40,13 @@ pub(super) type Contributions = Vec<(ValueId, ValueId)>;
 
 impl<'a> Sweeper<'a> {
     pub(super) fn new(options: &'a Autodiff) -> Self {
-        Self { options, settler: Settler::default(), derived: FxHashMap::default(), opened: Vec::new() }
-    }
-
-    pub(super) fn trace(
-        &mut self,
-        graph: &mut Graph,
-        provided: &[ValueId],
-        required: &[ValueId],
-        known: &mut Contents,
-    ) -> Result<Trace> {
-        self.settler.settle(graph, known)?;
-        Trace::new(graph, provided, required)
+        Self {
+            options,
+            settler: Settler::default(),
+            derived: FxHashMap::default(),
+            opened: Vec::new(),
+            rewrites: None,
+        }
     }
 
     /// The gradient of each required value; `None` where it is zero.
@@ -88,10 +85,11 @@ impl<'a> Sweeper<'a> {
         Ok(gradients)
     }
 
-    fn step(&mut self, graph: &mut Graph, step: Step<'_>) -> Result<Contributions> {
+    pub(super) fn step(&mut self, graph: &mut Graph, step: Step<'_>) -> Result<Contributions> {
         let (forward, op) = (&graph[step.id], graph[step.id].op.clone());
         let (call, branches) = (op.downcast::<Call>(), op.downcast::<If>());
-        if call.is_none() && branches.is_none() {
+        let is_loop = op.downcast::<Loop>().is_some();
+        if call.is_none() && branches.is_none() && !is_loop {
             node::check_has_gradient(forward)?;
         }
         if let Some(value) =
@@ -102,6 +100,7 @@ impl<'a> Sweeper<'a> {
         match (call, branches) {
             (Some(call), _) => self.call(graph, call, step),
             (_, Some(branches)) => self.branches(graph, branches, step),
+            _ if is_loop => self.repeat(graph, step),
             _ if op.definition().gradient == Gradient::SameAs => self.formula(graph, step),
             _ => node::gradient(graph, &step),
         }

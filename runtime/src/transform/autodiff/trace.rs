@@ -3,6 +3,7 @@
 use cranelift_entity::EntitySet;
 
 use crate::ir::{Form, Gradient, Graph, Node, NodeId, PortKind, ValueId};
+use crate::system::Loop;
 use crate::tensor::DataType;
 use crate::transform::elaborate::expand_in_place;
 use crate::{Error, Result, ensure, error};
@@ -86,8 +87,7 @@ impl Trace {
 
     /// Whether the gradient of a node's input is needed.
     pub(super) fn wants(&self, node: &Node, input: usize) -> bool {
-        let is_read = !matches!(node.definition().input_kind(input), PortKind::Meta | PortKind::Overwrite);
-        is_read && node.input(input).is_some_and(|value| self.varied.contains(value))
+        is_read(node, input) && node.input(input).is_some_and(|value| self.varied.contains(value))
     }
 
     /// Refuses what a user asks for but cannot have.
@@ -101,6 +101,36 @@ impl Trace {
     }
 }
 
+fn is_read(node: &Node, input: usize) -> bool {
+    !matches!(node.definition().input_kind(input), PortKind::Meta | PortKind::Overwrite)
+}
+
+/// Whether a node reads the contents of any of these values.
+pub(super) fn reads_any(node: &Node, values: &EntitySet<ValueId>) -> bool {
+    node.indexed_inputs().any(|(index, input)| is_read(node, index) && values.contains(input))
+}
+
+/// Adds to `varied` what changes smoothly with it, through nodes that are in order. It opens none of them.
+pub(super) fn spread(graph: &Graph, nodes: &[NodeId], varied: &mut EntitySet<ValueId>) {
+    for node in nodes.iter().map(|&id| &graph[id]) {
+        if node.definition().gradient != Gradient::Zero && reads_any(node, varied) {
+            varied.extend(node.output_values().filter(|&output| may_vary(graph, output)));
+        }
+    }
+}
+
+/// The nodes that some values are computed by, in order.
+pub(super) fn upstream(graph: &Graph, values: &[ValueId]) -> Result<Vec<NodeId>> {
+    let mut found = EntitySet::new();
+    let mut pending = values.to_vec();
+    while let Some(value) = pending.pop() {
+        if let Some(id) = graph.producer_of(value).filter(|&id| found.insert(id)) {
+            pending.extend(graph[id].input_values());
+        }
+    }
+    Ok(graph.order()?.into_iter().filter(|&id| found.contains(id)).collect())
+}
+
 /// Whether a gradient could flow through a value. One that no op can carry must be an error, not a zero.
 pub(super) fn may_vary(graph: &Graph, id: ValueId) -> bool {
     graph[id].dtype.is_none_or(|dtype| !dtype.is_fixed_point() && dtype != DataType::String)
@@ -112,6 +142,11 @@ pub(super) fn unknown_shape(graph: &Graph, mut id: ValueId) -> Error {
         |id| graph[graph.producer_of(id)?].input_values().find(|&input| graph[input].info.is_none());
     while let Some(input) = unknown_input(id) {
         id = input;
+    }
+    if let Some(node) = graph.producer_of(id).map(|id| &graph[id])
+        && let Some(op) = node.op.downcast::<Loop>()
+    {
+        return super::loops::unknown_output(graph, node, op);
     }
     error!(Shape: "differentiating needs the shape of {}, which is not known before the run", graph.describe(id))
         .with_help("fix each input's shape with `Graph::fix_shape`, and the contents of any that decides a shape with `Graph::make_constant`")

@@ -16,7 +16,14 @@ impl Policy for AsWritten {
     const ORDERS_BY_POSITION: bool = false;
 
     fn add(elaborator: &mut Elaborator<'_, Self>, request: &Request<'_>, inputs: Inputs) -> Result<Outcome> {
-        let (graph, op) = (&mut *elaborator.graph, request.node.op.clone());
+        elaborator.add_as_written(request, inputs)
+    }
+}
+
+impl<P: Policy> Elaborator<'_, P> {
+    /// Adds a node as it is, to a graph that is yet to be specialised.
+    pub(super) fn add_as_written(&mut self, request: &Request<'_>, inputs: Inputs) -> Result<Outcome> {
+        let (graph, op) = (&mut *self.graph, request.node.op.clone());
         let inferred = infer(&op, &graph.facts_of(&inputs), &request.node.wanted_outputs(), request.depth)
             .at(|| request.place())?;
         // The stream of the call around it is mixed in when the graph is specialised.

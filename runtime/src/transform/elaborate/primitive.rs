@@ -1,11 +1,11 @@
 //! The policy of specialising and of patterns. What it leaves has no composite, call or decided branch, its small
-//! constants are folded, and every shape in it is known.
+//! constants are folded, and every shape in it is known. Before differentiating, it leaves what decides a gradient whole.
 
 use smallvec::SmallVec;
 
 use super::{Cut, Elaborator, Outcome, Policy, Request};
 use crate::ir::{
-    Form, Graph, Inferred, Inputs, Node, Operator, PortKind, ValueId, composite, infer_declared,
+    Form, Gradient, Graph, Inferred, Inputs, Node, Operator, PortKind, ValueId, composite, infer_declared,
     record_expansion,
 };
 use crate::sizes::Constant;
@@ -39,10 +39,23 @@ impl<K: KnownInputs> Policy for ToPrimitives<'_, '_, K> {
     }
 }
 
+/// Whether a node must reach differentiating, and then the session, as it is.
+fn stays_whole(node: &Node) -> bool {
+    let definition = node.definition();
+    match definition.form {
+        Form::Intrinsic => true,
+        Form::Composite => definition.gradient != Gradient::Missing,
+        _ => !node.effects.is_pure(),
+    }
+}
+
 impl<K: KnownInputs> Elaborator<'_, ToPrimitives<'_, '_, K>> {
     fn add_primitives(&mut self, request: &Request<'_>, mut inputs: Inputs) -> Result<Outcome> {
         if !self.make_known(request.node, &mut inputs).at(|| request.place())? {
             return Ok(Outcome::Waits);
+        }
+        if self.policy.context.keeps_gradients && stays_whole(request.node) {
+            return self.add_as_written(request, inputs);
         }
         let mut op = request.node.op.clone();
         // A certain view of memory that nothing changes is no different from a plain one.

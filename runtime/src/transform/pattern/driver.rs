@@ -123,7 +123,12 @@ impl Worklist<'_> {
 }
 
 pub(crate) fn apply_patterns(graph: &mut Graph, context: &mut PassContext<'_>) -> Result<()> {
-    apply(graph, context, &PATTERNS).map(drop)
+    apply_counting(graph, context).map(drop)
+}
+
+/// Applies all the patterns, and returns how many times one did.
+pub(crate) fn apply_counting(graph: &mut Graph, context: &mut PassContext<'_>) -> Result<usize> {
+    apply(graph, context, &PATTERNS)
 }
 
 /// Applies one pattern and no other, and returns how many times it did.

@@ -81,6 +81,7 @@ impl Explanations {
             Refusal::Settings => "the nodes of the match differ in their settings",
             Refusal::Unfolded => "a constant that it takes is not computed before the run",
             Refusal::Declined => "the header fits, but the function declines",
+            Refusal::Gradient => "the replacement would not have the same gradient",
             Refusal::Cycle => "the replacement would make a cycle",
         };
         self.note(

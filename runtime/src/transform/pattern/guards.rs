@@ -2,7 +2,7 @@
 
 use super::declaration::Pattern;
 use super::matcher::Nodes;
-use crate::ir::{Form, Graph, NodeId};
+use crate::ir::{Form, Graph, NodeId, ValueId};
 
 /// Why a subgraph that fits a pattern is not rewritten.
 #[derive(Clone, Copy)]
@@ -15,7 +15,20 @@ pub(super) enum Refusal {
     Unfolded,
     Declined,
     Cycle,
+    Gradient,
 }
+
+/// A rewrite that is built, and has yet to be joined to the graph.
+pub(crate) struct Proposal<'a> {
+    pub matched: &'a [NodeId],
+    /// The new nodes, in order.
+    pub added: &'a [NodeId],
+    /// Each old value, and the one that is to take its place.
+    pub replacements: &'a [(ValueId, ValueId)],
+}
+
+/// Says whether a rewrite may be made.
+pub(crate) type Admits = Box<dyn FnMut(&Graph, &Proposal<'_>) -> bool>;
 
 /// What forbids a pattern that starts at `root` to take these nodes apart.
 pub(super) fn forbidden(graph: &Graph, pattern: &Pattern, root: NodeId, nodes: &[NodeId]) -> Option<Refusal> {

@@ -16,8 +16,9 @@ mod rewrite;
 mod site;
 
 pub(crate) use declaration::{PATTERNS, Pattern, note_expansion};
-pub(crate) use driver::{apply_only, apply_patterns};
+pub(crate) use driver::{apply_counting, apply_only, apply_patterns};
 pub(crate) use explain::Explanations;
+pub(crate) use guards::{Admits, Proposal};
 pub(crate) use lineage::Lineage;
 pub use site::Site;
 

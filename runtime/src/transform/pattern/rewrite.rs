@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::bind::{Bound, Demand};
 use super::declaration::{Pattern, note_expansion};
-use super::guards::{Refusal, forbidden, repeats_work};
+use super::guards::{Proposal, Refusal, forbidden, repeats_work};
 use super::matcher::{Match, Nodes, matches, matches_or_nearest};
 use super::ranks::Ranks;
 use super::site::{Recognised, Site};
@@ -91,7 +91,8 @@ impl Rewriter<'_, '_> {
             Some(Refusal::Declined)
         } else {
             let cycle = || (!self.is_legal(&replacements, &nodes, first)).then_some(Refusal::Cycle);
-            forbidden(self.graph, pattern, root, &nodes).or_else(cycle)
+            let refusal = forbidden(self.graph, pattern, root, &nodes).or_else(cycle);
+            refusal.or_else(|| (!self.is_admitted(&replacements, &nodes, first)).then_some(Refusal::Gradient))
         };
         if refusal.is_none() {
             self.context.lineage.add_origins(first..self.graph.node_bound(), &origins);
@@ -180,6 +181,12 @@ impl Rewriter<'_, '_> {
             }
         }
         Ok(olds.into_iter().zip(news).collect())
+    }
+
+    fn is_admitted(&mut self, replacements: &Replacements, matched: &[NodeId], first: usize) -> bool {
+        let added = self.new_nodes(first);
+        let proposal = Proposal { matched, added: &added, replacements };
+        self.context.admits.as_mut().is_none_or(|admits| admits(self.graph, &proposal))
     }
 
     /// Whether the replacement would make no cycle.

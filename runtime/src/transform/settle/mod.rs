@@ -3,11 +3,13 @@
 //! Unlike `specialize`, it keeps the graph's values, calls and branches, so that the caller's handles stay
 //! valid. It computes only the constants on which a shape depends.
 
+mod loops;
+
 use rustc_hash::FxHashMap;
 
 use super::elaborate::expand_in_place;
 use crate::ir::{Calls, Contents, Form, Graph, Mutations, NodeId, PortKind, Slot, Subgraph, ValueId, infer};
-use crate::system::{Call, If};
+use crate::system::{Call, If, Loop};
 use crate::tensor::{Tensor, TensorInfo};
 use crate::{Context, Result};
 
@@ -69,7 +71,7 @@ impl Settler {
         Ok(())
     }
 
-    /// Settles what a `Call` or an `If` runs. An `If` whose condition follows from shapes becomes a `Call`.
+    /// Settles what a `Call`, an `If` or a `Loop` runs. An `If` whose condition follows from shapes becomes a `Call`.
     fn settle_bodies(&mut self, graph: &mut Graph, id: NodeId, known: &mut Contents) -> Result<()> {
         let (op, inputs): (_, Vec<_>) = (graph[id].op.clone(), graph[id].input_values().collect());
         if let Some(call) = op.downcast::<Call>() {
@@ -90,6 +92,8 @@ impl Settler {
                 // Otherwise a branch is wrong for these shapes, which is no fault unless it is taken.
                 graph[id].op = If { then_branch, else_branch }.into();
             }
+        } else if op.downcast::<Loop>().is_some() {
+            self.settle_loop(graph, id, known)?;
         }
         Ok(())
     }
@@ -105,16 +109,10 @@ impl Settler {
         callee.check_arguments(
             &arguments.iter().map(|&argument| graph[argument].facts()).collect::<Vec<_>>(),
         )?;
-        let describe = |&argument: &ValueId| {
-            let info = graph.info(graph.handle::<()>(argument))?;
-            let may_be_shape =
-                info.len() <= SHAPE_LEN && (!info.dtype().is_float() || graph[argument].constant().is_some());
-            Ok((
-                info.clone(),
-                if may_be_shape { graph.contents(argument, known, Calls::Skip)? } else { None },
-            ))
-        };
-        let arguments = arguments.iter().map(describe).collect::<Result<Arguments>>()?;
+        self.body(callee, describe(graph, arguments, known)?)
+    }
+
+    fn body(&mut self, callee: &Subgraph, arguments: Arguments) -> Result<Subgraph> {
         let mut body = callee.graph().clone();
         let is_fixed = body.inputs.iter().all(|&input| body[input].info.is_some());
         if is_fixed && body.iter_nodes().all(|(id, _)| is_settled(&body, id)) {
@@ -139,6 +137,19 @@ impl Settler {
         });
         Ok(result)
     }
+}
+
+/// The type and shape of each value, and its contents if they are known and may decide a shape.
+fn describe(graph: &Graph, values: &[ValueId], known: &mut Contents) -> Result<Arguments> {
+    let mut arguments = Vec::new();
+    for &value in values {
+        let info = graph.info(graph.handle::<()>(value))?;
+        let may_be_shape =
+            info.len() <= SHAPE_LEN && (!info.dtype().is_float() || graph[value].constant().is_some());
+        let contents = if may_be_shape { graph.contents(value, known, Calls::Skip)? } else { None };
+        arguments.push((info.clone(), contents));
+    }
+    Ok(arguments)
 }
 
 pub(super) fn is_settled(graph: &Graph, id: NodeId) -> bool {
