@@ -6,6 +6,7 @@ mod imported;
 mod kernels;
 mod loops;
 mod patterns;
+mod recurrent;
 mod subgraphs;
 
 use opweave::prelude::*;

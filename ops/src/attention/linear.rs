@@ -88,6 +88,7 @@ pub fn linear_attention<T: Float>(
 /// Takes each token into its head's state, and reads the state with the queries that share that head.
 #[op(
     domain = OPWEAVE, private, infer = infer, samples = recurrence_samples,
+    same_as = super::linear_formula::LinearRecurrenceFormula,
     flops = 2 * batch * length * (readers + 3 * heads) * depth * width,
 )]
 fn linear_recurrence(

@@ -5,6 +5,7 @@ mod formula;
 mod kernel;
 mod legacy;
 mod linear;
+mod linear_formula;
 mod mask;
 mod plain;
 mod rotary;

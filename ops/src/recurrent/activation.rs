@@ -94,6 +94,44 @@ impl Activation {
             Function::Softplus => map(values, |x| x.maximum(T::ZERO) + (-x.abs()).exp().ln_1p()),
         }
     }
+
+    /// Multiplies each gradient by the slope at `x`, where [`apply`](Self::apply) gives `y`.
+    pub(super) fn chain<T: Float>(self, x: &[T], y: &[T], clip: Option<f32>, gradients: &mut [T]) {
+        #[inline(always)]
+        fn scale<T: Float>(gradients: &mut [T], x: &[T], y: &[T], limit: T, slope: impl Fn(T, T) -> T) {
+            for ((gradient, &x), &y) in gradients.iter_mut().zip(x).zip(y) {
+                *gradient = if x.abs() > limit { T::ZERO } else { *gradient * slope(x, y) };
+            }
+        }
+        let limit = T::of(clip.unwrap_or(f32::INFINITY));
+        let [alpha, beta] = self.1.map(T::of);
+        let only_if = |is_sloped: bool, slope: T| if is_sloped { slope } else { T::ZERO };
+        match self.0 {
+            Function::Tanh => scale(gradients, x, y, limit, |_, y| T::ONE - y * y),
+            Function::Sigmoid => scale(gradients, x, y, limit, |_, y| y * (T::ONE - y)),
+            Function::Relu => scale(gradients, x, y, limit, |x, _| only_if(x > T::ZERO, T::ONE)),
+            Function::Affine => scale(gradients, x, y, limit, |_, _| alpha),
+            Function::LeakyRelu => {
+                scale(gradients, x, y, limit, |x, _| if x < T::ZERO { alpha } else { T::ONE })
+            }
+            Function::ThresholdedRelu => scale(gradients, x, y, limit, |x, _| only_if(x > alpha, T::ONE)),
+            Function::ScaledTanh => scale(gradients, x, y, limit, |x, _| {
+                let tanh = (beta * x).tanh();
+                alpha * beta * (T::ONE - tanh * tanh)
+            }),
+            Function::HardSigmoid => {
+                scale(gradients, x, y, limit, |_, y| only_if(T::ZERO < y && y < T::ONE, alpha))
+            }
+            Function::Elu => {
+                scale(gradients, x, y, limit, |x, y| if x < T::ZERO { y + alpha } else { T::ONE })
+            }
+            Function::Softsign => scale(gradients, x, y, limit, |x, _| {
+                let root = (T::ONE + x.abs()).recip();
+                root * root
+            }),
+            Function::Softplus => scale(gradients, x, y, limit, |x, _| x.sigmoid()),
+        }
+    }
 }
 
 impl Attr for Activations {

@@ -42,8 +42,12 @@ impl Cell {
         }
     }
 
+    pub(super) fn is_lstm(self) -> bool {
+        matches!(self, Self::Lstm | Self::LstmCoupled)
+    }
+
     /// The rows of the weights that multiply the state, and those that multiply it once it is reset.
-    fn parts(self, size: usize) -> [Range<usize>; 2] {
+    pub(super) fn parts(self, size: usize) -> [Range<usize>; 2] {
         let (all, first) = (self.gates() * size, if self == Self::Gru { 2 } else { self.gates() } * size);
         [0..first, first..all]
     }
@@ -54,7 +58,7 @@ impl Cell {
 #[op(
     domain = OPWEAVE, private, types(T = [f32, f64]), infer = infer, samples = samples,
     flops = 2 * steps * batch * width * size,
-    checks_first,
+    checks_first, grad = super::gradient::gradient,
 )]
 pub(super) fn recurrence<T: Float + bytemuck::Pod>(
     #[shape(steps, batch, width)] inputs: In<T>,
@@ -77,13 +81,28 @@ pub(super) fn recurrence<T: Float + bytemuck::Pod>(
     #[shape(batch, size)] mut reset: Scratch<T>,
     #[per_thread] mut scratch: Scratch<f32>,
     #[shape(steps, batch, size)] mut y: Out<T>,
+    /// The state's part of each gate.
+    #[saved]
+    #[shape(steps, batch, width)]
+    mut products: Option<Out<T>>,
+    /// The state before each step.
+    #[saved]
+    #[shape(steps, batch, size)]
+    mut states: Option<Out<T>>,
+    /// The memory before each step.
+    #[saved]
+    #[shape(steps, batch, size)]
+    mut memories: Option<Out<T>>,
     pool: &Pool,
 ) -> Result<()> {
-    let fits = |&length: &i32| usize::try_from(length).is_ok_and(|length| length <= steps);
-    if let Some(length) = lengths.as_deref().unwrap_or_default().iter().find(|length| !fits(length)) {
-        bail!("a sequence's length is {length}, but must be from 0 to {steps}");
-    }
+    let lengths = lengths.as_deref();
+    check_lengths(lengths, steps)?;
     y.fill(T::ZERO);
+    for saved in
+        [products.as_deref_mut(), states.as_deref_mut(), memories.as_deref_mut()].into_iter().flatten()
+    {
+        saved.fill(T::ZERO);
+    }
     if y.is_empty() {
         return Ok(());
     }
@@ -109,12 +128,20 @@ pub(super) fn recurrence<T: Float + bytemuck::Pod>(
     };
     let step = Step { cell, activations: &activations.0, clip, extra: extra.as_deref() };
     for time in interruptible(0..steps) {
-        // Each item that is still running, and which row of the sequences it is at.
-        let running = (0..batch).filter_map(|item| {
-            let length = lengths.map_or(steps, |lengths| lengths[item] as usize);
-            (time < length).then(|| (item, if reverse { length - 1 - time } else { time } * batch + item))
-        });
+        let running = running(time, [steps, batch], lengths, reverse);
+        // Copies some columns of each running item to its row of a saved output.
+        let save = |saved: &mut Option<Out<T>>, values: &[T], columns: Range<usize>| {
+            let Some(saved) = saved else { return };
+            let len = values.len() / batch;
+            for (item, row) in running.clone() {
+                saved[row * len..][columns.clone()].copy_from_slice(&values[item * len..][columns.clone()]);
+            }
+        };
+        let [first_part, second_part] = cell.parts(size);
+        save(&mut states, &hidden, 0..size);
+        save(&mut memories, &memory, 0..size);
         multiply(0, &hidden, &mut gates);
+        save(&mut products, &gates, first_part);
         if step.is_gru() {
             reset.copy_from_slice(&hidden);
             for (item, row) in running.clone() {
@@ -123,6 +150,7 @@ pub(super) fn recurrence<T: Float + bytemuck::Pod>(
             }
             if cell == Cell::Gru {
                 multiply(1, &reset, &mut gates);
+                save(&mut products, &gates, second_part);
             }
         }
         for (item, row) in running {
@@ -132,6 +160,27 @@ pub(super) fn recurrence<T: Float + bytemuck::Pod>(
         }
     }
     Ok(())
+}
+
+pub(super) fn check_lengths(lengths: Option<&[i32]>, steps: usize) -> Result<()> {
+    let fits = |&length: &i32| usize::try_from(length).is_ok_and(|length| length <= steps);
+    if let Some(length) = lengths.unwrap_or_default().iter().find(|length| !fits(length)) {
+        bail!("a sequence's length is {length}, but must be from 0 to {steps}");
+    }
+    Ok(())
+}
+
+/// Each item that is still running at a time, and which row of the sequences it is at.
+pub(super) fn running(
+    time: usize,
+    [steps, batch]: [usize; 2],
+    lengths: Option<&[i32]>,
+    reverse: bool,
+) -> impl Iterator<Item = (usize, usize)> + Clone {
+    (0..batch).filter_map(move |item| {
+        let length = lengths.map_or(steps, |lengths| lengths[item] as usize);
+        (time < length).then(|| (item, if reverse { length - 1 - time } else { time } * batch + item))
+    })
 }
 
 /// The work of one item at one step, but for the matrix products.
@@ -223,30 +272,44 @@ fn pack<T: Float>(op: &Recurrence, weights: Strided<T>) -> Result<Option<PackedP
     Ok(Some(PackedParts([first?, second?])))
 }
 
-fn infer(op: &Recurrence, infer: &mut Infer) -> Result<()> {
-    let (batch, size, width) =
-        (infer.shape("hidden")?[0], infer.shape("hidden")?[1], infer.shape("weights")?[0]);
-    ensure!(width == size.saturating_mul(op.cell.gates()), Shape: "{:?} cannot have {width} gates for a state of {size}", op.cell);
-    let count = op.cell.default_activations().len();
-    ensure!(op.activations.0.len() == count, Attribute: "{:?} takes {count} activations", op.cell);
+/// Checks `weights` and `extra` against the cell, and returns the size of a state.
+pub(super) fn check_cell(cell: Cell, activations: &Activations, infer: &Infer) -> Result<usize> {
+    let width = infer.shape("weights")?[0];
+    let size = infer.shape("weights")?[1];
+    ensure!(width == size.saturating_mul(cell.gates()), Shape: "{cell:?} cannot have {width} gates for a state of {size}");
+    let count = cell.default_activations().len();
+    ensure!(activations.0.len() == count, Attribute: "{cell:?} takes {count} activations");
     if let Some(extra) = infer.optional("extra")? {
-        let wanted = if op.cell.gates() == 4 { 3 * size } else { size };
+        let wanted = if cell.is_lstm() { 3 * size } else { size };
         ensure!(extra.shape() == [wanted], Shape: "`extra` has the shape {:?}, but must have [{wanted}]", extra.shape());
     }
+    Ok(size)
+}
+
+fn infer(op: &Recurrence, infer: &mut Infer) -> Result<()> {
+    let size = check_cell(op.cell, &op.activations, infer)?;
+    let batch = infer.shape("hidden")?[0];
     let products = op.cell.parts(size).map(|rows| GemmShape { batch: 1, m: batch, n: rows.len(), k: size });
     infer.set_shape("scratch", [products[0].scratch_len(1).max(products[1].scratch_len(1))])
 }
 
-fn samples() -> Result<Vec<Sample>> {
-    let sample = |cell: Cell, extra: usize| {
+/// An op of each kind of cell, with the length of its `extra` for a state of 2.
+pub(super) fn sample_operands() -> Result<Vec<(Recurrence, usize)>> {
+    let mut ops = Vec::new();
+    for (cell, extra) in [(Cell::Rnn, 2), (Cell::Gru, 2), (Cell::GruResetAfter, 2), (Cell::Lstm, 6)] {
         let activations =
             Activations(Activation::list(cell.default_activations().iter().copied(), [&[], &[]])?);
-        let (op, width) =
-            (Recurrence { cell, activations, clip: Some(2.0), reverse: true }, 2 * cell.gates());
+        ops.push((Recurrence { cell, activations, clip: Some(2.0), reverse: true }, extra));
+    }
+    Ok(ops)
+}
+
+fn samples() -> Result<Vec<Sample>> {
+    let mut samples = Vec::new();
+    for (op, extra) in sample_operands()? {
+        let width = 2 * op.cell.gates();
         let sample = Sample::new(op).random([3, 2, width]).random([width, 2]).random([2, 2]).random([2, 2]);
-        Ok(sample.random([extra]).input([3_i32, 1]))
-    };
-    [sample(Cell::Rnn, 2), sample(Cell::Gru, 2), sample(Cell::GruResetAfter, 2), sample(Cell::Lstm, 6)]
-        .into_iter()
-        .collect()
+        samples.push(sample.random([extra]).input([3_i32, 1]));
+    }
+    Ok(samples)
 }

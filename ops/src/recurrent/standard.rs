@@ -4,6 +4,7 @@ use opweave::prelude::*;
 
 use super::activation::{Activation, Activations};
 use super::kernel::{Cell, Recurrence};
+use super::padding::ClearPadding;
 use crate::compose::layers::{narrow, transposed};
 use crate::compose::math::widen;
 use crate::compose::shape::{concat, move_axis, reshape, slice, zeros};
@@ -167,7 +168,10 @@ impl Layer<'_> {
         let stated = self.hidden_size.unwrap_or(size);
         ensure!(stated == size, Attribute: "`hidden_size` is {stated}, but the weights are for {size}");
         let (batch_axis, x) = (usize::from(self.batch_first), widen(g, x)?);
-        let x = move_axis(g, x, batch_axis, 0)?;
+        let mut x = move_axis(g, x, batch_axis, 0)?;
+        if let Some(lengths) = lengths {
+            x = ClearPadding.apply(g, x, lengths)?;
+        }
         let (steps, batch) = (g.shape(x)?[0], g.shape(x)?[1]);
         let mut state = |given: Option<Value>| {
             let Some(given) = given else { return zeros(g, x, &[directions, batch, size]) };
