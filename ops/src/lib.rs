@@ -42,7 +42,7 @@ pub use cast::*;
 pub use control::*;
 pub use conv::*;
 pub use elementwise::*;
-pub use expr::{Axes, Expr, ExprOperand, ExprResults, concat, einsum, formula};
+pub use expr::{Axes, Expr, ExprGroup, ExprOperand, ExprResults, concat, einsum, formula, scan};
 pub use image::*;
 pub use index::*;
 pub use linear::*;

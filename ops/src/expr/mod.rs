@@ -9,6 +9,7 @@ mod operators;
 mod precision;
 mod reductions;
 mod results;
+mod scan;
 mod scope;
 mod shape;
 
@@ -22,6 +23,7 @@ use opweave::prelude::*;
 pub use self::operand::ExprOperand;
 pub use self::reductions::{Axes, einsum};
 pub use self::results::{ExprResults, formula};
+pub use self::scan::{ExprGroup, scan};
 use self::scope::{Scope, step};
 pub use self::shape::concat;
 

@@ -8,6 +8,7 @@ mod layers;
 mod methods;
 mod mistakes;
 mod precision;
+mod scans;
 
 use opweave::ir::{Declared, Extent};
 use opweave::{Opt, Options, Session};
