@@ -30,7 +30,7 @@ pub(super) fn finish(mut body: Graph, outputs: &[Value]) -> Subgraph {
 }
 
 pub(super) fn tensor(dtype: DataType, shape: &[usize], numbers: &[f64]) -> Tensor {
-    let wide = Tensor::new(shape, numbers.to_vec()).unwrap();
+    let wide = Tensor::new(shape, numbers).unwrap();
     if dtype == DataType::F64 { wide } else { opweave::eval(opweave_ops::Cast::to(dtype), [wide]).unwrap() }
 }
 
