@@ -1,9 +1,10 @@
 //! How the reductions and the softmax's family move between opsets.
 
-use opweave::ir::{Attributes, Op};
+use opweave::ir::{Attributes, Op, Registry};
 use opweave::prelude::*;
 
 use crate::Flatten;
+use crate::compose::arguments::known_ints;
 use crate::export::{present_form, reshape_like};
 
 /// Converts a reduction whose axes are an attribute.
@@ -17,6 +18,23 @@ pub(super) fn with_axes_input(old: &impl Op, g: &mut Graph, node: &Exported) -> 
     let keepdims: bool = attributes.read("keepdims")?;
     let op = present_form(old, &Attributes::new().with("keepdims", &keepdims))?;
     Ok(g.apply(op, &inputs, 1)?.into_vec())
+}
+
+/// Converts a reduction whose axes are a constant input, for an opset in which they are an attribute.
+pub(super) fn with_axes_attribute(op: &impl Op, g: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    const LAST_SHARED_OPSET: u32 = 12;
+    let definition = op.definition();
+    let attributes = op.attributes();
+    let mut old = Attributes::new().with("keepdims", &attributes.read::<bool>("keepdims")?);
+    let axes = node.optional_input("axes")?.map_or(Ok(Vec::new()), |axes| known_ints(g, axes))?;
+    if axes.is_empty() {
+        ensure!(!attributes.read::<bool>("noop_with_empty_axes")?, Unsupported: "it has no other form");
+    } else {
+        old = old.with("axes", &axes);
+    }
+    let old =
+        Registry::global()?.find(definition.domain, definition.name, LAST_SHARED_OPSET)?.create(&old)?;
+    Ok(g.apply(old, &[Some(node.input("x")?)], 1)?.into_vec())
 }
 
 /// Before opset 13 the op treats all the axes from `axis` on as one, which is no different for the last.

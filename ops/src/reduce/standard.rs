@@ -3,7 +3,7 @@
 use opweave::prelude::*;
 use opweave::tensor::normalize_axis;
 
-use super::export::with_axes_input;
+use super::export::{with_axes_attribute, with_axes_input};
 use super::kernel::{Fold, reduce};
 use super::lanes::reduced_shape;
 use crate::compose::arguments::known_ints;
@@ -78,7 +78,7 @@ macro_rules! reductions {
         ///
         /// With no `axes` it reduces them all, or none if `noop_with_empty_axes` is set. With `keepdims`,
         /// the reduced axes stay, at length 1.
-        #[op(domain = ONNX, since = $since, composite, types(T = $types), opsets = unchanged)]
+        #[op(domain = ONNX, since = $since, composite, types(T = $types), opsets = unchanged, convert = with_axes_attribute)]
         pub fn $function<T: Element>(
             g: &mut Graph,
             x: Value<T>,
