@@ -2,7 +2,7 @@
 
 use opweave::prelude::*;
 
-use crate::ONNX;
+use crate::{Expr, ONNX, formula};
 
 /// The square root.
 #[op(domain = ONNX, since = [6, 13], elementwise, grad = auto)]
@@ -23,9 +23,19 @@ pub fn exp<T: Real>(x: T) -> T {
 }
 
 /// `exp(x) - 1`, accurate near zero.
-#[op(domain = ONNX, since = 29, elementwise, grad = auto)]
+#[op(domain = ONNX, since = 29, elementwise, grad = auto, convert = convert_expm1)]
 pub fn expm1<T: Real>(x: T) -> T {
     x.exp_m1()
+}
+
+/// Near zero, dividing by the logarithm of the power undoes the power's rounding.
+fn convert_expm1(_: &Expm1, g: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    let x = Expr::from(node.input("x")?);
+    formula(g, || {
+        let power = x.exp();
+        let small = power.eq(1).select(x, (power - 1) * (x / power.ln()));
+        vec![x.abs().lt(1).select(small, power - 1)]
+    })
 }
 
 /// The natural logarithm.
@@ -35,9 +45,19 @@ pub fn log<T: Real>(x: T) -> T {
 }
 
 /// `ln(1 + x)`, accurate near zero.
-#[op(domain = ONNX, since = 29, elementwise, grad = auto)]
+#[op(domain = ONNX, since = 29, elementwise, grad = auto, convert = convert_log1p)]
 pub fn log1p<T: Real>(x: T) -> T {
     x.ln_1p()
+}
+
+/// Near zero, dividing by what was really added to 1 undoes the sum's rounding.
+fn convert_log1p(_: &Log1p, g: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
+    let x = Expr::from(node.input("x")?);
+    formula(g, || {
+        let sum = x + 1;
+        let small = sum.eq(1).select(x, sum.ln() * (x / (sum - 1)));
+        vec![x.abs().lt(1).select(small, sum.ln())]
+    })
 }
 
 /// The error function.

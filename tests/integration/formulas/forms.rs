@@ -79,12 +79,10 @@ fn reversed<T: Float>(#[shape(n)] mut x: InOut<T>) {
     x.reverse();
 }
 
-// ANCHOR: graph_form
 #[op(domain = DOMAIN, composite)]
 fn doubled<T: Float>(g: &mut Graph, x: Value<T>) -> Result<Value<T>> {
     Add.apply(g, x, x)
 }
-// ANCHOR_END: graph_form
 
 // ANCHOR: of
 #[op(domain = DOMAIN, composite)]

@@ -111,6 +111,36 @@ fn the_norm_and_the_loss_pin_no_size() -> Result<()> {
 }
 
 #[test]
-fn they_pass_their_self_test() -> Result<()> {
-    opweave::check_ops(&["org.formulas"])
+fn the_norm_and_the_loss_pass_their_self_test() -> Result<()> {
+    opweave::check_ops(&["org.formulas.GemmaNorm", "org.formulas.SmoothedCrossEntropy"])
+}
+
+#[test]
+fn attention_has_its_gradients() -> Result<()> {
+    const STEP: f64 = 1e-6;
+    let names = ["q", "k", "v"];
+    let shape = [1, 2, 4, 2];
+    let values = [0, 1, 2].map(|seed| wave(&shape, seed).to_f64s().unwrap());
+    let tensors =
+        |values: &[Vec<f64>; 3]| values.each_ref().map(|values| Tensor::new(shape, values).unwrap());
+    let total = |input: usize, index: usize, step: f64| -> Result<f64> {
+        let mut moved = values.clone();
+        moved[input][index] += step;
+        Ok(attention_by_loops(tensors(&moved).each_ref(), 3)?.iter().sum())
+    };
+
+    let g = &mut Graph::new();
+    let [q, k, v] = names.map(|name| g.input::<f64>(name, shape).unwrap().erase());
+    let y = AlibiAttention { window: 3 }.apply(g, q, k, v)?;
+    for gradient in g.gradients(y, &[q, k, v])? {
+        g.add_output(gradient)?;
+    }
+    let feeds: Vec<_> = names.into_iter().zip(tensors(&values)).collect();
+    for outputs in both_ways(g, &feeds)? {
+        for (input, gradient) in outputs.iter().enumerate() {
+            let slope = |index| Ok((total(input, index, STEP)? - total(input, index, -STEP)?) / (2.0 * STEP));
+            assert_close(gradient, &(0..16).map(slope).collect::<Result<Vec<_>>>()?, 1e-7);
+        }
+    }
+    Ok(())
 }

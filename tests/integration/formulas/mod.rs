@@ -3,6 +3,7 @@
 #[path = "../../outside/formulas.rs"]
 mod listings;
 
+mod export;
 mod forms;
 mod layers;
 mod methods;

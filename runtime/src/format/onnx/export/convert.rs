@@ -43,6 +43,7 @@ impl Draft {
         }
         self.graph.remove_keeping_order(id);
         self.bodies.remove(&id);
+        self.functions.remove(&id);
         Ok(())
     }
 
@@ -99,7 +100,7 @@ impl Draft {
     }
 }
 
-fn is_private(node: &Node) -> bool {
+pub(super) fn is_private(node: &Node) -> bool {
     let attributes = node.op.attributes();
     let mut nested = attributes.subgraphs().flat_map(|body| body.graph().iter_nodes());
     node.definition().private || nested.any(|(_, inner)| is_private(inner))

@@ -4,12 +4,13 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bodies::{self, Body};
+use super::functions::Cache;
 use super::identity::identity;
 use super::schemas::Standards;
 use super::writes;
-use crate::ir::{Exported, Graph, Node, NodeId, Registry, Subgraph, ValueId};
+use crate::ir::{Exported, Graph, Node, NodeId, OpDefinition, Registry, Subgraph, ValueId};
 use crate::system::{Guess, Loop, Trial};
-use crate::tensor::DataType;
+use crate::tensor::{DataType, TensorInfo};
 use crate::watch::Watch;
 use crate::{Context, Result, ensure};
 
@@ -27,13 +28,18 @@ const fn trial(size: usize) -> Trial {
 const TYPE_ATTRIBUTES: [&str; 4] = ["to", "dtype", "output_dtype", "output_datatype"];
 
 /// What each trial found for the values of a graph.
-type Guesses = [SecondaryMap<ValueId, Guess>; TRIALS.len()];
+pub(super) type Guesses = [SecondaryMap<ValueId, Guess>; TRIALS.len()];
 
 #[derive(Clone)]
 pub(super) struct Draft {
     pub graph: Graph,
     /// The drafts of each node's subgraphs. They are what is written, and not the subgraphs in its attributes.
     pub bodies: FxHashMap<NodeId, Vec<Draft>>,
+    /// The function of each node that has been asked for one.
+    pub functions: FxHashMap<NodeId, Option<Draft>>,
+    pub cache: Cache,
+    /// The kernels whose formulas it is part of.
+    pub within: Vec<&'static OpDefinition>,
     /// Whether it still has inplace ops whose writes matter.
     pub has_writes: bool,
     guesses: Guesses,
@@ -42,18 +48,37 @@ pub(super) struct Draft {
 
 impl Draft {
     pub fn of(main: &Subgraph) -> Result<Self> {
-        Self::new(main, &[], Guesses::default(), 0)
+        Self::new(main, &[], Guesses::default(), Cache::default(), 0)
+    }
+
+    /// The draft of a graph that one of this one's nodes calls.
+    pub fn nested(
+        &self,
+        subgraph: &Subgraph,
+        kept: &[ValueId],
+        guesses: Guesses,
+        cache: Cache,
+    ) -> Result<Self> {
+        let draft = Self::new(subgraph, kept, guesses, cache, self.depth + 1)?;
+        Ok(Self { within: self.within.clone(), ..draft })
     }
 
     /// `kept` are the inputs whose changes outlast one run of the graph.
-    fn new(subgraph: &Subgraph, kept: &[ValueId], guesses: Guesses, depth: usize) -> Result<Self> {
+    fn new(
+        subgraph: &Subgraph,
+        kept: &[ValueId],
+        guesses: Guesses,
+        cache: Cache,
+        depth: usize,
+    ) -> Result<Self> {
         ensure!(depth <= MAX_DEPTH, Limit: "a model cannot nest subgraphs more than {MAX_DEPTH} deep");
         let mut graph = subgraph.graph().clone();
         let has_writes = !writes::remove(&mut graph, subgraph.mutations(), kept)?;
         if depth > 0 {
             separate_outputs(&mut graph)?;
         }
-        let mut draft = Self { graph, bodies: FxHashMap::default(), has_writes, guesses, depth };
+        let (bodies, functions, within) = Default::default();
+        let mut draft = Self { graph, bodies, functions, cache, within, has_writes, guesses, depth };
         let order = draft.graph.order()?;
         draft.try_values(0);
         for id in order {
@@ -139,7 +164,7 @@ impl Draft {
             None if node.mutated_inputs().is_empty() => &[],
             None => &inputs[..],
         };
-        let mut draft = Self::new(&body.subgraph, kept, guesses, self.depth + 1)?;
+        let mut draft = self.nested(&body.subgraph, kept, guesses, self.cache.clone())?;
         // onnxruntime refuses a body that does not give these two a shape.
         for (&input, counter) in own.iter().zip(repeated.into_iter().flat_map(Loop::counters)) {
             draft.graph[input].declared = Some(Box::new(counter.into()));
@@ -152,6 +177,11 @@ impl Draft {
         let mut ranks = self.guesses.iter().filter_map(|guesses| guesses[value].rank());
         let first = ranks.next()?;
         ranks.all(|rank| rank == first).then_some(first)
+    }
+
+    /// The type and shape of a value in each trial.
+    pub fn tried(&self, value: ValueId) -> Vec<Option<TensorInfo>> {
+        self.guesses.iter().map(|guesses| guesses[value].info.clone()).collect()
     }
 
     /// The rank of a value for sizes other than 1, if a trial found one.

@@ -4,6 +4,7 @@ use cranelift_entity::SecondaryMap;
 
 use super::calls::may_be_random;
 use super::draft::Draft;
+use super::functions::Functions;
 use super::names::Names;
 use super::opsets::{Imports, written_domain};
 use super::schemas::Standards;
@@ -11,8 +12,8 @@ use super::versions::is_default;
 use super::{bodies, ir_version, outputs};
 use crate::format::onnx::metadata::write_properties;
 use crate::format::onnx::proto::{
-    AttributeProto, GraphProto, NodeProto, OperatorSetIdProto, StringStringEntryProto, TensorProto,
-    TypeProto, ValueInfoProto,
+    AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, StringStringEntryProto,
+    TensorProto, TypeProto, ValueInfoProto,
 };
 use crate::format::onnx::reserved::{self, INPLACE_DOMAIN, Reserved, VARIABLE};
 use crate::ir::{
@@ -30,23 +31,28 @@ pub(super) struct Writer {
     ir_version: i64,
     values: Names,
     nodes: Names,
+    functions: Functions,
 }
 
 impl Writer {
-    pub fn new(imports: Imports) -> Self {
+    pub fn new(imports: Imports, main: &Draft) -> Self {
         let versions = imports.iter().map(|(domain, &opset)| ir_version::of_opset(domain, opset));
-        let ir_version = versions.max().unwrap_or(ir_version::OLDEST);
-        Self { imports, ir_version, values: Names::default(), nodes: Names::default() }
+        let functions = Functions::for_model(main);
+        let oldest = if functions.is_empty() { ir_version::OLDEST } else { ir_version::WITH_FUNCTIONS };
+        let ir_version = versions.fold(oldest, i64::max);
+        Self { imports, ir_version, values: Names::default(), nodes: Names::default(), functions }
     }
 
-    /// The version of the file format that what was written needs, and the opsets.
-    pub fn finish(self) -> (i64, Vec<OperatorSetIdProto>) {
+    /// Enters the version of the file format that what was written needs, the opsets and the functions.
+    pub fn finish(self, model: &mut ModelProto) {
         let mut imports = Vec::new();
         for (domain, opset) in self.imports {
             imports.push(OperatorSetIdProto { domain: written_domain(domain).into(), version: opset.into() });
         }
         imports.sort_by(|one, other| one.domain.cmp(&other.domain));
-        (self.ir_version, imports)
+        model.ir_version = self.ir_version;
+        model.functions = self.functions.finish(&imports);
+        model.opset_import = imports;
     }
 
     pub fn main(&mut self, draft: &Draft) -> Result<GraphProto> {
@@ -66,6 +72,24 @@ impl Writer {
             proto.output.push(self.value_info(&draft.graph, id, &names, declared.as_ref()));
         }
         Ok(proto)
+    }
+
+    /// Writes a node's function, if it has one, and returns the overload by which the node calls it.
+    fn function(&mut self, draft: &Draft, id: NodeId) -> Result<String> {
+        let node = &draft.graph[id];
+        let overload = if let Some(Some(function)) = draft.functions.get(&id) {
+            // It has names of its own, so that equal functions are written alike.
+            let outer = (std::mem::take(&mut self.values), std::mem::take(&mut self.nodes));
+            let body = self.subgraph(function, &[]);
+            (self.values, self.nodes) = outer;
+            self.functions.add(node, body?)?
+        } else {
+            self.functions.overload_without(node)
+        };
+        if !overload.is_empty() {
+            self.ir_version = self.ir_version.max(ir_version::WITH_OVERLOADS);
+        }
+        Ok(overload)
     }
 
     /// All of a graph but its outputs.
@@ -208,7 +232,7 @@ impl Writer {
             attribute: self.attributes(draft, id, entry, names, reserved)?,
             doc_string,
             metadata_props,
-            ..NodeProto::default()
+            overload: self.function(draft, id)?,
         })
     }
 

@@ -6,6 +6,12 @@ use crate::tensor::DataType;
 /// The first in which an initializer need not be an input.
 pub(super) const OLDEST: i64 = 4;
 
+/// The first in which a model has functions.
+pub(super) const WITH_FUNCTIONS: i64 = 8;
+
+/// The first in which functions have overloads.
+pub(super) const WITH_OVERLOADS: i64 = 10;
+
 /// The first in which graphs, nodes and values have properties.
 pub(super) const WITH_PROPERTIES: i64 = 10;
 

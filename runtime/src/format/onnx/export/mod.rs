@@ -1,7 +1,7 @@
 //! Writes a graph as a model.
 //!
 //! A draft of the graph loses its inplace ops, gets its opsets and has the nodes that those lack converted. Then it
-//! is written. What ONNX has no field for is kept in reserved attributes if other runtimes get the same results
+//! is written, with a function for each composite that other runtimes lack. What ONNX has no field for is kept in reserved attributes if other runtimes get the same results
 //! without it, and otherwise in a domain that they refuse.
 
 mod attributes;
@@ -9,6 +9,7 @@ mod bodies;
 mod calls;
 mod convert;
 mod draft;
+mod functions;
 mod graphs;
 mod identity;
 mod ir_version;
@@ -87,10 +88,10 @@ impl Export {
         ensure!(self.max_opset > 0, "`max_opset` must be at least 1");
         ensure!(main.captures().is_empty(), Graph: "the graph captures values, so it can only be part of another");
         let (draft, imports) = opsets::choose(&Draft::of(&main)?, self.max_opset.min(NEWEST_OPSET))?;
-        let mut writer = Writer::new(imports);
+        let mut writer = Writer::new(imports, &draft);
         let mut model = graph.metadata().cloned().unwrap_or_default().write();
         model.graph = Some(writer.main(&draft)?);
-        (model.ir_version, model.opset_import) = writer.finish();
+        writer.finish(&mut model);
         Ok(model)
     }
 }

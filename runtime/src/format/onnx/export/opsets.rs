@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use super::draft::Draft;
 use super::versions::{Rules, Versions, imported_version};
 use crate::ir::{Node, NodeId, ONNX_DOMAIN, canonical_domain};
+use crate::watch::Watch;
 use crate::{Context, Error, Result, ensure, error};
 
 /// The oldest opset that other runtimes read in full.
@@ -27,18 +28,23 @@ pub(super) type Imports = BTreeMap<&'static str, u32>;
 
 /// The draft with its nodes converted as needed, and the opsets that serve them.
 pub(super) fn choose(draft: &Draft, max_opset: u32) -> Result<(Draft, Imports)> {
+    // A function is a convenience, and may need an opset that the model's own nodes cannot have.
+    choose_for(draft, max_opset, true).or_else(|_| choose_for(draft, max_opset, false))
+}
+
+fn choose_for(draft: &Draft, max_opset: u32, has_functions: bool) -> Result<(Draft, Imports)> {
     // From what the most runtimes read to what the fewest do.
     for ceiling in [USUAL_CEILING.min(max_opset), max_opset] {
-        if let Ok(chosen) = choose_within(draft.clone(), Rules { ceiling, is_strict: true }) {
+        if let Ok(chosen) = choose_within(draft.clone(), Rules { ceiling, is_strict: true }, has_functions) {
             return Ok(chosen);
         }
     }
-    choose_within(draft.clone(), Rules { ceiling: max_opset, is_strict: false })
+    choose_within(draft.clone(), Rules { ceiling: max_opset, is_strict: false }, has_functions)
 }
 
-fn choose_within(mut draft: Draft, rules: Rules) -> Result<(Draft, Imports)> {
+fn choose_within(mut draft: Draft, rules: Rules, has_functions: bool) -> Result<(Draft, Imports)> {
     let floor = if rules.is_strict { USUAL_FLOOR.min(rules.ceiling) } else { 1 };
-    let mut choice = Choice { rules, domains: BTreeMap::new(), has_changed: true, round: 0 };
+    let mut choice = Choice { rules, has_functions, domains: BTreeMap::new(), has_changed: true, round: 0 };
     choice.domains.insert(ONNX_DOMAIN, Domain::at(floor));
     while choice.has_changed {
         choice.has_changed = false;
@@ -55,6 +61,7 @@ fn choose_within(mut draft: Draft, rules: Rules) -> Result<(Draft, Imports)> {
 
 struct Choice {
     rules: Rules,
+    has_functions: bool,
     domains: BTreeMap<&'static str, Domain>,
     has_changed: bool,
     round: usize,
@@ -100,7 +107,25 @@ impl Choice {
             for body in draft.bodies.get_mut(&id).into_iter().flatten() {
                 self.visit(body).at(|| &place)?;
             }
+            if self.has_functions {
+                self.visit_function(draft, id)?;
+            }
         }
+        Ok(())
+    }
+
+    /// A node does without a function that no opset serves.
+    fn visit_function(&mut self, draft: &mut Draft, id: NodeId) -> Result<()> {
+        let mut function = match draft.functions.remove(&id) {
+            Some(drafted) => drafted,
+            None => draft.draft_function(id)?,
+        };
+        if function.as_mut().is_some_and(|function| self.visit(function).is_err()) {
+            Watch::current().check()?;
+            function = None;
+            self.has_changed = true;
+        }
+        draft.functions.insert(id, function);
         Ok(())
     }
 }
