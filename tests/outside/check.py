@@ -3,9 +3,9 @@
 
     check.py [--opweave PROGRAM] [--time-rebuild] [-- PYTEST_ARGUMENT...]
 
-The crate holds custom_ops.rs and probes.rs. It is built twice: as a program and a library for onnxruntime, and as a
-wheel with both front ends. The test_*.py files here then try those. With --time-rebuild it instead edits one op, and
-prints how long the debug build then takes.
+The crate holds custom_ops.rs, formulas.rs and probes.rs. It is built twice: as a program and a library for
+onnxruntime, and as a wheel with both front ends. The test_*.py files here then try those. With --time-rebuild it
+instead edits one op, and prints how long the debug build then takes.
 """
 
 import argparse
@@ -29,7 +29,7 @@ def add_module(crate: Path, name: str) -> None:
     # custom_ops.rs is written as a program.
     allowance = "#[allow(dead_code)]\n" if name == "custom_ops" else ""
     root = crate / "src" / "lib.rs"
-    root.write_text(root.read_text().replace("\nuse opweave::", f"\n{allowance}mod {name};\n\nuse opweave::", 1))
+    root.write_text(root.read_text().replace("\nuse opweave", f"\n{allowance}mod {name};\n\nuse opweave", 1))
 
 
 def time_rebuild(crate: Path) -> float:
@@ -52,6 +52,7 @@ def build(crate: Path, products: Path) -> None:
     run("cargo", "test", "--quiet", "--lib", *features, cwd=crate)
 
     add_module(crate, "custom_ops")
+    add_module(crate, "formulas")
     add_module(crate, "probes")
     run("cargo", "clippy", "--quiet", "--all-features", "--", "-D", "warnings", cwd=crate)
     run("cargo", "build", "--quiet", *features, cwd=crate)

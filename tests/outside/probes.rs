@@ -6,7 +6,7 @@ use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
 use opweave::kernel::Sequence;
-use opweave::prelude::*;
+use opweave_ops::prelude::*;
 
 const DOMAIN: &str = "org.probe";
 
@@ -254,4 +254,33 @@ fn threads(_x: Meta, #[attr] wanted: usize, pool: &Pool, #[shape(3)] mut y: Out<
     let seen = seen.into_inner().unwrap();
     let ours = seen.iter().filter(|(_, ours)| *ours).count();
     y.copy_from_slice(&[seen.len(), ours, pool.threads()].map(|count| count as i64));
+}
+
+/// The results of every method of an expression, end to end.
+#[op(domain = DOMAIN, composite)]
+fn every_method<T: Float>(#[shape(_, _)] x: Expr<T>) -> Expr<T> {
+    let size = x.abs() + 0.5;
+    let (left, right) = x.halves(-1);
+    let flags = (x.gt(0) & x.le(1) | x.lt(-1)) ^ (x.ge(0.5) & x.ne(1) & !x.eq(2));
+    let mut all = vec![x.sign(), x.relu(), x.sin(), x.cos(), x.tanh().tan(), x.erf(), x.softplus(), x.gelu()];
+    all.extend([
+        size.rsqrt(),
+        size.ln(),
+        size.ln_1p(),
+        x.exp2(),
+        x.exp_m1(),
+        x.silu(),
+        size.pow(x),
+        x.pow(3),
+    ]);
+    all.extend([x.floor(), x.ceil(), x.round(), x % 0.75, x.maximum(0.5), x.minimum(-x), x.clamp(-1, 1)]);
+    all.extend([x.clamp(-size / 2, 1), flags.select(x, 2), (x.ln().is_nan() | x.is_infinite()).cast()]);
+    all.extend([x.sum(0), x.prod(0), x.max(..), x.min([0, 1]), x.var(1), x.norm(1), x.logsumexp(-1)]);
+    all.extend([(x.argmax(0) - x.argmin(0)).cast(), flags.any(0).cast(), flags.all(1).cast(), x.cumsum(1)]);
+    all.extend([x.softmax(0), x.log_softmax(1), x.matmul(x.t()), einsum("ij,ik->jk", &[x, x]), left * right]);
+    all.extend([x.unflatten(1, [2, -1]).permute([2, 0, 1]), x.reshape([2, -1]), x.t().reshape_like(x)]);
+    all.extend([x.max(0).expand_like(x), x.unsqueeze(0).expand([2, 1, 1]), x.slice_by(1, 1.., 2)]);
+    all.extend([x.pick(1, x.argmax(1)), x.take(0, x.positions(0) / 2), (x.positions(1) % x.size(0)).cast()]);
+    let flat: Vec<_> = all.into_iter().map(|part| part.flatten(0, -1)).collect();
+    concat(&flat, 0)
 }

@@ -58,8 +58,8 @@ EXPORTED = [
     Case("Positives", [ROW], [floats([2, 7, 3])]),
     Case("Positives", [np.array([-1, 0], np.int8)], [np.array([], np.int8)]),
     Case("Blend", [SCALE, BIAS, SCALE], [floats([4, 8])], {"weights": [1.0, 0.5, -2.0]}),
+    Case("Silu", [ROW], [ROW / (1 + np.exp(-ROW))]),
 ]
-SILU = Case("Silu", [ROW], [ROW / (1 + np.exp(-ROW))])
 INPLACE = Case("LeakyInplace", [ROW], [floats([2, -0.5, 7, 0, 3])], {"alpha": 0.5})
 
 
@@ -76,7 +76,7 @@ def on_the_command_line(case: Case, folder: Path) -> list[np.ndarray]:
         return [got[f"y{n}"] for n in range(len(case.outputs))]
 
 
-@cases(*EXPORTED, SILU, INPLACE)
+@cases(*EXPORTED, INPLACE)
 def test_the_command_line(case: Case, tmp_path: Path) -> None:
     case.check(on_the_command_line(case, tmp_path))
 
@@ -93,18 +93,18 @@ def test_onnxruntime_gives_the_same_bits(case: Case, tmp_path: Path) -> None:
         np.testing.assert_array_equal(theirs, ours, strict=True)
 
 
-@cases(SILU, INPLACE)
+@cases(INPLACE)
 def test_onnxruntime_refuses_the_rest(case: Case) -> None:
     with pytest.raises(Exception, match="not a registered"):
         session(case.model)
 
 
-@cases(*EXPORTED, SILU, INPLACE)
+@cases(*EXPORTED, INPLACE)
 def test_the_wheel_runs_models(case: Case) -> None:
     case.check(importlib.import_module("my_ops").InferenceSession(case.model).run(None, case.feeds))
 
 
-@cases(*EXPORTED, SILU)
+@cases(*EXPORTED)
 def test_the_wheel_has_a_function_for_each_op(case: Case) -> None:
     my_ops = importlib.import_module("my_ops")
     function, g = getattr(my_ops, {"RmsNorm": "rms_norm"}.get(case.op, case.op.lower())), my_ops.Graph()

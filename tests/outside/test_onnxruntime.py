@@ -200,7 +200,7 @@ def test_the_listing_gives_reasons() -> None:
     verdicts = dict(line.split(maxsplit=2)[::2] for line in listing.stdout.splitlines())
     assert verdicts["com.example.Leaky"] == "yes, from opset 1"
     assert verdicts["org.probe.Version"].startswith("yes, from opset 2; not before")
-    assert verdicts["com.example.Silu"].startswith("no: it is a composite")
+    assert verdicts["com.example.Silu"] == "yes, from opset 1"
     assert "sequences" in verdicts["org.probe.CountItems"]
 
 

@@ -53,3 +53,4 @@ pub(crate) use rows::{RamRows, Rows};
 pub use simd::{Backend, MAX_LANES, Nibbles, Simd, Table, Vector, VectorOperand, dispatch, vectorize};
 #[doc(hidden)]
 pub use simd::{Portable, enable};
+pub(crate) use workers::Host as ThreadHost;

@@ -21,7 +21,7 @@ use crate::error::discard;
 type Job<'a> = &'a (dyn Fn(usize) + Sync);
 
 /// Runs a job on another runtime's threads, once for each number below a count or until its work is done.
-pub(super) type Host = fn(usize, Job<'_>);
+pub(crate) type Host = fn(usize, Job<'_>);
 
 // The fields of the gate: how many workers are inside, two flags, and the job's serial number.
 const INSIDE: u64 = OPEN - 1;

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use smallvec::{SmallVec, smallvec};
 
 use super::attributes;
+use super::composite::Composite;
 use super::ffi::{Call, Memory, Node, share_among_threads};
 use super::plan::{Code, Plan};
 use crate::ir::{Entry, Facts, Form, Machine, Operator, PortKind, evaluate_inferred, left_unset, mix};
@@ -30,6 +31,7 @@ pub(super) struct Kernel {
     prepared: Option<OnceLock<Preparation>>,
     last_plan: Mutex<Option<Arc<Plan>>>,
     workspaces: Arc<Workspaces>,
+    composite: Option<Composite>,
 }
 
 type Preparation = Result<Option<Box<dyn Prepared>>>;
@@ -78,8 +80,10 @@ impl Kernel {
         })?;
         // Nodes need no names, but no two have the same outputs.
         let stream = names.join(",").bytes().fold(0, |stream, byte| mix(stream, byte.into()));
+        let op = attributes::create(entry, node)?;
         Ok(Self {
-            op: attributes::create(entry, node)?,
+            composite: (definition.form == Form::Composite).then(|| Composite::new(&op, node)).transpose()?,
+            op,
             wanted: names.iter().map(|name| !name.is_empty()).collect(),
             random: (seed, stream, AtomicU64::new(0)),
             prepared: definition
@@ -92,6 +96,9 @@ impl Kernel {
     }
 
     pub(super) fn run(&self, call: &mut Call<'_>) -> Result<()> {
+        if let Some(composite) = &self.composite {
+            return composite.run(&self.op, &self.wanted, (self.random.0, self.random.1), call);
+        }
         let idle = lock(&self.workspaces).pop();
         let mut workspace = idle.unwrap_or_else(Workspace::new);
         let result = self.run_in(call, &mut workspace);

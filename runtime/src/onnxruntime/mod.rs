@@ -1,11 +1,13 @@
 //! The exporter: an op crate as a library of custom ops for onnxruntime.
 //!
 //! `selection` decides which ops go, and `schema` gives each a kernel for every combination of types.
-//! onnxruntime then asks `shapes` about a node while it loads a model, and `kernel` to run it. Only `ffi`
-//! sees a pointer.
+//! onnxruntime then asks `shapes` about a node while it loads a model, and `kernel` or `composite` to run it.
+//! Only `ffi` sees a pointer.
 
 #[cfg(feature = "onnxruntime")]
 mod attributes;
+#[cfg(feature = "onnxruntime")]
+mod composite;
 #[cfg(feature = "onnxruntime")]
 mod ffi;
 #[cfg(feature = "onnxruntime")]

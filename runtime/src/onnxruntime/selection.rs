@@ -51,7 +51,6 @@ fn obstacle(definition: &OpDefinition) -> Option<&'static str> {
         (definition.private, "it is private"),
         (definition.remote.is_some(), "it uses remote buffers or host streams, which only a session has"),
         (definition.replicated, "it uses replicas, which only a session has"),
-        (definition.form == Form::Composite, "it is a composite, with no kernel of its own"),
         (definition.form == Form::Intrinsic, "it is an intrinsic, which only a session interprets"),
         (
             definition.attributes.iter().any(|attribute| is_unreadable(attribute.kind)),
@@ -101,7 +100,6 @@ mod tests {
             (declare(|op| op.private = true), "private"),
             (declare(|op| op.remote = Some(RemoteUse::new(false))), "remote"),
             (declare(|op| op.replicated = true), "replicas"),
-            (declare(|op| op.form = Form::Composite), "composite"),
             (declare(|op| op.form = Form::Intrinsic), "intrinsic"),
             (declare(|op| op.attributes = &BODY), "graph"),
             (declare(|op| op.inputs = &SEQUENCE), "sequences"),
@@ -112,5 +110,6 @@ mod tests {
             assert!(choose(&[definition]).is_err_and(|reason| reason.contains(word)), "{word}");
         }
         assert_eq!(choose(&[declare(|op| op.domain = "ai.onnxy")]), Ok(1));
+        assert_eq!(choose(&[declare(|op| op.form = Form::Composite)]), Ok(1));
     }
 }

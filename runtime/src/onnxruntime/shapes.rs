@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::Result;
 use crate::ir::{
-    Arity, AttrValue, Dim, Expr, Extent, Facts, Form, Inferred, OpDefinition, Operator, PortKind, PortType,
-    infer_declared,
+    self, Arity, AttrValue, Dim, Expr, Extent, Facts, Form, Inferred, OpDefinition, Operator, PortKind,
+    PortType,
 };
 use crate::tensor::{DataType, Shape, TensorInfo};
 
@@ -103,7 +103,7 @@ fn infer(
         let mut sources = definition.inplace.iter().filter(|pair| pair.output == output);
         sources.all(|pair| inputs.get(pair.input).is_some_and(Option::is_some))
     };
-    infer_declared(op, &facts, &(0..definition.outputs.len()).map(is_possible).collect::<Vec<_>>())
+    ir::infer(op, &facts, &(0..definition.outputs.len()).map(is_possible).collect::<Vec<_>>(), 0)
 }
 
 fn fixed(axis: &Extent) -> Option<usize> {

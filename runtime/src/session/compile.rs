@@ -76,7 +76,10 @@ impl Compiler {
             mains.map(Subgraph::identity).collect(),
         );
         Ok(Self {
-            pool: Pool::new(options.threads_per_replica())?,
+            pool: match options.host {
+                Some(host) => Pool::hosted(options.threads, Some(host)),
+                None => Pool::new(options.threads_per_replica())?,
+            },
             compiling: Mutex::default(),
             options,
             budget,

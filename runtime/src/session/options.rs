@@ -4,6 +4,7 @@ use std::num::NonZero;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::kernel::ThreadHost;
 use crate::plan::Scheduler;
 use crate::profile::Profile;
 use crate::replica::{CommGroup, Peers};
@@ -16,6 +17,8 @@ const MAX_LOCAL_REPLICAS: usize = 1024;
 #[derive(Clone, Debug)]
 pub struct Options {
     pub(crate) threads: usize,
+    /// Another runtime, whose threads stand in for the session's own.
+    pub(crate) host: Option<ThreadHost>,
     pub(crate) replicas: usize,
     #[cfg(feature = "mpi")]
     world: Option<crate::replica::World>,
@@ -51,6 +54,7 @@ impl Default for Options {
         let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
         Self {
             threads,
+            host: None,
             replicas: 1,
             #[cfg(feature = "mpi")]
             world: None,

@@ -53,11 +53,19 @@ impl Node<'_> {
         Self(api, info, PhantomData)
     }
 
-    pub(super) fn name(&self) -> Result<String> {
+    pub fn name(&self) -> Result<String> {
         // SAFETY: the info is alive, and `filled` gives a buffer with its length.
         let name =
             filled::<u8>(|to, len| unsafe { ort!(self.0, KernelInfo_GetNodeName(self.1, to.cast(), len)) });
         Ok(terminated(&name?))
+    }
+
+    /// How many inputs it has, with those that are left out.
+    pub fn input_count(&self) -> Result<usize> {
+        let mut count = 0;
+        // SAFETY: the info is alive.
+        unsafe { ort!(self.0, KernelInfo_GetInputCount(self.1, &mut count)) }?;
+        Ok(count)
     }
 
     /// That of an absent output is empty.
