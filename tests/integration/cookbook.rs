@@ -1,9 +1,50 @@
 //! The ops of the book's cookbook.
 
-use opweave::prelude::*;
 use opweave::{Options, Session, eval, eval_all};
+use opweave_ops::prelude::*;
 
 const DOMAIN: &str = "com.example.cookbook";
+
+// ANCHOR: gated
+#[op(domain = DOMAIN, composite)]
+fn gated_layer<T: Float>(
+    #[shape(..rows, d)] x: Expr<T>,
+    #[shape(d, 2 * hidden)] up: Expr<T>,
+    #[shape(hidden, d)] down: Expr<T>,
+) -> Expr<T> {
+    let (gate, value) = x.matmul(up).halves(-1);
+    (gate.silu() * value).matmul(down)
+}
+// ANCHOR_END: gated
+
+// ANCHOR: distil
+#[op(domain = DOMAIN, composite)]
+fn distillation_loss<T: Float>(
+    #[shape(..rows, classes)] student: Expr<T>,
+    #[shape(..rows, classes)] teacher: Expr<T>,
+    #[attr(default = 2.0)] temperature: f32,
+) -> Expr<T> {
+    let [p, q] = [teacher, student].map(|logits| (logits / temperature).log_softmax(-1));
+    (p.exp() * (p - q)).sum(-1).mean(..).squeeze(..) * (temperature * temperature)
+}
+// ANCHOR_END: distil
+
+// ANCHOR: grouped
+#[op(domain = DOMAIN, composite)]
+fn capped_attention<T: Float>(
+    #[shape(batch, _, length, d)] q: Expr<T>,
+    #[shape(batch, groups, length, d)] k: Expr<T>,
+    #[shape(batch, groups, length, d)] v: Expr<T>,
+    #[attr(default = 50.0)] cap: f32,
+    #[dim] groups: usize,
+    #[dim] d: usize,
+) -> Expr<T> {
+    let scores = q.unflatten(1, [groups as i64, -1]).matmul(k.unsqueeze(2).t()) / (d as f64).sqrt();
+    let is_past = scores.positions(-1).le(scores.positions(-2));
+    let scores = is_past.select((scores / cap).tanh() * cap, f32::NEG_INFINITY);
+    scores.softmax(-1).matmul(v.unsqueeze(2)).flatten(1, 2)
+}
+// ANCHOR_END: grouped
 
 // ANCHOR: add_rms_norm
 /// Adds `x` to `residual`, and replaces `x` by the RMS norm of the sum.
@@ -251,4 +292,25 @@ fn scatter_reduce_combines_rows_that_collide() -> Result<()> {
 #[test]
 fn every_recipe_passes_its_self_test() -> Result<()> {
     opweave::check_ops(&[DOMAIN])
+}
+
+#[test]
+fn the_formulas_have_their_values() -> Result<()> {
+    let is_near = |found: Tensor, wanted: &[f64]| -> Result<bool> {
+        let found = found.to_f64s()?;
+        Ok(found.len() == wanted.len() && found.iter().zip(wanted).all(|(a, b)| (a - b).abs() < 1e-12))
+    };
+    let y = eval(GatedLayer, [Tensor::from([[2.0_f64]]), [[0.5_f64, 3.0]].into(), [[10.0_f64]].into()])?;
+    assert!(is_near(y, &[60.0 / (1.0 + (-1.0_f64).exp())])?);
+
+    // The teacher's probabilities are 3/4 and 1/4, and the student's are even.
+    let loss = eval(DistillationLoss::default(), [[0.0, 0.0], [2.0 * 3_f64.ln(), 0.0]])?;
+    assert!(is_near(loss, &[4.0 * (0.75 * 1.5_f64.ln() + 0.25 * 0.5_f64.ln())])?);
+
+    // The second query of each head scores the keys 0 and the cap, or 0 and minus the cap.
+    let q = Tensor::new([1, 2, 2, 1], [0.0, 1e3, 0.0, -1e3])?;
+    let [k, v] = [[0.0, 1.0], [0.0, 1.0]].map(|values| Tensor::new([1, 1, 2, 1], values));
+    let share = 1.0 / (1.0 + (-2.0_f64).exp());
+    assert!(is_near(eval(CappedAttention { cap: 2.0 }, [q, k?, v?])?, &[0.0, share, 0.0, 1.0 - share])?);
+    Ok(())
 }

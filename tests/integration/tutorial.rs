@@ -1,7 +1,15 @@
 //! The listings of the book's tutorial.
 
-use opweave::prelude::*;
 use opweave::{Session, eval};
+use opweave_ops::prelude::*;
+
+// ANCHOR: formula
+/// Scales each row to the length 1.
+#[op(domain = "com.example", composite)]
+fn unit_rows<T: Float>(x: Expr<T>, #[attr(default = 1e-6)] epsilon: f32) -> Expr<T> {
+    x / ((x * x).sum(-1) + epsilon).sqrt()
+}
+// ANCHOR_END: formula
 
 // ANCHOR: elementwise
 /// Squashes `x` smoothly into the range from `-cap` to `cap`.
@@ -30,8 +38,9 @@ fn centre<T: Float>(#[shape(..rows, d)] mut x: InOut<T>, #[shape(d)] weights: In
 #[test]
 fn an_op_runs_in_one_line() -> Result<()> {
     // ANCHOR: eval
-    assert_eq!(eval(Softcap { cap: 2.0 }, [[0.0_f32, 1000.0]])?, [0.0_f32, 2.0].into());
+    assert_eq!(eval(UnitRows { epsilon: 0.0 }, [[3.0_f32, 4.0]])?, [0.6_f32, 0.8].into());
     // ANCHOR_END: eval
+    assert_eq!(eval(Softcap { cap: 2.0 }, [[0.0_f32, 1000.0]])?, [0.0_f32, 2.0].into());
     Ok(())
 }
 
@@ -64,6 +73,6 @@ fn a_broken_contract_shows_the_shapes() -> Result<()> {
 // ANCHOR: check
 #[test]
 fn the_ops_pass_their_self_test() -> Result<()> {
-    opweave::check_ops(&["com.example.Softcap", "com.example.Centre"])
+    opweave::check_ops(&["com.example.UnitRows", "com.example.Softcap", "com.example.Centre"])
 }
 // ANCHOR_END: check
