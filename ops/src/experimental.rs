@@ -4,65 +4,42 @@
 
 use opweave::prelude::*;
 
-use crate::compose::math::scalar_like;
-use crate::export::{cast_to, unchanged};
+use crate::export::unchanged;
 use crate::sampling::samples;
-use crate::{Add, Mul, ONNX, Reshape, Slice, Softplus, Tanh, ThresholdedRelu};
+use crate::{Expr, ONNX, Reshape, Slice, ThresholdedRelu, formula};
 
 /// `alpha * x + beta`.
 #[op(domain = ONNX, until = 9, composite)]
 fn affine<T: Float>(
-    g: &mut Graph,
-    x: Value<T>,
+    x: Expr<T>,
     #[attr(default = 1.0)] alpha: f32,
     #[attr(default = 0.0)] beta: f32,
-) -> Result<Value<T>> {
-    let scaled = scale(g, x, alpha)?;
-    let beta = scalar_like(g, x, beta.into())?;
-    Add.apply(g, scaled.erase(), beta.erase())?.typed(g)
+) -> Expr<T> {
+    x * alpha + beta
 }
 
 /// `scale * x`.
 #[op(domain = ONNX, until = 9, composite)]
-fn scale<T: Float>(g: &mut Graph, x: Value<T>, #[attr(default = 1.0)] scale: f32) -> Result<Value<T>> {
-    let factor = scalar_like(g, x, scale.into())?;
-    Mul.apply(g, x.erase(), factor.erase())?.typed(g)
+fn scale<T: Float>(x: Expr<T>, #[attr(default = 1.0)] scale: f32) -> Expr<T> {
+    x * scale
 }
 
 /// `alpha * tanh(beta * x)`.
 #[op(domain = ONNX, until = 9, composite)]
-fn scaled_tanh<T: Float>(
-    g: &mut Graph,
-    x: Value<T>,
-    #[attr] alpha: f32,
-    #[attr] beta: f32,
-) -> Result<Value<T>> {
-    let inner = scale(g, x, beta)?;
-    let y = Tanh.apply(g, inner.erase())?.typed(g)?;
-    scale(g, y, alpha)
+fn scaled_tanh<T: Float>(x: Expr<T>, #[attr] alpha: f32, #[attr] beta: f32) -> Expr<T> {
+    (x * beta).tanh() * alpha
 }
 
 /// `alpha * ln(1 + exp(beta * x))`.
 #[op(domain = ONNX, until = 9, composite)]
-fn parametric_softplus<T: Float>(
-    g: &mut Graph,
-    x: Value<T>,
-    #[attr] alpha: f32,
-    #[attr] beta: f32,
-) -> Result<Value<T>> {
-    let inner = scale(g, x, beta)?;
-    let y = Softplus.apply(g, inner.erase())?.typed(g)?;
-    scale(g, y, alpha)
+fn parametric_softplus<T: Float>(x: Expr<T>, #[attr] alpha: f32, #[attr] beta: f32) -> Expr<T> {
+    (x * beta).softplus() * alpha
 }
 
 /// `ThresholdedRelu` from before it was standard.
 #[op(domain = ONNX, name = "ThresholdedRelu", composite, opsets = unchanged)]
-fn thresholded_relu_v1<T: Float>(
-    g: &mut Graph,
-    x: Value<T>,
-    #[attr(default = 1.0)] alpha: f32,
-) -> Result<Value<T>> {
-    ThresholdedRelu { alpha }.apply(g, x.erase())?.typed(g)
+fn thresholded_relu_v1<T: Float>(x: Expr<T>, #[attr(default = 1.0)] alpha: f32) -> Expr<T> {
+    ThresholdedRelu { alpha }.of(x)
 }
 
 /// Multiplies a batch of images by `scale`, and adds a bias to each channel.
@@ -73,16 +50,14 @@ fn image_scaler<T: Float>(
     #[attr(default = &[])] bias: &[f32],
     #[attr(name = "scale", default = 1.0)] factor: f32,
 ) -> Result<Value<T>> {
-    let scaled = scale(g, x, factor)?;
     if bias.is_empty() {
-        return Ok(scaled);
+        return formula(g, || Expr::from(x) * factor);
     }
     if let Ok(shape) = g.shape(x) {
         ensure!(shape[1] == bias.len(), Shape: "`bias` has {} values, but the images have {} channels", bias.len(), shape[1]);
     }
-    let bias = g.constant(Tensor::new([bias.len(), 1, 1], bias)?);
-    let bias = cast_to(g, bias, T::DATA_TYPE)?;
-    Add.apply(g, scaled.erase(), bias)?.typed(g)
+    let bias = Tensor::new([bias.len(), 1, 1], bias)?;
+    formula(g, || Expr::from(x) * factor + Expr::<f32>::constant(bias).cast())
 }
 
 /// Cuts a rectangle out of each image of a batch.
@@ -147,14 +122,14 @@ fn reshape_v1(
 
 /// Its input. onnxruntime puts it in a model that it has optimised for another device.
 #[op(domain = ONNX, composite)]
-fn memcpy_from_host(_g: &mut Graph, x: Value) -> Result<Value> {
-    Ok(x)
+fn memcpy_from_host(x: Expr) -> Expr {
+    x
 }
 
 /// Its input. onnxruntime puts it in a model that it has optimised for another device.
 #[op(domain = ONNX, composite)]
-fn memcpy_to_host(_g: &mut Graph, x: Value) -> Result<Value> {
-    Ok(x)
+fn memcpy_to_host(x: Expr) -> Expr {
+    x
 }
 
 samples! {

@@ -6,7 +6,7 @@ use super::plain::head_size;
 use crate::compose::layers::narrow;
 use crate::compose::math::widen;
 use crate::compose::shape::{concat, gather, reshape, slice, slice_by};
-use crate::{Add, Mul, ONNX, Sub};
+use crate::{Expr, ONNX, formula};
 
 /// Rotates pairs of each head's elements by angles that depend on the position.
 ///
@@ -58,9 +58,8 @@ fn rotate(g: &mut Graph, x: Value, [cos, sin]: [Value; 2], pairs: usize, interle
         true => (slice_by(g, x, 3, 0..end, 2)?, slice_by(g, x, 3, 1..end, 2)?),
         false => (slice(g, x, 3, 0..pairs)?, slice(g, x, 3, pairs..end)?),
     };
-    let (kept, lost) = (Mul.apply(g, real, cos)?, Mul.apply(g, imaginary, sin)?);
-    let (gained, held) = (Mul.apply(g, real, sin)?, Mul.apply(g, imaginary, cos)?);
-    let mut parts = vec![Sub.apply(g, kept, lost)?, Add.apply(g, gained, held)?];
+    let [real, imaginary, cos, sin] = [real, imaginary, cos, sin].map(Expr::from);
+    let mut parts = formula(g, || vec![real * cos - imaginary * sin, real * sin + imaginary * cos])?;
     if interleaved {
         let column = [&shape[..3], &[pairs, 1]].concat();
         let columns = [reshape(g, parts[0], &column)?, reshape(g, parts[1], &column)?];

@@ -4,9 +4,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use opweave::prelude::*;
 
-use super::Mul;
-use crate::compose::math::{cast_like, to_real, widen};
-use crate::{ONNX, OPWEAVE};
+use crate::compose::math::{cast_like, to_real};
+use crate::{Expr, ONNX, OPWEAVE};
 
 /// Zero where `x` is negative, and `x` elsewhere.
 #[op(domain = ONNX, since = [6, 13, 14], elementwise, grad = relu_grad, types(T = [f32, f16, bf16, f64, i64, i32, i16, i8]))]
@@ -134,33 +133,21 @@ pub fn gelu<T: Real>(x: T, #[attr(default = GeluApproximation::None)] approximat
 /// `Swish(a) * b`.
 #[op(domain = ONNX, name = "SwiGLU", since = 28, composite)]
 pub fn swi_glu<T: Float>(
-    g: &mut Graph,
-    #[shape(..all)] a: Value<T>,
-    #[shape(..all)] b: Value<T>,
+    #[shape(..all)] a: Expr<T>,
+    #[shape(..all)] b: Expr<T>,
     #[attr(default = 1.0)] alpha: f32,
-) -> Result<Value<T>> {
-    let a = widen(g, a)?;
-    let gate = Swish { alpha }.apply(g, a)?;
-    gated(g, gate, b)
+) -> Expr<T> {
+    Swish { alpha }.of(a) * b
 }
 
 /// `Gelu(a) * b`.
 #[op(domain = ONNX, name = "GeGLU", since = 29, composite)]
 pub fn ge_glu<T: Float>(
-    g: &mut Graph,
-    #[shape(..all)] a: Value<T>,
-    #[shape(..all)] b: Value<T>,
+    #[shape(..all)] a: Expr<T>,
+    #[shape(..all)] b: Expr<T>,
     #[attr(default = GeluApproximation::None)] approximate: GeluApproximation,
-) -> Result<Value<T>> {
-    let a = widen(g, a)?;
-    let gate = Gelu { approximate }.apply(g, a)?;
-    gated(g, gate, b)
-}
-
-fn gated<T>(g: &mut Graph, gate: Value, x: Value<T>) -> Result<Value<T>> {
-    let wide = widen(g, x)?;
-    let product = Mul.apply(g, gate, wide)?;
-    cast_like(g, product, x)
+) -> Expr<T> {
+    Gelu { approximate }.of(a) * b
 }
 
 /// Zero within `lambd` of zero; elsewhere `x`, moved towards zero by `bias`.

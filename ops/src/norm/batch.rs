@@ -7,8 +7,7 @@ use super::moments::{ChannelMoments, inverse_deviation};
 use crate::compose::layers::{channels_first, channels_last, narrow};
 use crate::compose::math::{cast_like, widen};
 use crate::compose::shape::reshape;
-use crate::linear::scaled;
-use crate::{Add, Mul, ONNX, Sub};
+use crate::{Add, Expr, Mul, ONNX, Sub, formula};
 
 /// Normalises each channel of `[batch, channels, ..]` by the given statistics, then scales and shifts it.
 ///
@@ -98,10 +97,8 @@ fn normalise(g: &mut Graph, inputs: [Value; 5], epsilon: f32, momentum: Option<f
     let y = Mul.apply(g, deviations, factor)?;
     let y = Add.apply(g, y, bias)?;
     let y = channels_first(g, y)?;
-    let mut running = |old, new| {
-        let (old, new) = (scaled(g, old, momentum)?, scaled(g, new, 1.0 - momentum)?);
-        Add.apply(g, old, new)
-    };
+    let mut running =
+        |old, new| formula(g, || Expr::from(old) * momentum + Expr::from(new) * (1.0 - momentum));
     let (mean, variance) = (running(mean, own_mean)?, running(variance, own_variance)?);
     Ok(vec![reshape(g, y, &shape)?, mean, variance, own_mean, own_variance])
 }

@@ -6,7 +6,7 @@ use super::batch::BatchNormalizationV6;
 use super::layer::GroupNormalizationV18;
 use super::{BatchNormalization, InstanceNormalization, MeanVarianceNormalization};
 use crate::export::{number_like, reshape_like};
-use crate::{Add, Div, Mul, Reshape, Sqrt, Sub};
+use crate::{Expr, Reshape, formula};
 
 /// Outside training all the forms agree. In training, other runtimes want all three outputs.
 pub(super) fn batch_opsets(op: &BatchNormalization, _: &Graph, node: &Exported) -> Result<Opsets> {
@@ -50,12 +50,10 @@ pub(super) fn convert_batch_v6(
     ensure!(fits, Shape: "without `spatial`, the statistics must have the shape of an item");
     let variance = node.input("var")?;
     let epsilon = number_like(g, variance, op.epsilon.into())?;
-    let variance = Add.apply(g, variance, epsilon)?;
-    let deviation = Sqrt.apply(g, variance)?;
-    let factor = Div.apply(g, node.input("scale")?, deviation)?;
-    let centred = Sub.apply(g, node.input("x")?, node.input("mean")?)?;
-    let scaled = Mul.apply(g, centred, factor)?;
-    Ok(vec![Add.apply(g, scaled, node.input("b")?)?])
+    let [x, mean, scale, b] =
+        [node.input("x")?, node.input("mean")?, node.input("scale")?, node.input("b")?].map(Expr::from);
+    let [variance, epsilon] = [variance, epsilon].map(Expr::from);
+    formula(g, || vec![(x - mean) * (scale / (variance + epsilon).sqrt()) + b])
 }
 
 /// With a scale for each group, a group is a channel of `InstanceNormalization`.

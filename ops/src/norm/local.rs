@@ -3,16 +3,15 @@
 use opweave::prelude::*;
 use opweave::tensor::normalize_axis;
 
-use super::moments::{Moments, shifted};
+use super::moments::Moments;
 use crate::compose::arguments::distinct_axes;
 use crate::compose::layers::{narrow, transposed};
-use crate::compose::math::{scalar_like, sum, widen};
+use crate::compose::math::{sum, widen};
 use crate::compose::shape::reshape;
 use crate::conv::WindowAttributes;
 use crate::elementwise::NormRoot;
-use crate::linear::scaled;
 use crate::pool::{p_norm, window_sums};
-use crate::{Abs, Div, Equal, Mul, ONNX, Pow, ReduceMax, Where};
+use crate::{Abs, Expr, Mul, ONNX, ReduceMax, formula};
 
 /// Divides by the `p`-norm along `axis`. Zeros stay zeros.
 #[op(domain = ONNX, since = [1, 22], composite)]
@@ -33,10 +32,8 @@ pub fn lp_normalization<T: Float>(
 }
 
 fn divide_unless_zero(g: &mut Graph, x: Value, divisor: Value) -> Result<Value> {
-    let (zero, one) = (scalar_like(g, x, 0.0)?, scalar_like(g, x, 1.0)?);
-    let is_zero = Equal.apply(g, divisor, zero)?;
-    let divisor = Where.apply(g, is_zero, one, divisor)?;
-    Div.apply(g, x, divisor)
+    let [x, divisor] = [x, divisor].map(Expr::from);
+    formula(g, || x / divisor.eq(0).select(1, divisor))
 }
 
 /// `(x - mean) / (standard deviation + epsilon)` over `axes`; over all of them if the list is empty.
@@ -49,9 +46,8 @@ pub fn mean_variance_normalization<T: Float>(
 ) -> Result<Value<T>> {
     let (x, axes) = (widen(g, x)?, distinct_axes((!axes.is_empty()).then_some(axes), g.info(x)?.rank())?);
     let moments = Moments::of(g, x, &axes, true)?;
-    let deviation = NormRoot { p: 2 }.apply(g, moments.variance)?;
-    let divisor = shifted(g, deviation, epsilon)?;
-    let y = Div.apply(g, moments.deviations, divisor)?;
+    let [deviations, variance] = [moments.deviations, moments.variance].map(Expr::from);
+    let y = formula(g, || deviations / (NormRoot { p: 2 }.of(variance) + epsilon))?;
     narrow(g, y)
 }
 
@@ -77,10 +73,8 @@ pub fn lrn<T: Float>(
     let sums = window_sums(g, squares, &window)?;
     let sums = transposed(g, sums)?;
     let sums = reshape(g, sums, &shape)?;
-    let base = scaled(g, sums, alpha / size as f32)?;
-    let (base, exponent) = (shifted(g, base, bias)?, scalar_like(g, x, beta.into())?);
-    let divisor = Pow.apply(g, base, exponent)?;
-    let y = Div.apply(g, x, divisor)?;
+    let [x, sums] = [x, sums].map(Expr::from);
+    let y = formula(g, || x / (sums * (alpha / size as f32) + bias).pow(beta))?;
     narrow(g, y)
 }
 

@@ -2,9 +2,8 @@
 
 use opweave::prelude::*;
 
-use crate::compose::math::{mean, scalar_like};
-use crate::linear::scaled;
-use crate::{Add, Mul, OPWEAVE, Reciprocal, Sqrt, Sub};
+use crate::compose::math::mean;
+use crate::{Expr, Mul, OPWEAVE, Sub, formula};
 
 /// The parts of a normalisation over some axes, which the statistics keep with length 1.
 pub(super) struct Moments {
@@ -25,17 +24,9 @@ impl Moments {
     }
 }
 
-/// `x + amount`.
-pub(super) fn shifted(g: &mut Graph, x: Value, amount: f32) -> Result<Value> {
-    let amount = scalar_like(g, x, amount.into())?;
-    Add.apply(g, x, amount)
-}
-
 /// `1 / sqrt(variance + epsilon)`.
 pub(super) fn inverse_deviation(g: &mut Graph, variance: Value, epsilon: f32) -> Result<Value> {
-    let variance = shifted(g, variance, epsilon)?;
-    let deviation = Sqrt.apply(g, variance)?;
-    Reciprocal.apply(g, deviation)
+    formula(g, || (Expr::from(variance) + epsilon).rsqrt())
 }
 
 /// The mean and the variance of each channel of channels-last data, in one pass.
@@ -73,9 +64,8 @@ pub(super) fn channel_moments<T: Float>(
 fn gradient(_: &ChannelMoments, g: &mut Graph, backward: &mut Backward) -> Result<()> {
     let x = backward.input("x")?;
     let rows: usize = g.shape(x)?.iter().rev().skip(1).product();
-    let level = scaled(g, backward.gradient("mean")?, 1.0 / rows as f32)?;
-    let slope = scaled(g, backward.gradient("variance")?, 2.0 / rows as f32)?;
-    let deviations = Sub.apply(g, x, backward.output("mean")?)?;
-    let sloped = Mul.apply(g, deviations, slope)?;
-    backward.set("x", Add.apply(g, sloped, level)?)
+    let [x, mean] = [x, backward.output("mean")?].map(Expr::from);
+    let [level, slope] = [backward.gradient("mean")?, backward.gradient("variance")?].map(Expr::from);
+    let share = 1.0 / rows as f64;
+    backward.set("x", formula(g, || (x - mean) * (slope * (2.0 * share)) + level * share)?)
 }

@@ -4,9 +4,9 @@ use opweave::prelude::*;
 use opweave::tensor::normalize_axis;
 
 use super::{LayerNormalization, MeanVarianceNormalization, RmsNormalization};
-use crate::export::{cast_to, number_like, unchanged};
+use crate::export::{cast_to, unchanged};
 use crate::sampling::samples;
-use crate::{Add, Mul, ONNX, Reciprocal, ReduceMean, Sqrt, Sub};
+use crate::{Expr, ONNX, formula};
 
 /// The form that onnxruntime's optimiser writes before opset 17. The result has the type of `scale`.
 #[op(domain = ONNX, name = "LayerNormalization", composite, samples = layers, opsets = unchanged)]
@@ -70,15 +70,13 @@ fn convert_simplified(
 fn inverse_root_mean_square(op: &RmsNormalization, g: &mut Graph, x: Value, rank: usize) -> Result<Value> {
     let count = rank - normalize_axis(op.axis, rank)?;
     ensure!(count <= usize::from(u8::MAX), Attribute: "`axis` is {}, which no tensor has", op.axis);
-    let axes = g.vector(Vec::from_iter(-(count as i64)..0));
+    let axes = Vec::from_iter(-(count as i64)..0);
     let is_double = op.stash_type == DataType::F64 || g.dtype(x).ok() == Some(DataType::F64);
-    let wide = cast_to(g, x, if is_double { DataType::F64 } else { DataType::F32 })?;
-    let squares = Mul.apply(g, wide, wide)?;
-    let mean = ReduceMean::default().apply(g, squares, axes)?;
-    let epsilon = number_like(g, mean, op.epsilon.into())?;
-    let shifted = Add.apply(g, mean, epsilon)?;
-    let root = Sqrt.apply(g, shifted)?;
-    let inverse = Reciprocal.apply(g, root)?;
+    let inverse = formula(g, || {
+        let x = Expr::from(x);
+        let wide = if is_double { x.cast::<f64>().erase() } else { x.cast::<f32>().erase() };
+        (wide.square().mean(axes) + op.epsilon).rsqrt()
+    })?;
     cast_to(g, inverse, op.stash_type)
 }
 
@@ -107,9 +105,8 @@ impl MeanVarianceNormalizationV1 {
         if self.normalize_variance {
             return MeanVarianceNormalization { axes, ..Default::default() }.apply(g, x);
         }
-        let axes = g.vector(axes);
-        let mean = ReduceMean::default().apply(g, x, axes)?;
-        Sub.apply(g, x, mean)
+        let x = Expr::from(x);
+        formula(g, || x - x.mean(axes))
     }
 }
 
