@@ -57,7 +57,8 @@ impl<S: Simd> Product<'_, S> {
             let rest = if col < done_cols { done_rows..rows } else { 0..rows };
             // SAFETY: the element is inside `b`.
             let terms = rest.map(|row| self.x[row] * unsafe { self.format.read(self.at(row, col)) });
-            *y += terms.sum::<f32>();
+            // One chain has all these terms, so it would lose more than the lanes of a vector do.
+            *y += terms.map(f64::from).sum::<f64>() as f32;
         }
     }
 
