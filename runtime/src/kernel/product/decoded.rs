@@ -11,6 +11,8 @@ use crate::kernel::{Backend, Simd};
 const WINDOW: usize = 512;
 /// The extra line keeps the rows from all falling into the same set of the cache.
 const STRIDE: usize = WINDOW + LINE;
+/// For codes of four bits, the commonest.
+const CODES_IN_A_LINE: usize = 128;
 /// Vectors whose products are summed before they are scaled.
 const RUN: usize = 4;
 /// With more rows on the left, turning the weight into panels pays.
@@ -47,13 +49,16 @@ impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Copy + Sync, const
                 // What a copy of its own has captured can stay in registers.
                 let decode = self.decode;
                 let mut values = [0.0; BLOCK];
-                for (block, first) in blocks.zip((0..WINDOW / BLOCK).map(|block| block * BLOCK)) {
-                    // The rows take turns, so that they wait for memory together.
-                    for (row, line) in rows.clone().zip(&mut lines.0) {
-                        let scale = decode(row, block, &mut values);
-                        let to = &mut line[first..first + BLOCK];
-                        for at in (0..BLOCK.div_ceil(S::LANES)).map(|vector| vector * S::LANES) {
-                            simd.store(&mut to[at..], simd.load(&values[at..]) * scale);
+                // The first turn touches every cache line of the codes, so that all wait for memory together.
+                let turns = CODES_IN_A_LINE.div_ceil(BLOCK);
+                for turn in 0..turns {
+                    for block in (turn..blocks.len().min(WINDOW / BLOCK)).step_by(turns) {
+                        for (row, line) in rows.clone().zip(&mut lines.0) {
+                            let scale = decode(row, blocks.start + block, &mut values);
+                            let to = &mut line[block * BLOCK..][..BLOCK];
+                            for at in (0..BLOCK.div_ceil(S::LANES)).map(|vector| vector * S::LANES) {
+                                simd.store(&mut to[at..], simd.load(&values[at..]) * scale);
+                            }
                         }
                     }
                 }
@@ -75,9 +80,9 @@ impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Copy + Sync, const
                         let scale = decode(row, block, &mut values);
                         for start in (0..BLOCK.div_ceil(RUN * S::LANES)).map(|run| run * RUN * S::LANES) {
                             let mut run = simd.load(&values[start..]) * simd.load(&x[start..]);
-                            for at in
-                                (1..RUN).map(|vector| start + vector * S::LANES).filter(|&at| at < BLOCK)
-                            {
+                            // The compiler unrolls this only if its count is a plain constant.
+                            for vector in 1..const { min(RUN, BLOCK.div_ceil(S::LANES)) } {
+                                let at = BLOCK.min(start + vector * S::LANES);
                                 run = simd.load(&values[at..]).mul_add(simd.load(&x[at..]), run);
                             }
                             // Two sums take turns, to hide the latency of each step.
@@ -112,6 +117,10 @@ impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Copy + Sync, const
             }
         }
     }
+}
+
+const fn min(a: usize, b: usize) -> usize {
+    if a < b { a } else { b }
 }
 
 #[repr(align(64))]
