@@ -88,14 +88,24 @@ pub(super) fn exp_of_lane<const FUSED: bool>(x: f32) -> f32 {
     mul_add::<FUSED>(mul_add::<FUSED>(tail, r, 2.0), r, 2.0) * f32::from_bits(shifted << 23)
 }
 
+/// e^r for a small `r`, in a few short chains that do not wait for each other.
+#[inline(always)]
+fn exp_near_zero(r: f32) -> f32 {
+    let [a, b, c, d, half] = EXP_SERIES;
+    let z = r * r;
+    (1.0 + r) + z * ((a * z + (b * r + c)) * z + (d * r + half))
+}
+
+/// Below this, e^x is zero. Masked scores end up there, and a step that underflows is slow on many processors.
+const VANISHING: f32 = -104.0;
+
 #[inline(always)]
 pub(super) fn exp(x: f32) -> f32 {
-    // Masked softmax scores end up here, and a multiplication that underflows is slow on many processors.
-    let vanishes = x < -104.0;
-    let (n, m) = exp_parts(if vanishes { 0.0 } else { at_most(x, 89.0) });
-    // Two factors reach both the subnormal numbers and infinity.
-    let half = n >> 1;
-    let y = (1.0 + m) * power_of_two(half) * power_of_two(n.wrapping_sub(half));
+    let vanishes = x < VANISHING;
+    // Two factors reach both the subnormal numbers and infinity, and each needs the bias of an exponent.
+    let (both, r) = reduce_exponent::<false>(if vanishes { 0.0 } else { at_most(x, 89.0) }, 2.0 * 127.0);
+    let half = both >> 1;
+    let y = exp_near_zero(r) * f32::from_bits(half << 23) * f32::from_bits(both.wrapping_sub(half) << 23);
     if vanishes { 0.0 } else { y }
 }
 
@@ -147,18 +157,27 @@ pub(super) fn ln_1p(x: f32) -> f32 {
 
 #[inline(always)]
 pub(super) fn tanh(x: f32) -> f32 {
+    // With `a` as n ln(2) / 2 plus a small `r`, the addition formula needs only 2^n and a short series.
+    const BIASED: f32 = ROUNDER + 127.0;
     let a = at_most(x.abs(), 10.0);
-    let z = a * a;
-    let tail = polynomial(z, [-0.005_717_037, 0.020_650_579, -0.053_743_497, 0.133_314_91, -0.333_332_84]);
-    let near = a + a * z * tail;
-    let far = 1.0 - 2.0 / (exp_in_range(a + a) + 1.0);
-    (if a < 0.625 { near } else { far }).copysign(x)
+    let shifted = a * (2.0 * std::f32::consts::LOG2_E) + BIASED;
+    let n = shifted - BIASED;
+    let r = (a - n * (LN_2_HIGH / 2.0)) - n * (LN_2_LOW / 2.0);
+    let z = r * r;
+    let small = r + (r * z) * polynomial(z, [-0.0529, 0.133_321, -0.333_333_3]);
+    let power = f32::from_bits(shifted.to_bits() << 23);
+    let (below, above) = (power - 1.0, power + 1.0);
+    ((below + above * small) / (above + below * small)).copysign(x)
 }
 
 #[inline(always)]
 pub(super) fn sigmoid(x: f32) -> f32 {
-    let small = exp(-x.abs());
-    (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
+    // Both terms are 2^64 times too large, so that the small one is a normal number.
+    let (shifted, r) = reduce_exponent::<false>(-at_most(x.abs(), -VANISHING), 127.0 + 64.0);
+    let small = exp_near_zero(r) * f32::from_bits(shifted << 23);
+    let one = power_of_two(64);
+    let above = if x < 0.0 { small } else { one };
+    (if x < VANISHING { 0.0 } else { above }) / (one + small)
 }
 
 #[inline(always)]
