@@ -4,10 +4,11 @@
 
 use opweave::prelude::*;
 
-use crate::attention::{Band, ScaledDotProduct};
+use crate::attention::{Band, Mask, ScaledDotProduct};
 use crate::compose::shape::{reshape, signed};
 use crate::conv::{Fold, Unfold, Window};
 use crate::kernels::Cleared;
+use crate::norm::RowNormBackward;
 use crate::sampling::samples;
 use crate::{OPWEAVE, Where};
 
@@ -18,17 +19,28 @@ use crate::{OPWEAVE, Where};
 )]
 fn scaled_dot_product_1<T: Float>(
     g: &mut Graph,
-    q: Value<T>,
-    k: Value<T>,
+    #[shape(_, _, queries, _)] q: Value<T>,
+    #[shape(_, _, keys, _)] k: Value<T>,
     v: Value<T>,
     mask: Option<Value<f32>>,
     #[attr(default = 1.0)] scale: f32,
     #[attr] causal: Option<isize>,
     #[attr(default = false)] zero_if_all_masked: bool,
+    #[dim] queries: usize,
+    #[dim] keys: usize,
 ) -> Result<Value<f32>> {
     let cleared = if zero_if_all_masked { Cleared::Masked } else { Cleared::None };
-    let op = ScaledDotProduct { scale, causal, cleared, ..Default::default() };
-    op.apply(g, q.erase(), k.erase(), v.erase(), mask, None, None)
+    let mut mask = Mask { bias: mask.map(Value::erase), ..Mask::default() };
+    if let Some(offset) = causal {
+        mask.restrict(
+            g,
+            Band { queries, keys, offset: Some(offset as i64), left: None, right: Some(0) },
+            None,
+        )?;
+    }
+    let scoring = mask.scoring(g, 0.0)?;
+    let op = ScaledDotProduct { scale, cleared, ..Default::default() };
+    op.apply_with(g, [q, k, v].map(Value::erase), scoring)?.typed(g)
 }
 
 /// A band as amounts to add to the scores.
@@ -45,6 +57,23 @@ fn band_1(
     let keep = Band { queries, keys, offset, left, right }.apply(g, lengths)?;
     let [kept, hidden] = [0.0, f32::NEG_INFINITY].map(|amount| g.scalar(amount));
     Where.apply(g, keep, kept, hidden)
+}
+
+/// `RowNormBackward`, with the gradient of the scale as a matrix whose rows are yet to be summed.
+#[op(domain = OPWEAVE, name = "RowNormGradient", composite, private)]
+fn row_norm_gradient_1(
+    g: &mut Graph,
+    #[shape(..rows, d)] x: Value<f32>,
+    #[shape(d)] scale: Value<f32>,
+    #[shape(..rows, d)] dy: Value<f32>,
+    #[attr] centred: bool,
+    #[attr] epsilon: f32,
+    #[dim] rows: usize,
+    #[dim] d: usize,
+) -> Result<(Value<f32>, Value<f32>)> {
+    let inputs = [x, scale, dy].map(|input| Some(input.erase()));
+    let gradients = g.apply(RowNormBackward { centred, epsilon }, &inputs, 2)?;
+    Ok((gradients[0].typed(g)?, reshape(g, gradients[1], &[rows, d])?.typed(g)?))
 }
 
 /// `Unfold`, with its positions as an attribute.

@@ -9,6 +9,7 @@ mod families;
 mod figures;
 mod files;
 mod formulas;
+mod fusion;
 mod gradients;
 mod inplace;
 mod ir;

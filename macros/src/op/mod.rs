@@ -5,6 +5,7 @@ mod literals;
 mod model;
 mod parse;
 mod recover;
+mod reduction;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -19,6 +20,10 @@ pub(crate) fn op(arguments: TokenStream, item: TokenStream) -> TokenStream {
         Ok(function) => function,
         Err(error) => return TokenStream::from_iter([error.into_compile_error(), item]),
     };
+    if reduction::is_asked_for(&arguments) {
+        return reduction::op(arguments, &function)
+            .unwrap_or_else(|mistakes| recover::item_and_stubs(function, mistakes));
+    }
     match parse::op(arguments, function.clone()).and_then(validate::op) {
         Ok(op) => expand::op(&op),
         Err(mistakes) => recover::item_and_stubs(function, mistakes),

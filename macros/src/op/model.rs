@@ -113,7 +113,7 @@ pub(super) struct Port {
     pub elem: Elem,
     pub arity: Arity,
     pub contract: Option<Contract>,
-    pub priority: Option<Expr>,
+    pub priority: Option<Box<Expr>>,
     pub per_thread: bool,
     /// Whether it is an output for the gradient hook alone.
     pub saved: bool,
@@ -311,7 +311,7 @@ impl Op {
                     .outputs()
                     .position(|(output, _)| output.is_some_and(|output| output.ident == param.ident)),
             };
-            Some((input, output?, port.priority.as_ref()))
+            Some((input, output?, port.priority.as_deref()))
         });
         pairs.collect()
     }

@@ -1,12 +1,16 @@
 //! Masks. One of numbers is added to the scores; one of `bool`s selects, so a hidden score may be anything.
 
+use std::collections::HashSet;
+
 use opweave::prelude::*;
 use opweave::tensor::broadcast_shapes;
 
+use super::scoring::{ScoreOps, Scoring, is};
 use crate::compose::arguments::sizes;
-use crate::compose::math::{cast_like, scalar_like, to_real};
+use crate::compose::math::{cast, cast_like, scalar_like, to_real};
 use crate::compose::shape::{pad, signed};
-use crate::{Add, And, OPWEAVE, Where};
+use crate::linear::scaled;
+use crate::{Add, And, GreaterOrEqual, Less, OPWEAVE, Tanh, Where};
 
 /// A mask that keeps, for each item, the keys before its length that are near enough to each query.
 #[derive(Clone, Copy)]
@@ -22,16 +26,24 @@ pub(crate) struct Band {
 }
 
 impl Band {
+    /// The mask, `[batch, 1, queries, keys]`, as comparisons of positions.
     pub(crate) fn apply(self, g: &mut Graph, lengths: Value<i64>) -> Result<Value<bool>> {
         let size = g.vector(signed(&[self.queries, self.keys])?);
         let offset = self.offset.map(|offset| g.scalar(offset));
-        BandMask { left: self.left, right: self.right }.apply(g, lengths, size, offset)
+        let (starts, ends, keys) =
+            BandEdges { left: self.left, right: self.right }.apply(g, lengths, size, offset)?;
+        let is_before_end = Less.apply(g, keys, ends)?;
+        if self.left.is_none() {
+            return Ok(is_before_end);
+        }
+        let is_from_start = GreaterOrEqual.apply(g, keys, starts)?;
+        And.apply(g, is_from_start, is_before_end)
     }
 }
 
-/// A [`Band`], as `[batch, 1, queries, keys]`. What differs from length to length is in its inputs.
+/// The keys that each query of a [`Band`] sees. What differs from length to length is in its inputs.
 #[op(domain = OPWEAVE, private, infer = infer, grad = none, samples = samples)]
-fn band_mask(
+fn band_edges(
     #[shape(batch)] lengths: In<i64>,
     /// The numbers of queries and of keys.
     #[shape(2)]
@@ -39,32 +51,43 @@ fn band_mask(
     #[shape()] offset: Option<In<i64>>,
     #[attr] left: Option<i64>,
     #[attr] right: Option<i64>,
-    mut mask: Out<bool>,
+    /// `[batch, 1, queries, 1]`.
+    mut starts: Out<i32>,
+    mut ends: Out<i32>,
+    /// The position of each key.
+    mut positions: Out<i32>,
 ) {
-    let (queries, keys, offset) = (size[0] as usize, size[1] as usize, offset.map(|offset| offset[0]));
-    mask.fill(false);
-    for (at, row) in mask.chunks_exact_mut(keys.max(1)).enumerate() {
+    let (queries, keys, offset) = (size[0] as usize, size[1], offset.map(|offset| offset[0]));
+    for (at, (first, last)) in starts.iter_mut().zip(ends.iter_mut()).enumerate() {
         let length = i128::from(lengths[at / queries]);
         let position = offset.map_or(length - queries as i128, i128::from) + (at % queries) as i128;
         let start = left.map_or(0, |left| position - i128::from(left));
         let end = right.map_or(length, |right| length.min(position + i128::from(right) + 1));
-        let [start, end] = [start.min(end), end].map(|edge| edge.clamp(0, keys as i128) as usize);
-        row[start..end].fill(true);
+        [*first, *last] = [start, end].map(|edge| edge.clamp(0, keys.into()) as i32);
+    }
+    for (position, key) in positions.iter_mut().zip(0..) {
+        *position = key;
     }
 }
 
-fn infer(_: &BandMask, infer: &mut Infer) -> Result<()> {
+fn infer(_: &BandEdges, infer: &mut Infer) -> Result<()> {
     let size = sizes("size", infer.known("size")?)?;
-    infer.set_shape("mask", [infer.shape("lengths")?[0], 1, size[0], size[1]])
+    ensure!(size[1] <= i32::MAX as usize, Limit: "{} keys are too many to mask by their positions", size[1]);
+    let edges = [infer.shape("lengths")?[0], 1, size[0], 1];
+    infer.set_shape("starts", edges)?;
+    infer.set_shape("ends", edges)?;
+    infer.set_shape("positions", [size[1]])
 }
 
 /// All that masks one attention. Each part broadcasts to the scores.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Mask {
+pub(crate) struct Mask {
     /// Amounts to add.
-    pub(super) bias: Option<Value>,
+    pub(crate) bias: Option<Value>,
     /// Which scores stay. The others become minus infinity.
-    pub(super) keep: Option<Value>,
+    pub(crate) keep: Option<Value>,
+    /// Whether `keep` ends with the comparisons of a band.
+    pub(crate) has_band: bool,
 }
 
 impl Mask {
@@ -87,9 +110,10 @@ impl Mask {
     }
 
     /// Also hides what lies outside a band. Without `lengths`, every item has all the keys.
-    pub(super) fn restrict(&mut self, g: &mut Graph, band: Band, lengths: Option<Value<i64>>) -> Result<()> {
+    pub(crate) fn restrict(&mut self, g: &mut Graph, band: Band, lengths: Option<Value<i64>>) -> Result<()> {
         let lengths = lengths.unwrap_or_else(|| g.vector([band.keys as i64]));
         let band = band.apply(g, lengths)?;
+        self.has_band = true;
         self.keep = Some(match self.keep {
             Some(keep) => And.apply(g, keep, band)?.erase(),
             None => band.erase(),
@@ -112,6 +136,41 @@ impl Mask {
         }
         Ok(scores)
     }
+
+    /// The cap, if it is above zero, and then the masks, for the tiled kernel. That must divide its products by the cap.
+    pub(crate) fn scoring(&self, g: &mut Graph, softcap: f32) -> Result<Scoring> {
+        let bias = self.bias.map(|bias| cast(g, bias, DataType::F32)).transpose()?;
+        // The ops are built on a stand-in for the scores, and nothing here will read them.
+        let products = g.scalar(0.0_f32).erase();
+        let unmasked = if softcap <= 0.0 { products } else { capped_ratio(g, products, softcap)? };
+        let scores = Self { bias, ..*self }.apply(g, unmasked)?;
+        let mut own = HashSet::new();
+        let mut pending = vec![scores];
+        while let Some(value) = pending.pop() {
+            let Some(node) = g.writer(value).filter(|_| Some(value) != bias) else { continue };
+            let is_comparison = is::<And>(node) || is::<Less>(node) || is::<GreaterOrEqual>(node);
+            if (self.has_band && is_comparison) || g.dtype(value)? == DataType::F32 {
+                own.insert(value);
+                pending.extend(node.inputs().into_iter().flatten());
+            }
+        }
+        let takes_in = &|value| own.contains(&value);
+        Scoring::new(g, &ScoreOps { products, unmasked, scores, takes_in, unexpanded: &|_, value| value })
+    }
+}
+
+/// `softcap * tanh(scores / softcap)`, if the cap is above zero.
+pub(super) fn capped(g: &mut Graph, scores: Value, softcap: f32) -> Result<Value> {
+    if softcap <= 0.0 {
+        return Ok(scores);
+    }
+    let ratio = scaled(g, scores, softcap.recip())?;
+    capped_ratio(g, ratio, softcap)
+}
+
+fn capped_ratio(g: &mut Graph, ratio: Value, softcap: f32) -> Result<Value> {
+    let capped = Tanh.apply(g, ratio)?;
+    scaled(g, capped, softcap)
 }
 
 pub(super) fn check_shape(mask: &[usize], scores: [usize; 4]) -> Result<()> {
@@ -121,6 +180,6 @@ pub(super) fn check_shape(mask: &[usize], scores: [usize; 4]) -> Result<()> {
 }
 
 fn samples() -> Result<Vec<Sample>> {
-    let op = BandMask { left: Some(1), right: Some(0) };
+    let op = BandEdges { left: Some(1), right: Some(0) };
     Ok(vec![Sample::new(op).input([3, 0, i64::MAX, i64::MIN]).input([2_i64, 4]).absent()])
 }

@@ -1,7 +1,9 @@
 //! Attention, and the ops that go with it.
 
+mod blocks;
 mod flex;
 mod formula;
+mod gradient;
 mod kernel;
 mod legacy;
 mod linear;
@@ -9,11 +11,13 @@ mod linear_formula;
 mod mask;
 mod plain;
 mod rotary;
+mod scoring;
 mod standard;
 
 pub use flex::FlexAttention;
 pub(crate) use kernel::ScaledDotProduct;
 pub use linear::{LinearAttention, UpdateRule};
-pub(crate) use mask::Band;
+pub(crate) use mask::{Band, Mask};
 pub use rotary::RotaryEmbedding;
+pub(crate) use scoring::{ScoreOps, Scoring, is};
 pub use standard::Attention;

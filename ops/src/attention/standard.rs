@@ -3,16 +3,16 @@
 use opweave::prelude::*;
 
 use super::kernel::ScaledDotProduct;
-use super::mask::{Band, Mask};
+use super::mask::{Band, Mask, capped};
 use super::plain::{
     HEADS_AND_LENGTH, clear_unseen, join_heads, repeat_heads, scores, split_heads, split_scale, weights,
 };
+use crate::ONNX;
 use crate::compose::layers::narrow;
 use crate::compose::math::cast;
 use crate::compose::shape::{concat, transpose};
 use crate::kernels::Cleared;
-use crate::linear::{product, scaled};
-use crate::{ONNX, Tanh};
+use crate::linear::product;
 
 /// Scaled dot-product attention, over `[batch, heads, length, size]` or `[batch, length, heads * size]`.
 ///
@@ -135,37 +135,34 @@ impl Heads {
             ensure!(past.is_none(), "`nonpad_kv_seqlen` cannot be given with `past_key`");
             ensure!(g.shape(lengths)?[0] == shape[0], Shape: "`nonpad_kv_seqlen` must have a length for each of the {} items", shape[0]);
         }
-        let is_tiled = !in_f64 && softcap <= 0.0 && stage.is_none();
         let mut mask = match options.mask {
             Some(given) => Mask::new(g, given, [shape[0], heads, queries, keys])?,
             None => Mask::default(),
         };
-        let (offset, mut causal) = (lengths.is_none().then_some(past.unwrap_or(0) as i64), None);
-        match (offset, left, right) {
-            (Some(_), None, None) => {}
-            (Some(offset), None, Some(right)) if is_tiled => {
-                // Counted from the ends, it stays the same as the past grows.
-                let origin = if past.is_some() { keys as i64 - queries as i64 } else { 0 };
-                causal = Some((offset - origin).saturating_add(right) as isize);
-            }
-            _ => mask.restrict(g, Band { queries, keys, offset, left, right }, lengths)?,
+        let offset = lengths.is_none().then_some(past.unwrap_or(0) as i64);
+        // The one new query of a decoder sees every key.
+        let sees_all = |offset: i64| {
+            left.is_none()
+                && right.is_none_or(|right| queries == 1 && offset.saturating_add(right) >= keys as i64 - 1)
+        };
+        if !offset.is_some_and(sees_all) {
+            mask.restrict(g, Band { queries, keys, offset, left, right }, lengths)?;
         }
         if in_f64 || g.dtype(q)? != g.dtype(v)? {
             let mut convert = |x| cast(g, x, if in_f64 { DataType::F64 } else { DataType::F32 });
             (q, k, v) = (convert(q)?, convert(k)?, convert(v)?);
         }
-        if is_tiled {
-            let bias = mask.bias.map(|bias| narrow::<f32>(g, bias)).transpose()?;
-            let op = ScaledDotProduct {
-                query_scale,
-                scale,
-                causal,
-                aligns_ends: past.is_some(),
-                cleared: Cleared::Masked,
-                ..Default::default()
-            };
-            let y = op.apply(g, q, k, v, bias, Maybe::from(mask.keep), None)?;
-            return Ok((transpose(g, y.erase(), &HEADS_AND_LENGTH)?, None));
+        // `apply` and `of` ask for every output. The result does not come from the scores, so unread ones cost nothing.
+        let mut tiled = None;
+        if !in_f64 {
+            let scoring = mask.scoring(g, softcap)?;
+            let scale = if softcap <= 0.0 { scale } else { scale / softcap };
+            let op = ScaledDotProduct { query_scale, scale, cleared: Cleared::Masked, ..Default::default() };
+            let y = op.apply_with(g, [q, k, v], scoring)?;
+            tiled = Some(transpose(g, y, &HEADS_AND_LENGTH)?);
+        }
+        if let (Some(y), None) = (tiled, stage) {
+            return Ok((y, None));
         }
 
         let mut k = repeat_heads(g, k, heads)?;
@@ -179,12 +176,7 @@ impl Heads {
             }
         }
         let products = scores(g, q, k, query_scale, scale)?;
-        let mut scores = products;
-        if softcap > 0.0 {
-            let ratio = scaled(g, scores, softcap.recip())?;
-            let capped = Tanh.apply(g, ratio)?;
-            scores = scaled(g, capped, softcap)?;
-        }
+        let scores = capped(g, products, softcap)?;
         let weights = weights(g, scores, mask, true)?;
         let shown = match stage {
             Some(0) => Some(products),
@@ -192,7 +184,7 @@ impl Heads {
             Some(3) => Some(weights),
             stage => stage.map(|_| scores),
         };
-        Ok((product(g, weights, v)?, shown))
+        Ok((tiled.map_or_else(|| product(g, weights, v), Ok)?, shown))
     }
 }
 

@@ -65,7 +65,7 @@ pub fn celu<T: Real>(x: T, #[attr(default = 1.0)] alpha: f32) -> T {
 }
 
 /// The logistic function, `1 / (1 + exp(-x))`.
-#[op(domain = ONNX, since = [6, 13], elementwise, grad = auto)]
+#[op(domain = ONNX, since = [6, 13], elementwise, grad = super::by_output::sigmoid_grad)]
 pub fn sigmoid<T: Real>(x: T) -> T {
     x.sigmoid()
 }

@@ -2,7 +2,7 @@
 
 use opweave::prelude::*;
 
-use crate::ONNX;
+use crate::{ONNX, OPWEAVE};
 
 /// `a + b`.
 #[op(domain = ONNX, since = [7, 13, 14], elementwise, commutative, grad = add_grad)]
@@ -26,7 +26,13 @@ pub fn sub<T: Arith>(a: T, b: T) -> T {
 fn sub_grad(_: &Sub, g: &mut Graph, node: &mut Backward) -> Result<()> {
     let dy = node.gradient("output")?;
     node.set("a", dy)?;
-    node.set("b", Neg.apply(g, dy)?)
+    negated(g, node, dy)
+}
+
+/// Gives `b` the opposite of a gradient. If `b` was broadcast, summing first leaves less to negate.
+fn negated(g: &mut Graph, node: &mut Backward, gradient: Value) -> Result<()> {
+    let sum = g.undo_broadcast(gradient, node.input("b")?)?;
+    node.set("b", Neg.apply(g, sum)?)
 }
 
 /// `a * b`.
@@ -51,7 +57,7 @@ fn div_grad(_: &Div, g: &mut Graph, node: &mut Backward) -> Result<()> {
     let da = Div.apply(g, node.gradient("output")?, node.input("b")?)?;
     let scaled = Mul.apply(g, da, node.output("output")?)?;
     node.set("a", da)?;
-    node.set("b", Neg.apply(g, scaled)?)
+    negated(g, node, scaled)
 }
 
 /// The remainder of `a / b`, with the sign of `b`, or of `a` if `fmod` is set.
@@ -82,9 +88,20 @@ fn neg_grad(_: &Neg, g: &mut Graph, node: &mut Backward) -> Result<()> {
 }
 
 /// The absolute value.
-#[op(domain = ONNX, since = [6, 13], elementwise, grad = auto)]
+#[op(domain = ONNX, since = [6, 13], elementwise, grad = abs_grad)]
 pub fn abs<T: Arith>(x: T) -> T {
     x.abs()
+}
+
+fn abs_grad(_: &Abs, g: &mut Graph, node: &mut Backward) -> Result<()> {
+    node.set("x", AbsBackward.apply(g, node.gradient("output")?, node.input("x")?)?)
+}
+
+/// `dy` with the sign of `x` applied to it, and zero where `x` is zero.
+#[op(domain = OPWEAVE, private, elementwise, grad = auto)]
+fn abs_backward<T: Real>(dy: T, x: T) -> T {
+    let signed = if x < T::ZERO { -dy } else { dy };
+    if x == T::ZERO { T::ZERO } else { signed }
 }
 
 /// 1 above zero and -1 below it. Zero and NaN stay as they are.

@@ -17,7 +17,7 @@ pub fn reciprocal<T: Real>(x: T) -> T {
 }
 
 /// e to the power `x`.
-#[op(domain = ONNX, since = [6, 13], elementwise, grad = auto)]
+#[op(domain = ONNX, since = [6, 13], elementwise, grad = super::by_output::exp_grad)]
 pub fn exp<T: Real>(x: T) -> T {
     x.exp()
 }
@@ -103,7 +103,7 @@ pub fn atan<T: Real>(x: T) -> T {
 }
 
 /// The hyperbolic tangent.
-#[op(domain = ONNX, since = [6, 13], elementwise, grad = auto)]
+#[op(domain = ONNX, since = [6, 13], elementwise, grad = super::by_output::tanh_grad)]
 pub fn tanh<T: Real>(x: T) -> T {
     x.tanh()
 }

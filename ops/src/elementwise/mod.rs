@@ -3,6 +3,7 @@
 mod activation;
 mod arithmetic;
 mod bitwise;
+mod by_output;
 mod functions;
 mod legacy;
 mod logic;
@@ -38,5 +39,5 @@ pub use logic::{
 };
 pub(crate) use power::HalfPower;
 pub use power::Pow;
-pub(crate) use singular::{FiniteOrZero, NormRoot, Weigh};
+pub(crate) use singular::{NormRoot, Ties, Weigh};
 pub use variadic::{Max, Mean, Min, Sum};

@@ -16,10 +16,10 @@ fn weigh_grad(_: &Weigh, g: &mut Graph, node: &mut Backward) -> Result<()> {
     node.set("b", Weigh.apply(g, dy, node.input("a")?)?)
 }
 
-/// `x` if it is finite, and otherwise zero.
-#[op(domain = OPWEAVE, private, elementwise, grad = auto)]
-pub(crate) fn finite_or_zero<T: Real>(x: T) -> T {
-    if x.is_finite() { x } else { T::ZERO }
+/// 1 where `x` is the extreme of its lane, and 0 elsewhere.
+#[op(domain = OPWEAVE, private, elementwise, grad = none, types(T = [f32, f64]))]
+pub(crate) fn ties<T: Real>(x: T, extreme: T) -> T {
+    if x == extreme { T::ONE } else { T::ZERO }
 }
 
 /// The `p`th root that ends a norm. Its slope at zero is taken as zero, as that of `Abs` is.

@@ -7,6 +7,7 @@ use opweave::tensor::normalize_axis;
 use super::locate::{self, from_front, position};
 use super::{gradients, samples};
 use crate::ONNX;
+use crate::reduce::declare_rows;
 use crate::shape::blocks::{Blocks, copy_rows, copy_run, leading};
 
 /// The slices of `data` along an axis at the given indices, whose axes replace that one.
@@ -55,6 +56,10 @@ pub fn gather<I: Int>(
 fn infer_gather(op: &Gather, cx: &mut Infer) -> Result<()> {
     let data = cx.shape("data")?;
     let axis = normalize_axis(op.axis, data.len())?;
+    // With no axis before it, the data is a table, of which a region would read only a few entries.
+    if axis > 0 {
+        declare_rows(cx, axis, &["data"])?;
+    }
     cx.set_shape("y", [&data[..axis], cx.shape("indices")?, &data[axis + 1..]].concat())
 }
 
@@ -86,7 +91,7 @@ pub fn gather_elements<I: Int>(
 }
 
 fn infer_elements(op: &GatherElements, cx: &mut Infer) -> Result<()> {
-    locate::check_elements(cx.shape("data")?, cx.shape("indices")?, op.axis).map(drop)
+    locate::infer_elements(cx, op.axis, &["data", "indices"])
 }
 
 /// The slices of `data` that the tuples on the last axis of `indices` name.

@@ -5,6 +5,7 @@ use opweave::tensor::normalize_axis;
 use opweave::{Error, error};
 
 use crate::compose::arguments::product;
+use crate::reduce::declare_rows;
 
 /// An index on an axis of size `dim`, counted from the front. Out of range, the result is `dim` or more.
 #[inline(always)]
@@ -24,12 +25,13 @@ fn out_of_range(index: i64, axis: usize, dim: usize) -> Error {
     error!("index {index} is out of range for axis {axis}, whose size is {dim}")
 }
 
-/// Checks that `indices` can name an element of `data` for each of its own, and returns the axis.
-pub(super) fn check_elements(data: &[usize], indices: &[usize], axis: i64) -> Result<usize> {
+/// Checks that `indices` can name an element of `data` for each of its own, and says whether these inputs go by rows.
+pub(super) fn infer_elements(cx: &mut Infer, axis: i64, inputs: &[&str]) -> Result<()> {
+    let (data, indices) = (cx.shape("data")?, cx.shape("indices")?);
     let axis = normalize_axis(axis, data.len())?;
     let fits = indices.len() == data.len() && (0..data.len()).all(|i| i == axis || indices[i] <= data[i]);
     ensure!(fits, Shape: "`indices` {indices:?} must have the rank of `data` {data:?}, and may exceed it only on axis {axis}");
-    Ok(axis)
+    if indices[..axis] == data[..axis] { declare_rows(cx, axis, inputs) } else { Ok(()) }
 }
 
 /// Visits the position in `data` of each index's element: its own, but for `axis`.
@@ -42,6 +44,16 @@ pub(super) fn elements<I: Int>(
     let axis = normalize_axis(axis, data.len())?;
     let Some(first) = indices.first() else { return Ok(()) };
     position(first.to_i64(), axis, data[axis])?;
+    let shape = indices.shape();
+    // A region of rows calls this for a few picks at a time, so making a layout would be most of the work.
+    if axis + 1 == data.len() && shape[..axis] == data[..axis] {
+        for (row, picks) in indices.chunks(shape[axis]).enumerate() {
+            for index in picks {
+                visit(row * data[axis] + position(index.to_i64(), axis, data[axis])?);
+            }
+        }
+        return Ok(());
+    }
     let (bases, stride) = (bases(data, indices.shape(), axis)?, product(&data[axis + 1..]));
     for (base, index) in bases.offsets().zip(indices.iter()) {
         visit(base + position(index.to_i64(), axis, data[axis])? * stride);

@@ -35,7 +35,7 @@ pub fn scatter_elements<I: Int>(
 fn infer_elements(op: &ScatterElements, cx: &mut Infer) -> Result<()> {
     same_type(cx, "data", "updates")?;
     op.reduction.check(cx.info("data")?.dtype())?;
-    locate::check_elements(cx.shape("data")?, cx.shape("indices")?, op.axis).map(drop)
+    locate::infer_elements(cx, op.axis, &["data", "indices", "updates"])
 }
 
 /// The earlier name of `ScatterElements`.

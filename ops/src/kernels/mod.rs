@@ -11,7 +11,10 @@ mod pooling;
 mod testing;
 mod window;
 
-pub(crate) use attention::{Attention, AttentionShape, Cleared, Flags, Heads, Masks};
+pub(crate) use attention::{
+    Attention, AttentionShape, Blocks, Cleared, Gradient, Heads, Kind, OperandGradient, Scoring, classify,
+    table_len,
+};
 pub(crate) use conv::{Conv, Filter, PackedFilter};
 pub(crate) use pooling::Pooling;
 pub(crate) use window::{Images, Window};

@@ -11,4 +11,4 @@ mod rows;
 pub use batch::BatchNormalization;
 pub use layer::{GroupNormalization, InstanceNormalization, LayerNormalization, RmsNormalization};
 pub use local::{LpNormalization, Lrn, MeanVarianceNormalization};
-pub(crate) use rows::RowNorm;
+pub(crate) use rows::{RowNorm, RowNormBackward};

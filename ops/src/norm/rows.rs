@@ -31,18 +31,20 @@ pub(crate) fn row_norm(
 
 fn gradient(op: &RowNorm, g: &mut Graph, backward: &mut Backward) -> Result<()> {
     let (x, scale, dy) = (backward.input("x")?, backward.input("scale")?, backward.gradient("x")?);
-    let (dx, dscale) = RowNormGradient { centred: op.centred, epsilon: op.epsilon }.apply(g, x, scale, dy)?;
-    backward.set("x", dx)?;
-    backward.set("scale", dscale)?;
+    let kernel = RowNormBackward { centred: op.centred, epsilon: op.epsilon };
+    let wants_scale = backward.wants("scale");
+    let gradients = g.apply(kernel, &[x, scale, dy].map(Some), 1 + usize::from(wants_scale))?;
+    backward.set("x", gradients[0])?;
+    if wants_scale {
+        backward.set("scale", gradients[1])?;
+    }
     if backward.wants("bias") { backward.set("bias", dy) } else { Ok(()) }
 }
 
-/// Rows whose gradients of the scale are summed by one thread. It is fixed, so that the order of the sums is.
-const BAND: usize = 32;
-
-/// The gradient of a row normalisation's input, and that of its scale in parts that are yet to be summed.
-#[op(domain = OPWEAVE, private, flops = 16 * rows * d)]
-fn row_norm_gradient(
+/// The gradient of a row normalisation's input, and each row's part of that of its scale. Those parts are summed in
+/// the same region, and so are never stored.
+#[op(domain = OPWEAVE, private, independent(rows), flops = 16 * rows * d)]
+pub(crate) fn row_norm_backward(
     #[shape(..rows, d)] x: In<f32>,
     #[shape(d)] scale: In<f32>,
     #[shape(..rows, d)] dy: In<f32>,
@@ -50,25 +52,18 @@ fn row_norm_gradient(
     #[attr] epsilon: f32,
     #[dim] d: usize,
     #[shape(..rows, d)] mut dx: Out<f32>,
-    #[shape((rows + BAND - 1) / BAND, d)] mut dscale: Out<f32>,
-    pool: &Pool,
+    #[shape(..rows, d)] mut dscale: Option<Out<f32>>,
     simd: impl Simd,
 ) {
-    if dx.is_empty() {
-        return;
-    }
-    let inputs = x.chunks(BAND * d).zip(dy.chunks(BAND * d));
-    let outputs = dx.chunks_mut(BAND * d).zip(dscale.chunks_mut(d));
-    pool.for_each(inputs.zip(outputs), |((x, dy), (dx, dscale))| {
-        dscale.fill(0.0);
-        for ((x, dy), dx) in x.chunks_exact(d).zip(dy.chunks_exact(d)).zip(dx.chunks_exact_mut(d)) {
-            let mean = if centred { simd.mean(x) } else { 0.0 };
-            let factor = (simd.mean_of(x, |x| (x - mean) * (x - mean)) + epsilon).sqrt().recip();
-            simd.write(dx, [dy, &scale], |[dy, scale]| dy * scale);
-            let shift = if centred { simd.mean(dx) } else { 0.0 };
-            let slope = simd.dot_of([x, dx], |[x, dx]| (x - mean) * factor * dx) / d as f32;
-            simd.update_with(dscale, [x, dy], |dscale, [x, dy]| dy.mul_add((x - mean) * factor, dscale));
-            simd.update_with(dx, [x], |dx, [x]| (dx - shift - (x - mean) * factor * slope) * factor);
+    for (row, ((x, dy), dx)) in x.rows().zip(dy.rows()).zip(dx.rows_mut()).enumerate() {
+        let mean = if centred { simd.mean(x) } else { 0.0 };
+        let factor = (simd.mean_of(x, |x| (x - mean) * (x - mean)) + epsilon).sqrt().recip();
+        simd.write(dx, [dy, &scale], |[dy, scale]| dy * scale);
+        let shift = if centred { simd.mean(dx) } else { 0.0 };
+        let slope = simd.dot_of([x, dx], |[x, dx]| (x - mean) * factor * dx) / d as f32;
+        simd.update_with(dx, [x], |dx, [x]| (dx - shift - (x - mean) * factor * slope) * factor);
+        if let Some(dscale) = &mut dscale {
+            simd.write(&mut dscale[row * d..][..d], [x, dy], |[x, dy]| dy * ((x - mean) * factor));
         }
-    });
+    }
 }

@@ -1,73 +1,57 @@
-//! Attention from its two products and its softmax. A scale of the scores is in the first product by now.
+//! Attention from its two products and its softmax, with any elementwise ops between the first product and the
+//! softmax. A scale of the scores is in that product by now.
 
 use opweave::Size;
 use opweave::prelude::*;
 use opweave::tensor::normalize_axis;
 
 use super::ATTEND;
-use super::layout::{padded, stored_constant};
-use crate::attention::ScaledDotProduct;
+use super::layout::padded;
+use super::scores::ScoreRegion;
+use crate::attention::{ScaledDotProduct, is};
 use crate::compose::layers::transposed;
-use crate::compose::math::widen;
+use crate::compose::math::{single_constant, widen};
 use crate::compose::shape::{expand_to, reshape_to, transpose};
 use crate::kernels::Cleared;
 use crate::linear::{Linear, scaled};
-use crate::{Add, Div, Expand, IsNan, Mul, Reshape, Softmax, Where};
+use crate::{Div, Expand, IsNan, Mul, Reshape, Softmax, Where};
 
 /// The kernel takes each step on the scores as it is written, and in its order.
 #[pattern(
     y @ second @ Linear(guard @ Where(IsNan(weights), 0, weights) | weights, v),
-    weights = softmax @ Softmax(Add?(chosen, mask)),
-    chosen = Where(keep, biased, fill) | Where(hide, fill, biased) | biased,
-    biased = Add?(scores, bias),
-    scores = first @ Linear(left, right),
-    left = Mul(q, q_factor) | Div(q, q_divisor) | q,
-    right = Mul(kt, k_factor) | Div(kt, k_divisor) | kt,
+    weights = softmax @ Softmax(scores),
     priority = ATTEND,
 )]
 fn attention(
     g: &mut Graph,
-    q: Value,
-    q_factor: Option<f64>,
-    q_divisor: Option<f64>,
-    kt: Value,
-    k_factor: Option<f64>,
-    k_divisor: Option<f64>,
-    v: Value,
-    first: &Linear,
     scores: Value,
-    bias: Option<Value>,
-    keep: Option<Value>,
-    hide: Option<Value>,
-    fill: Option<f64>,
-    mask: Option<Value>,
     softmax: &Softmax,
-    weights: Value,
     guard: Option<Value>,
     second: &Linear,
+    v: Value,
     y: Value,
 ) -> Result<Option<Value>> {
     let (shape, result) = (g.sizes(scores)?, g.sizes(y)?);
     let rank = shape.len();
-    let is_plain =
-        g.sizes(weights)? == shape && result.len() == rank && result[..rank - 1] == shape[..rank - 1];
-    let is_empty = g.count(scores)? == 0 || g.count(y)? == 0 || g.count(q)? == 0;
-    // A product with a weight has it packed once, which the attention kernel would do in every run.
-    let has_weights = g.is_fixed(kt) || g.is_fixed(v);
-    if !is_plain || is_empty || has_weights || rank > 4 || normalize_axis(softmax.axis, rank)? != rank - 1 {
+    let is_plain = (2..=4).contains(&rank) && result.len() == rank && result[..rank - 1] == shape[..rank - 1];
+    if !is_plain
+        || g.count(scores)? == 0
+        || g.count(y)? == 0
+        || normalize_axis(softmax.axis, rank)? != rank - 1
+    {
         return Ok(None);
     }
-    let of_queries = q_factor.unwrap_or(1.0) / q_divisor.unwrap_or(1.0);
-    let of_keys = k_factor.unwrap_or(1.0) / k_divisor.unwrap_or(1.0);
+    let Some(region) = ScoreRegion::find(g, scores, y)? else { return Ok(None) };
+    let (mut q, of_queries) = without_factor(g, region.queries);
+    let (mut kt, of_keys) = without_factor(g, region.keys);
     let query_scale = (of_queries * of_keys) as f32;
-    // The keys' factor moves to the queries. One that shrinks cannot overflow there, and what vanishes is too
-    // little of a score to change a weight.
-    if of_queries.abs() > 1.0 || of_keys.abs() > 1.0 || !query_scale.is_normal() {
+    // A product with a weight has it packed once, which the attention kernel would do in every run.
+    if g.count(q)? == 0 || g.is_fixed(kt) || g.is_fixed(v) || !query_scale.is_normal() {
         return Ok(None);
     }
-    let [bias, mask] = [bias, mask].map(|term| term.filter(|&term| !is_zero(g, term)));
+    let scoring = region.scoring(g)?;
 
-    let (mut q, mut kt, mut v) = (q, kt, v);
+    let mut v = v;
     if g.dtype(q)? != g.dtype(kt)? || g.dtype(q)? != g.dtype(v)? {
         (q, kt, v) = (widen(g, q)?, widen(g, kt)?, widen(g, v)?);
     }
@@ -79,30 +63,35 @@ fn attention(
         let x = reshape_to(g, x, &own)?;
         expand_to(g, x, &[whole[0], heads, own[2], own[3]])
     };
-    let (q, k, v) = (with_heads(q, whole[1])?, with_heads(k, key_heads)?, with_heads(v, key_heads)?);
-    let op = ScaledDotProduct {
-        query_scale,
-        scale: first.alpha,
-        kept_if: hide.is_none(),
-        fill: fill.unwrap_or(f64::NEG_INFINITY) as f32,
-        causal: None,
-        aligns_ends: false,
-        cleared: if guard.is_some() { Cleared::Undefined } else { Cleared::None },
-    };
-    let y = g.apply(op, &[Some(q), Some(k), Some(v), bias, keep.or(hide), mask], 1)?[0];
+    let inputs = [with_heads(q, whole[1])?, with_heads(k, key_heads)?, with_heads(v, key_heads)?];
+    let cleared = if guard.is_some() { Cleared::Undefined } else { Cleared::None };
+    let op = ScaledDotProduct { query_scale, scale: region.scale, cleared, ..Default::default() };
+    let y = op.apply_with(g, inputs, scoring)?;
     let y = scaled(g, y, second.alpha)?;
     let y = transpose(g, y, &[0, 2, 1, 3])?;
     reshape_to(g, y, &result).map(Some)
 }
 
-fn is_zero(g: &Graph, x: Value) -> bool {
-    let stored = stored_constant(g, x).and_then(|tensor| tensor.data::<f32>().ok());
-    stored.is_some_and(|values| values.iter().all(|&value| value == 0.0))
+/// The queries or the keys before a constant shrinks them, and that factor. The kernel applies both factors to the
+/// queries. One that shrinks cannot overflow there, and what vanishes is too little of a score to change a weight.
+fn without_factor(g: &Graph, x: Value) -> (Value, f64) {
+    let Some(node) = g.writer(x).filter(|_| g.is_read_once(x)) else { return (x, 1.0) };
+    let constant = |index| {
+        node.input(index).filter(|&input| g.is_fixed(input)).and_then(|input| single_constant(g, input))
+    };
+    let (source, factor) = match (constant(0), constant(1)) {
+        (_, Some(factor)) if is::<Mul>(node) => (node.input(0), factor),
+        (Some(factor), _) if is::<Mul>(node) => (node.input(1), factor),
+        (_, Some(divisor)) if is::<Div>(node) => (node.input(0), divisor.recip()),
+        _ => (None, 1.0),
+    };
+    let fits = |&source: &Value| factor.abs() <= 1.0 && g.rank(source).ok() == g.rank(x).ok();
+    source.filter(fits).map_or((x, 1.0), |source| (source, factor))
 }
 
 /// The kernel can share a head of keys and values among neighbouring heads of queries, with no copy.
 #[pattern(
-    op @ ScaledDotProduct(q, all_k, all_v, bias?, flags?, mask?),
+    op @ ScaledDotProduct(q, all_k, all_v, rest @ ..),
     all_k = Reshape(wide_k @ Expand(k, _), _),
     all_v = Reshape(wide_v @ Expand(v, _), _),
     priority = ATTEND,
@@ -117,9 +106,7 @@ fn repeated_heads(
     v: Value,
     wide_v: Value,
     all_v: Value,
-    bias: Option<Value<f32>>,
-    flags: Option<Value<bool>>,
-    mask: Option<Value<f32>>,
+    rest: &[Value],
 ) -> Result<Option<Value<f32>>> {
     let (Some(keys), Some(values)) = (unrepeated(g, [k, wide_k, all_k])?, unrepeated(g, [v, wide_v, all_v])?)
     else {
@@ -129,7 +116,7 @@ fn repeated_heads(
         return Ok(None);
     }
     let (k, v) = (reshape_to(g, k, &keys)?, reshape_to(g, v, &values)?);
-    op.clone().apply(g, q, k, v, bias, flags, mask).map(Some)
+    op.clone().apply(g, q, k, v, rest).map(Some)
 }
 
 /// The shape with each head once, if the three steps repeat each head and then join the repeats to the heads.

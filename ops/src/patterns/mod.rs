@@ -15,6 +15,7 @@ mod norm;
 mod precision;
 mod recognised;
 mod reshape;
+mod scores;
 mod transpose;
 mod view;
 mod weights;

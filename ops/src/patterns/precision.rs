@@ -12,6 +12,7 @@ use opweave::prelude::*;
 
 use super::WIDEN;
 use super::layout::viewed;
+use crate::attention::is;
 use crate::cast::Convert;
 use crate::compose::math::{cast, cast_like};
 use crate::linear::Linear;
@@ -118,10 +119,6 @@ fn uncast(g: &Graph, x: Value) -> Option<Value> {
 fn is_rounded(g: &Graph, x: Value) -> bool {
     let sources = std::iter::successors(Some(x), |&x| uncast(g, x).or_else(|| viewed(g, x)));
     sources.take(REACH).any(|x| is_half(g, x))
-}
-
-fn is<O: opweave::ir::Op>(node: NodeRef<'_>) -> bool {
-    node.op().downcast::<O>().is_some()
 }
 
 /// One rewrite, which replaces `root`.

@@ -7,11 +7,11 @@ use opweave::prelude::*;
 
 use super::layout::{ends_with, trimmed};
 use super::{ATTEND, RECOGNISE};
-use crate::attention::ScaledDotProduct;
-use crate::compose::math::{cast_like, widen};
+use crate::attention::{Mask, ScaledDotProduct, is};
+use crate::compose::math::{cast_like, single_constant, widen};
 use crate::compose::shape::transpose;
 use crate::norm::RowNorm;
-use crate::{Add, Attention, LayerNormalization, Mul, Not, RmsNormalization};
+use crate::{Add, Attention, LayerNormalization, Mul, Not, RmsNormalization, Where};
 
 /// A scale that changes between runs stays outside the kernel.
 #[pattern(Mul(op @ RowNorm(x, own), scale), priority = RECOGNISE - 1)]
@@ -72,7 +72,7 @@ fn standard_norm(&RowNorm { centred, epsilon }: &RowNorm) -> Operator {
     }
 }
 
-#[pattern(op @ ScaledDotProduct(q, k, v, bias?, flags?, mask?), priority = ATTEND - 1)]
+#[pattern(op @ ScaledDotProduct(q, k, v, rest @ ..), priority = ATTEND - 1)]
 fn as_attention(
     g: &mut Graph,
     site: &mut Site,
@@ -80,40 +80,54 @@ fn as_attention(
     q: Value,
     k: Value,
     v: Value,
-    bias: Option<Value>,
-    flags: Option<Value>,
-    mask: Option<Value>,
+    rest: &[Value],
 ) -> Result<Option<Value>> {
     if !site.is_sought::<Attention>() {
         return Ok(None);
     }
-    // `Attention` has one mask, which it pads and does not broadcast along the keys.
-    let masks: Vec<_> = [bias, flags, mask].into_iter().flatten().collect();
-    let keys = g.sizes(k)?[2];
-    let covers_keys = |&mask: &Value| g.sizes(mask).is_ok_and(|shape| ends_with(&shape, &[keys]));
-    let hides = flags.is_none() || op.fill == f32::NEG_INFINITY;
     let scale = op.query_scale * op.scale;
-    if masks.len() > 1
-        || !masks.iter().all(covers_keys)
-        || !hides
-        || op.causal.is_some()
-        || !scale.is_normal()
-    {
+    let Some(mask) = standard_mask(g, op, &rest[1..])?.filter(|_| op.formula.is_none() && scale.is_normal())
+    else {
+        return Ok(None);
+    };
+    // `Attention` pads its mask, and does not broadcast it along the keys.
+    let given = mask.bias.or(mask.keep);
+    if given.is_some_and(
+        |mask| !matches!((g.sizes(mask), g.sizes(k)), (Ok(mask), Ok(k)) if ends_with(&mask, &[k[2]])),
+    ) {
         return Ok(None);
     }
-    let keep = match flags {
-        Some(hidden) if !op.kept_if => Some(Not.apply(g, hidden)?.erase()),
-        keep => keep,
-    };
-    let kernel = ScaledDotProduct { kept_if: true, ..op.clone() };
-    let y = g.apply(kernel, &[Some(q), Some(k), Some(v), bias, keep, mask], 1)?[0];
+    let scoring = mask.scoring(g, 0.0)?;
+    let y = op.clone().apply_with(g, [q, k, v], scoring)?;
 
     // It has its heads before its length, and the type of its queries. If no pattern takes it, the transposes cancel.
     const HEADS_AND_LENGTH: [usize; 4] = [0, 2, 1, 3];
     let y = transpose(g, y, &HEADS_AND_LENGTH)?;
     let y = cast_like(g, y, q)?;
     let standard = Attention { scale: Some(scale), ..Default::default() };
-    site.recognise(y, standard, &[Some(q), Some(k), Some(v), bias.or(keep).or(mask)]);
+    site.recognise(y, standard, &[Some(q), Some(k), Some(v), given]);
     let y = widen(g, y)?;
     transpose(g, y, &HEADS_AND_LENGTH).map(Some)
+}
+
+/// The kernel's masks as `Attention` takes them, if they are one addition, one choice of minus infinity, or nothing.
+fn standard_mask(g: &mut Graph, op: &ScaledDotProduct, operands: &[Value]) -> Result<Option<Mask>> {
+    let Some(body) = op.masks.as_ref().map(Subgraph::graph) else { return Ok(Some(Mask::default())) };
+    let mut nodes = body.nodes();
+    let (Some(node), None) = (nodes.next(), nodes.next()) else { return Ok(None) };
+    let inputs = body.inputs();
+    // `None` stands for the scores.
+    let outer =
+        |inner| operands.get(inputs.iter().position(|&input| Some(input) == inner)?.checked_sub(1)?).copied();
+    let hides = |g: &Graph, fill| single_constant(g, fill) == Some(f64::NEG_INFINITY);
+    Ok(match node.inputs().into_iter().map(outer).collect::<Vec<_>>()[..] {
+        [None, bias] | [bias, None] if is::<Add>(node) => Some(Mask { bias, ..Mask::default() }),
+        [keep, None, Some(fill)] if is::<Where>(node) && hides(g, fill) => {
+            Some(Mask { keep, ..Mask::default() })
+        }
+        [Some(hide), Some(fill), None] if is::<Where>(node) && hides(g, fill) => {
+            Some(Mask { keep: Some(Not.apply(g, hide)?.erase()), ..Mask::default() })
+        }
+        _ => None,
+    })
 }

@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 
+use opweave::ir::ReductionKind;
 use opweave::prelude::*;
 
 use super::cumulative::CumProd;
-use super::fold::{Greatest, Least, Product, fold};
 use super::lanes::{Lanes, reduced_shape};
 use super::sum::{means, sums};
 use crate::OPWEAVE;
 use crate::compose::arguments::product;
 use crate::compose::math::{cast, cast_like, scalar_like, sum, widen};
 use crate::compose::shape::{expand, reshape, transpose};
-use crate::elementwise::{Div, Equal, Mul};
+use crate::elementwise::{Div, Mul, Ties};
 
 /// How the elements of a lane become one.
 #[derive(Attr, Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,13 +68,12 @@ pub(crate) fn reduce_run<T: Number>(
     pool: &Pool,
 ) {
     let lanes = Lanes::across(x.shape(), start..end);
-    // An integer type takes an infinity as its own limit.
     match how {
         Fold::Sum => sums(pool, lanes, &x, &mut y),
         Fold::Mean => means(pool, lanes, &x, &mut y),
-        Fold::Product => fold::<T, Product>(pool, lanes, &x, &mut y),
-        Fold::Max => fold::<T, Greatest>(pool, lanes, &x, &mut y),
-        Fold::Min => fold::<T, Least>(pool, lanes, &x, &mut y),
+        Fold::Product => lanes.reduce(pool, &x, &mut y, 1.0, Arith::wrapping_mul),
+        Fold::Max => lanes.reduce(pool, &x, &mut y, f64::NEG_INFINITY, Arith::maximum),
+        Fold::Min => lanes.reduce(pool, &x, &mut y, f64::INFINITY, Arith::minimum),
     }
 }
 
@@ -88,6 +87,14 @@ fn infer(op: &ReduceRun, infer: &mut Infer) -> Result<()> {
     let (shape, axes) = (infer.shape("x")?, op.axes());
     ensure!(shape.get(op.axes()).is_some(), Shape: "{shape:?} has no axes {axes:?}");
     infer.set_flops(product(shape) as u64);
+    let kind = match op.how {
+        Fold::Sum => ReductionKind::Sum,
+        Fold::Mean => ReductionKind::Mean,
+        Fold::Max => ReductionKind::Max,
+        Fold::Min => ReductionKind::Min,
+        Fold::Product => ReductionKind::Associative,
+    };
+    infer.set_reduction(kind, op.axes());
     infer.set_shape("y", reduced_shape(shape, |axis| axes.contains(&axis), op.keepdims))
 }
 
@@ -115,8 +122,7 @@ fn gradient(op: &ReduceRun, g: &mut Graph, node: &mut Backward) -> Result<()> {
         // Equal extremes share the gradient.
         Fold::Max | Fold::Min => {
             let extreme = reshape(g, node.output("y")?, &kept)?;
-            let chosen = Equal.apply(g, x, extreme)?;
-            let chosen = cast_like(g, chosen, x)?;
+            let chosen = Ties.apply(g, x, extreme)?;
             let ties = sum(g, chosen, &op.axes().collect::<Vec<_>>(), true)?;
             let share = Div.apply(g, dy, ties)?;
             Mul.apply(g, chosen, share)?

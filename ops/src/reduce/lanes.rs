@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use opweave::kernel::reduce_lanes;
 use opweave::prelude::*;
 use opweave::tensor::normalize_axis;
 
@@ -26,6 +27,18 @@ impl Lanes {
         Ok(Self::across(shape, axis..axis + 1))
     }
 
+    /// Reduces each lane of `x` to an element of `y`. An integer type takes an infinity as its own limit.
+    pub(super) fn reduce<T: Number>(
+        self,
+        pool: &Pool,
+        x: &[T],
+        y: &mut [T],
+        identity: f64,
+        combine: impl Fn(T::Acc, T::Acc) -> T::Acc + Sync + Copy,
+    ) {
+        reduce_lanes(pool, x, [self.len, self.inner], y, <T::Acc>::of(identity), combine);
+    }
+
     pub(super) fn shape(self) -> [usize; 3] {
         [self.outer, self.len, self.inner]
     }
@@ -45,4 +58,10 @@ impl Lanes {
 pub(super) fn reduced_shape(shape: &[usize], is_reduced: impl Fn(usize) -> bool, keep: bool) -> Shape {
     let dim = |(axis, &dim)| if is_reduced(axis) { keep.then_some(1) } else { Some(dim) };
     shape.iter().enumerate().filter_map(dim).collect()
+}
+
+/// Lets a kernel that works along the last axis of these inputs join a region of rows.
+pub(crate) fn declare_rows(infer: &mut Infer, axis: usize, inputs: &[&str]) -> Result<()> {
+    let is_last = infer.shape(inputs[0])?.len() == axis + 1;
+    if is_last { infer.set_independent(axis, inputs) } else { Ok(()) }
 }

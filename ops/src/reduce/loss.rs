@@ -92,7 +92,7 @@ fn loss(
 
 /// Each target's entry in a table, or zero if it is ignored. The table is a vector for all the samples,
 /// or has the targets' shape with the classes as a second axis.
-#[op(domain = OPWEAVE, private, types(T = [f32, f64]), grad = pick_grad, samples = pick_samples, checks_first)]
+#[op(domain = OPWEAVE, private, types(T = [f32, f64]), infer = pick_infer, grad = pick_grad, samples = pick_samples, checks_first)]
 fn pick_class<T: Float>(
     table: In<T>,
     #[shape(..all)] target: In<i64>,
@@ -101,6 +101,11 @@ fn pick_class<T: Float>(
 ) -> Result<()> {
     y.fill(T::ZERO);
     for_each_entry(table.shape(), target, ignore_index, &mut |sample, entry| y[sample] = table[entry])
+}
+
+fn pick_infer(_: &PickClass, infer: &mut Infer) -> Result<()> {
+    let is_by_rows = infer.shape("table")?.len() == 2;
+    if is_by_rows { infer.set_independent(1, &["table", "target"]) } else { Ok(()) }
 }
 
 fn pick_grad(op: &PickClass, g: &mut Graph, node: &mut Backward) -> Result<()> {
@@ -122,10 +127,13 @@ fn pick_class_backward<T: Float>(
     mut table: Out<T>,
 ) -> Result<()> {
     table.fill(T::ZERO);
-    for_each_entry(shape, target, ignore_index, &mut |sample, entry| table[entry] += dy[sample])
+    for_each_entry(table.shape(), target, ignore_index, &mut |sample, entry| table[entry] += dy[sample])
 }
 
 fn backward_infer(op: &PickClassBackward, infer: &mut Infer) -> Result<()> {
+    if op.shape.len() == 2 {
+        infer.set_independent(1, &["dy", "target"])?;
+    }
     infer.set_shape("table", &op.shape[..])
 }
 
@@ -145,7 +153,7 @@ fn for_each_entry(
     };
     for (sample, &class) in target.iter().enumerate().filter(|(_, class)| Some(**class) != ignore_index) {
         let Some(class) = usize::try_from(class).ok().filter(|&class| class < classes) else {
-            bail!("target {sample} is {class}, but there are {classes} classes")
+            bail!("a target is {class}, but there are {classes} classes")
         };
         visit(
             sample,

@@ -2,7 +2,6 @@
 
 mod cumulative;
 mod export;
-mod fold;
 mod kernel;
 mod lanes;
 mod loss;
@@ -13,7 +12,7 @@ mod sum;
 
 pub use cumulative::{CumProd, CumProdInplace, CumSum, CumSumInplace, LogCumSumExp, LogCumSumExpInplace};
 pub(crate) use kernel::{Fold, ReduceRun, reduce};
-pub(crate) use lanes::Lanes;
+pub(crate) use lanes::{Lanes, declare_rows};
 pub use loss::{LossReduction, NegativeLogLikelihoodLoss, SoftmaxCrossEntropyLoss};
 pub use position::{ArgMax, ArgMin, Hardmax, HardmaxInplace};
 pub use softmax::{LogSoftmax, LogSoftmaxInplace, Softmax, SoftmaxInplace};

@@ -3,7 +3,7 @@
 use opweave::prelude::*;
 use opweave::tensor::normalize_axis;
 
-use super::lanes::{Lanes, reduced_shape};
+use super::lanes::{Lanes, declare_rows, reduced_shape};
 use crate::ONNX;
 
 /// The index of the greatest value along an axis: the first such, or the last. NaN counts as greatest.
@@ -87,5 +87,6 @@ fn infer_indices(infer: &mut Infer, axis: i64, keep: bool) -> Result<()> {
     let axis = normalize_axis(axis, shape.len())?;
     let reduced = reduced_shape(shape, |at| at == axis, keep);
     ensure!(shape[axis] > 0 || reduced.contains(&0), Shape: "axis {axis} of {shape:?} is empty, so it has no extreme");
+    declare_rows(infer, axis, &["x"])?;
     infer.set_shape("indices", reduced)
 }

@@ -5,8 +5,7 @@ use opweave::prelude::*;
 use opweave::tensor::normalize_axis;
 
 use super::export::{along_last_axis, through_matrix};
-use super::fold::vectorize_f32;
-use super::lanes::Lanes;
+use super::lanes::{Lanes, declare_rows};
 use super::position::Hardmax;
 use crate::ONNX;
 use crate::compose::arguments::product;
@@ -113,7 +112,7 @@ fn log_softmax_infer(op: &LogSoftmax, infer: &mut Infer) -> Result<()> {
 fn check_axis(axis: i64, infer: &mut Infer) -> Result<()> {
     let shape = infer.shape("x")?;
     infer.set_flops((product(shape) as u64).saturating_mul(5));
-    normalize_axis(axis, shape.len()).map(drop)
+    declare_rows(infer, normalize_axis(axis, shape.len())?, &["x"])
 }
 
 /// A lane's sum of `exp(x - top)`, with the ones that its greatest elements give kept apart, so that they
@@ -150,10 +149,12 @@ fn normalise_planes<T: Float, const LOG: bool>(pool: &Pool, len: usize, inner: u
         for plane in planes.chunks_exact_mut(len * inner) {
             let mut plane = ArrayViewMut2::from_shape((len, inner), plane).expect("a plane has this shape");
             pool.for_each(plane.axis_chunks_iter_mut(Axis(1), TILE), |tile| {
-                vectorize_f32::<T>(
+                let work = {
                     #[inline(always)]
-                    || normalise_columns::<T, LOG>(tile),
-                );
+                    || normalise_columns::<T, LOG>(tile)
+                };
+                // Only `f32` is worth the build time of every instruction set.
+                if const { matches!(T::DATA_TYPE, DataType::F32) } { vectorize(work) } else { work() }
             });
         }
     });

@@ -2,12 +2,11 @@
 
 use opweave::prelude::*;
 
-use super::fold::{Total, fold};
 use super::lanes::Lanes;
 
 /// Writes the sum of each lane. Integers wrap.
 pub(super) fn sums<T: Number>(pool: &Pool, lanes: Lanes, x: &[T], y: &mut [T]) {
-    fold::<T, Total>(pool, lanes, x, y);
+    lanes.reduce(pool, x, y, 0.0, Arith::wrapping_add);
     redo_overflows(lanes, x, y, 1);
 }
 
@@ -16,7 +15,7 @@ pub(crate) fn means<T: Number>(pool: &Pool, lanes: Lanes, x: &[T], y: &mut [T]) 
     if !T::DATA_TYPE.is_float() {
         return integer_means(lanes, x, y);
     }
-    fold::<T, Total>(pool, lanes, x, y);
+    lanes.reduce(pool, x, y, 0.0, Arith::wrapping_add);
     for total in &mut *y {
         *total /= T::of(lanes.len);
     }

@@ -9,6 +9,7 @@ use super::samples;
 use crate::ONNX;
 use crate::compose::arguments::{product, with_dim};
 use crate::compose::shape::{slice, zeros};
+use crate::reduce::declare_rows;
 
 /// Joins tensors end to end along an axis. A part of length 0 along it may have any size on the other axes.
 #[op(
@@ -48,6 +49,10 @@ fn infer_concat(op: &Concat, cx: &mut Infer) -> Result<()> {
             && (adds_nothing(part) || *with_dim(part.shape(), axis, first.shape()[axis]) == *first.shape());
         ensure!(fits, Shape: "{first:?} and {part:?} may differ only on axis {axis}");
         total = total.saturating_add(part.shape()[axis]);
+    }
+    // Parts that are joined along their only axis are not rows of anything.
+    if axis > 0 {
+        declare_rows(cx, axis, &["parts"])?;
     }
     cx.set_shape("y", with_dim(first.shape(), axis, total))
 }

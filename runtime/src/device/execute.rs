@@ -139,6 +139,7 @@ impl Launcher<'_> {
     ) -> Result<()> {
         match &*launch.code {
             Code::Blocks(program) => program.run(reads.map(aligned), writes, self.pool),
+            Code::Rows(program) => program.run(reads.map(aligned), writes, self.pool)?,
             Code::Kernel(call) => self.call(launch, call, reads, writes, own)?,
             Code::Transfer(_) => return Err(error!(Internal: "a transfer was launched as a kernel")),
             Code::Gather(layout, size) | Code::Scatter(layout, size) => {

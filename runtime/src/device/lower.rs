@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use super::memory::{Block, Operands, Span};
 use crate::error::guard;
 use crate::ir::blockwise::{Blockwise, Builder, Operand};
+use crate::ir::rowwise::{Given, Rowwise};
 use crate::ir::{AttrValue, Node, NodeId, Operator, Signature, ValueId};
 use crate::kernel::{Frame, Pool, Prepared, Source};
 use crate::plan::{BufferId, Home, Placement, Plan, Sizing, Step, Work};
@@ -46,6 +47,8 @@ pub(super) enum Code {
     Gather(Box<Layout>, usize),
     Scatter(Box<Layout>, usize),
     Blocks(Blockwise),
+    /// The reads are the inputs. The writes are the outputs, and then the scratch.
+    Rows(Box<Rowwise>),
     Kernel(Box<KernelCall>),
     /// The load of a streamed weight, which ends only when a later launch needs it.
     Transfer(Box<Excerpt>),
@@ -162,6 +165,18 @@ impl Lowering<'_> {
         let region = Region::of(node);
         let writes = || outputs.iter().flatten().chain(scratch).map(|placement| self.span(placement));
         let mut reads = SmallVec::<[Span; 4]>::new();
+        if let Some((program, body)) = region.row_program().zip(region.body()) {
+            let mut given = Vec::with_capacity(inputs.len());
+            for input in inputs.iter().flatten() {
+                let under = outputs.iter().position(|output| output.as_ref() == Some(input));
+                reads.push(if under.is_some() { Span::empty() } else { self.span(input) });
+                given.push(under.map_or_else(|| Given::Apart(input.dtype, rebased(input)), Given::Under));
+            }
+            let resized = self.sizing.map(|sizing| program.at(&sizing.numbers));
+            let rowwise =
+                Rowwise::new(resized.as_ref().unwrap_or(program), body.graph(), given, outputs.len())?;
+            return Ok((Operands::new(reads, writes())?, Code::Rows(Box::new(rowwise))));
+        }
         let Some(kernel) = region.kernel() else {
             let program = self.blockwise(node, inputs, outputs, &mut reads)?;
             return Ok((Operands::new(reads, writes())?, Code::Blocks(program)));

@@ -106,5 +106,7 @@ fn have_same_code(one: &Node, other: &Node) -> bool {
         (None, None) => have_same_op(one, other),
         _ => false,
     };
-    has_same_ops && ours.members().zip(theirs.members()).all(|(one, other)| one.signature == other.signature)
+    has_same_ops
+        && ours.row_program() == theirs.row_program()
+        && ours.members().zip(theirs.members()).all(|(one, other)| one.signature == other.signature)
 }

@@ -5,12 +5,14 @@ pub(crate) mod blockwise;
 mod declaration;
 mod inference;
 mod recorded;
+pub(crate) mod rowwise;
 mod structure;
 mod text;
 
 pub(crate) use analysis::effects::Effects;
 pub(crate) use analysis::mutation::Mutations;
 pub(crate) use analysis::order::{Precedence, cycle_error, positions};
+pub use blockwise::TileMap;
 pub use declaration::attribute::{Attr, AttrKind, AttrValue, Attributes, TypeOf};
 pub use declaration::backward::Backward;
 #[cfg(any(feature = "cli", feature = "python"))]
@@ -31,6 +33,8 @@ pub(crate) use declaration::registry::canonical as canonical_domain;
 pub use declaration::registry::{
     Entry, GRAPHCORE_DOMAIN, ONNX_DOMAIN, OPWEAVE_DOMAIN, Registration, Registry,
 };
+pub use declaration::rows::ReductionKind;
+pub(crate) use declaration::rows::RowRule;
 pub use declaration::sample::Sample;
 pub(crate) use declaration::sample::SampleInput;
 #[doc(hidden)]

@@ -47,19 +47,17 @@ pub struct Frame<'a> {
 impl<'a> Frame<'a> {
     #[inline]
     pub(crate) fn new(types: &'a [DataType], dims: &'a [usize], output_count: usize, pool: &'a Pool) -> Self {
-        let (inputs, sinks) = (SmallVec::new(), SmallVec::new());
-        let (prepared, remote, tail) = (None, None, None);
         Self {
             types,
             dims,
-            inputs,
-            sinks,
+            inputs: SmallVec::new(),
+            sinks: SmallVec::new(),
             output_count,
             pool,
-            prepared,
-            remote,
+            prepared: None,
+            remote: None,
             replica: None,
-            tail,
+            tail: None,
             random: (0, 0),
         }
     }

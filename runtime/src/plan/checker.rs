@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 
 use self::memory::{Memory, Sighting, same_elements};
 use super::{Home, Placement, Plan, Step, Work};
-use crate::ir::{Form, Graph, NodeId, ValueId, scratch_infos};
+use crate::ir::{Form, Graph, NodeId, ValueId};
 use crate::system::Region;
 use crate::tensor::TensorInfo;
 use crate::{Context, Result, bail, ensure, error};
@@ -215,6 +215,12 @@ impl<'a> Replay<'a> {
 
         // An input under an output is read as the step starts. Any other has to outlast the step's writes.
         let mut apart = Vec::new();
+        let lies_over = |output: usize, input: usize| {
+            let may = region
+                .row_program()
+                .map_or(region.is_elementwise(), |program| program.overwrites().contains(&(input, output)));
+            may && outputs[output] == inputs[input]
+        };
         for (index, value) in node.indexed_inputs().filter(|&(index, _)| node.touches(index)) {
             let input =
                 inputs[index].as_ref().ok_or_else(|| error!(Internal: "input {index} has no place"))?;
@@ -226,8 +232,7 @@ impl<'a> Replay<'a> {
                 if is_read {
                     self.read(value, input)?;
                 }
-            } else if region.is_elementwise() && !input.layout.is_empty() && outputs.contains(&inputs[index])
-            {
+            } else if !input.layout.is_empty() && (0..outputs.len()).any(|output| lies_over(output, index)) {
                 self.read(value, input)?;
             } else {
                 let is_taken = input.layout.is_contiguous() || region.takes_strided(index);
@@ -245,13 +250,10 @@ impl<'a> Replay<'a> {
             ensure!(output.layout.is_contiguous(), Internal: "output {index} is not contiguous");
             self.places[value] = Some(self.memory.write(output, graph.info_of(value))?);
         }
-        let kernel = region.kernel().and_then(|kernel| Some((&kernel.op, kernel.signature.as_ref()?)));
-        let needed: Vec<_> = kernel
-            .into_iter()
-            .flat_map(|(op, signature)| scratch_infos(op, signature, self.threads))
-            .collect();
+        let needed = region.scratch(self.threads);
         ensure!(needed.len() == scratch.len(), Internal: "it needs {} scratch tensors", needed.len());
-        let scratch = scratch.iter().zip(&needed).map(|(placement, info)| self.memory.write(placement, info));
+        let scratch =
+            scratch.iter().zip(&needed).map(|(placement, (info, _))| self.memory.write(placement, info));
         let scratch = scratch.collect::<Result<Vec<_>>>()?;
         ensure!(scratch.iter().all(|place| self.memory.is_intact(place)), Internal: "its scratch tensors overlap");
         apart

@@ -120,6 +120,9 @@ pub(super) fn overwrites_of(graph: &Graph, id: NodeId) -> impl Iterator<Item = O
 
 /// The `(input, output)` indices that a node could run in place.
 fn pairs(graph: &Graph, node: &Node) -> SmallVec<[(usize, usize); 4]> {
+    if let Some(program) = Region::of(node).row_program() {
+        return program.overwrites().into();
+    }
     if Region::of(node).is_elementwise() {
         let alike = |input: ValueId, output: ValueId| {
             graph[input].dtype == graph[output].dtype

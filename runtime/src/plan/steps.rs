@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::aliases::Aliases;
 use super::states::split_outputs;
 use super::{Buffer, BufferId, Home, Placement, Plan, PlanOptions, Step, TensorTable, Work};
-use crate::ir::{Form, Graph, NodeId, ValueId, scratch_infos};
+use crate::ir::{Form, Graph, NodeId, ValueId};
 use crate::sizes::TrackedLayout;
 use crate::system::Region;
 use crate::tensor::DataType;
@@ -196,7 +196,7 @@ impl Lister<'_> {
         let mut under = SmallVec::<[Option<usize>; 4]>::from_elem(None, outputs.len());
         for (index, output) in node.outputs.iter().enumerate() {
             let Some(output) = *output else { continue };
-            under[index] = if region.is_elementwise() {
+            under[index] = if region.chooses_overwrites() {
                 let overwritten = self.aliases.overwrites[output];
                 overwritten.and_then(|input| node.inputs.iter().position(|&other| other == Some(input)))
             } else {
@@ -237,22 +237,9 @@ impl Lister<'_> {
         }
         drop(reused);
         let mut scratch = Vec::new();
-        if let Some((kernel, signature)) =
-            region.kernel().and_then(|kernel| Some((kernel, kernel.signature.as_ref()?)))
-        {
-            for (index, info) in scratch_infos(&kernel.op, signature, self.threads).enumerate() {
-                info.bytes()?;
-                let mut axes = signature.scratch_axes(index);
-                if info.rank() > axes.len() {
-                    axes.insert(0, self.threads.into());
-                }
-                scratch.push(self.buffer(
-                    info.dtype(),
-                    TrackedLayout::contiguous(&axes),
-                    Home::Arena(0),
-                    None,
-                ));
-            }
+        for (info, axes) in region.scratch(self.threads) {
+            info.bytes()?;
+            scratch.push(self.buffer(info.dtype(), TrackedLayout::contiguous(&axes), Home::Arena(0), None));
         }
         self.steps.push(Step { node: Some(id), work: Work::Run { inputs, outputs, scratch }, copied: None });
         Ok(())

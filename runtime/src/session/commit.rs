@@ -9,9 +9,10 @@ use rustc_hash::FxHashSet;
 use super::state::State;
 use super::template::Binding;
 use crate::device::CommitPoint;
-use crate::ir::{AttrValue, Node, NodeId, PortType, ValueId};
+use crate::ir::{AttrValue, Form, Node, NodeId, Port, PortType, Subgraph, ValueId};
 use crate::plan::{Home, Plan, Step, Work};
 use crate::system::Region;
+use crate::tensor::TensorInfo;
 
 /// The bytes that a run backs up rather than commit, however little work it does.
 const FREE_BYTES: u64 = 16 << 10;
@@ -89,6 +90,9 @@ fn last_risk(binding: &Binding, state: &State) -> Option<(usize, Risk)> {
             continue;
         }
         let node = &plan.graph[id];
+        if Region::of(node).row_program().is_some() && may_fail_by_rows(node) {
+            last = Some((index, Risk::Anytime));
+        }
         let Some(kernel) = Region::of(node).kernel().filter(|kernel| kernel.definition().fallible) else {
             continue;
         };
@@ -112,15 +116,31 @@ fn last_risk(binding: &Binding, state: &State) -> Option<(usize, Risk)> {
     last
 }
 
+/// Whether a region of rows has a kernel that may refuse its data, by which time earlier rows have been written.
+fn may_fail_by_rows(node: &Node) -> bool {
+    let Some(body) = Region::of(node).body().map(Subgraph::graph) else { return false };
+    let mut kernels = Region::of(node).members().filter(|member| member.definition().form == Form::Kernel);
+    kernels.any(|kernel| {
+        let definition = kernel.definition();
+        let is_checked = |(index, input)| may_be_refused(definition.input(index), body.info_of(input));
+        let checks_data = !kernel.settings().after_loss && kernel.indexed_inputs().any(is_checked);
+        definition.fallible && (!definition.checks_first || checks_data)
+    })
+}
+
+/// Whether a `checks_first` kernel may refuse the values of an input.
+fn may_be_refused(port: Option<&Port>, info: &TensorInfo) -> bool {
+    let is_opaque = port.is_some_and(|port| matches!(port.ty, PortType::Any));
+    !is_opaque && (info.dtype().is_int() || info.len() == 1)
+}
+
 /// The inputs of a `checks_first` kernel whose values it may refuse, but for constants.
 fn checked_inputs(plan: &Plan, node: &Node, kernel: &Node) -> Vec<ValueId> {
     let mut checked = Vec::new();
     for (index, input) in Region::of(node).kernel_inputs().enumerate() {
         let Some(value) = input.and_then(|input| node.input(input)) else { continue };
-        let info = plan.graph.info_of(value);
-        let is_opaque = kernel.definition().input(index).is_some_and(|port| matches!(port.ty, PortType::Any));
         let is_fixed = plan.graph[value].constant().is_some() && plan.graph[value].varying.is_none();
-        if !is_opaque && (info.dtype().is_int() || info.len() == 1) && !is_fixed {
+        if may_be_refused(kernel.definition().input(index), plan.graph.info_of(value)) && !is_fixed {
             checked.push(value);
         }
     }

@@ -1,6 +1,7 @@
 //! The ops that join the gradients of single nodes into a backward pass.
 
 use super::OPWEAVE_DOMAIN;
+use crate::ir::ReductionKind;
 use crate::kernel::{Backend, dispatch};
 use crate::prelude::*;
 
@@ -123,6 +124,7 @@ fn sum_shape(&SumAxes { start, end }: &SumAxes, infer: &mut Infer) -> Result<()>
     ensure!(start <= end && end <= shape.len(), Shape: "{shape:?} has no axes {start}..{end}");
     shape[start..end].fill(1);
     infer.set_flops(infer.info("x")?.len() as u64);
+    infer.set_reduction(ReductionKind::Sum, start..end);
     infer.set_shape("y", shape)
 }
 

@@ -2,13 +2,12 @@
 
 use std::fmt::Debug;
 
-use bytemuck::checked;
 use half::{bf16, f16};
 
-use super::DataType;
 use super::narrow::{
     F4E2M1, F6E2M3, F6E3M2, F8E4M3Fn, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F8E8M0, I2, I4, U2, U4,
 };
+use super::{DataType, bools};
 
 /// A complex number of two `f32`.
 pub type Complex64 = num_complex::Complex<f32>;
@@ -38,7 +37,7 @@ pub trait Element:
 }
 
 macro_rules! elements {
-    ($($cast:ident: $($rust:ty => $variant:ident),*;)*) => {$($(
+    ($($rust:ty => $variant:ident),*) => {$(
         impl sealed::Sealed for $rust {}
 
         impl Element for $rust {
@@ -47,23 +46,37 @@ macro_rules! elements {
             // An empty slice may have any address, so it is not asked to be aligned.
             #[inline]
             fn from_bytes(bytes: &[u8]) -> Option<&[Self]> {
-                if bytes.is_empty() { Some(&[]) } else { $cast::try_cast_slice(bytes).ok() }
+                if bytes.is_empty() { Some(&[]) } else { bytemuck::try_cast_slice(bytes).ok() }
             }
 
             #[inline]
             fn from_bytes_mut(bytes: &mut [u8]) -> Option<&mut [Self]> {
-                if bytes.is_empty() { Some(&mut []) } else { $cast::try_cast_slice_mut(bytes).ok() }
+                if bytes.is_empty() { Some(&mut []) } else { bytemuck::try_cast_slice_mut(bytes).ok() }
             }
         }
-    )*)*};
+    )*};
 }
 
 elements! {
-    checked: bool => Bool;
-    bytemuck:
-        u8 => U8, i8 => I8, u16 => U16, i16 => I16, i32 => I32, u32 => U32, i64 => I64, u64 => U64,
-        f32 => F32, f16 => F16, bf16 => BF16, f64 => F64, Complex64 => Complex64, Complex128 => Complex128,
-        F8E4M3Fnuz => F8E4M3Fnuz, F8E5M2Fnuz => F8E5M2Fnuz, F8E4M3Fn => F8E4M3Fn, F8E5M2 => F8E5M2,
-        F8E8M0 => F8E8M0, F6E2M3 => F6E2M3, F6E3M2 => F6E3M2, F4E2M1 => F4E2M1,
-        I4 => I4, U4 => U4, I2 => I2, U2 => U2;
+    u8 => U8, i8 => I8, u16 => U16, i16 => I16, i32 => I32, u32 => U32, i64 => I64, u64 => U64,
+    f32 => F32, f16 => F16, bf16 => BF16, f64 => F64, Complex64 => Complex64, Complex128 => Complex128,
+    F8E4M3Fnuz => F8E4M3Fnuz, F8E5M2Fnuz => F8E5M2Fnuz, F8E4M3Fn => F8E4M3Fn, F8E5M2 => F8E5M2,
+    F8E8M0 => F8E8M0, F6E2M3 => F6E2M3, F6E3M2 => F6E3M2, F4E2M1 => F4E2M1,
+    I4 => I4, U4 => U4, I2 => I2, U2 => U2
+}
+
+impl sealed::Sealed for bool {}
+
+impl Element for bool {
+    const DATA_TYPE: DataType = DataType::Bool;
+
+    #[inline]
+    fn from_bytes(bytes: &[u8]) -> Option<&[Self]> {
+        bools::from_bytes(bytes)
+    }
+
+    #[inline]
+    fn from_bytes_mut(bytes: &mut [u8]) -> Option<&mut [Self]> {
+        bools::from_bytes_mut(bytes)
+    }
 }

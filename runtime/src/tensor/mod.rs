@@ -1,5 +1,6 @@
 //! Data types, shapes, layouts, regions and host tensors: the vocabulary of everything else.
 
+mod bools;
 mod convert;
 mod data_type;
 mod element;

@@ -53,7 +53,7 @@ fn inputs_and_outputs_may_be_optional_or_variadic() -> Result<()> {
 /// Every literal here is on the left, where the compiler by itself would choose its type too late.
 #[op(domain = DOMAIN, composite)]
 fn literals(x: Expr<f64>, #[attr] share: f32, #[attr] count: usize) -> Expr<f64> {
-    const HALF: f32 = 2.0 * std::f32::consts::PI / std::f32::consts::TAU / 2.0;
+    const HALF: f32 = 2.0 * std::f32::consts::FRAC_PI_2 / std::f32::consts::TAU;
     const LEN: usize = 1;
     let rest: f32 = (1.0 - share).sqrt();
     let index = [0_usize; 2 * LEN][2 * count - 3];

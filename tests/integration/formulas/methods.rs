@@ -36,7 +36,8 @@ fn bit(flag: bool) -> f64 {
 
 #[test]
 fn each_function_does_what_it_does_to_a_number() {
-    let cases: &[(Body, fn(f64) -> f64)] = &[
+    type Plain = fn(f64) -> f64;
+    let cases: &[(Body, Plain)] = &[
         (|x| (x + 1) * (x - 0.5) / 4_usize, |x| (x + 1.0) * (x - 0.5) / 4.0),
         (|x| 0.1 - x * (2_i64 / (0.5_f32 + x * x)), |x| 0.1 - x * (2.0 / (0.5 + x * x))),
         (|x| -x % 1.5, |x| -x % 1.5),

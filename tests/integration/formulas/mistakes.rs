@@ -40,7 +40,8 @@ fn an_operator_after_a_literal_keeps_its_line() {
 
 #[test]
 fn each_mistake_says_what_is_wrong_and_where() -> Result<()> {
-    let cases: &[(u32, fn(Expr<f32>) -> Expr<f32>, &str)] = &[
+    type Body = fn(Expr<f32>) -> Expr<f32>;
+    let cases: &[(u32, Body, &str)] = &[
         (line!(), |x| x.mean(2), "axis 2 is out of range"),
         (line!(), |x| x.var(-3), "axis -3 is out of range"),
         (line!(), |x| x.positions(2).cast(), "axis 2 is out of range"),

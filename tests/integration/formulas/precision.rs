@@ -24,7 +24,8 @@ fn halves<const N: usize>(values: [f32; N]) -> Tensor {
 
 #[test]
 fn nothing_overflows_or_rounds_inside() -> Result<()> {
-    let cases: &[(fn(Expr<f16>) -> Expr<f16>, [f32; 2])] = &[
+    type Body = fn(Expr<f16>) -> Expr<f16>;
+    let cases: &[(Body, [f32; 2])] = &[
         (|x| GemmaNorm::default().of(x, Expr::scalar(0)), [1.0, -1.0]),
         (|x| x * x / x, [1000.0, -1000.0]),
         (|x| x * 1e-9 * 1e9, [1000.0, -1000.0]),

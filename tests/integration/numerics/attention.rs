@@ -32,7 +32,7 @@ fn where_hides_any_score() {
                     attend(m, [q, &[1.0, hidden], &[5.0, 7.0]], false, hide)
                 };
                 check(&format!("{hidden} under {fill}"), &[5.0], 0.0, build);
-                assert_eq!(steps(&Model::of(build)), "ScaledDotProduct");
+                assert_eq!(steps(&Model::of(build)), "BlockKinds ScaledDotProduct");
             }
         }
     }

@@ -78,9 +78,9 @@ fn norms() {
             .map(|x| m.op(Mul, [m.weight(&[4]), m.op(Mul, [x, m.op(Reciprocal, [root(m, x, 1)])])]))[0]
     };
     check(&[
-        ("layer", &|m| layer(m, 2, &[4]), "Copy RowNorm"),
-        ("a scale for each row", &|m| layer(m, 2, &[4, 1]), "Copy RowNorm+Mul+Add"),
-        ("RMS", &rms, "Copy RowNorm"),
+        ("layer", &|m| layer(m, 2, &[4]), "RowNorm"),
+        ("a scale for each row", &|m| layer(m, 2, &[4, 1]), "RowNorm+Mul+Add"),
+        ("RMS", &rms, "RowNorm"),
     ]);
     assert!(!Model::of(|m| layer(m, 1, &[4])).steps().contains("RowNorm"));
 }
@@ -144,6 +144,8 @@ fn attend(m: &Model, [q, k, v]: [Value; 3], adjust: &dyn Fn(Value) -> Value, gua
 #[test]
 fn attention() {
     const FUSED: &str = "ScaledDotProduct";
+    // A mask that is an input is looked at in each run.
+    const MASKED: &str = "BlockKinds ScaledDotProduct";
     let qkv = |m: &Model| [[2, 4, 3, 2], [2, 4, 5, 2], [2, 4, 5, 6]].map(|shape| m.input(&shape));
     let hidden_row = |m: &Model| m.constant([[0.0], [f32::NEG_INFINITY], [0.0]]);
     let flags = |m: &Model| m.constant([true, false, true, true, false]);
@@ -164,7 +166,7 @@ fn attention() {
                     false,
                 )
             },
-            FUSED,
+            MASKED,
         ),
         (
             "scaled before",
@@ -204,7 +206,7 @@ fn attention() {
                 };
                 attend(m, qkv(m), &adjust, false)
             },
-            FUSED,
+            MASKED,
         ),
         (
             "no batch",
@@ -232,11 +234,12 @@ fn attention() {
     );
 
     type Edit<'a> = &'a dyn Fn(&Model, Value) -> Value;
-    let misses: [Edit<'_>; 3] =
-        [&|m, s| m.op(Where, [flags(m), s, m.input(&[5])]), &|m, s| m.op(Tanh, [s]), &|m, s| {
-            m.output(s);
-            s
-        }];
+    let centred = |m: &Model, s| m.op(Sub, [s, m.op(ReduceMean::default(), [s, m.ints(&[2])])]);
+    let shown = |m: &Model, s| {
+        m.output(s);
+        s
+    };
+    let misses: [Edit<'_>; 2] = [&centred, &shown];
     for adjust in misses {
         assert!(!Model::of(|m| attend(m, qkv(m), &|s| adjust(m, s), false)).steps().contains(FUSED));
     }

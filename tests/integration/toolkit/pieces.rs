@@ -23,15 +23,20 @@ fn piece_sizes(
     y.fill((rows * n) as f32);
 }
 
-/// The running sums of each row, in place, and its total.
+/// The running sums of each row, in place, and its total. Its scratch keeps it out of a region of rows.
 #[op(domain = DOMAIN, independent(rows))]
-fn running_sums(#[shape(..rows, d)] mut x: InOut<f32>, #[shape(..rows)] mut totals: Out<f32>) {
+fn running_sums(
+    #[shape(..rows, d)] mut x: InOut<f32>,
+    #[shape(1)] mut sum: Scratch<f32>,
+    #[shape(..rows)] mut totals: Out<f32>,
+) {
     for (row, total) in x.rows_mut().zip(totals.iter_mut()) {
-        *total = 0.0;
+        sum[0] = 0.0;
         for x in row {
-            *total += *x;
-            *x = *total;
+            sum[0] += *x;
+            *x = sum[0];
         }
+        *total = sum[0];
     }
 }
 
@@ -199,7 +204,7 @@ fn ops_that_need_another_output_of_a_kernel_are_not_its_epilogue() -> Result<()>
         let shares = ops::Softmax::default().apply(g, totals)?;
         Ok(vec![ops::Sub.apply(g, sums, shares)?])
     })?;
-    assert_eq!(steps[steps.len() - 3..], ["RunningSums", "Softmax", "Sub"]);
+    assert_eq!(steps[steps.len() - 2..], ["RunningSums", "Softmax+Sub"]);
     Ok(())
 }
 

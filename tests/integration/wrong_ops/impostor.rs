@@ -53,7 +53,11 @@ fn run_on(op: impl Into<Operator>, dtype: DataType, shapes: &[&[usize]]) -> Resu
             let shape = g.vector(shape.iter().map(|&dim| dim as i64).collect::<Vec<_>>());
             Expand.apply(g, x, shape).map(Some)
         };
-        let inputs = shapes.iter().map(|shape| expanded(shape)).collect::<Result<Vec<_>>>()?;
+        let mut inputs = shapes.iter().map(|shape| expanded(shape)).collect::<Result<Vec<_>>>()?;
+        // Attention also takes a table, which says that no block of its scores is masked.
+        if shapes.len() == 3 {
+            inputs.push(Some(g.constant(Tensor::new([1, 1, 3], [0_u8; 3])?)));
+        }
         Ok(g.apply(op, &inputs, 1)?[0])
     })
 }

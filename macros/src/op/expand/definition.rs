@@ -4,7 +4,7 @@ use proc_macro2::{TokenStream, TokenTree};
 use quote::{ToTokens, format_ident};
 use syn::Ident;
 
-use super::{contract, docs, fields, outside_name, struct_name};
+use super::{contract, cost, docs, elementwise, fields, outside_name, struct_name};
 use crate::op::model::{Arity, Buffer, Elem, Form, Grad, Kind, Op, Param, Port, Role};
 use crate::op::types::Scalar;
 use crate::syntax::plain_name;
@@ -78,6 +78,12 @@ fn properties(op: &Op) -> Vec<(&'static str, TokenStream)> {
     let flags =
         ["commutative", "checks_first", "private"].into_iter().filter(|flag| header.key(flag).is_some());
     fields.extend(flags.map(|flag| (flag, code!(true))));
+    if cost::is_cheap_op(op) {
+        fields.push(("cheap", code!(true)));
+    }
+    if elementwise::spread_types(op).is_some() {
+        fields.push(("spreads", code!(true)));
+    }
     if !op.fallible {
         fields.push(("fallible", code!(false)));
     }

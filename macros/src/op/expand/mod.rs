@@ -9,6 +9,7 @@ macro_rules! code {
 
 mod builder;
 mod contract;
+mod cost;
 mod definition;
 mod dispatch;
 mod docs;

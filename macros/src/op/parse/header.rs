@@ -18,6 +18,7 @@ const KEYS: &[Key] = &[
     Key::value("until", "17"),
     Key::list("types", "T = [f32, f16]"),
     Key::flag("elementwise"),
+    Key::list("reduction", "identity = 0.0"),
     Key::flag("view"),
     Key::flag("composite"),
     Key::flag("intrinsic"),

@@ -220,7 +220,7 @@ impl Scope<'_> {
             (Mark::Inplace { priority }, Role::Port(port))
                 if port.kind.is_inplace() || matches!(port.kind, Kind::Layout | Kind::Scalar) =>
             {
-                port.priority = priority;
+                port.priority = priority.map(Box::new);
             }
             (Mark::PerThread, Role::Port(port)) if port.kind == Kind::Scratch => port.per_thread = true,
             (Mark::Saved, Role::Port(port))

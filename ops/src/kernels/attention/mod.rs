@@ -1,28 +1,25 @@
-//! Attention that holds only a strip of the scores at a time.
+//! Attention that holds only a strip of the scores at a time, forwards and backwards.
 //!
-//! Keys are taken a tile at a time. Each query keeps the greatest score and the sum of the weights
-//! so far, and rescales what it has gathered when the greatest score rises. That can overflow, and lets a
-//! NaN in from a value that has no weight. So a query whose result is not finite is done again by [`careful`].
+//! Whatever happens to the scores between their product and the softmax is a [`TileMap`] of elementwise ops, which
+//! runs on each strip. `blocks` tells which parts of the scores the masks among those ops leave no weight.
 
+mod backward;
+mod blocks;
 mod careful;
-mod masks;
+mod forward;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
-pub(crate) use masks::{Flags, Masks};
-use opweave::kernel::product::{
-    Addend, Matrix, Panels, TILE_ROWS, WIDEST_PANEL, add_product, multiply, pack_rows,
-};
-use opweave::kernel::tiles::{Cpu, LINE, Parts, Tile, Tiling, scratch_for, shares};
+pub(crate) use backward::{Gradient, OperandGradient};
+pub(crate) use blocks::{Blocks, Kind, classify, table_len};
+use opweave::ir::TileMap;
+use opweave::kernel::product::{Matrix, TILE_ROWS, WIDEST_PANEL, add_product};
+use opweave::kernel::tiles::{Parts, Tile};
 use opweave::kernel::{Backend, Simd, dispatch};
 use opweave::prelude::Attr;
 
-use super::add_to;
-
-/// The most queries in a task. They share the packing of the keys and values.
-const MOST_QUERIES: usize = 43 * TILE_ROWS;
 /// Queries whose scores are held at once.
 const STRIP: usize = 4 * TILE_ROWS;
 const MOST_KEYS: usize = 256;
@@ -31,8 +28,6 @@ const PACKED_TILE: usize = 16 * 1024;
 /// A key whose mask is this low has no weight beside one whose mask is higher, if no score passes [`MODEST`].
 const MASKED: f32 = -1e30;
 const MODEST: f32 = 1e18;
-/// A score this far below the greatest has a weight of exactly zero.
-const WEIGHTLESS: f32 = 104.0;
 
 /// A matrix for each head of each item of a batch.
 #[derive(Clone, Copy)]
@@ -62,27 +57,13 @@ pub(crate) struct AttentionShape {
 }
 
 impl AttentionShape {
-    pub(crate) fn scratch_len(&self, threads: usize) -> usize {
-        scratch_for(threads, self.spare().iter().sum())
+    pub(crate) fn scores(&self) -> [usize; 4] {
+        [self.batch, self.heads, self.queries, self.keys]
     }
 
     fn key_tiles(&self) -> Parts {
-        Parts::new(
-            self.keys,
-            WIDEST_PANEL,
-            MOST_KEYS.min(PACKED_TILE / self.depth.max(self.value_depth).max(1)),
-        )
-    }
-
-    /// A thread's memory for packed keys, packed values, scores and queries.
-    fn spare(&self) -> [usize; 4] {
-        let keys = self.key_tiles().longest();
-        [
-            keys * self.depth,
-            keys * self.value_depth.next_multiple_of(WIDEST_PANEL),
-            STRIP * keys,
-            STRIP * self.depth,
-        ]
+        let most = MOST_KEYS.min(PACKED_TILE / self.depth.max(self.value_depth).max(1));
+        Parts::new(self.keys, WIDEST_PANEL, most)
     }
 }
 
@@ -96,7 +77,18 @@ pub(crate) enum Cleared {
     Undefined,
 }
 
-/// `softmax(masks(scale * ((query_scale * q) * kᵀ))) * v`, for each head. A value whose weight is zero is left out.
+/// What happens to the scores before the softmax: first `formula`, and then `masks`.
+#[derive(Clone, Copy)]
+pub(crate) struct Scoring<'a> {
+    pub(crate) formula: Option<&'a TileMap<'a>>,
+    /// Whether the formula keeps a modest score far from [`MASKED`], and from NaN.
+    pub(crate) is_bounded: bool,
+    pub(crate) masks: Option<&'a TileMap<'a>>,
+    /// The tables of the masks' blocks, and their shape: `[batch, heads, length]`, in which the first two may be 1.
+    pub(crate) tables: (&'a [u8], [usize; 3]),
+}
+
+/// `softmax(scoring(scale * ((query_scale * q) * kᵀ))) * v`, for each head. A value whose weight is zero is left out.
 #[derive(Clone, Copy)]
 pub(crate) struct Attention<'a> {
     pub(crate) shape: AttentionShape,
@@ -106,97 +98,49 @@ pub(crate) struct Attention<'a> {
     pub(crate) k: Heads<'a>,
     /// `[keys, value_depth]`.
     pub(crate) v: Heads<'a>,
-    pub(crate) masks: Masks<'a>,
+    pub(crate) scoring: Scoring<'a>,
     pub(crate) query_scale: f32,
     pub(crate) scale: f32,
     pub(crate) cleared: Cleared,
 }
 
+/// What the weights of a query follow from: each is `exp(score - top) * factor`. With a factor of 0 they are all 0.
+type Statistics = [f32; 2];
+
 /// One head of one item.
 struct Head<'a> {
     attention: &'a Attention<'a>,
     backend: Backend,
+    /// The numbers of the item and of the head.
+    place: [usize; 2],
     q: Matrix<'a>,
     k: Matrix<'a>,
     v: Matrix<'a>,
-    masks: Masks<'a>,
-}
-
-/// A query's softmax so far.
-#[derive(Clone, Copy)]
-struct Running {
-    top: f32,
-    sum: f32,
+    blocks: Blocks<'a>,
 }
 
 impl Attention<'_> {
-    /// Writes rows of `value_depth` elements. `strides` are those of `y` by item, head and query.
-    pub(crate) fn run(&self, cpu: Cpu<'_>, y: &mut [f32], strides: [usize; 3], scratch: &mut [f32]) {
-        let AttentionShape { batch, heads, key_heads, queries, keys, depth, value_depth } = self.shape;
-        if [batch, heads, queries, value_depth].contains(&0) {
-            return;
-        }
+    /// `matrix` counts through the heads of all the items.
+    fn head(&self, backend: Backend, matrix: usize) -> Head<'_> {
+        let AttentionShape { heads, key_heads, queries, keys, .. } = self.shape;
         assert!(heads.is_multiple_of(key_heads), "heads must share keys evenly");
-        let Cpu { backend, pool } =
-            cpu.for_work(&[batch, heads, queries.max(TILE_ROWS), keys, depth + value_depth]);
-        let mut blocks = Parts::new(queries, TILE_ROWS, MOST_QUERIES);
-        while batch * heads * blocks.count() < 4 * (pool.threads() - 1)
-            && let Some(finer) = blocks.finer(STRIP)
-        {
-            blocks = finer;
+        let (item, head) = (matrix / heads, matrix % heads);
+        let key_head = head / (heads / key_heads);
+        let (tables, [items, own_heads, len]) = self.scoring.tables;
+        let table = &tables[(item % items * own_heads + head % own_heads) * len..][..len];
+        Head {
+            attention: self,
+            backend,
+            place: [item, head],
+            q: self.q.get(item, head),
+            k: self.k.get(item, key_head),
+            v: self.v.get(item, key_head),
+            blocks: Blocks::new(table, [queries, keys]).expect("a table must cover the scores"),
         }
-
-        let cols = Parts::new(value_depth, 1, value_depth);
-        let tiling = Tiling { matrices: [batch, heads], rows: blocks, cols, shares_rows: true };
-        let spare = shares(scratch, self.shape.spare().iter().sum());
-        tiling.for_each(pool, (y, strides), spare, |spare, _, block, y| {
-            let item = block.matrix / heads;
-            let head = block.matrix % heads;
-            let key_head = head / (heads / key_heads);
-            let head = Head {
-                attention: self,
-                backend,
-                q: self.q.get(item, head),
-                k: self.k.get(item, key_head),
-                v: self.v.get(item, key_head),
-                masks: self.masks.of_head(item, head),
-            };
-            head.attend(block.rows, y, spare);
-        });
     }
 }
 
 impl Head<'_> {
-    fn attend(&self, queries: Range<usize>, mut y: Tile<'_>, mut spare: &mut [f32]) {
-        let shape = self.attention.shape;
-        let [key_spare, value_spare, scores, query_spare] =
-            shape.spare().map(|len| spare.split_off_mut(..len).expect("the share holds these parts"));
-        y.rows().for_each(|row| row.fill(0.0));
-        // With no keys at all, the output is an empty sum.
-        if shape.keys == 0 {
-            return;
-        }
-        let mut running = [Running { top: f32::NEG_INFINITY, sum: 0.0 }; MOST_QUERIES];
-        for keys in shape.key_tiles().iter() {
-            // One query reads each key and value once, so packing them would not pay.
-            if queries.len() == 1 {
-                let spare = [&mut *value_spare, scores, query_spare];
-                self.gather_one(queries.start, keys, &mut running[..1], &mut y, spare);
-            } else {
-                let spare = [&mut *key_spare, value_spare, scores, query_spare];
-                self.gather_many(queries.clone(), keys, &mut running, &mut y, spare);
-            }
-        }
-        dispatch!(self.backend, |_simd| {
-            for ((row, running), query) in y.rows().zip(&running).zip(queries) {
-                scale(1.0 / running.sum, row);
-                if !row.iter().fold(true, |all, y| all & y.is_finite()) {
-                    careful::attend(self, query, row, scores, query_spare);
-                }
-            }
-        });
-    }
-
     /// Some queries, times their scale.
     fn scaled_queries<'s>(&self, queries: Range<usize>, spare: &'s mut [f32]) -> &'s [f32] {
         let q = self.q.block(queries, 0..self.q.cols());
@@ -206,106 +150,49 @@ impl Head<'_> {
         copy
     }
 
-    /// Writes the masked scores of the query `q`, whose number is `query`.
+    fn corner(&self, queries: &Range<usize>, keys: &Range<usize>) -> [usize; 4] {
+        [self.place[0], self.place[1], queries.start, keys.start]
+    }
+
+    /// Turns the products of some queries and keys, whose rows follow each other, into their scores.
+    fn finish_scores(&self, queries: &Range<usize>, keys: &Range<usize>, scores: &mut [f32]) {
+        let Scoring { formula, masks, .. } = self.attention.scoring;
+        let masks = masks.filter(|_| !self.blocks.is_plain(queries, keys));
+        for map in formula.into_iter().chain(masks) {
+            map.apply(&self.corner(queries, keys), keys.len(), scores, &[], &mut []);
+        }
+    }
+
+    /// Writes the scores of the query `q`, whose number is `query`.
     fn score(&self, q: &[f32], query: usize, keys: Range<usize>, scores: &mut [f32]) {
         scores.fill(0.0);
         add_product(self.backend, q, self.k.block(keys.clone(), 0..q.len()).transposed(), scores);
         scale(self.attention.scale, scores);
-        self.masks.apply(self.backend, query, keys.start, scores);
+        self.finish_scores(&(query..query + 1), &keys, scores);
     }
 
-    /// Adds a tile of keys to what one query has gathered.
-    fn gather_one(
+    /// The keys of a tile that can have any weight for some queries, if each has a key that is not masked. `norms`
+    /// gives the product of the norms of those queries and of the keys.
+    fn weighty_keys(
         &self,
-        query: usize,
-        keys: Range<usize>,
-        running: &mut [Running],
-        y: &mut Tile<'_>,
-        [value_spare, scores, query_spare]: [&mut [f32]; 3],
-    ) {
-        let backend = self.backend;
-        let scores = &mut scores[..self.masks.reach(query..query + 1, keys.clone())];
-        if scores.is_empty() {
-            return;
-        }
-        let q = self.scaled_queries(query..query + 1, query_spare);
-        self.score(q, query, keys.start..keys.start + scores.len(), scores);
-
-        let least = dispatch!(backend, |simd| simd.max(scores)).max(running[0].top) - WEIGHTLESS;
-        let live = scores.len() - scores.iter().rev().take_while(|&&score| score < least).count();
-        let weights = &mut scores[..live];
-        weigh(backend, &mut Tile::new(weights, [1, live], live), running, y);
-        // Each tile is summed apart first, which keeps the rounding error of many keys small.
-        let sum = &mut value_spare[..self.v.cols()];
-        sum.fill(0.0);
-        add_product(backend, weights, self.v.block(keys.start..keys.start + live, 0..sum.len()), sum);
-        for row in y.rows() {
-            add_to(row, sum);
-        }
+        queries: &Range<usize>,
+        tile: &Range<usize>,
+        norms: impl FnOnce() -> f32,
+    ) -> Range<usize> {
+        let unfilled = self.blocks.needed(queries, tile, Kind::Filled);
+        let strong = self.blocks.needed(queries, tile, Kind::Faint);
+        // A low mask does not hide a score that is huge or NaN, but no score exceeds the two norms' product.
+        let Attention { scoring, scale, .. } = self.attention;
+        let may_skip = strong.len() < unfilled.len() && scoring.is_bounded && scale.abs() * norms() < MODEST;
+        if may_skip { strong } else { unfilled }
     }
 
-    /// Adds a tile of keys to what each query has gathered.
-    fn gather_many(
-        &self,
-        queries: Range<usize>,
-        keys: Range<usize>,
-        running: &mut [Running],
-        y: &mut Tile<'_>,
-        [key_spare, value_spare, scores, query_spare]: [&mut [f32]; 4],
-    ) {
-        let Self { attention, backend, masks, .. } = *self;
-        let AttentionShape { depth, value_depth, .. } = attention.shape;
-        let width = backend.panel_width();
-        let stride = keys.len().next_multiple_of(LINE);
-        let mut is_packed = false;
-        let mut key_norm = None;
-        for strip in Parts::new(queries.len(), TILE_ROWS, STRIP).iter() {
-            let rows = queries.start + strip.start..queries.start + strip.end;
-            let running = &mut running[strip.clone()];
-            let mut live = masks.reach(rows.clone(), keys.clone());
-            if live == 0 {
-                continue;
-            }
-            if !is_packed {
-                pack_rows(backend, self.k.block(keys.clone(), 0..depth).transposed(), 0, depth, key_spare);
-                pack_rows(backend, self.v.block(keys.clone(), 0..value_depth), 0, keys.len(), value_spare);
-                is_packed = true;
-            }
-            let q = self.scaled_queries(rows.clone(), query_spare);
-            let mut tile = Tile::new(scores, [rows.len(), live], stride);
-            if masks.has_amounts() {
-                masks.write(backend, rows.start, keys.start, &mut tile);
-                let needed = needed_keys(&mut tile, running);
-                // A low mask does not hide a score that is huge or NaN, but no score exceeds the two norms' product.
-                if needed < live {
-                    let packed = &key_spare[..keys.len().next_multiple_of(width) * depth];
-                    let key_norm = *key_norm.get_or_insert_with(|| norm(backend, packed));
-                    if attention.scale.abs() * norm(backend, q) * key_norm < MODEST {
-                        live = needed;
-                    }
-                }
-            }
-            if live == 0 {
-                continue;
-            }
-
-            let mut tile = tile.block(0..rows.len(), 0..live);
-            let addend = if masks.is_one_addend() { Addend::Output } else { Addend::Nothing };
-            let q = Matrix::row_major(q, [rows.len(), depth]);
-            let k = Panels::new(key_spare, depth * width);
-            multiply(backend, attention.scale, q, k, addend, tile.block(0..rows.len(), 0..live));
-            for (row, query) in tile.rows().zip(rows.clone()) {
-                if masks.is_one_addend() {
-                    masks.hide_later_keys(query, keys.start, row);
-                } else {
-                    masks.apply(backend, query, keys.start, row);
-                }
-            }
-            let mut y = y.block(strip, 0..value_depth);
-            weigh(backend, &mut tile, running, &mut y);
-            let weights = Matrix::new(scores, [rows.len(), live], [stride, 1]);
-            multiply(backend, 1.0, weights, Panels::new(value_spare, keys.len() * width), Addend::Output, y);
+    /// Moves the start of some keys back to that of a panel of their tile.
+    fn in_whole_panels(&self, keys: Range<usize>, tile: &Range<usize>) -> Range<usize> {
+        if keys.is_empty() {
+            return keys;
         }
+        keys.start - (keys.start - tile.start) % self.backend.panel_width()..keys.end
     }
 }
 
@@ -318,47 +205,4 @@ fn scale(factor: f32, row: &mut [f32]) {
 
 fn norm(backend: Backend, values: &[f32]) -> f32 {
     dispatch!(backend, |simd| simd.dot(values, values)).sqrt()
-}
-
-/// How many of the first keys can have any weight, given modest scores and what the masks make of zeros.
-fn needed_keys(masks: &mut Tile<'_>, running: &[Running]) -> usize {
-    let mut most = 0;
-    for (row, running) in masks.rows().zip(running) {
-        let needed = live_len(row);
-        // A finite mask on every key cancels out, so a query that has met no other keeps them all.
-        most = most.max(if needed == 0 && running.top <= MASKED / 2.0 { row.len() } else { needed });
-    }
-    most
-}
-
-/// The length of a row of the mask without the runs at its end that are wholly masked.
-fn live_len(mask: &[f32]) -> usize {
-    let masked = |run: &[f32]| run.iter().fold(true, |all, &mask| all & (mask <= MASKED));
-    mask.chunks(LINE).rposition(|run| !masked(run)).map_or(0, |run| mask.len().min((run + 1) * LINE))
-}
-
-/// Turns scores into weights, and brings what `y` has gathered to the same scale.
-fn weigh(backend: Backend, scores: &mut Tile<'_>, running: &mut [Running], y: &mut Tile<'_>) {
-    dispatch!(backend, |simd| {
-        // Two passes, so that one row's maximum is not awaited before the next is begun.
-        for ((scores, running), y) in scores.rows().zip(&mut *running).zip(y.rows()) {
-            let top = simd.max(scores);
-            if top > running.top {
-                if running.sum != 0.0 {
-                    let fading = (running.top - top).exp();
-                    running.sum *= fading;
-                    scale(fading, y);
-                }
-                running.top = top;
-            }
-        }
-        for (scores, running) in scores.rows().zip(&mut *running) {
-            let top = running.top.max(f32::MIN);
-            running.sum += simd.update_and_sum(
-                scores,
-                #[inline(always)]
-                |score| (score - top).exp(),
-            );
-        }
-    });
 }

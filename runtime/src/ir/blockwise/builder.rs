@@ -11,16 +11,27 @@ use crate::tensor::{DataType, Layout, Shape};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Operand(usize);
 
+impl Operand {
+    /// Values are numbered in the order in which they were added.
+    pub(in crate::ir) fn index(self) -> usize {
+        self.0
+    }
+}
+
 struct Variable {
     dtype: DataType,
     place: Option<Place>,
     /// The last step that reads it.
     last_use: Option<usize>,
+    /// The same 16-bit floats as `f32`, once a step has needed that.
+    wide: Option<Operand>,
 }
 
-struct Pending {
-    action: Action,
-    operands: SmallVec<[Option<Operand>; 3]>,
+/// A step whose values have no places yet.
+pub(in crate::ir) struct Pending {
+    pub action: Action,
+    pub operands: SmallVec<[Option<Operand>; 3]>,
+    pub element_size: usize,
     result: Operand,
 }
 
@@ -74,7 +85,9 @@ impl Builder {
     fn add_input(&mut self, dtype: DataType, access: Access) -> Operand {
         let register = self.new_register(dtype);
         self.inputs.push(Input { access, register });
-        self.variable(dtype, Some(Place::Input(self.inputs.len() - 1)))
+        let input = self.variable(dtype);
+        self.variables[input.0].place = Some(Place::Input(self.inputs.len() - 1));
+        input
     }
 
     /// Adds an elementwise op whose type parameters are `types`.
@@ -92,11 +105,7 @@ impl Builder {
         let widen = |(index, operand): (usize, &Option<Operand>)| {
             let (operand, held) = ((*operand)?, self.variables[operand.as_ref()?.0].dtype);
             let widened = is_half(held) && is_generic(definition.input(index));
-            Some(if widened {
-                self.step(Action::Widen(held), smallvec![Some(operand)], DataType::F32)
-            } else {
-                operand
-            })
+            Some(if widened { self.widen(operand) } else { operand })
         };
         let operands = operands.iter().enumerate().map(widen).collect();
         let action = Action::Apply(
@@ -110,18 +119,32 @@ impl Builder {
         self.step(action, operands, dtype)
     }
 
+    fn widen(&mut self, half: Operand) -> Operand {
+        let Variable { dtype, wide, .. } = self.variables[half.0];
+        let wide =
+            wide.unwrap_or_else(|| self.step(Action::Widen(dtype), smallvec![Some(half)], DataType::F32));
+        self.variables[half.0].wide = Some(wide);
+        wide
+    }
+
     fn step(&mut self, action: Action, operands: SmallVec<[Option<Operand>; 3]>, dtype: DataType) -> Operand {
         operands
             .iter()
             .flatten()
             .for_each(|operand| self.variables[operand.0].last_use = Some(self.steps.len()));
-        let result = self.variable(dtype, None);
-        self.steps.push(Pending { action, operands, result });
+        let result = self.variable(dtype);
+        self.steps.push(Pending { action, operands, element_size: dtype.size().unwrap_or(0), result });
         result
     }
 
-    fn variable(&mut self, dtype: DataType, place: Option<Place>) -> Operand {
-        self.variables.push(Variable { dtype, place, last_use: None });
+    /// The steps, for a caller that finds the places of their values itself.
+    pub(in crate::ir) fn into_steps(self) -> SmallVec<[Pending; 1]> {
+        self.steps
+    }
+
+    /// Adds a value that has no place.
+    pub(in crate::ir) fn variable(&mut self, dtype: DataType) -> Operand {
+        self.variables.push(Variable { dtype, place: None, last_use: None, wide: None });
         Operand(self.variables.len() - 1)
     }
 

@@ -1,5 +1,6 @@
 //! Reads a run of positions from a broadcast or strided input.
 
+use crate::kernel::vectorize;
 use crate::tensor::Layout;
 
 /// The offset of the element at a row-major position, and how many follow it along the last axis.
@@ -29,32 +30,73 @@ macro_rules! by_width {
 }
 
 /// Fills `into` with the elements from row-major position `first` on.
-pub(super) fn gather(into: &mut [u8], from: &[u8], layout: &Layout, first: usize, element_size: usize) {
-    fn sized<const N: usize>(into: &mut [u8], from: &[u8], layout: &Layout, mut position: usize) {
-        let (mut into, from) = (into.as_chunks_mut::<N>().0, from.as_chunks::<N>().0);
-        let stride = layout.strides().last().copied().unwrap_or(0);
-        while !into.is_empty() {
-            let (offset, len) = locate(layout, position);
-            let (run, rest) = into.split_at_mut(len.min(into.len()));
-            match stride {
-                0 => run.fill(from[offset]),
-                1 => run.copy_from_slice(&from[offset..offset + run.len()]),
-                _ => run
-                    .iter_mut()
-                    .zip(0..)
-                    .for_each(|(slot, step)| *slot = from[offset.wrapping_add_signed(step * stride)]),
-            }
-            (position, into) = (position + run.len(), rest);
-        }
+pub(in crate::ir) fn gather(
+    mut into: &mut [u8],
+    from: &[u8],
+    layout: &Layout,
+    first: usize,
+    element_size: usize,
+) {
+    let mut axes = layout.shape().iter().copied().zip(layout.strides().iter().copied()).rev();
+    let (width, across) = axes.next().unwrap_or((1, 0));
+    let (height, down) = axes.next().unwrap_or((1, 0));
+    let mut position = first;
+    let mut left = into.len() / element_size;
+    while left > 0 {
+        let (offset, run) = locate(layout, position);
+        let cols = run.min(left);
+        // Whole rows are taken together, up to the end of the axis before the last.
+        let has_rows = run == width && left >= 2 * width;
+        let rows = if has_rows { (left / width).min(height - position / width % height) } else { 1 };
+        let part = into.split_off_mut(..rows * cols * element_size).unwrap_or_default();
+        copy_rows(part, from, offset, cols, [down, across], element_size);
+        position += rows * cols;
+        left -= rows * cols;
     }
-    by_width!(element_size, sized(into, from, layout, first));
+}
+
+/// Fills `into` with rows of `cols` elements, from a matrix that starts at `offset` and has these strides. The last
+/// row may be cut short.
+pub(in crate::ir) fn copy_rows(
+    into: &mut [u8],
+    from: &[u8],
+    offset: usize,
+    cols: usize,
+    strides: [isize; 2],
+    element_size: usize,
+) {
+    fn sized<const N: usize>(
+        into: &mut [u8],
+        from: &[u8],
+        mut offset: usize,
+        cols: usize,
+        strides: [isize; 2],
+    ) {
+        let (into, from) = (into.as_chunks_mut::<N>().0, from.as_chunks::<N>().0);
+        let [down, across] = strides;
+        vectorize(
+            #[inline(always)]
+            move || {
+                for row in into.chunks_mut(cols) {
+                    match across {
+                        0 => row.fill(from[offset]),
+                        1 => row.copy_from_slice(&from[offset..offset + row.len()]),
+                        _ => {
+                            for (slot, col) in row.iter_mut().zip(0..) {
+                                *slot = from[offset.wrapping_add_signed(col * across)];
+                            }
+                        }
+                    }
+                    offset = offset.wrapping_add_signed(down);
+                }
+            },
+        );
+    }
+    by_width!(element_size, sized(into, from, offset, cols, strides));
 }
 
 /// Fills `into` with one element.
 #[inline]
 pub(super) fn splat(into: &mut [u8], element: &[u8]) {
-    fn sized<const N: usize>(into: &mut [u8], element: &[u8]) {
-        into.as_chunks_mut::<N>().0.fill(element.as_chunks::<N>().0[0]);
-    }
-    by_width!(element.len(), sized(into, element));
+    copy_rows(into, element, 0, usize::MAX, [0, 0], element.len());
 }

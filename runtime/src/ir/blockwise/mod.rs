@@ -1,23 +1,32 @@
 //! Runs elementwise ops block by block, so that intermediate values never leave the L1 cache.
 //!
-//! One op, a fused region and the epilogue of a kernel are all such programs. There is no code generation:
-//! each op brings a compiled loop over a block, and the program calls those in turn. Broadcasting, strides
-//! and the widening of 16-bit floats are done here, once for all ops.
+//! One op, a fused region, the epilogue of a kernel and a [`TileMap`] are all such programs.
+//! There is no code generation: each op brings a compiled loop over a block, and the program calls those in turn.
+//! Broadcasting, strides and the widening of 16-bit floats are done here, once for all ops.
 
 mod builder;
 mod gather;
+mod lookahead;
 mod run;
+mod tail;
+mod tile_map;
 
 use smallvec::SmallVec;
 
+pub(super) use builder::Pending;
 pub(crate) use builder::{Builder, Operand};
-pub(crate) use run::BoundTail;
+pub(super) use gather::{copy_rows, gather};
+pub(super) use lookahead::{FAR_BYTES, Lookahead};
+pub(super) use run::with_registers;
+pub(crate) use tail::BoundTail;
+pub use tile_map::TileMap;
+pub(super) use tile_map::TileProgram;
 
 use super::Operator;
 use crate::tensor::{DataType, Layout};
 
 /// The most elements in a block. With 4-byte elements, half a dozen blocks fit in L1.
-const BLOCK: usize = 1024;
+pub(super) const BLOCK: usize = 1024;
 
 /// The most operands of a direct program.
 const MOST_DIRECT: usize = 4;
@@ -78,8 +87,8 @@ struct Step {
     result: Place,
 }
 
-#[derive(Debug)]
-enum Action {
+#[derive(Clone, Debug)]
+pub(super) enum Action {
     Apply(Operator, SmallVec<[DataType; 8]>),
     /// From this 16-bit float to `f32`.
     Widen(DataType),

@@ -1,22 +1,20 @@
-//! Runs a blockwise program, over whole tensors or over the tiles that a kernel hands to its epilogue.
+//! Runs a blockwise program, over whole tensors or over a range of their positions.
 
 use std::cell::Cell;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
-use half::slice::HalfFloatSliceExt;
 use smallvec::SmallVec;
 
 use super::gather::{gather, locate, splat};
-use super::{Access, Action, BLOCK, Blockwise, MOST_DIRECT, Place, Register, Step};
-use crate::kernel::{Block, Pool, Tail, prefetch};
+use super::{
+    Access, Action, BLOCK, Blockwise, FAR_BYTES, Input, Lookahead, MOST_DIRECT, Place, Register, Step,
+};
+use crate::kernel::{Backend, Block, Number, Pool, Simd, dispatch};
 use crate::tensor::{DataType, bf16, f16};
 
 /// Below this many element-steps, waking a thread costs more than it saves.
 const PARALLEL_WORK: usize = 32 * 1024;
-
-/// From this many elements on, tensors are unlikely to be in a near cache, and blocks are fetched ahead.
-const FAR_LEN: usize = 256 * 1024;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -24,19 +22,20 @@ struct CacheLine([u8; 64]);
 
 /// Lends this thread's registers, which are allocated once.
 #[inline]
-fn with_registers(bytes: usize, run: impl FnOnce(&mut [u8])) {
+pub(in crate::ir) fn with_registers<R>(bytes: usize, run: impl FnOnce(&mut [u8]) -> R) -> R {
     thread_local!(static REGISTERS: Cell<Vec<CacheLine>> = const { Cell::new(Vec::new()) });
     let mut lines = REGISTERS.take();
     if lines.len() * 64 < bytes {
         lines.resize(bytes.div_ceil(64), CacheLine::zeroed());
     }
-    run(cast_slice_mut(&mut lines));
+    let result = run(cast_slice_mut(&mut lines));
     REGISTERS.set(lines);
+    result
 }
 
 impl Register {
     #[inline]
-    fn range(self, len: usize) -> Range<usize> {
+    pub(super) fn range(self, len: usize) -> Range<usize> {
         self.offset..self.offset + len * self.element_size
     }
 }
@@ -44,6 +43,21 @@ impl Register {
 type Slices<'a> = SmallVec<[&'a mut [u8]; 4]>;
 
 impl Blockwise {
+    /// Runs on one block, which is all that the inputs and the outputs hold.
+    #[inline]
+    pub(super) fn run_once(
+        &self,
+        len: usize,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+        registers: &mut [u8],
+    ) {
+        self.run_block(&[(0, len)], len, inputs, outputs, registers, &mut Lookahead::default());
+        for &(register, output) in &self.stores {
+            outputs[output].copy_from_slice(&registers[register.range(len)]);
+        }
+    }
+
     /// Each input is aligned for its type.
     #[inline]
     pub(crate) fn run<'a>(
@@ -88,17 +102,7 @@ impl Blockwise {
             return;
         }
         if self.direct {
-            let step = &self.steps[0];
-            let mut operands = SmallVec::<[_; 4]>::new();
-            for operand in &step.operands {
-                operands.push(if let Some(Place::Input(input)) = *operand {
-                    let size = self.inputs[input].register.element_size;
-                    Some(&inputs[input][range.start * size..range.end * size])
-                } else {
-                    None
-                });
-            }
-            return step.action.run(&operands, outputs[0]);
+            return self.run_direct(range, inputs, outputs[0]);
         }
         with_registers(self.register_bytes, |registers| {
             self.fill_splats(inputs, registers, range.len().min(BLOCK));
@@ -106,7 +110,20 @@ impl Blockwise {
         });
     }
 
-    fn fill_splats(&self, inputs: &[&[u8]], registers: &mut [u8], len: usize) {
+    #[inline]
+    fn run_direct(&self, range: Range<usize>, inputs: &[&[u8]], output: &mut [u8]) {
+        let step = &self.steps[0];
+        let mut operands = [None; MOST_DIRECT];
+        for (slot, operand) in operands.iter_mut().zip(&step.operands) {
+            if let Some(Place::Input(input)) = *operand {
+                let size = self.inputs[input].register.element_size;
+                *slot = Some(&inputs[input][range.start * size..range.end * size]);
+            }
+        }
+        step.action.run(&operands[..step.operands.len()], output);
+    }
+
+    pub(super) fn fill_splats(&self, inputs: &[&[u8]], registers: &mut [u8], len: usize) {
         for (input, bytes) in self.inputs.iter().zip(inputs) {
             if let Access::Splat = input.access {
                 splat(&mut registers[input.register.range(len)], &bytes[..input.register.element_size]);
@@ -114,13 +131,16 @@ impl Blockwise {
         }
     }
 
-    fn run_blocks(
+    /// Each block of a large tensor fetches the next.
+    pub(super) fn run_blocks(
         &self,
         range: Range<usize>,
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
         registers: &mut [u8],
     ) {
+        let mut ahead = Lookahead::default();
+        ahead.follows_blocks = self.len.saturating_mul(size_of::<f32>()) >= FAR_BYTES;
         let mut first = range.start;
         while first < range.end {
             let room = self.period.map_or(BLOCK, |period| (period - first % period).min(BLOCK));
@@ -129,7 +149,7 @@ impl Blockwise {
             for (output, size) in outputs.iter_mut().zip(&self.output_sizes) {
                 parts.push(&mut output[done * size..(done + len) * size]);
             }
-            self.run_block(&[(first, len)], len, inputs, &mut parts, registers);
+            self.run_block(&[(first, len)], len, inputs, &mut parts, registers, &mut ahead);
             for &(register, output) in &self.stores {
                 parts[output].copy_from_slice(&registers[register.range(len)]);
             }
@@ -139,30 +159,28 @@ impl Blockwise {
 
     /// Runs every step on one block of `len` elements, made of runs that each have a position and a length.
     /// The caller does the stores.
-    fn run_block(
+    pub(super) fn run_block(
         &self,
         runs: &[(usize, usize)],
         len: usize,
         inputs: &[&[u8]],
         outputs: &mut [&mut [u8]],
         registers: &mut [u8],
+        ahead: &mut Lookahead,
     ) {
         let mut in_place = SmallVec::<[Option<&[u8]>; 8]>::new();
         for (input, &bytes) in self.inputs.iter().zip(inputs) {
-            in_place.push(load(
-                &input.access,
-                bytes,
-                runs,
-                input.register.element_size,
-                &mut registers[input.register.range(len)],
-            ));
+            let register = &mut registers[input.register.range(len)];
+            let size = input.register.element_size;
+            in_place.push(load(&input.access, bytes, runs, size, register));
         }
-        for (index, Step { action, operands, result }) in self.steps.iter().enumerate() {
-            // Only the first step reads memory and only the last writes it, so it would idle during the rest.
-            if self.len >= FAR_LEN && runs.len() == 1 {
-                let blocks = in_place.iter().flatten().copied().chain(outputs.iter().map(|output| &**output));
-                blocks.for_each(|block| fetch_next(block, index, self.steps.len()));
-            }
+        let in_place = &in_place[..];
+        if ahead.follows_blocks {
+            let blocks = in_place.iter().flatten().copied().chain(outputs.iter().map(|output| &**output));
+            ahead.aim_after(blocks, self.steps.len());
+        }
+        for Step { action, operands, result } in &self.steps {
+            ahead.advance();
             // Carve the result out of the registers or the outputs, so that the rest can be read.
             let hole = if let Place::Register(register) = result { register.range(len) } else { 0..0 };
             let (below, rest) = registers.split_at_mut(hole.start);
@@ -176,32 +194,23 @@ impl Blockwise {
                 range if range.start < hole.start => &below[range],
                 range => &above[range.start - hole.end..range.end - hole.end],
             };
-            let mut slices = SmallVec::<[_; 4]>::new();
-            for operand in operands {
-                slices.push(operand.map(|place| match place {
+            let read = |operand: &Option<Place>| {
+                operand.map(|place| match place {
                     Place::Register(held) => register(held),
                     Place::Output(output) => &*outputs[output],
-                    Place::Input(input) => match self.inputs[input].access {
-                        Access::Output(output) => &*outputs[output],
-                        _ => in_place[input].unwrap_or_else(|| register(self.inputs[input].register)),
+                    Place::Input(input) => match (in_place[input], &self.inputs[input]) {
+                        (Some(bytes), _) => bytes,
+                        (_, &Input { access: Access::Output(output), .. }) => &*outputs[output],
+                        (_, input) => register(input.register),
                     },
-                }));
-            }
-            action.run(&slices, target);
-            drop(slices);
+                })
+            };
+            action.run_on(operands, read, target);
             if let Place::Output(output) = *result {
                 outputs[output] = taken;
             }
         }
     }
-}
-
-/// Prefetches one of `shares` parts of the block that follows this one in memory.
-#[inline]
-fn fetch_next(block: &[u8], share: usize, shares: usize) {
-    let lines = block.len().div_ceil(64 * shares);
-    (share * lines..(share + 1) * lines)
-        .for_each(|line| prefetch(block.as_ptr_range().end.wrapping_add(line * 64)));
 }
 
 /// Returns an input's block if it can be read where it lies; otherwise it is, or is put, in its register.
@@ -218,9 +227,10 @@ fn load<'a>(
         Access::Contiguous => None,
         Access::Strided(layout) => Some(&**layout),
     };
-    if let [(first, len)] = *runs {
+    let may_lie_there = layout.is_none_or(|layout| layout.strides().last() == Some(&1));
+    if let (&[(first, len)], true) = (runs, may_lie_there) {
         let (offset, available) = layout.map_or((first, len), |layout| locate(layout, first));
-        if available >= len && layout.is_none_or(|layout| layout.strides().last() == Some(&1)) {
+        if available >= len {
             return Some(&bytes[offset * size..(offset + len) * size]);
         }
     }
@@ -235,80 +245,36 @@ fn load<'a>(
 }
 
 impl Action {
-    #[inline]
+    /// Runs on what `read` gives for each operand.
+    #[inline(always)]
+    pub(in crate::ir) fn run_on<'a, T>(
+        &self,
+        operands: &[T],
+        read: impl Fn(&T) -> Option<&'a [u8]>,
+        output: &mut [u8],
+    ) {
+        match operands {
+            [a] => self.run(&[read(a)], output),
+            [a, b] => self.run(&[read(a), read(b)], output),
+            _ => self.run(&operands.iter().map(read).collect::<SmallVec<[_; 4]>>(), output),
+        }
+    }
+
+    #[inline(always)]
     fn run(&self, inputs: &[Option<&[u8]>], output: &mut [u8]) {
         let only = || inputs[0].unwrap_or_default();
         match self {
             Self::Apply(op, types) => op.run_block(Block { types, inputs, output }),
-            Self::Widen(DataType::F16) => {
-                cast_slice::<_, f16>(only()).convert_to_f32_slice(cast_slice_mut(output))
-            }
-            Self::Widen(_) => cast_slice::<_, bf16>(only()).convert_to_f32_slice(cast_slice_mut(output)),
-            Self::Narrow(DataType::F16) => {
-                cast_slice_mut::<_, f16>(output).convert_from_f32_slice(cast_slice(only()))
-            }
-            Self::Narrow(_) => cast_slice_mut::<_, bf16>(output).convert_from_f32_slice(cast_slice(only())),
+            Self::Widen(DataType::F16) => convert::<f16, f32>(only(), output),
+            Self::Widen(_) => convert::<bf16, f32>(only(), output),
+            Self::Narrow(DataType::F16) => convert::<f32, f16>(only(), output),
+            Self::Narrow(_) => convert::<f32, bf16>(only(), output),
             Self::Copy => output.copy_from_slice(only()),
         }
     }
 }
 
-/// A program of one output, written over one of its inputs, together with its other inputs.
-pub(crate) struct BoundTail<'a> {
-    pub program: &'a Blockwise,
-    pub inputs: &'a [&'a [u8]],
-}
-
-impl BoundTail<'_> {
-    /// Runs short rows as one block.
-    fn run_gathered(
-        &self,
-        rows: &mut SmallVec<[&mut [u8]; 64]>,
-        runs: &mut SmallVec<[(usize, usize); 64]>,
-        staging: &mut [u8],
-        registers: &mut [u8],
-    ) {
-        let len = runs.iter().map(|&(_, len)| len).sum();
-        let staging = &mut staging[..len * self.program.output_sizes[0]];
-        let mut free = &mut *staging;
-        rows.iter().for_each(|row| free.split_off_mut(..row.len()).unwrap_or_default().copy_from_slice(row));
-        self.program.run_block(runs, len, self.inputs, &mut [&mut *staging], registers);
-        let mut result =
-            self.program.stores.first().map_or(&*staging, |(register, _)| &registers[register.range(len)]);
-        rows.drain(..).for_each(|row| row.copy_from_slice(result.split_off(..row.len()).unwrap_or_default()));
-        runs.clear();
-    }
-}
-
-impl Tail for BoundTail<'_> {
-    fn apply(&self, first: usize, stride: usize, rows: &mut dyn Iterator<Item = &mut [u8]>) {
-        let (program, size) = (self.program, self.program.output_sizes[0]);
-        with_registers(program.register_bytes + BLOCK * size, |registers| {
-            let (registers, staging) = registers.split_at_mut(program.register_bytes);
-            program.fill_splats(self.inputs, registers, BLOCK.min(program.len));
-            let (mut held, mut runs, mut held_len) =
-                (SmallVec::new(), SmallVec::<[(usize, usize); 64]>::new(), 0);
-            for (index, row) in rows.enumerate().filter(|(_, row)| !row.is_empty()) {
-                let (position, len) = (first + index * stride, row.len() / size);
-                assert!(position + len <= program.len, "the epilogue was given positions beyond the output");
-                if len >= BLOCK / 4 {
-                    program.run_blocks(position..position + len, self.inputs, &mut [row], registers);
-                    continue;
-                }
-                if held_len + len > BLOCK || held.len() == held.inline_size() {
-                    self.run_gathered(&mut held, &mut runs, staging, registers);
-                    held_len = 0;
-                }
-                match runs.last_mut() {
-                    Some((start, run)) if *start + *run == position => *run += len,
-                    _ => runs.push((position, len)),
-                }
-                held.push(row);
-                held_len += len;
-            }
-            if held_len > 0 {
-                self.run_gathered(&mut held, &mut runs, staging, registers);
-            }
-        });
-    }
+fn convert<From: Number<Acc = f32> + Pod, To: Number<Acc = f32> + Pod>(from: &[u8], to: &mut [u8]) {
+    let (from, to): (&[From], &mut [To]) = (cast_slice(from), cast_slice_mut(to));
+    dispatch!(Backend::current(), |simd| simd.write(to, [from], |[x]| x));
 }

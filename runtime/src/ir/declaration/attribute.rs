@@ -296,8 +296,22 @@ impl<T: Element> TypeOf<T> {
 }
 
 /// The attributes of a node, by name, in the order in which they were set.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default)]
 pub struct Attributes(Vec<(std::borrow::Cow<'static, str>, AttrValue)>);
+
+/// Two graphs are equal if they are one, or if they are the same elementwise ops on scalars.
+impl PartialEq for Attributes {
+    fn eq(&self, other: &Self) -> bool {
+        let is_same = |one: &AttrValue, other: &AttrValue| match (one, other) {
+            (AttrValue::Graph(one), AttrValue::Graph(other)) => {
+                one == other || one.is_same_scalar_function(other)
+            }
+            _ => one == other,
+        };
+        self.0.len() == other.0.len()
+            && self.0.iter().zip(&other.0).all(|(one, other)| one.0 == other.0 && is_same(&one.1, &other.1))
+    }
+}
 
 impl Attributes {
     /// No attributes.

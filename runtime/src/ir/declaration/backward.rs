@@ -55,6 +55,11 @@ impl Backward {
         position(self.definition.inputs, input).is_ok_and(|index| self.wanted.get(index) == Some(&true))
     }
 
+    /// As [`wants`](Self::wants), for each tensor of a variadic input.
+    pub fn wants_each(&self, input: &str) -> Result<Vec<bool>> {
+        Ok(self.wanted.iter().skip(position(self.definition.inputs, input)?).copied().collect())
+    }
+
     /// Gives the gradient of an input. If its shape is a broadcast of the input's, it is summed back.
     pub fn set<T>(&mut self, input: &str, gradient: Value<T>) -> Result<()> {
         self.set_all(input, [gradient])

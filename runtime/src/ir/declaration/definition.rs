@@ -59,6 +59,10 @@ pub struct OpDefinition {
     pub epilogue: bool,
     /// Whether its two inputs can be swapped.
     pub commutative: bool,
+    /// Whether it is elementwise and takes only a few instructions, so that computing it twice beats storing it.
+    pub cheap: bool,
+    /// Whether it implements [`Op::run_spread`](super::Op::run_spread).
+    pub spreads: bool,
     /// Whether its code can return an error.
     pub fallible: bool,
     /// Whether it does so only before it changes an input, and only for its shapes, its attributes, or inputs that
@@ -109,6 +113,8 @@ impl OpDefinition {
             threaded: false,
             epilogue: false,
             commutative: false,
+            cheap: false,
+            spreads: false,
             fallible: true,
             checks_first: false,
             private: false,

@@ -57,6 +57,7 @@ fn derived(forward: &'static OpDefinition) -> &'static OpDefinition {
             outputs: forward.outputs,
             attributes: forward.attributes,
             inplace: forward.inplace,
+            cheap: forward.cheap,
             private: true,
             ..OpDefinition::new(OPWEAVE_DOMAIN, name, Form::Elementwise, create)
         }))

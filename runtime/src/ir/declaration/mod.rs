@@ -12,7 +12,9 @@ pub(super) mod independent;
 #[cfg(any(feature = "cli", feature = "python"))]
 pub(crate) mod listing;
 pub(super) mod op;
+pub mod reduction;
 pub(super) mod registry;
+pub(super) mod rows;
 pub(super) mod sample;
 pub mod support;
 pub(super) mod typed;

@@ -66,6 +66,12 @@ pub trait Op: std::any::Any + Debug + Send + Sync {
         panic!("{}", unimplemented(self.definition(), "run_block"))
     }
 
+    /// As [`run_block`](Self::run_block), for two inputs of `f32`. Each element of the second serves `repeats` positions,
+    /// as a row's mean does.
+    fn run_spread(&self, repeats: usize, block: Block<'_>) {
+        panic!("{}", unimplemented(self.definition(), "run_spread"))
+    }
+
     /// With `grad = auto`, writes the partial derivative with respect to the input at index `input`.
     fn run_derivative(&self, input: usize, block: Block<'_>) {
         panic!("{}", unimplemented(self.definition(), "run_derivative"))

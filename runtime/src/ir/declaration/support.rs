@@ -14,8 +14,8 @@ pub use inventory::submit;
 pub use super::expression::{
     Beside, BesideExpression, BesideOther, Expression, Expressions, expression, expressions,
 };
-pub use super::formula;
 pub use super::typed::{ArithClass, ElementClass, IntClass, Listed, Operands, RealClass, Returned};
+pub use super::{formula, reduction};
 pub use crate::Result;
 pub use crate::ir::{
     Arity, Attr, AttrDefinition, AttrKind, AttrValue, Attributes, Backward, Dim, Expansion, Exported, Expr,
@@ -214,6 +214,18 @@ impl<F: Float> Lane for Dual<F> {
 #[inline(always)]
 pub fn sweep<const WIDE: bool>(body: impl FnOnce()) {
     if WIDE { vectorize(body) } else { body() }
+}
+
+/// Stands for a slice whose elements are all the same.
+pub struct Repeated<T>(pub T);
+
+impl<T> std::ops::Index<usize> for Repeated<T> {
+    type Output = T;
+
+    #[inline(always)]
+    fn index(&self, _: usize) -> &T {
+        &self.0
+    }
 }
 
 /// The first `count` elements of an optional input.

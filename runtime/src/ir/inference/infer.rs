@@ -1,5 +1,6 @@
 //! Enforces a definition on a node, and works out as much of its outputs as its inputs allow.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -7,7 +8,11 @@ use smallvec::SmallVec;
 use super::declaration::backward::position;
 use super::declaration::contract::Bindings;
 use super::recorded::VaryingSignature;
-use super::{Effects, Facts, Form, OpDefinition, Operator, PortKind, PortType, check, composite, view};
+use super::rowwise::RowProgram;
+use super::{
+    Effects, Facts, Form, OpDefinition, Operator, PortKind, PortType, ReductionKind, RowRule, check,
+    composite, view,
+};
 use crate::error::guard;
 use crate::limits::check_rank;
 use crate::replica::CommGroup;
@@ -30,6 +35,9 @@ pub(crate) struct Signature {
     pub flops: Option<u64>,
     /// The elements of the tensor that its sharded inputs are part of.
     pub whole_len: Option<usize>,
+    pub row_rule: Option<RowRule>,
+    /// For a fused region that runs a few rows at a time, how it does.
+    pub row_program: Option<Arc<RowProgram>>,
     /// Set if its dims, scratch or flops differ within the family of shapes that is being compiled for.
     pub varying: Option<Arc<VaryingSignature>>,
 }
@@ -191,6 +199,7 @@ fn resolve(
     }
     signature.whole_len = super::sharding::whole_len(&sharded);
 
+    signature.row_rule = cx.row_rule;
     signature.flops = cx.flops.or_else(|| op.flops(&signature.dims));
     for (port, draft) in definition.scratch.iter().zip(cx.scratch) {
         signature.scratch.push(draft.finish(port.name)?.ok_or_else(|| unset(port.name))?);
@@ -261,6 +270,7 @@ pub struct Infer<'a> {
     outputs: SmallVec<[Draft; 2]>,
     scratch: Vec<Draft>,
     flops: Option<u64>,
+    row_rule: Option<RowRule>,
     awaits_replicas: bool,
 }
 
@@ -273,6 +283,7 @@ impl<'a> Infer<'a> {
             outputs: SmallVec::new(),
             scratch: Vec::new(),
             flops: None,
+            row_rule: None,
             awaits_replicas: false,
         }
     }
@@ -425,6 +436,26 @@ impl<'a> Infer<'a> {
     /// Sets the floating-point operations in one call, where `flops = …` cannot say them.
     pub fn set_flops(&mut self, flops: u64) {
         self.flops = Some(flops);
+    }
+
+    /// Says that the kernel gives the same on any slice along its first `axes` axes, so that it can join a fused
+    /// region of rows. Those axes lead every output and scratch tensor, and the named inputs. It is the header's
+    /// `independent`, for axes that an attribute chooses.
+    pub fn set_independent(&mut self, axes: usize, inputs: &[&str]) -> Result<()> {
+        let mut ports = 0;
+        for name in inputs {
+            let bit = 1_u32.checked_shl(position(self.definition.inputs, name)? as u32);
+            ports |=
+                bit.ok_or_else(|| error!(Limit: "only the first 32 inputs can have independent axes"))?;
+        }
+        self.row_rule = Some(RowRule::Independent { axes, ports });
+        Ok(())
+    }
+
+    /// Says that the kernel's one output is its one input reduced over these axes, which may stay with length 1. It
+    /// then fuses with the ops around it, however long its rows are. The form `reduction` says this by itself.
+    pub fn set_reduction(&mut self, kind: ReductionKind, axes: Range<usize>) {
+        self.row_rule = Some(RowRule::Reduces { kind, start: axes.start, end: axes.end });
     }
 
     /// What is known of each input, for an intrinsic to infer through its subgraphs.

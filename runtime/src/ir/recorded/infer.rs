@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::call::Call;
 use crate::Result;
-use crate::ir::{Form, Graph, Inferred, NodeId, PortKind, Signature, ValueId, infer};
+use crate::ir::{Form, Graph, Inferred, NodeId, PortKind, RowRule, Signature, ValueId, infer};
 use crate::sizes::{self, Axes, Freedom, Function, Number, Numbers, Results, Varying, fixed_axes, shape_at};
 use crate::tensor::TensorInfo;
 
@@ -19,7 +19,8 @@ pub(crate) struct VaryingSignature {
 impl Signature {
     /// What it comes to.
     pub(crate) fn at(&self, numbers: &Numbers) -> Self {
-        let Some(varying) = &self.varying else { return self.clone() };
+        let row_program = self.row_program.as_ref().map(|program| Arc::new(program.at(numbers)));
+        let Some(varying) = &self.varying else { return Self { row_program, ..self.clone() } };
         let scratch = self.scratch.iter().zip(&varying.scratch);
         Self {
             types: self.types.clone(),
@@ -28,6 +29,8 @@ impl Signature {
             bounds: Vec::new(),
             flops: self.flops.map(|_| numbers.get(varying.flops) as u64),
             whole_len: self.whole_len,
+            row_rule: self.row_rule,
+            row_program,
             varying: None,
         }
     }
@@ -35,6 +38,10 @@ impl Signature {
     /// Whether a call of the kernel differs within the family, its operands aside.
     pub(crate) fn has_varying_dims(&self) -> bool {
         self.varying.as_ref().is_some_and(|varying| varying.dims.iter().any(|dim| dim.varies()))
+    }
+
+    pub(crate) fn dim_numbers(&self) -> Axes {
+        self.varying.as_ref().map_or_else(|| fixed_axes(&self.dims), |varying| varying.dims[..].into())
     }
 
     pub(crate) fn scratch_axes(&self, index: usize) -> Axes {
@@ -71,6 +78,7 @@ impl Function for Inference {
         }
         let flops = signature.flops.map_or((0, Freedom::Fixed), |flops| (flops as i64, Freedom::Unguessed));
         results.push(flops.0, flops.1);
+        results.push(signature.row_rule.map_or(0, RowRule::code), Freedom::Fixed);
         Ok(())
     }
 }

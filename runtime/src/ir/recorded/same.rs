@@ -1,6 +1,6 @@
 //! Compares graphs and nodes, whatever their shapes.
 
-use crate::ir::{AttrValue, Graph, Node, Subgraph};
+use crate::ir::{AttrValue, Form, Graph, Node, Subgraph};
 
 /// Whether two graphs differ at most in their shapes, and in what their constants hold.
 pub(crate) fn have_same_nodes(one: &Graph, other: &Graph) -> bool {
@@ -52,4 +52,16 @@ fn is_same_body(one: &Subgraph, other: &Subgraph) -> bool {
         || (one.mutations().is_empty()
             && have_same_nodes(one.graph(), other.graph())
             && values.into_iter().all(|(one, other)| one.data == other.data))
+}
+
+impl Subgraph {
+    /// Whether both are the same elementwise ops on scalars, as the maps of a model's layers are.
+    pub(in crate::ir) fn is_same_scalar_function(&self, other: &Self) -> bool {
+        let graph = self.graph();
+        self.captures().is_empty()
+            && other.captures().is_empty()
+            && graph.iter_nodes().all(|(_, node)| node.definition().form == Form::Elementwise)
+            && graph.values.values().all(|value| value.info.as_ref().is_some_and(|info| info.rank() == 0))
+            && is_same_body(self, other)
+    }
 }

@@ -1,11 +1,12 @@
 //! A finished graph. It cannot change, so no graph can call itself.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cranelift_entity::EntitySet;
 
 use super::{Effects, Facts, Graph, Mutations, NodeId, Value};
+use crate::ir::blockwise::TileProgram;
 use crate::limits::Limit;
 use crate::{Context, Result, ensure};
 
@@ -25,6 +26,8 @@ struct Frozen {
     size: Size,
     /// The subgraph that a transform made this one from.
     original: Option<Subgraph>,
+    /// Set once a kernel has run it on tiles.
+    tile_program: OnceLock<Box<TileProgram>>,
 }
 
 impl Subgraph {
@@ -70,7 +73,17 @@ impl Subgraph {
         let mutations = Mutations::of(&graph, &order)?;
         mutations.check_unambiguous(&graph, &order)?;
         let order = needed(&graph, order);
-        Ok(Self(Arc::new(Frozen { graph, order, mutations, effects, captures, size, original })))
+        let tile_program = OnceLock::new();
+        Ok(Self(Arc::new(Frozen {
+            graph,
+            order,
+            mutations,
+            effects,
+            captures,
+            size,
+            original,
+            tile_program,
+        })))
     }
 
     /// The graph.
@@ -103,6 +116,10 @@ impl Subgraph {
 
     pub(crate) fn effects(&self) -> Effects {
         self.0.effects
+    }
+
+    pub(in crate::ir) fn tile_program(&self) -> &OnceLock<Box<TileProgram>> {
+        &self.0.tile_program
     }
 
     /// Equal for clones, and different for any two that are alive at once.

@@ -226,13 +226,15 @@ pub trait Simd: Instructions {
     /// As [`max`](Self::max), of a term of each element.
     #[inline(always)]
     fn max_of<T: Number>(self, row: &[T], term: impl Fn(AccVector<T, Self>) -> AccVector<T, Self>) -> T::Acc {
-        self.fold(
+        let tops = rows::fold(
+            self,
             row,
             <T::Acc>::of(f64::NEG_INFINITY),
             term,
             #[inline(always)]
             |top, x| top.max(x),
-        )
+        );
+        tops.as_slice()[0]
     }
 
     /// Combines a term of each element, in an order of its own. `start` must be neutral to `combine`.
@@ -244,7 +246,8 @@ pub trait Simd: Instructions {
         term: impl Fn(AccVector<T, Self>) -> AccVector<T, Self>,
         combine: impl Fn(AccVector<T, Self>, AccVector<T, Self>) -> AccVector<T, Self>,
     ) -> T::Acc {
-        rows::fold(self, row, start, term, combine)
+        // If it saw that one lane is enough, the compiler would take a `combine` that uses `zip` apart into scalars.
+        std::hint::black_box(rows::fold(self, row, start, term, combine)).as_slice()[0]
     }
 
     /// Replaces each element by what `map` makes of it.

@@ -58,7 +58,7 @@ impl<'a, T: Number, const N: usize> Rows<'a, T, N> {
     }
 }
 
-/// Reduces the elements of `range`. `step` takes in those at a place, and `combine` joins two running values.
+/// Reduces the elements of `range`, into every lane. `step` takes in those at a place, and `combine` joins two running values.
 ///
 /// `step` is called from only two places, so that an author's closure within it is worth inlining. A long step has no
 /// need of chains, and has a use for their registers.
@@ -69,7 +69,7 @@ fn reduce<A: Number, S: Simd, const HAS_CHAINS: bool>(
     start: A,
     mut step: impl FnMut(Vector<A, S>, Place) -> Vector<A, S>,
     combine: impl Fn(Vector<A, S>, Vector<A, S>) -> Vector<A, S>,
-) -> A {
+) -> Vector<A, S> {
     let mut chains = [simd.splat(start); CHAINS];
     let whole = range.len() / S::LANES;
     for vector in 0..whole {
@@ -87,7 +87,7 @@ fn reduce<A: Number, S: Simd, const HAS_CHAINS: bool>(
     if HAS_CHAINS {
         a = combine(combine(a, b), combine(c, d));
     }
-    a.reduce(combine)
+    a.reduce_to_every_lane(combine)
 }
 
 /// The sum of the terms that `step` adds. For floats it is divided by `divisor`, and for integers it wraps.
@@ -112,7 +112,8 @@ fn total<A: Number, S: Simd, const HAS_CHAINS: bool>(
             |sum, place| step(sum, place),
             #[inline(always)]
             |a, b| a + b,
-        );
+        )
+        .as_slice()[0];
         if len <= run {
             // A short row waits for this step, so it is kept as brief as can be.
             return if divisor == 1.0 { sum } else { sum / A::of(divisor) };
@@ -162,7 +163,7 @@ pub(super) fn fold<T: Number, S: Simd>(
     start: T::Acc,
     map: impl Fn(Vector<T::Acc, S>) -> Vector<T::Acc, S>,
     combine: impl Fn(Vector<T::Acc, S>, Vector<T::Acc, S>) -> Vector<T::Acc, S>,
-) -> T::Acc {
+) -> Vector<T::Acc, S> {
     let rows = Rows::new([row], row.len());
     reduce::<_, S, true>(
         simd,

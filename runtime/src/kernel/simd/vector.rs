@@ -309,7 +309,12 @@ impl<T: Number, S: Simd> Vector<T, S> {
 
     /// Combines the lanes in pairs, until one is left.
     #[inline(always)]
-    pub fn reduce(mut self, combine: impl Fn(Self, Self) -> Self) -> T {
+    pub fn reduce(self, combine: impl Fn(Self, Self) -> Self) -> T {
+        self.reduce_to_every_lane(combine).as_slice()[0]
+    }
+
+    #[inline(always)]
+    pub(super) fn reduce_to_every_lane(mut self, combine: impl Fn(Self, Self) -> Self) -> Self {
         // The steps are written out, since the compiler does not always unroll a loop of them.
         if const { S::WIDTH > 8 } {
             self = combine(self, self.swapped(8));
@@ -318,7 +323,7 @@ impl<T: Number, S: Simd> Vector<T, S> {
             self = combine(self, self.swapped(4));
         }
         self = combine(self, self.swapped(2));
-        combine(self, self.swapped(1)).as_slice()[0]
+        combine(self, self.swapped(1))
     }
 
     /// Lane `i` becomes lane `i ^ distance`.

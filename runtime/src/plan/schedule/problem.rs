@@ -4,7 +4,7 @@ use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
 
 use crate::Result;
-use crate::ir::{Form, Graph, Node, NodeId, Precedence, ValueId, positions, scratch_infos};
+use crate::ir::{Form, Graph, Node, NodeId, Precedence, ValueId, positions};
 use crate::plan::aliases::Aliases;
 use crate::system::Region;
 use crate::tensor::TensorInfo;
@@ -140,8 +140,7 @@ fn bytes(info: &TensorInfo) -> Bytes {
 }
 
 fn scratch(node: &Node, threads: usize) -> Bytes {
-    let kernel = Region::of(node).kernel().and_then(|kernel| Some((&kernel.op, kernel.signature.as_ref()?)));
-    kernel.map_or(0, |(op, signature)| scratch_infos(op, signature, threads).map(|info| bytes(&info)).sum())
+    Region::of(node).scratch(threads).iter().map(|(info, _)| bytes(info)).sum()
 }
 
 /// An integer that sorts as a float does. Both zeros and NaN give 0.

@@ -84,6 +84,10 @@ impl Iterator for SelfTest {
                 for case in &cases {
                     checks::run(case, &self.pool, &mut verdict);
                 }
+                // A region calls a kernel on pieces, so a case too small to show the cause may have shown that effect.
+                if verdict.faults.iter().any(|fault| fault.kind == FaultKind::Independence) {
+                    verdict.faults.retain(|fault| fault.kind != FaultKind::Fused);
+                }
                 if verdict.comparisons == 0 && verdict.faults.is_empty() {
                     verdict.faults.extend(cases.first().and_then(accuracy::refusal_of_formula));
                 }

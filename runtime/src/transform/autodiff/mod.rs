@@ -181,6 +181,13 @@ impl Graph {
         Ok(gradients.into_iter().map(Value::assume).collect())
     }
 
+    /// Sums a gradient over the axes along which `input` was broadcast. That is done to whatever a hook gives, so a
+    /// hook needs it only to go on with the smaller result.
+    pub fn undo_broadcast<T>(&mut self, gradient: Value<T>, input: Value<T>) -> Result<Value<T>> {
+        let info = self.info(input)?.clone();
+        node::undo_broadcast(self, gradient.erase(), &info).map(Value::assume)
+    }
+
     /// Whether a gradient may be derived through a call of this graph. At first it may.
     pub fn can_be_recursively_autodiffed(&self) -> bool {
         self.recursively_autodiffed

@@ -104,7 +104,7 @@ fn derive(graph: &mut Graph, node: &Node, backward: &mut Backward) -> Result<()>
 }
 
 /// Sums a gradient over the axes along which a tensor of `info` was broadcast.
-fn undo_broadcast(graph: &mut Graph, mut gradient: Value, info: &TensorInfo) -> Result<Value> {
+pub(super) fn undo_broadcast(graph: &mut Graph, mut gradient: Value, info: &TensorInfo) -> Result<Value> {
     let given = graph.info(gradient)?.clone();
     ensure!(given.dtype() == info.dtype(), Type: "it is {given:?}, but the input is {info:?}");
     let axes = reduction_axes(info.shape(), given.shape());

@@ -87,6 +87,21 @@ fn an_exported_backward_pass_runs_and_is_saved_again() -> Result<()> {
 }
 
 #[test]
+fn the_gradient_of_a_norm_is_as_that_commit_wrote_it() -> Result<()> {
+    let text = r#"graph(%x: f32[2, 1, 2]) {
+        const %w: f32[2] = [1, 2]
+        %dx, %parts = ai.opweave.RowNormGradient<centred = 0, epsilon = 0.0>(%x, %w, %x)
+        %dw = ai.opweave.SumAxes<start = 0, end = 1>(%parts)
+        return %dx, %dw
+    }"#;
+    let x = Tensor::new([2, 1, 2], [1.0_f32, 1.0, 2.0, -2.0])?;
+    let outputs = Session::new(text.parse::<Graph>()?)?.run([("x", &x)])?;
+    assert_close(&outputs[0].to_f64s()?, &[-0.5, 0.5, -0.5, -0.5]);
+    assert_close(&outputs[1].to_f64s()?, &[3.0, 3.0]);
+    Ok(())
+}
+
+#[test]
 fn a_profile_loads() -> Result<()> {
     let profile = Profile::load(file("profile.toml"))?;
     assert_eq!((&*profile.name, profile.devices, profile.memory), ("two small chips", 2, Some(64 << 20)));

@@ -5,7 +5,7 @@ use super::graphs::Nesting;
 use crate::format::onnx::proto::{AttributeProto, AttributeType, GraphProto, Message, NodeProto};
 use crate::format::onnx::reserved::is_reserved;
 use crate::format::onnx::text;
-use crate::ir::{AttrKind, AttrValue, Attributes, OpDefinition, Subgraph};
+use crate::ir::{AttrKind, AttrValue, Attributes, Form, OpDefinition, Subgraph};
 use crate::system::Loop;
 use crate::{Context, Result, bail, ensure, error};
 
@@ -27,7 +27,6 @@ impl<'m> Importer<'m> {
         op: Option<&OpDefinition>,
     ) -> Result<Attributes> {
         let reserved = op.is_none();
-        let is_loop = op.zip(Loop::__DEFINITION).is_some_and(|(op, repeat)| std::ptr::eq(op, repeat));
         ensure!(node.attribute.len() <= MAX_ATTRIBUTES, Limit: "it has more than {MAX_ATTRIBUTES} attributes");
         let mut attributes = Attributes::new();
         for attribute in node.attribute.iter().filter(|attribute| is_reserved(&attribute.name) == reserved) {
@@ -37,7 +36,7 @@ impl<'m> Importer<'m> {
             if !attribute.ref_attr_name.is_empty() {
                 self.spend(0, written.proto.encoded_len())?;
             }
-            let value = self.value(written, is_loop).at(|| format!("attribute `{name}`"))?;
+            let value = self.value(written, op).at(|| format!("attribute `{name}`"))?;
             if !op.is_some_and(|op| is_blank_choice(op, name, &value)) {
                 attributes.set(name.clone(), value);
             }
@@ -56,8 +55,16 @@ impl<'m> Importer<'m> {
         }
     }
 
-    fn value(&mut self, Written { proto, scope }: Written<'m>, is_loop: bool) -> Result<AttrValue> {
-        let nesting = Nesting { scope, is_loop };
+    fn value(
+        &mut self,
+        Written { proto, scope }: Written<'m>,
+        op: Option<&OpDefinition>,
+    ) -> Result<AttrValue> {
+        let nesting = Nesting {
+            scope,
+            is_loop: op.zip(Loop::__DEFINITION).is_some_and(|(op, repeat)| std::ptr::eq(op, repeat)),
+            is_in_kernel: op.is_some_and(|op| op.form == Form::Kernel),
+        };
         let empty = || error!(Attribute: "it has no value");
         Ok(match kind(proto) {
             AttributeType::Int => AttrValue::Int(proto.i()),

@@ -24,6 +24,8 @@ pub(super) struct Nesting {
     pub scope: usize,
     /// Whether its first two inputs are a loop's iteration number and condition.
     pub is_loop: bool,
+    /// Whether a kernel runs it, on inputs that are as they are declared.
+    pub is_in_kernel: bool,
 }
 
 impl<'m> Importer<'m> {
@@ -85,7 +87,7 @@ impl<'m> Importer<'m> {
     ) -> Result<()> {
         ensure!(!proto.name.is_empty(), Graph: "it has no name");
         let mut declared = declared(proto)?;
-        if let Some(nesting) = nesting {
+        if let Some(nesting) = nesting.filter(|nesting| !nesting.is_in_kernel) {
             let is_counter = nesting.is_loop && self.current_graph().inputs.len() < 2;
             let has_axis = declared.shape.as_ref().is_some_and(|shape| !shape.is_empty());
             // A loop may change a carried value's shape, and may carry an optional's content in its place.

@@ -26,7 +26,9 @@ const MAX_SHOWN: usize = 64;
 
 /// The function of each use so far, since the layers of a model repeat theirs.
 #[derive(Clone, Default)]
-pub(super) struct Cache(Rc<RefCell<Vec<(Use, Option<Draft>)>>>);
+pub(super) struct Cache(Rc<RefCell<Vec<Drafted>>>);
+
+type Drafted = (Use, Option<Draft>);
 
 impl Draft {
     /// Drafts the function of a node, if it can have one. Only being stopped is an error.

@@ -1,23 +1,26 @@
 //! Joins elementwise ops of one shape into regions, and makes a region the epilogue of the kernel before it.
 //!
-//! It reads only declarations, so an op from any crate fuses. A group runs where its last node did. Joining
-//! moves nodes later, which is legal whenever all that follows them runs later still; so no cycle can form.
+//! A group runs where its last node did. Joining moves nodes later, which is legal whenever all that follows them
+//! runs later still; so no cycle can form.
 
 use cranelift_entity::SecondaryMap;
 use smallvec::{SmallVec, smallvec};
 
+use super::body::{Edges, escapes, replace};
+use super::{have_same_settings, is_large_kernel, may_fuse};
 use crate::Result;
-use crate::ir::{
-    Effects, Form, Graph, Inputs, Label, NodeId, NodeSettings, Outputs, Signature, Subgraph, ValueData,
-    ValueId, ValueKind, positions,
-};
-use crate::system::Fused;
+use crate::ir::{Form, Graph, NodeId, Signature, ValueId, positions};
 use crate::tensor::DataType;
 
-/// The name under which a node's settings exclude it from fusion.
-const NAME: &str = "Fuse";
 /// The most ops in a region. Their inputs and intermediate values have to share the L1 cache.
 const MAX_OPS: usize = 32;
+
+/// Which regions to make.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wanted {
+    EpiloguesOfLargeKernels,
+    All,
+}
 
 struct Groups<'a> {
     graph: &'a Graph,
@@ -27,9 +30,9 @@ struct Groups<'a> {
     members: SecondaryMap<NodeId, SmallVec<[NodeId; 4]>>,
 }
 
-pub(crate) fn fuse(graph: &mut Graph) -> Result<()> {
+pub(super) fn fuse(graph: &mut Graph, wanted: Wanted) -> Result<()> {
     let order = graph.order()?;
-    let may_fuse = |id: NodeId| graph[id].effects.is_pure() && !graph[id].settings().excludes(NAME);
+    let may_fuse = |id: NodeId| may_fuse(&graph[id]);
     let mut groups = Groups {
         graph,
         positions: positions(&order),
@@ -45,11 +48,18 @@ pub(crate) fn fuse(graph: &mut Graph) -> Result<()> {
     for &leader in order.iter().filter(|&&id| groups.leaders[id] == Some(id)) {
         let mut members = groups.members[leader].clone();
         members.sort_unstable_by_key(|&member| groups.positions[member]);
+        let head = groups.head(leader).filter(|&head| may_fuse(head));
         // The kernel comes first, even if some of its epilogue was to run before it.
-        members.insert_many(0, groups.head(leader).filter(|&head| may_fuse(head)));
-        regions.extend((members.len() > 1).then_some(members));
+        members.insert_many(0, head);
+        let is_wanted = wanted == Wanted::All || head.is_some_and(|head| is_large_kernel(graph, head));
+        if is_wanted && members.len() > 1 {
+            regions.push((members, head));
+        }
     }
-    regions.iter().try_for_each(|members| replace(graph, members))
+    for (members, head) in regions {
+        replace(graph, &members, Edges::of(graph, &members, head), Signature::default())?;
+    }
+    Ok(())
 }
 
 impl Groups<'_> {
@@ -75,9 +85,7 @@ impl Groups<'_> {
 
     fn are_alike(&self, one: NodeId, other: NodeId) -> bool {
         let outputs = self.graph[one].output(0).zip(self.graph[other].output(0));
-        // The end of a forward pass may join the start of its backward pass.
-        let settings = |id: NodeId| NodeSettings { after_loss: false, ..self.graph[id].settings().clone() };
-        settings(one) == settings(other)
+        have_same_settings(&self.graph[one], &self.graph[other])
             && outputs.is_some_and(|(one, other)| self.graph.always_have_one_shape(one, other))
     }
 
@@ -134,78 +142,4 @@ impl Groups<'_> {
             .filter_map(|input| graph.producer_of(input))
             .max_by_key(|&id| self.positions[id])
     }
-}
-
-fn escapes(graph: &Graph, value: ValueId, members: &[NodeId]) -> bool {
-    graph[value].output_uses > 0 || graph[value].uses.iter().any(|slot| !members.contains(&slot.node))
-}
-
-/// Replaces nodes, which are in order, by one that runs them all.
-fn replace(graph: &mut Graph, members: &[NodeId]) -> Result<()> {
-    let produced = || members.iter().flat_map(|&member| graph[member].output_values());
-    let kernel = Some(members[0]).filter(|&first| graph[first].definition().form == Form::Kernel);
-    // The result takes the place of a kernel's first output, and the others keep theirs.
-    let kept: SmallVec<[_; 2]> =
-        kernel.into_iter().flat_map(|kernel| graph[kernel].output_values().skip(1)).collect();
-    let results = produced().filter(|value| escapes(graph, *value, members) && !kept.contains(value));
-    let outputs: Outputs = results.chain(kept.iter().copied()).map(Some).collect();
-
-    let mut body = Graph::new();
-    let mut inputs = Inputs::new();
-    let mut add_input = |input: ValueId| {
-        let stream = body.values.push(ValueData::like(ValueKind::Stream, &graph[input]));
-        body.inputs.push(stream);
-        inputs.push(Some(input));
-        stream
-    };
-    // What a kernel changes in place is an input of its own, since the other ops must read the old contents.
-    let mut changed = SmallVec::<[(usize, ValueId); 2]>::new();
-    if let Some(kernel) = kernel.map(|kernel| &graph[kernel]) {
-        for pair in kernel.definition().inplace {
-            changed.extend(kernel.input(pair.input).map(|input| (pair.input, add_input(input))));
-        }
-    }
-    let changed_at = |member: NodeId, index: usize| {
-        changed.iter().find(|&&(port, _)| Some(member) == kernel && port == index).map(|&(_, stream)| stream)
-    };
-    let mut inner = SmallVec::<[(ValueId, ValueId); 16]>::new();
-    for &member in members {
-        for (index, input) in graph[member].indexed_inputs() {
-            let is_inside = graph.producer_of(input).is_some_and(|producer| members.contains(&producer));
-            if !is_inside
-                && changed_at(member, index).is_none()
-                && inner.iter().all(|&(outer, _)| outer != input)
-            {
-                inner.push((input, add_input(input)));
-            }
-        }
-    }
-    for output in produced() {
-        inner.push((output, body.values.push(ValueData::like(ValueKind::Activation, &graph[output]))));
-    }
-    let inside = |value: &Option<ValueId>| {
-        inner.iter().find(|&&(outer, _)| Some(outer) == *value).map(|&(_, own)| own)
-    };
-
-    let writes_in_place = members.iter().any(|&member| graph[member].label.writes_in_place);
-    let label = Label { writes_in_place, ..graph[members[0]].label.clone() };
-    let constrained: Vec<_> =
-        members.iter().filter(|&&member| graph.topo_cons.involves(member)).copied().collect();
-    let fused = NodeId::from_u32(graph.node_bound() as u32);
-    constrained.into_iter().for_each(|member| graph.topo_cons.transfer(member, &[fused]));
-    for &member in members {
-        let node = graph.remove(member);
-        let inputs = node
-            .inputs
-            .iter()
-            .enumerate()
-            .map(|(index, input)| changed_at(member, index).or(inside(input)))
-            .collect();
-        let outputs = node.outputs.iter().map(inside).collect();
-        body.connect(node.op, inputs, outputs, node.signature, node.effects, node.label);
-    }
-    outputs.iter().filter_map(inside).for_each(|output| body.push_output(output));
-    let op = Fused { body: Subgraph::with_varying_sizes(body)? };
-    graph.connect(op.into(), inputs, outputs, Some(Signature::default()), Effects::default(), label);
-    Ok(())
 }
