@@ -1,6 +1,6 @@
 //! Times the kernels of the book's chapter on speed against the nearest standard ops.
 //!
-//! `tests/benchmarks/kernels.py` runs it in a crate outside the workspace. The two sessions of a row take turns, and
+//! `tests/benchmarks/own_kernels.py` runs it in a crate outside the workspace. The two sessions of a row take turns, and
 //! the ratio is the median over the turns. It fails if their results differ.
 
 #![forbid(unsafe_code)]

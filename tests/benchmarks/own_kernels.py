@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times the kernels of the book's chapter on speed against the standard ops, in a crate outside the workspace.
 
-    kernels.py [NAME]
+    own_kernels.py [NAME]
 
 It makes the crate in a temporary folder and builds it for release, which takes several minutes. NAME picks the rows
 that hold it.
