@@ -15,6 +15,9 @@ use crate::elementwise::{Exp, Sub, Weigh};
 
 /// Lanes that are normalised side by side, when they are not rows.
 const TILE: usize = 256;
+/// The most rows that are normalised together, and the most elements if there are several.
+const BATCH_ROWS: usize = 16;
+const BATCH_LEN: usize = 2048;
 
 /// The exponentials along an axis, divided by their sum.
 #[op(
@@ -34,15 +37,29 @@ pub fn softmax<T: Float>(
         return Ok(());
     }
     pool.rows(&mut x, len, |_, rows| {
-        for row in rows.chunks_exact_mut(len) {
-            let top = simd.max(row);
-            if const { size_of::<T>() < size_of::<T::Acc>() } {
-                // Stored exponentials would be rounded twice.
-                let factor = simd.sum_of(row, |x| (x - top).exp()).recip();
-                simd.update(row, |x| (x - top).exp() * factor);
-            } else {
-                let factor = simd.update_and_sum(row, |x| (x - top).exp()).recip();
-                simd.update(row, |x| x * factor);
+        // Each step is taken for several rows, so that a short one does not wait for its own maximum or sum.
+        for batch in rows.chunks_mut(len * (BATCH_LEN / len).clamp(1, BATCH_ROWS)) {
+            let mut tops = [<T::Acc>::ZERO; BATCH_ROWS];
+            for (top, row) in tops.iter_mut().zip(batch.chunks(len)) {
+                *top = simd.max(row);
+            }
+            // Stored exponentials of 16 bits would be rounded twice.
+            let is_narrow = const { size_of::<T>() < size_of::<T::Acc>() };
+            let mut sums = tops;
+            for ((sum, row), top) in sums.iter_mut().zip(batch.chunks_mut(len)).zip(tops) {
+                *sum = if is_narrow {
+                    simd.sum_of(row, |x| (x - top).exp())
+                } else {
+                    simd.update_and_sum(row, |x| (x - top).exp())
+                };
+            }
+            for ((row, top), sum) in batch.chunks_mut(len).zip(tops).zip(sums) {
+                let factor = sum.recip();
+                if is_narrow {
+                    simd.update(row, |x| (x - top).exp() * factor);
+                } else {
+                    simd.update(row, |x| x * factor);
+                }
             }
         }
     });

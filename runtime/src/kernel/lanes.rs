@@ -9,6 +9,8 @@ const GRAIN: usize = 1 << 15;
 const LEAST_LEN: usize = 8;
 /// A long row is folded in this many parts, which threads share and which keep a sum's error small.
 const PARTS: usize = 16;
+/// The running values of a row of `f64`.
+const SIDE_BY_SIDE: usize = 32;
 /// Rows whose results are rounded together.
 const BATCH: usize = 64;
 /// Columns whose running values stay in the first-level cache.
@@ -92,6 +94,11 @@ impl<A: Number, F: Fn(A, A) -> A + Sync + Copy> Fold<A, F> {
             );
         } else if len < LEAST_LEN {
             self.fold_each(rows);
+        } else if const { matches!(A::DATA_TYPE, DataType::F64) } {
+            vectorize(
+                #[inline(always)]
+                || self.fold_side_by_side(rows),
+            );
         } else {
             dispatch!(Backend::current(), |simd| {
                 for (total, row) in rows {
@@ -115,6 +122,32 @@ impl<A: Number, F: Fn(A, A) -> A + Sync + Copy> Fold<A, F> {
                 total = (self.combine)(total, x.widen());
             }
             *result = total;
+        }
+    }
+
+    /// A vector of `f64` is two registers, which the compiler takes apart for `zip`. It does better with a plain array.
+    #[inline(always)]
+    fn fold_side_by_side<'a, T: Number<Acc = A>>(self, rows: impl Iterator<Item = (&'a mut A, &'a [T])>) {
+        for (result, row) in rows {
+            let mut totals = [self.identity; SIDE_BY_SIDE];
+            let mut len = row.len().min(SIDE_BY_SIDE);
+            let (parts, rest) = row.as_chunks::<SIDE_BY_SIDE>();
+            for part in parts {
+                for (total, &x) in totals.iter_mut().zip(part) {
+                    *total = (self.combine)(*total, x.widen());
+                }
+            }
+            for (total, &x) in totals.iter_mut().zip(rest) {
+                *total = (self.combine)(*total, x.widen());
+            }
+            while len > 1 {
+                let (low, high) = totals[..len].split_at_mut(len.div_ceil(2));
+                for (total, &other) in low.iter_mut().zip(&*high) {
+                    *total = (self.combine)(*total, other);
+                }
+                len = low.len();
+            }
+            *result = totals[0];
         }
     }
 
