@@ -76,6 +76,7 @@ pub fn codebook_product(
         table.decode(&codes[16 * at..], values);
         scales[at]
     });
+    let weight = weight.reading(codes.as_slice()).reading(scales.as_slice());
     let x = Matrix::row_major(&x, [rows, 32 * blocks]);
     Gemm { epilogue, ..Gemm::new(&x, &weight) }.run(Cpu::new(pool), &mut y, n, &mut scratch);
 }

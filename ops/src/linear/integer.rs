@@ -1,7 +1,8 @@
 //! The op that exact products of bytes come to.
 
 use opweave::ir::Split;
-use opweave::kernel::product::{Byte, ByteMatrix, GemmShape, IntGemm, IntRight, PackedBytes};
+use opweave::kernel::Byte;
+use opweave::kernel::product::{ByteMatrix, GemmShape, IntGemm, IntRight, PackedBytes};
 use opweave::kernel::tiles::Cpu;
 use opweave::prelude::*;
 

@@ -307,6 +307,12 @@ pub trait Float: Real + Number<Acc = <Self as Float>::FloatAcc> {
     const EPSILON: Self;
 }
 
+/// `u8` or `i8`.
+pub trait Byte: Int + bytemuck::Pod {}
+
+impl Byte for u8 {}
+impl Byte for i8 {}
+
 #[cfg(test)]
 mod tests {
     use half::{bf16, f16};

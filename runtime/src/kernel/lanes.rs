@@ -129,26 +129,42 @@ impl<A: Number, F: Fn(A, A) -> A + Sync + Copy> Fold<A, F> {
     #[inline(always)]
     fn fold_side_by_side<'a, T: Number<Acc = A>>(self, rows: impl Iterator<Item = (&'a mut A, &'a [T])>) {
         for (result, row) in rows {
-            let mut totals = [self.identity; SIDE_BY_SIDE];
-            let mut len = row.len().min(SIDE_BY_SIDE);
-            let (parts, rest) = row.as_chunks::<SIDE_BY_SIDE>();
-            for part in parts {
-                for (total, &x) in totals.iter_mut().zip(part) {
-                    *total = (self.combine)(*total, x.widen());
-                }
+            let (runs, rest) = row.as_chunks::<SIDE_BY_SIDE>();
+            let (groups, rest) = rest.as_chunks::<LEAST_LEN>();
+            let mut totals = self.fold_groups([self.identity; LEAST_LEN], groups);
+            if !runs.is_empty() {
+                let wide = self.fold_groups([self.identity; SIDE_BY_SIDE], runs);
+                totals = self.fold_totals(totals, wide.as_chunks().0);
             }
-            for (total, &x) in totals.iter_mut().zip(rest) {
-                *total = (self.combine)(*total, x.widen());
-            }
-            while len > 1 {
-                let (low, high) = totals[..len].split_at_mut(len.div_ceil(2));
-                for (total, &other) in low.iter_mut().zip(&*high) {
-                    *total = (self.combine)(*total, other);
-                }
-                len = low.len();
-            }
-            *result = totals[0];
+            let [low, high] = self.fold_totals([self.identity; 2], totals.as_chunks().0);
+            *result =
+                rest.iter().fold((self.combine)(low, high), |total, x| (self.combine)(total, x.widen()));
         }
+    }
+
+    /// Takes each group into the totals, position by position.
+    #[inline(always)]
+    fn fold_groups<T: Number<Acc = A>, const N: usize>(
+        self,
+        mut totals: [A; N],
+        groups: &[[T; N]],
+    ) -> [A; N] {
+        for group in groups {
+            for i in 0..N {
+                totals[i] = (self.combine)(totals[i], group[i].widen());
+            }
+        }
+        totals
+    }
+
+    #[inline(always)]
+    fn fold_totals<const N: usize>(self, mut totals: [A; N], groups: &[[A; N]]) -> [A; N] {
+        for group in groups {
+            for i in 0..N {
+                totals[i] = (self.combine)(totals[i], group[i]);
+            }
+        }
+        totals
     }
 
     /// Folds the lanes from number `first` on, which lie side by side.

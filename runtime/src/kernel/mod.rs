@@ -32,7 +32,7 @@ pub mod tiles;
 mod workers;
 
 pub use block::Block;
-pub use bounds::{Arith, Float, Int, Number, Primitive, Real};
+pub use bounds::{Arith, Byte, Float, Int, Number, Primitive, Real};
 pub use buffers::{Any, Stored};
 pub(crate) use buffers::{Sink, Source, Target};
 pub use dual::Dual;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use opweave::Result;
 use opweave::kernel::Backend;
 use opweave::kernel::product::{
-    Arrangement, Gemm, GemmShape, Left, Matrices, Matrix, PackedB, Panels, Right, pack_rows,
+    Arrangement, Gemm, GemmShape, Left, Matrices, Matrix, PackedB, Panels, Right, Upcoming, pack_rows,
 };
 use opweave::kernel::tiles::{Cpu, Rect, Tile, image_rows};
 
@@ -86,10 +86,12 @@ impl Right for TapMajor<'_> {
         [self.weights.cols(), self.filter.outputs]
     }
 
-    fn source(&self, Rect { matrix, rows, cols }: Rect) -> Option<Matrix<'_>> {
+    fn upcoming(&self, Rect { matrix, rows, cols }: Rect) -> Upcoming<'_> {
+        if self.filter.window.taps() > 1 {
+            return Upcoming::default();
+        }
         let first = matrix * self.filter.outputs;
-        (self.filter.window.taps() == 1)
-            .then(|| self.weights.block(first + cols.start..first + cols.end, rows))
+        self.weights.block(first + cols.start..first + cols.end, rows).upcoming()
     }
 
     fn pack(&self, backend: Backend, Rect { matrix, rows, cols }: Rect, to: &mut [f32]) {

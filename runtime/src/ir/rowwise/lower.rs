@@ -13,6 +13,7 @@ use crate::tensor::{DataType, Layout, Shape};
 /// Each wide op fetches its share of the next piece. With fewer than this, a full piece's shares would be more than the
 /// processor can have on the way at once.
 const FEW_OPS: usize = 8;
+const ONE_KERNEL: usize = 4;
 
 /// An input of a region, as the plan has placed it.
 pub(crate) enum Given {
@@ -103,7 +104,12 @@ impl Rowwise {
         let rows = size(program.rows);
         let widest = program.stages().map(|stage| size(stage.width)).max().unwrap_or(1);
         let is_far = rows.saturating_mul(widest) >= FAR_BYTES / size_of::<f32>();
-        let piece = if is_far && wide_ops(program, widest) < FEW_OPS { PIECE / 2 } else { PIECE };
+        let piece = match wide_ops(program, widest) {
+            ..FEW_OPS if is_far => PIECE / 2,
+            // One kernel, perhaps after a copy, has the cache to itself.
+            ..=ONE_KERNEL => 2 * PIECE,
+            _ => PIECE,
+        };
         let mut lowered = Self {
             rows,
             piece_rows: if program.length == Length::Short { (piece / widest).clamp(1, rows) } else { 1 },

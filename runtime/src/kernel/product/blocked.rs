@@ -49,6 +49,16 @@ impl GemmShape {
         Parts::new(self.k, LINE, MOST_DEPTH)
     }
 
+    /// Parts of the inner axis that end at multiples of `grain`, unless those would be longer or far more.
+    fn depth_in(&self, grain: usize) -> Parts {
+        let usual = self.depth();
+        let aligned = Parts::new(self.k, grain.max(1), usual.longest());
+        let has_totals = |parts: Parts| parts.count() > RUN;
+        let fits =
+            grain > LINE && aligned.longest() <= usual.longest() && has_totals(aligned) == has_totals(usual);
+        if fits { aligned } else { usual }
+    }
+
     fn left_spare(&self) -> usize {
         self.m.min(MOST_COPIED_ROWS) * self.depth().longest()
     }
@@ -141,7 +151,8 @@ impl Gemm<'_> {
         let packed = self.b.packed(backend, matrix);
         // A few rows fit the cache at any depth, and whole panels are then read as one stream.
         let streams = packed.is_some() && !self.a.copies() && rows.len() <= TILE_ROWS;
-        let depths = if streams { Parts::new(shape.k, LINE, 8 * MOST_DEPTH) } else { shape.depth() };
+        let depths =
+            if streams { Parts::new(shape.k, LINE, 8 * MOST_DEPTH) } else { shape.depth_in(self.b.grain()) };
         // The factor and the bias wait for the whole sum, or a large bias would round each part of it away.
         let is_one_step = depths.count() == 1;
         let alpha = if is_one_step { self.alpha } else { 1.0 };
@@ -169,6 +180,7 @@ impl Gemm<'_> {
                 } else {
                     right(next.matrix, 0, &next.cols, 0)
                 };
+                let upcoming;
                 let b = match packed.zip(self.b.packed(backend, following.matrix)) {
                     Some((all, next)) => all.at(backend, depth.start, cols.start).followed_by(next.at(
                         backend,
@@ -177,8 +189,9 @@ impl Gemm<'_> {
                     )),
                     None => {
                         self.b.pack(backend, right(matrix, step, cols, part.start), right_spare);
+                        upcoming = self.b.upcoming(following);
                         Panels {
-                            upcoming: self.b.source(following),
+                            upcoming: Some(&upcoming),
                             ..Panels::new(right_spare, depth.len() * backend.panel_width())
                         }
                     }

@@ -2,17 +2,16 @@
 
 use std::ops::Range;
 
-use super::{Matrix, Right, add_product};
-use crate::kernel::simd::SQUARE;
+use super::{Matrix, Right, Upcoming, add_product};
 use crate::kernel::tiles::{LINE, Rect, Tile, steps};
-use crate::kernel::{Backend, Simd};
+use crate::kernel::{Backend, MAX_LANES, Simd};
+use crate::tensor::Element;
 
-/// The most elements of a row that are decoded before they are used. Eight such rows stay in the level-1 cache.
-const WINDOW: usize = 512;
+/// The most elements of a row that are decoded before they are used. A vector's worth of such rows stays in the
+/// level-1 cache.
+const WINDOW: usize = 256;
 /// The extra line keeps the rows from all falling into the same set of the cache.
 const STRIDE: usize = WINDOW + LINE;
-/// For codes of four bits, the commonest.
-const CODES_IN_A_LINE: usize = 128;
 /// Vectors whose products are summed before they are scaled.
 const RUN: usize = 4;
 /// With more rows on the left, turning the weight into panels pays.
@@ -24,22 +23,31 @@ const MOST_VECTORS: usize = 8;
 /// are all multiplied by. If `k` ends within a block, the rest of it is ignored. With one row on the left, the values
 /// go straight from registers into the sums; with more, they go into pieces that stay in the cache. Each is decoded
 /// about once for every 200 rows. A `move` closure is quicker, and a long one may need `#[inline(always)]`.
-pub struct Decoded<S, F, const BLOCK: usize> {
+pub struct Decoded<'a, S, F, const BLOCK: usize> {
     simd: S,
     shape: [usize; 2],
     decode: F,
+    sources: [&'a [u8]; 3],
 }
 
-impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Copy + Sync, const BLOCK: usize>
-    Decoded<S, F, BLOCK>
+impl<'a, S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Copy + Sync, const BLOCK: usize>
+    Decoded<'a, S, F, BLOCK>
 {
-    /// `shape` is `[n, k]`. A block has up to 512 elements, and is quickest as a multiple of 32.
+    /// `shape` is `[n, k]`. A block has up to 256 elements, and is quickest as a multiple of 32.
     pub fn new(simd: S, shape: [usize; 2], decode: F) -> Self {
-        const { assert!(0 < BLOCK && BLOCK <= WINDOW, "a block must have from 1 to 512 elements") };
-        Self { simd, shape, decode }
+        const { assert!(0 < BLOCK && BLOCK <= WINDOW, "a block must have from 1 to 256 elements") };
+        Self { simd, shape, decode, sources: [&[]; 3] }
     }
 
-    /// Writes some blocks of up to eight rows, each to a line of its own.
+    /// Names a tensor that `decode` reads, in which each row has an equal share, so that it is fetched from memory
+    /// ahead of time. Up to three count.
+    pub fn reading<T: Element>(mut self, tensor: &'a [T]) -> Self {
+        self.sources.rotate_right(1);
+        self.sources[0] = bytemuck::cast_slice(tensor);
+        self
+    }
+
+    /// Writes some blocks of a few rows, each to a line of its own.
     #[inline(never)]
     fn store(&self, rows: Range<usize>, blocks: Range<usize>, lines: &mut Lines) {
         let simd = self.simd;
@@ -49,16 +57,11 @@ impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Copy + Sync, const
                 // What a copy of its own has captured can stay in registers.
                 let decode = self.decode;
                 let mut values = [0.0; BLOCK];
-                // The first turn touches every cache line of the codes, so that all wait for memory together.
-                let turns = CODES_IN_A_LINE.div_ceil(BLOCK);
-                for turn in 0..turns {
-                    for block in (turn..blocks.len().min(WINDOW / BLOCK)).step_by(turns) {
-                        for (row, line) in rows.clone().zip(&mut lines.0) {
-                            let scale = decode(row, blocks.start + block, &mut values);
-                            let to = &mut line[block * BLOCK..][..BLOCK];
-                            for at in (0..BLOCK.div_ceil(S::LANES)).map(|vector| vector * S::LANES) {
-                                simd.store(&mut to[at..], simd.load(&values[at..]) * scale);
-                            }
+                for (row, line) in rows.zip(&mut lines.0) {
+                    for (block, to) in blocks.clone().zip(line.as_chunks_mut::<BLOCK>().0) {
+                        let scale = decode(row, block, &mut values);
+                        for at in (0..BLOCK.div_ceil(S::LANES)).map(|vector| vector * S::LANES) {
+                            simd.store(&mut to[at..], simd.load(&values[at..]) * scale);
                         }
                     }
                 }
@@ -105,8 +108,8 @@ impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Copy + Sync, const
         if depth.is_empty() {
             return;
         }
-        let mut lines = Lines([[0.0; STRIDE]; SQUARE]);
-        for group in steps(outputs.clone(), SQUARE) {
+        let mut lines = Lines([[0.0; STRIDE]; MAX_LANES]);
+        for group in steps(outputs.clone(), S::LANES) {
             for blocks in steps(depth.start / BLOCK..depth.end.div_ceil(BLOCK), WINDOW / BLOCK) {
                 self.store(group.clone(), blocks.clone(), &mut lines);
                 let wanted = depth.start.max(blocks.start * BLOCK)..depth.end.min(blocks.end * BLOCK);
@@ -124,10 +127,10 @@ const fn min(a: usize, b: usize) -> usize {
 }
 
 #[repr(align(64))]
-struct Lines([[f32; STRIDE]; SQUARE]);
+struct Lines([[f32; STRIDE]; MAX_LANES]);
 
 impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Copy + Sync, const BLOCK: usize> Right
-    for Decoded<S, F, BLOCK>
+    for Decoded<'_, S, F, BLOCK>
 {
     fn shape(&self) -> [usize; 2] {
         [self.shape[1], self.shape[0]]
@@ -143,6 +146,20 @@ impl<S: Simd, F: Fn(usize, usize, &mut [f32; BLOCK]) -> f32 + Copy + Sync, const
             let first = cols.start / width * panel_len + rows.start * width + cols.start % width;
             piece.copy_to(backend, Tile::new(&mut to[first..], piece.shape(), width));
         });
+    }
+
+    fn upcoming(&self, Rect { rows: depth, cols, .. }: Rect) -> Upcoming<'_> {
+        let [n, k] = self.shape.map(|len| len.max(1));
+        self.sources.iter().fold(Upcoming::default(), |upcoming, bytes| {
+            let share = bytes.len() / n;
+            let [start, end] = [depth.start, depth.end].map(|at| at.saturating_mul(share) / k);
+            let first = bytes.get(cols.start * share + start..).unwrap_or_default();
+            upcoming.and(first, [cols.len(), end - start], share)
+        })
+    }
+
+    fn grain(&self) -> usize {
+        BLOCK
     }
 
     fn most_vectors(&self) -> usize {

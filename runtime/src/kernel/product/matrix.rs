@@ -5,9 +5,10 @@
 use std::ops::Range;
 use std::sync::atomic::{Ordering, compiler_fence};
 
-use crate::kernel::simd::{Format, SQUARE};
-use crate::kernel::tiles::{LINE_BYTES, Tile, extent};
-use crate::kernel::{Backend, Float, Simd, dispatch};
+use super::Upcoming;
+use crate::kernel::simd::Format;
+use crate::kernel::tiles::{Tile, extent};
+use crate::kernel::{Backend, Float, MAX_LANES, Simd, dispatch};
 use crate::tensor::{DataType, bf16, f16};
 
 /// Evaluates `$body` with `$format` rebound to a constant, so that no loop in it tests the format.
@@ -37,7 +38,7 @@ pub(super) use specialize;
     message = "the products cannot read `{Self}`",
     note = "bound the type by `MatrixElement`, and list `f32`, `f16` and `bf16` in `types(..)`"
 )]
-pub trait MatrixElement: Float<FloatAcc = f32> {}
+pub trait MatrixElement: Float<FloatAcc = f32> + bytemuck::Pod {}
 
 impl MatrixElement for f32 {}
 impl MatrixElement for f16 {}
@@ -163,19 +164,12 @@ impl<'a> Matrix<'a> {
         self.strides[1] == 1 || self.cols() <= 1
     }
 
-    /// An address in each cache line that the elements lie in, if rows or columns are contiguous.
-    pub(super) fn lines(self) -> Lines {
+    /// Its memory, as a hint to fetch it. That is nothing unless rows or columns are contiguous.
+    pub fn upcoming(self) -> Upcoming<'a> {
         let along = if self.has_contiguous_rows() { self } else { self.transposed() };
         let runs = if along.has_contiguous_rows() { along.rows() } else { 0 };
-        let (start, size) = (self.bytes.as_ptr(), self.format.size());
-        let per_run = (along.cols() * size + start.addr() % LINE_BYTES).div_ceil(LINE_BYTES);
-        Lines {
-            run: start,
-            stride: along.strides[0].wrapping_mul(size),
-            per_run,
-            line: 0,
-            left: runs * per_run,
-        }
+        let size = self.format.size();
+        Upcoming::default().and(self.bytes, [runs, along.cols() * size], along.strides[0].wrapping_mul(size))
     }
 
     /// This matrix as contiguous rows of `f32`: itself if it is so, or else a copy in `spare`.
@@ -244,10 +238,29 @@ impl<'a> Matrix<'a> {
                     }
                     simd.write_floats(to.add(last), simd.read_floats(format, from.add(last * format.size())));
                 }
-            } else if down == 1 && rows.min(cols) >= SQUARE {
-                for i in starts(rows, SQUARE) {
-                    for j in starts(cols, SQUARE) {
-                        simd.transpose(format, (from(i, j), across), (to.add(i * stride + j), stride));
+            } else if down == 1 && rows >= S::WIDTH && cols >= S::WIDTH / 2 {
+                // A few columns make a square with copies of the last.
+                let width = cols.min(S::WIDTH);
+                for j in starts(cols, width) {
+                    for i in starts(rows, S::WIDTH) {
+                        let mut square = [simd.splat_float(0.0); MAX_LANES];
+                        for (col, vector) in square[..S::WIDTH].iter_mut().enumerate() {
+                            *vector = simd.read_floats(format, from(i, j + col.min(width - 1)));
+                        }
+                        simd.transpose_floats(&mut square);
+                        let to = |row: usize| to.add((i + row) * stride + j);
+                        if width == S::WIDTH {
+                            for (row, &vector) in square[..S::WIDTH].iter().enumerate() {
+                                simd.write_floats(to(row), vector);
+                            }
+                        } else {
+                            for (row, &vector) in square[..S::WIDTH].iter().enumerate() {
+                                simd.write_some_floats(
+                                    std::slice::from_raw_parts_mut(to(row), width),
+                                    vector,
+                                );
+                            }
+                        }
                     }
                 }
             } else {
@@ -258,33 +271,5 @@ impl<'a> Matrix<'a> {
                 }
             }
         }
-    }
-}
-
-/// See [`Matrix::lines`].
-pub(super) struct Lines {
-    run: *const u8,
-    stride: usize,
-    per_run: usize,
-    line: usize,
-    left: usize,
-}
-
-impl Iterator for Lines {
-    type Item = *const u8;
-
-    #[inline]
-    fn next(&mut self) -> Option<*const u8> {
-        self.left = self.left.checked_sub(1)?;
-        let address = self.run.wrapping_add(self.line * LINE_BYTES);
-        self.line += 1;
-        if self.line == self.per_run {
-            (self.run, self.line) = (self.run.wrapping_add(self.stride), 0);
-        }
-        Some(address)
-    }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.left, Some(self.left))
     }
 }

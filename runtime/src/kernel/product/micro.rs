@@ -7,8 +7,8 @@
 
 use std::sync::atomic::{Ordering, compiler_fence};
 
-use super::Matrix;
 use super::pack::Panels;
+use super::{Matrix, Upcoming};
 use crate::kernel::simd::{Format, Instructions};
 use crate::kernel::tiles::{LINE, LINE_BYTES, Tile};
 use crate::kernel::{Backend, Simd, Vector};
@@ -65,8 +65,8 @@ pub fn multiply(
     // Each tile fetches its share of the next panel, so that weights arrive from memory unnoticed.
     let ahead_step = (UNROLL * LINE_BYTES).div_ceil(tiles).min(LINE_BYTES);
     let ahead_share = depth / UNROLL * (width * size_of::<f32>()).div_ceil(LINE_BYTES) * ahead_step;
-    let mut upcoming = b.upcoming.map(Matrix::lines);
-    let burst = upcoming.as_ref().map_or(0, |lines| lines.size_hint().0.div_ceil(panels * tiles).min(BURST));
+    let mut upcoming = b.upcoming.map(Upcoming::lines);
+    let burst = upcoming.as_ref().map_or(0, |lines| lines.total().div_ceil(panels * tiles).min(BURST));
     for panel in 0..panels {
         let (col, panel_start) = (panel * width, b.data.as_ptr().wrapping_add(panel * b.stride));
         let next = if panel + 1 < panels { panel_start.wrapping_add(b.stride) } else { b.next.as_ptr() };

@@ -23,14 +23,16 @@ mod operands;
 mod pack;
 #[cfg(test)]
 mod tests;
+mod upcoming;
 mod vector;
 
 pub use blocked::{GEMM_SCRATCH, GemmShape};
 pub use decoded::Decoded;
 pub use gemm::{Arrangement, Gemm};
-pub use integer::{Byte, ByteMatrix, IntGemm, IntRight, PackedBytes};
+pub use integer::{ByteMatrix, IntGemm, IntRight, PackedBytes};
 pub use matrix::{Matrix, MatrixElement};
 pub use micro::{Addend, TILE_ROWS, multiply};
 pub use operands::{Left, Matrices, Right};
 pub use pack::{PackedB, Panels, WIDEST_PANEL, pack_rows};
+pub use upcoming::Upcoming;
 pub use vector::add_product;

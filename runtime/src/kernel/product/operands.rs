@@ -1,6 +1,6 @@
 //! What a product asks of its operands. They are traits, so that one can be a matrix that never exists whole.
 
-use super::{Matrix, Panels, add_product, pack_rows};
+use super::{Matrix, Panels, Upcoming, add_product, pack_rows};
 use crate::kernel::Backend;
 use crate::kernel::simd::Format;
 use crate::kernel::tiles::{Rect, Tile};
@@ -33,8 +33,13 @@ pub trait Right: Sync {
     }
 
     /// The memory that [`pack`](Self::pack) will read, if it is worth fetching early.
-    fn source(&self, _rect: Rect) -> Option<Matrix<'_>> {
-        None
+    fn upcoming(&self, _rect: Rect) -> Upcoming<'_> {
+        Upcoming::default()
+    }
+
+    /// Rectangles are quickest if they start and end at multiples of this many rows.
+    fn grain(&self) -> usize {
+        1
     }
 
     /// Up to this many rows on the left, [`add_product`](Self::add_product) is quicker than packing.
@@ -116,8 +121,8 @@ macro_rules! plain_operands {
                 pack_rows(backend, b, 0, b.rows(), to);
             }
 
-            fn source(&self, rect: Rect) -> Option<Matrix<'_>> {
-                Some(self.get(rect))
+            fn upcoming(&self, rect: Rect) -> Upcoming<'_> {
+                self.get(rect).upcoming()
             }
 
             fn most_vectors(&self) -> usize {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Matrix, Right, add_product};
+use super::{Matrix, MatrixElement, Right, Upcoming, add_product};
 use crate::Result;
 use crate::kernel::simd::Format;
 use crate::kernel::tiles::{Buffer, Cpu, Rect, Tile, steps};
@@ -24,7 +24,7 @@ pub struct Panels<'a> {
     /// The panel that is needed after these, to be fetched meanwhile.
     pub(super) next: &'a [f32],
     /// The block that will be packed after these, likewise.
-    pub(super) upcoming: Option<Matrix<'a>>,
+    pub(super) upcoming: Option<&'a Upcoming<'a>>,
 }
 
 impl<'a> Panels<'a> {
@@ -112,6 +112,28 @@ impl PackedB {
             cpu.for_work(&shape).pool.for_each(parts, |(cols, to)| pack(cols, to));
         }
         Ok(Self { buffer, format, shape, width })
+    }
+
+    /// Writes the elements back, with these distances from one row and from one column to the next.
+    ///
+    /// # Panics
+    /// If they do not lie inside `to`.
+    pub fn unpack<T: MatrixElement>(&self, to: &mut [T], [down, across]: [usize; 2]) {
+        let [depth, cols] = self.shape;
+        let is_same_type = self.format.size() == size_of::<T>();
+        assert!(is_same_type || self.format == Format::F32, "16-bit elements are unpacked as they were");
+        for (panel, cols) in steps(0..cols, self.width).enumerate() {
+            for row in 0..depth {
+                let first = (panel * depth + row) * self.width;
+                for (at, col) in (first..).zip(cols.clone()) {
+                    to[row * down + col * across] = if is_same_type {
+                        self.buffer.as_slice::<T>()[at]
+                    } else {
+                        T::narrow(self.buffer.as_slice::<f32>()[at])
+                    };
+                }
+            }
+        }
     }
 
     /// The whole width of the panel that starts at column `col`.

@@ -6,8 +6,8 @@ use std::mem::transmute;
 
 use half::f16;
 
-use super::Backend;
-use super::instructions::{Binary, Format, Instructions, SQUARE};
+use super::instructions::{Binary, Format, Instructions};
+use super::{Backend, MAX_LANES};
 use crate::kernel::Number;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -127,6 +127,7 @@ impl Instructions for Avx2 {
             2 => _mm256_permute_ps::<0b01_00_11_10>(a),
             _ => _mm256_permute_ps::<0b10_11_00_01>(a),
         };
+        pick_floats(a: __m256, lanes: __m256i) -> Floats = _mm256_permutevar8x32_ps(a, lanes);
 
         splat_int(value: i32) -> Ints = _mm256_set1_epi32(value);
         add_ints(a: __m256i, b: __m256i) -> Ints = _mm256_add_epi32(a, b);
@@ -134,6 +135,7 @@ impl Instructions for Avx2 {
         mul_ints(a: __m256i, b: __m256i) -> Ints = _mm256_mullo_epi32(a, b);
         and_ints(a: __m256i, b: __m256i) -> Ints = _mm256_and_si256(a, b);
         or_ints(a: __m256i, b: __m256i) -> Ints = _mm256_or_si256(a, b);
+        xor_ints(a: __m256i, b: __m256i) -> Ints = _mm256_xor_si256(a, b);
         shift_ints_left(a: __m256i, count: u32) -> Ints = _mm256_sll_epi32(a, _mm_cvtsi32_si128(count as i32));
         shift_ints_right(a: __m256i, count: u32) -> Ints = _mm256_sra_epi32(a, _mm_cvtsi32_si128(count as i32));
         convert_ints(a: __m256i) -> Floats = _mm256_cvtepi32_ps(a);
@@ -214,6 +216,12 @@ impl Instructions for Avx2 {
     }
 
     #[inline(always)]
+    fn look_up_byte(self, values: &[f32; 256], codes: __m256i) -> __m256 {
+        // SAFETY: `self` proves the instructions, and each index is below 256.
+        unsafe { _mm256_i32gather_ps::<4>(values.as_ptr(), self.and_ints(codes, self.splat_int(255))) }
+    }
+
+    #[inline(always)]
     fn expand(self, lookup: &Lookup, bytes: &[u8; 16], to: &mut [f32; 32]) {
         // SAFETY: `self` proves the instructions, and the arrays hold what is read and written.
         unsafe {
@@ -248,8 +256,22 @@ impl Instructions for Avx2 {
 
     #[inline(always)]
     fn write_some_floats(self, to: &mut [f32], value: __m256) {
-        // SAFETY: `self` proves the instructions, and the mask keeps the store inside the slice.
-        unsafe { _mm256_maskstore_ps(to.as_mut_ptr(), self.mask(to.len()), value) }
+        let (len, mut to) = (to.len(), to.as_mut_ptr());
+        // SAFETY: `self` proves the instructions. The stores follow each other, and take the bits of `len` between them.
+        unsafe {
+            let mut rest = _mm256_castps256_ps128(value);
+            if len & 4 != 0 {
+                _mm_storeu_ps(to, rest);
+                (to, rest) = (to.add(4), _mm256_extractf128_ps::<1>(value));
+            }
+            if len & 2 != 0 {
+                _mm_storeu_si64(to.cast(), _mm_castps_si128(rest));
+                (to, rest) = (to.add(2), _mm_movehl_ps(rest, rest));
+            }
+            if len & 1 != 0 {
+                _mm_store_ss(to, rest);
+            }
+        }
     }
 
     #[inline(always)]
@@ -286,21 +308,33 @@ impl Instructions for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn read_signed_bytes(self, from: *const u8) -> __m256i {
+        // SAFETY: `self` proves the instructions, and the caller the memory.
+        unsafe { _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(from.cast::<i64>().read_unaligned())) }
+    }
+
+    #[inline(always)]
+    unsafe fn write_bytes(self, to: *mut u8, value: __m256i) {
+        // SAFETY: `self` proves the instructions, and the caller the memory.
+        unsafe {
+            let lows = _mm256_shuffle_epi8(value, self.splat_int(0x0c08_0400));
+            let both = _mm_unpacklo_epi32(_mm256_castsi256_si128(lows), _mm256_extracti128_si256::<1>(lows));
+            _mm_storeu_si64(to, both);
+        }
+    }
+
+    #[inline(always)]
     unsafe fn read_pairs(self, from: *const u8) -> __m256i {
         // SAFETY: `self` proves the instructions, and the caller the memory.
         unsafe { _mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())) }
     }
 
     #[inline(always)]
-    unsafe fn transpose(self, format: Format, from: (*const u8, usize), to: (*mut f32, usize)) {
-        // SAFETY: `self` proves the instructions, and the caller both squares.
+    fn transpose_floats(self, rows: &mut [__m256; MAX_LANES]) {
+        // SAFETY: `self` proves the instructions.
         unsafe {
-            let mut rows = [self.splat_float(0.0); SQUARE];
-            for (i, row) in rows.iter_mut().enumerate() {
-                *row = self.read_floats(format, from.0.add(i * from.1 * format.size()));
-            }
             // Transposes the four quarters where they are, then swaps two of them.
-            for four in rows.as_chunks_mut::<4>().0 {
+            for four in rows[..8].as_chunks_mut::<4>().0 {
                 let [a, b, c, d] = *four;
                 let (ab_low, ab_high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
                 let (cd_low, cd_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
@@ -312,11 +346,9 @@ impl Instructions for Avx2 {
                 ];
             }
             for i in 0..4 {
-                self.write_floats(to.0.add(i * to.1), _mm256_permute2f128_ps::<0x20>(rows[i], rows[i + 4]));
-                self.write_floats(
-                    to.0.add((i + 4) * to.1),
-                    _mm256_permute2f128_ps::<0x31>(rows[i], rows[i + 4]),
-                );
+                let (upper, lower) = (rows[i], rows[i + 4]);
+                rows[i] = _mm256_permute2f128_ps::<0x20>(upper, lower);
+                rows[i + 4] = _mm256_permute2f128_ps::<0x31>(upper, lower);
             }
         }
     }

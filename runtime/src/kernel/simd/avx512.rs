@@ -6,9 +6,9 @@ use std::mem::transmute;
 
 use half::f16;
 
-use super::Backend;
 use super::avx2::{Avx2, intrinsics};
 use super::instructions::{Binary, Format, Instructions};
+use super::{Backend, MAX_LANES};
 use crate::kernel::Number;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -115,6 +115,7 @@ impl Instructions for Avx512 {
             2 => _mm512_permute_ps::<0b01_00_11_10>(a),
             _ => _mm512_permute_ps::<0b10_11_00_01>(a),
         };
+        pick_floats(a: __m512, lanes: __m512i) -> Floats = _mm512_permutexvar_ps(lanes, a);
 
         splat_int(value: i32) -> Ints = _mm512_set1_epi32(value);
         add_ints(a: __m512i, b: __m512i) -> Ints = _mm512_add_epi32(a, b);
@@ -122,6 +123,7 @@ impl Instructions for Avx512 {
         mul_ints(a: __m512i, b: __m512i) -> Ints = _mm512_mullo_epi32(a, b);
         and_ints(a: __m512i, b: __m512i) -> Ints = _mm512_and_si512(a, b);
         or_ints(a: __m512i, b: __m512i) -> Ints = _mm512_or_si512(a, b);
+        xor_ints(a: __m512i, b: __m512i) -> Ints = _mm512_xor_si512(a, b);
         shift_ints_left(a: __m512i, count: u32) -> Ints = _mm512_sll_epi32(a, _mm_cvtsi32_si128(count as i32));
         shift_ints_right(a: __m512i, count: u32) -> Ints = _mm512_sra_epi32(a, _mm_cvtsi32_si128(count as i32));
         convert_ints(a: __m512i) -> Floats = _mm512_cvtepi32_ps(a);
@@ -182,6 +184,27 @@ impl Instructions for Avx512 {
         }
     }
 
+    /// A gather takes several times as long on some processors.
+    #[inline(always)]
+    fn look_up_byte(self, values: &[f32; 256], codes: __m512i) -> __m512 {
+        // SAFETY: `self` proves the instructions, and each vector is within the table.
+        unsafe {
+            let mut found = [self.splat_float(0.0); 8];
+            for (i, found) in found.iter_mut().enumerate() {
+                let first = values.as_ptr().add(32 * i);
+                *found =
+                    _mm512_permutex2var_ps(_mm512_loadu_ps(first), codes, _mm512_loadu_ps(first.add(16)));
+            }
+            for (count, bit) in [(4, 32), (2, 64), (1, 128)] {
+                let is_set = _mm512_test_epi32_mask(codes, self.splat_int(bit));
+                for i in 0..count {
+                    found[i] = _mm512_mask_blend_ps(is_set, found[2 * i], found[2 * i + 1]);
+                }
+            }
+            found[0]
+        }
+    }
+
     #[inline(always)]
     fn expand(self, lookup: &Lookup, bytes: &[u8; 16], to: &mut [f32; 32]) {
         // SAFETY: `self` proves the instructions, and the arrays hold what is read and written.
@@ -208,8 +231,16 @@ impl Instructions for Avx512 {
 
     #[inline(always)]
     fn write_some_floats(self, to: &mut [f32], value: __m512) {
-        // SAFETY: `self` proves the instructions, and the mask keeps the store inside the slice.
-        unsafe { _mm512_mask_storeu_ps(to.as_mut_ptr(), mask(to.len()), value) }
+        // SAFETY: `self` proves the instructions.
+        let (low, high) = unsafe { (_mm512_castps512_ps256(value), _mm512_extractf32x8_ps::<1>(value)) };
+        match to.split_first_chunk_mut::<8>() {
+            Some((first, rest)) => {
+                // SAFETY: the array holds the vector.
+                unsafe { self.narrow().write_floats(first.as_mut_ptr(), low) };
+                self.narrow().write_some_floats(rest, high);
+            }
+            None => self.narrow().write_some_floats(to, low),
+        }
     }
 
     #[inline(always)]
@@ -247,14 +278,50 @@ impl Instructions for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn read_signed_bytes(self, from: *const u8) -> __m512i {
+        // SAFETY: `self` proves the instructions, and the caller the memory.
+        unsafe { _mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())) }
+    }
+
+    #[inline(always)]
+    unsafe fn write_bytes(self, to: *mut u8, value: __m512i) {
+        // SAFETY: `self` proves the instructions, and the caller the memory.
+        unsafe { _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(value)) }
+    }
+
+    #[inline(always)]
     unsafe fn read_pairs(self, from: *const u8) -> __m512i {
         // SAFETY: `self` proves the instructions, and the caller the memory.
         unsafe { _mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())) }
     }
 
     #[inline(always)]
-    unsafe fn transpose(self, format: Format, from: (*const u8, usize), to: (*mut f32, usize)) {
-        // SAFETY: the same contract.
-        unsafe { self.narrow().transpose(format, from, to) }
+    fn transpose_floats(self, rows: &mut [__m512; MAX_LANES]) {
+        // SAFETY: `self` proves the instructions.
+        unsafe {
+            // Transposes each square of four by four where it is, and then the squares.
+            for four in rows.as_chunks_mut::<4>().0 {
+                let [a, b, c, d] = *four;
+                let (ab_low, ab_high) = (_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
+                let (cd_low, cd_high) = (_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
+                *four = [
+                    _mm512_shuffle_ps::<0x44>(ab_low, cd_low),
+                    _mm512_shuffle_ps::<0xee>(ab_low, cd_low),
+                    _mm512_shuffle_ps::<0x44>(ab_high, cd_high),
+                    _mm512_shuffle_ps::<0xee>(ab_high, cd_high),
+                ];
+            }
+            for i in 0..4 {
+                let (a, b, c, d) = (rows[i], rows[i + 4], rows[i + 8], rows[i + 12]);
+                let (ab_low, ab_high) =
+                    (_mm512_shuffle_f32x4::<0x44>(a, b), _mm512_shuffle_f32x4::<0xee>(a, b));
+                let (cd_low, cd_high) =
+                    (_mm512_shuffle_f32x4::<0x44>(c, d), _mm512_shuffle_f32x4::<0xee>(c, d));
+                rows[i] = _mm512_shuffle_f32x4::<0x88>(ab_low, cd_low);
+                rows[i + 4] = _mm512_shuffle_f32x4::<0xdd>(ab_low, cd_low);
+                rows[i + 8] = _mm512_shuffle_f32x4::<0x88>(ab_high, cd_high);
+                rows[i + 12] = _mm512_shuffle_f32x4::<0xdd>(ab_high, cd_high);
+            }
+        }
     }
 }

@@ -2,10 +2,7 @@
 
 use crate::kernel::Number;
 
-use super::Backend;
-
-/// The side of the square that [`Instructions::transpose`] turns.
-pub(in crate::kernel) const SQUARE: usize = 8;
+use super::{Backend, MAX_LANES};
 
 /// How floats are stored in memory. They are widened to `f32` as they are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,6 +102,10 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     fn join_floats(self, count: usize, a: Self::Floats, b: Self::Floats) -> Self::Floats;
     /// Lane `i` becomes lane `i ^ distance`, for a power of two below the width.
     fn swap_floats(self, a: Self::Floats, distance: usize) -> Self::Floats;
+    /// Lane `i` becomes lane `lanes[i] % WIDTH`.
+    fn pick_floats(self, a: Self::Floats, lanes: Self::Ints) -> Self::Floats;
+    /// Transposes the square that the first `WIDTH` vectors make. It keeps any bits as they are.
+    fn transpose_floats(self, rows: &mut [Self::Floats; MAX_LANES]);
 
     /// For a constant `operation`.
     fn doubles(self, operation: Binary, a: Self::Lanes<f64>, b: Self::Lanes<f64>) -> Self::Lanes<f64>;
@@ -115,6 +116,7 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     fn mul_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     fn and_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     fn or_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    fn xor_ints(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// For a count below 32.
     fn shift_ints_left(self, a: Self::Ints, count: u32) -> Self::Ints;
     /// For a count below 32. It keeps the sign.
@@ -135,12 +137,16 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     fn lookup(self, values: &[f32; 16], order: &[u8; 32]) -> Self::Lookup;
     /// The values of the low four bits of each lane.
     fn look_up(self, lookup: &Self::Lookup, codes: Self::Ints) -> Self::Floats;
+    /// The values of the low eight bits of each lane.
+    fn look_up_byte(self, values: &[f32; 256], codes: Self::Ints) -> Self::Floats;
     /// The values of 32 nibbles.
     fn expand(self, lookup: &Self::Lookup, bytes: &[u8; 16], to: &mut [f32; 32]);
 
     /// Loads up to `WIDTH` elements, as many as `from` has, and takes the rest from `fill`.
     fn read_some_floats(self, from: &[f32], fill: f32) -> Self::Floats;
-    /// Stores up to `WIDTH` elements, as many as `to` has.
+    /// Stores as many elements as `to` has, which are fewer than `WIDTH`.
+    ///
+    /// It is no masked store: a load of the next row would wait for that, as if it had written the whole vector.
     fn write_some_floats(self, to: &mut [f32], value: Self::Floats);
 
     /// Loads and widens `WIDTH` elements.
@@ -161,6 +167,16 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     /// # Safety
     /// `WIDTH` bytes must be readable.
     unsafe fn read_bytes(self, from: *const u8) -> Self::Ints;
+    /// A signed byte for each lane.
+    ///
+    /// # Safety
+    /// `WIDTH` bytes must be readable.
+    unsafe fn read_signed_bytes(self, from: *const u8) -> Self::Ints;
+    /// The low byte of each lane.
+    ///
+    /// # Safety
+    /// `WIDTH` bytes must be writable.
+    unsafe fn write_bytes(self, to: *mut u8, value: Self::Ints);
     /// Two signed bytes for each lane, each widened to 16 bits.
     ///
     /// # Safety
@@ -175,21 +191,5 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     unsafe fn read_quads(self, from: *const u8) -> Self::Ints {
         // SAFETY: the caller's promise; all bit patterns are valid.
         unsafe { from.cast::<Self::Ints>().read_unaligned() }
-    }
-
-    /// Widens and transposes a square of [`SQUARE`] rows. Strides count elements.
-    ///
-    /// # Safety
-    /// The one square must be readable and the other writable.
-    #[inline(always)]
-    unsafe fn transpose(self, format: Format, from: (*const u8, usize), to: (*mut f32, usize)) {
-        for i in 0..SQUARE {
-            for j in 0..SQUARE {
-                // SAFETY: both elements are inside the caller's squares.
-                unsafe {
-                    *to.0.add(j * to.1 + i) = format.read(from.0.add((i * from.1 + j) * format.size()))
-                };
-            }
-        }
     }
 }

@@ -18,14 +18,15 @@ mod tests;
 mod vector;
 
 pub use backend::{Backend, enable, vectorize};
-pub(super) use instructions::{Format, Instructions, SQUARE};
+pub(super) use instructions::{Format, Instructions};
 pub use portable::Portable;
 pub use table::{Nibbles, Table};
 pub use vector::{Vector, VectorOperand};
 
-use super::{Arith, Float, Number};
+use super::{Arith, Byte, Float, Number};
 #[doc(inline)]
 pub use crate::__dispatch as dispatch;
+use crate::tensor::DataType;
 
 /// The most lanes that any [`Simd`] has. Every other's divide it.
 pub const MAX_LANES: usize = 16;
@@ -99,19 +100,54 @@ pub trait Simd: Instructions {
         vector.store(to);
     }
 
-    /// A byte in each lane, from the start of `from`, with zeros for what it lacks.
+    /// A `u8` or an `i8` in each lane, from the start of `from`, with zeros for what it lacks.
     #[inline(always)]
-    fn load_bytes(self, from: &[u8]) -> Vector<i32, Self> {
+    fn load_bytes<B: Byte>(self, from: &[B]) -> Vector<i32, Self> {
+        let mut from: &[u8] = bytemuck::cast_slice(from);
+        let mut padded;
         if from.len() < Self::LANES {
-            return self.vector(|lane| from.get(lane).map_or(0, |&byte| byte.into()));
+            padded = [0; MAX_LANES];
+            padded[..from.len()].copy_from_slice(from);
+            from = &padded;
         }
+        let is_signed = const { matches!(B::DATA_TYPE, DataType::I8) };
         // SAFETY: the slice holds a byte for each lane.
-        Vector::of_ints(self, unsafe { self.read_bytes(from.as_ptr()) })
+        Vector::of_ints(self, unsafe {
+            if is_signed { self.read_signed_bytes(from.as_ptr()) } else { self.read_bytes(from.as_ptr()) }
+        })
+    }
+
+    /// Writes the low byte of as many lanes as `to` has room for.
+    #[inline(always)]
+    fn store_bytes<B: Byte>(self, to: &mut [B], vector: Vector<i32, Self>) {
+        let to: &mut [u8] = bytemuck::cast_slice_mut(to);
+        let mut spare = [0; MAX_LANES];
+        if to.len() < Self::LANES {
+            // SAFETY: the array holds a byte for each lane.
+            unsafe { self.write_bytes(spare.as_mut_ptr(), vector.ints()) };
+            to.copy_from_slice(&spare[..to.len()]);
+        } else {
+            // SAFETY: so does the slice.
+            unsafe { self.write_bytes(to.as_mut_ptr(), vector.ints()) };
+        }
+    }
+
+    /// Transposes the square that the first [`LANES`](Self::LANES) vectors make.
+    #[inline(always)]
+    fn transpose(self, rows: &mut [Vector<f32, Self>; MAX_LANES]) {
+        let mut square = [self.splat_float(0.0); MAX_LANES];
+        for i in 0..Self::LANES {
+            square[i] = rows[i].floats();
+        }
+        self.transpose_floats(&mut square);
+        for i in 0..Self::LANES {
+            rows[i] = Vector::of_floats(self, square[i]);
+        }
     }
 
     /// Four `u8`s or `i8`s in each lane, for [`add_dots`](Self::add_dots), with zeros for what `from` lacks.
     #[inline(always)]
-    fn load_quads<B: super::product::Byte>(self, from: &[B]) -> Vector<i32, Self> {
+    fn load_quads<B: Byte>(self, from: &[B]) -> Vector<i32, Self> {
         let mut from: &[u8] = bytemuck::cast_slice(from);
         let mut padded;
         if from.len() < 4 * Self::LANES {

@@ -3,8 +3,8 @@
 use bytemuck::cast;
 use half::f16;
 
-use super::Backend;
 use super::instructions::{Binary, Format, Instructions};
+use super::{Backend, MAX_LANES};
 use crate::kernel::Number;
 
 /// What the compilation target guarantees.
@@ -103,6 +103,7 @@ macro_rules! arrays {
                 join_floats(count: usize, a: Self::Floats, b: Self::Floats) -> Floats =
                     if i < count { a[i] } else { b[i] };
                 swap_floats(a: Self::Floats, distance: usize) -> Floats = a[i ^ distance];
+                pick_floats(a: Self::Floats, lanes: Self::Ints) -> Floats = a[lanes[i] as usize % $width];
                 read_some_floats(from: &[f32], fill: f32) -> Floats = if i < from.len() { from[i] } else { fill };
 
                 add_ints(a: Self::Ints, b: Self::Ints) -> Ints = a[i].wrapping_add(b[i]);
@@ -110,6 +111,7 @@ macro_rules! arrays {
                 mul_ints(a: Self::Ints, b: Self::Ints) -> Ints = a[i].wrapping_mul(b[i]);
                 and_ints(a: Self::Ints, b: Self::Ints) -> Ints = a[i] & b[i];
                 or_ints(a: Self::Ints, b: Self::Ints) -> Ints = a[i] | b[i];
+                xor_ints(a: Self::Ints, b: Self::Ints) -> Ints = a[i] ^ b[i];
                 shift_ints_left(a: Self::Ints, count: u32) -> Ints = a[i] << count;
                 shift_ints_right(a: Self::Ints, count: u32) -> Ints = a[i] >> count;
                 convert_ints(a: Self::Ints) -> Floats = a[i] as f32;
@@ -121,6 +123,15 @@ macro_rules! arrays {
                 dot_pairs(sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Ints =
                     sums[i].wrapping_add(dot_pair(a[i], b[i]));
                 look_up(lookup: &Self::Lookup, codes: Self::Ints) -> Floats = lookup.0[codes[i] as usize & 15];
+                look_up_byte(values: &[f32; 256], codes: Self::Ints) -> Floats = values[codes[i] as usize & 255];
+            }
+
+            #[inline]
+            fn transpose_floats(self, rows: &mut [Self::Floats; MAX_LANES]) {
+                let square = *rows;
+                for (column, row) in rows[..$width].iter_mut().enumerate() {
+                    *row = lanewise(|i| square[i][column]);
+                }
             }
 
             #[inline(always)]
@@ -187,6 +198,19 @@ macro_rules! arrays {
                 // SAFETY: the caller promises these bytes.
                 let bytes = unsafe { from.cast::<[u8; $width]>().read() };
                 lanewise(|i| bytes[i].into())
+            }
+
+            #[inline]
+            unsafe fn read_signed_bytes(self, from: *const u8) -> Self::Ints {
+                // SAFETY: the caller promises these bytes.
+                let bytes = unsafe { from.cast::<[i8; $width]>().read() };
+                lanewise(|i| bytes[i].into())
+            }
+
+            #[inline]
+            unsafe fn write_bytes(self, to: *mut u8, value: Self::Ints) {
+                // SAFETY: the caller promises these bytes.
+                unsafe { to.cast::<[u8; $width]>().write(lanewise(|i| value[i] as u8)) }
             }
 
             #[inline]

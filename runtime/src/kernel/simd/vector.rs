@@ -6,7 +6,7 @@
 use std::fmt::{self, Debug};
 use std::mem::MaybeUninit;
 use std::ops::{
-    Add, AddAssign, BitAnd, BitOr, Div, DivAssign, Mul, MulAssign, Neg, Shl, Shr, Sub, SubAssign,
+    Add, AddAssign, BitAnd, BitOr, BitXor, Div, DivAssign, Mul, MulAssign, Neg, Shl, Shr, Sub, SubAssign,
 };
 
 use super::Simd;
@@ -81,7 +81,7 @@ macro_rules! if_f32 {
 
 impl<T: Number, S: Simd> Vector<T, S> {
     #[inline(always)]
-    fn floats(self) -> S::Floats {
+    pub(in crate::kernel) fn floats(self) -> S::Floats {
         debug_assert!(size_of::<T>() == 4);
         // SAFETY: the lanes fill these bytes, and any bits are valid floats.
         unsafe { self.bits.floats }
@@ -346,6 +346,35 @@ impl<T: Number, S: Simd> Vector<T, S> {
     }
 }
 
+impl<S: Simd> Vector<f32, S> {
+    /// The bits of each lane.
+    #[inline(always)]
+    pub fn to_bits(self) -> Vector<i32, S> {
+        Vector::of_ints(self.simd(), self.ints())
+    }
+
+    /// The floats that have these bits.
+    #[inline(always)]
+    pub fn from_bits(bits: Vector<i32, S>) -> Self {
+        Self::of_floats(bits.simd(), bits.floats())
+    }
+
+    /// The nearest integers, with ties to even, of numbers that are below 2^22 in magnitude. It is quicker than a
+    /// [`cast`](Self::cast), which has to check the range.
+    #[inline(always)]
+    pub fn round_small(self) -> Vector<i32, S> {
+        /// Adding this rounds a small number to an integer, and leaves that in the low bits.
+        const ROUNDER: f32 = (3 << 22) as f32;
+        (self + ROUNDER).to_bits() - ROUNDER.to_bits().cast_signed()
+    }
+
+    /// Lane `i` becomes the lane that `lanes[i]` names, modulo their number.
+    #[inline(always)]
+    pub fn pick(self, lanes: Vector<i32, S>) -> Self {
+        Self::of_floats(self.simd(), self.simd().pick_floats(self.floats(), lanes.ints()))
+    }
+}
+
 /// Functions of one float, for each lane.
 macro_rules! functions {
     ($($name:ident)+) => {$(
@@ -455,6 +484,7 @@ bitwise! {
     BitAnd<i32> bitand: |simd, ints, other| simd.and_ints(ints, simd.splat_int(other));
     BitOr<Self> bitor: |simd, ints, other| simd.or_ints(ints, other.ints());
     BitOr<i32> bitor: |simd, ints, other| simd.or_ints(ints, simd.splat_int(other));
+    BitXor<i32> bitxor: |simd, ints, other| simd.xor_ints(ints, simd.splat_int(other));
     Shl<u32> shl: |simd, ints, count| simd.shift_ints_left(ints, count.rem_euclid(32));
     Shr<u32> shr: |simd, ints, count| simd.shift_ints_right(ints, count.rem_euclid(32));
 }

@@ -12,7 +12,7 @@ mod weights;
 use bytemuck::{cast_slice, cast_slice_mut};
 use dot::Dot;
 use outliers::Outlier;
-pub use weights::{Byte, ByteMatrix, IntRight, PackedBytes};
+pub use weights::{ByteMatrix, IntRight, PackedBytes};
 use weights::{pack_panel, panel_len};
 
 use super::micro::BURST;

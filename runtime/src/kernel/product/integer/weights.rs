@@ -9,15 +9,9 @@ use super::outliers::{self, Outlier};
 use super::{SIGN, widen};
 use crate::kernel::product::WIDEST_PANEL;
 use crate::kernel::tiles::{Buffer, Cpu, steps};
-use crate::kernel::{Backend, Int, Prepared, dispatch};
+use crate::kernel::{Backend, Byte, Prepared, dispatch};
 use crate::tensor::DataType;
 use crate::{Result, ensure};
-
-/// `u8` or `i8`.
-pub trait Byte: Int {}
-
-impl Byte for u8 {}
-impl Byte for i8 {}
 
 /// A strided matrix of `u8` or `i8`.
 #[derive(Clone, Copy)]
