@@ -45,7 +45,7 @@ use proc_macro::TokenStream;
 /// | `#[inplace(priority = 10)]` | How early the planner tries the inplace variant |
 /// | `#[saved]` | An optional output that only the gradient hook gets |
 /// | `#[per_thread]` | A `Scratch` for each thread |
-/// | `#[prepare(path, from = w)]` | State computed once from a constant input |
+/// | `#[prepare(path, from = w)]` | State computed once from a constant input. With `restore = path`, it replaces that input |
 /// | `#[sharded]`, `#[sharded(set = a)]` | The tensors that may be shards, sharded alike within a set |
 /// | `#[buffer(id = bufferid, row = offset, like = x)]` | What a `Remote` touches |
 /// | `#[known]` | An input of a composite whose values it reads |

@@ -17,6 +17,7 @@ mod expr;
 mod formulas;
 mod image;
 mod index;
+mod integer;
 mod kernels;
 mod linear;
 mod migrations;

@@ -7,6 +7,7 @@ use opweave::prelude::*;
 use crate::attention::{Band, Mask, ScaledDotProduct};
 use crate::compose::shape::{reshape, signed};
 use crate::conv::{Fold, Unfold, Window};
+use crate::integer::Quantize;
 use crate::kernels::Cleared;
 use crate::norm::RowNormBackward;
 use crate::sampling::samples;
@@ -96,7 +97,22 @@ fn reshaped_1(g: &mut Graph, x: Value, #[attr] shape: &[usize]) -> Result<Value>
     reshape(g, x, shape)
 }
 
+/// `Quantize`, of a number that has been divided already.
+#[op(domain = OPWEAVE, name = "RoundInto", composite, private, samples = round_samples)]
+fn round_into_1(
+    g: &mut Graph,
+    x: Value<f32>,
+    zero: Value<f32>,
+    #[attr] to: DataType,
+    #[attr] low: f32,
+    #[attr] high: f32,
+) -> Result<Value> {
+    let one = g.scalar(1.0_f32);
+    Quantize { to, low, high }.apply(g, x, one, zero)
+}
+
 samples! {
+    round_samples: RoundInto1 { to: DataType::U8, low: 0.0, high: 255.0 } => random([3]).input([7.0_f32]);
     attention_samples: ScaledDotProduct1 { scale: 0.5, causal: Some(0), zero_if_all_masked: true }
         => random([1, 2, 3, 2]).random([1, 1, 3, 2]).random([1, 1, 3, 2]).absent();
     band_samples: Band1 { queries: 2, keys: 3, offset: None, left: Some(1), right: None } => input([3_i64]);

@@ -92,7 +92,7 @@ pub fn dense(
     #[dim] rows: usize,
     #[dim] n: usize,
     #[dim] k: usize,
-    #[prepare(pack, from = w)] packed: Option<&PackedB>,
+    #[prepare(pack, from = w, restore = unpack)] packed: Option<&PackedB>,
     #[shape(GEMM_SCRATCH)]
     #[per_thread]
     mut scratch: Scratch<f32>,
@@ -100,14 +100,18 @@ pub fn dense(
     epilogue: Epilogue<f32>,
     pool: &Pool,
 ) {
-    let (x, plain) = (Matrix::row_major(&x, [rows, k]), Matrix::row_major(&w, [n, k]).transposed());
-    let weight: &dyn Right = if let Some(packed) = packed { packed } else { &plain };
-    Gemm { bias: Some(&bias), epilogue, ..Gemm::new(&x, weight) }.run(
-        Cpu::new(pool),
-        &mut y,
-        n,
-        &mut scratch,
-    );
+    let plain;
+    let weight: &dyn Right = match packed {
+        // It has taken the place of the elements of `w`.
+        Some(packed) => packed,
+        None => {
+            plain = Matrix::row_major(&w, [n, k]).transposed();
+            &plain
+        }
+    };
+    let x = Matrix::row_major(&x, [rows, k]);
+    let product = Gemm { bias: Some(&bias), epilogue, ..Gemm::new(&x, weight) };
+    product.run(Cpu::new(pool), &mut y, n, &mut scratch);
 }
 
 fn pack(_: &Dense, w: Strided<f32>) -> Result<Option<PackedB>> {
@@ -115,6 +119,12 @@ fn pack(_: &Dense, w: Strided<f32>) -> Result<Option<PackedB>> {
     let (&[n, k], true) = (w.shape(), w.layout().is_contiguous()) else { return Ok(None) };
     let plain = Matrix::row_major(&w.storage()[w.layout().span()], [n, k]).transposed();
     PackedB::new(Cpu::new(&Pool::serial()), plain).map(Some)
+}
+
+fn unpack(_: &Dense, packed: &PackedB, mut w: Out<f32>) -> Result<()> {
+    let k = w.shape()[1];
+    packed.unpack(&mut w, [1, k]);
+    Ok(())
 }
 // ANCHOR_END: prepare
 

@@ -89,7 +89,7 @@ pub(super) enum Role {
     Attr(Box<Attr>),
     Dim,
     OutputCount,
-    Prepared { with: Path, from: Ident },
+    Prepared { with: Path, from: Ident, restore: Option<Path> },
     Remote { writes: bool, buffer: Buffer },
     Epilogue,
     Rng,

@@ -2,8 +2,8 @@
 
 use opweave::prelude::*;
 
-use super::quantize::rounded_bits;
 use crate::ONNX;
+use crate::integer::rounded_bits;
 
 const TOP: f32 = u8::MAX as f32;
 

@@ -6,10 +6,12 @@ use opweave::tensor::normalize_axis;
 use super::codec::Overflow;
 use super::convert::Conversion;
 use super::export::quantize_opsets;
-use crate::compose::math::{cast, single_constant};
-use crate::compose::shape::{expand, reshape, slice};
+use crate::ONNX;
+use crate::compose::math::cast;
+use crate::compose::shape::{gather, reshape, zeros};
+use crate::compose::table::table;
 use crate::elementwise::{Add, Div, Mul, Sub};
-use crate::{ONNX, OPWEAVE};
+use crate::integer::{Dequantize, Quantize};
 
 /// `x / scale`, rounded to the nearest even and offset by `zero_point`, within the range of the output's type.
 ///
@@ -39,17 +41,25 @@ pub fn quantize_linear(
     let shape = g.shape(x)?;
     let Operands { x, scale, zero } = Operands::new(g, x, scale, zero_point, axis, block_size)?;
     let (x, scale) = (cast(g, x, precision)?, cast(g, scale, precision)?);
-    let ratio = Div.apply(g, x, scale)?;
-    let ratio = cast(g, ratio, DataType::F32)?;
+    let zero = zero.map(|zero| cast(g, zero, DataType::F32)).transpose()?;
+    let ratio = |g: &mut Graph| {
+        let ratio = Div.apply(g, x, scale)?;
+        cast(g, ratio, DataType::F32)
+    };
     let rounded = match (to.bits(), to.is_int(), to.is_float()) {
         (Some(bits @ ..=16), true, _) => {
             let low = if to.is_signed_int() { -(1 << (bits - 1)) } else { 0 };
             let high = low + (1 << bits) - 1;
             let zero = zero.unwrap_or_else(|| g.scalar(0.0_f32).erase());
             let to = if bits < 8 { DataType::I8 } else { to };
-            RoundInto { to, low: low as f32, high: high as f32 }.apply(g, ratio, zero)?
+            let (x, scale) =
+                if precision == DataType::F32 { (x, scale) } else { (ratio(g)?, g.scalar(1.0_f32).erase()) };
+            Quantize { to, low: low as f32, high: high as f32 }.apply(g, x, scale, zero)?
         }
-        (Some(..=8), _, true) => zero.map_or(Ok(ratio), |zero| Add.apply(g, ratio, zero))?,
+        (Some(..=8), _, true) => {
+            let ratio = ratio(g)?;
+            zero.map_or(Ok(ratio), |zero| Add.apply(g, ratio, zero))?
+        }
         _ => {
             bail!(Type: "{to} is not a quantised type: use an integer of at most 16 bits or a float of at most 8")
         }
@@ -79,9 +89,16 @@ pub fn dequantize_linear(
     ensure!(to.is_float(), Type: "`output_dtype` must be a float type, but is {to}");
 
     let Operands { x, scale, zero } = Operands::new(g, x, scale, zero_point, axis, block_size)?;
-    let (x, scale) = (cast(g, x, DataType::F32)?, cast(g, scale, DataType::F32)?);
-    let centred = zero.map_or(Ok(x), |zero| Sub.apply(g, x, zero))?;
-    let y = Mul.apply(g, centred, scale)?;
+    let scale = cast(g, scale, DataType::F32)?;
+    let y = if matches!(from, DataType::U8 | DataType::I8) {
+        let zero = zero.map_or_else(|| zeros(g, x, &[]), Ok)?;
+        Dequantize.apply(g, x, scale, zero)?.erase()
+    } else {
+        let x = cast(g, x, DataType::F32)?;
+        let zero = zero.map(|zero| cast(g, zero, DataType::F32)).transpose()?;
+        let centred = zero.map_or(Ok(x), |zero| Sub.apply(g, x, zero))?;
+        Mul.apply(g, centred, scale)?
+    };
     let y = cast(g, y, to)?;
     reshape(g, y, &shape)
 }
@@ -95,11 +112,19 @@ fn arithmetic_type(scale: DataType) -> DataType {
     if matches!(scale, DataType::F16 | DataType::BF16 | DataType::F64) { scale } else { DataType::F32 }
 }
 
+/// Whether a zero point is a constant with no bit set. A large one is not looked at, so that it stays in its file.
+fn is_zero(g: &Graph, zero: Value) -> bool {
+    const MOST_READ: usize = 16 << 10;
+    let is_small =
+        g.value(zero).is_ok_and(|zero| zero.tensor_info().is_some_and(|info| info.len() <= MOST_READ));
+    is_small && g.constant_of(zero).is_ok_and(|zero| zero.bytes().iter().all(|&byte| byte == 0))
+}
+
 /// The inputs, reshaped so that they broadcast together.
 struct Operands {
     x: Value,
     scale: Value,
-    /// As `f32`; none if it is known to be zero.
+    /// None if it is known to be zero.
     zero: Option<Value>,
 }
 
@@ -117,8 +142,7 @@ impl Operands {
         let zeros = zero.map_or(Ok(scales.clone()), |zero| g.shape(zero))?;
         let agree = zeros == scales || is_single(&zeros) && is_single(&scales);
         ensure!(agree, Shape: "`scale` is {scales}, but `zero_point` is {zeros}");
-        let zero = zero.filter(|&zero| single_constant(g, zero) != Some(0.0));
-        let zero = zero.map(|zero| cast(g, zero, DataType::F32)).transpose()?;
+        let zero = zero.filter(|&zero| !is_zero(g, zero));
         let operands = Self { x, scale, zero };
         if is_single(&scales) {
             return operands.map_parameters(|parameter| reshape(g, parameter, &[]));
@@ -137,37 +161,19 @@ impl Operands {
             |dims: &[usize]| Shape::from(&[&shape[..axis], dims, &shape[axis + 1..]].concat()[..]);
         let needed = replacing_axis(&[blocks]);
         ensure!(scales == needed, Shape: "`scale` is {scales}, but {shape} in blocks of {block} needs {needed}");
-        let split = replacing_axis(&[blocks, block]);
-        let operands =
-            operands.map_parameters(|parameter| reshape(g, parameter, &replacing_axis(&[blocks, 1])))?;
         if blocks * block == len {
-            return Ok(Self { x: reshape(g, x, &split)?, ..operands });
+            let x = reshape(g, x, &replacing_axis(&[blocks, block]))?;
+            let spread = replacing_axis(&[blocks, 1]);
+            return Self { x, ..operands }.map_parameters(|parameter| reshape(g, parameter, &spread));
         }
-        // The last block is short, so `x` cannot be split and the parameters are repeated instead.
-        operands.map_parameters(|parameter| {
-            let repeated = expand(g, parameter, &split)?;
-            let merged = reshape(g, repeated, &replacing_axis(&[blocks * block]))?;
-            slice(g, merged, axis, 0..len)
-        })
+        // The last block is short, so `x` cannot be split, and each position picks the parameters of its block.
+        let picks = table(g, &[len], |at| (at / block) as i64)?;
+        operands.map_parameters(|parameter| gather(g, parameter, axis, picks))
     }
 
     fn map_parameters(self, mut change: impl FnMut(Value) -> Result<Value>) -> Result<Self> {
         Ok(Self { x: self.x, scale: change(self.scale)?, zero: self.zero.map(change).transpose()? })
     }
-}
-
-/// Rounds `x` to the nearest even, adds the integer `zero`, and keeps the result from `low` to `high`.
-#[op(domain = OPWEAVE, private, elementwise, grad = none, types(T = [u8, i8, u16, i16]))]
-fn round_into<T: Int>(x: f32, zero: f32, #[attr] to: TypeOf<T>, #[attr] low: f32, #[attr] high: f32) -> T {
-    T::of(rounded_bits(x, zero, low, high))
-}
-
-/// The result of [`round_into`], in the low 16 bits. It avoids `as`, whose range check does not vectorise.
-#[inline(always)]
-pub(super) fn rounded_bits(x: f32, zero: f32, low: f32, high: f32) -> u32 {
-    /// Adding this rounds a small number to an integer, and leaves that in the low bits.
-    const ROUNDER: f32 = (3 << 22) as f32;
-    (x.clip(low - zero, high - zero) + ROUNDER + zero).to_bits()
 }
 
 fn quantize_samples() -> Result<Vec<Sample>> {

@@ -13,14 +13,14 @@ use crate::linear::product;
 
 /// The sizes of a convolution's weights, which are `[groups * outputs, inputs, ..taps]`.
 #[derive(Clone, Copy)]
-pub(super) struct Channels {
+pub(crate) struct Channels {
     pub(super) groups: usize,
     pub(super) outputs: usize,
     pub(super) inputs: usize,
 }
 
 impl Channels {
-    pub(super) fn of(weights: &[usize], groups: usize) -> Result<Self> {
+    pub(crate) fn of(weights: &[usize], groups: usize) -> Result<Self> {
         let &[all, inputs, _, ..] = weights else {
             bail!(Shape: "the weights have the shape {weights:?}, but need two channel axes and a spatial one");
         };
@@ -37,7 +37,7 @@ impl Channels {
 }
 
 /// Convolves `x`, which is not of a 16-bit type, and adds the bias.
-pub(super) fn convolve(
+pub(crate) fn convolve(
     g: &mut Graph,
     x: Value,
     w: Value,

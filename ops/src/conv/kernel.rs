@@ -1,6 +1,7 @@
 //! The op that convolutions of `f32` with one or two spatial axes come to.
 
 use opweave::ir::Split;
+use opweave::kernel::product::MatrixElement;
 use opweave::kernel::tiles::Cpu;
 use opweave::prelude::*;
 
@@ -8,7 +9,7 @@ use super::Window;
 use super::gradient::gradient;
 use crate::OPWEAVE;
 use crate::compose::layers::multiply_adds;
-use crate::kernels::{Conv, Filter, PackedFilter};
+use crate::kernels::{Conv, Filter, Images, PackedFilter, Weights};
 use crate::linear::{Operand, with_epilogue};
 
 /// Convolves `[batch, ..pixels, channels]` and adds a bias. `w` has a row for each output channel, which
@@ -18,7 +19,7 @@ use crate::linear::{Operand, with_epilogue};
     infer = infer, grad = gradient, split = split, samples = samples,
     checks_first, same_as = crate::formulas::ConvFormula,
 )]
-pub(crate) fn conv_channels_last<W: Float>(
+pub(crate) fn conv_channels_last<W: MatrixElement>(
     x: In<f32>,
     #[shape(outputs, _)] w: Strided<W>,
     #[shape(outputs)] bias: Option<In<f32>>,
@@ -30,7 +31,7 @@ pub(crate) fn conv_channels_last<W: Float>(
     /// Whether `w` changes between runs, as in training, so that each run may set memory aside to transform it.
     #[attr(default = false)]
     variable: bool,
-    #[prepare(pack, from = w)] packed: Option<&PackedFilter>,
+    #[prepare(pack, from = w, restore = unpack)] packed: Option<&PackedFilter>,
     #[per_thread] mut scratch: Scratch<f32>,
     mut transformed: Scratch<f32>,
     mut y: Out<f32>,
@@ -38,17 +39,23 @@ pub(crate) fn conv_channels_last<W: Float>(
     pool: &Pool,
 ) -> Result<()> {
     let (filter, images) = (filter(window, groups, w.shape())?, window.images(x.shape(), y.shape()));
-    let w = Operand::new(w)?;
+    let plain;
+    let weights = match packed {
+        Some(packed) => Weights::Packed(packed),
+        None => {
+            plain = Operand::new(w)?;
+            Weights::Plain(plain.matrix())
+        }
+    };
     with_epilogue(affine.as_deref(), epilogue, |epilogue| {
-        let conv =
-            Conv { filter, images, x: &x, weights: w.matrix(), packed, bias: bias.as_deref(), epilogue };
+        let conv = Conv { filter, images, x: &x, weights, bias: bias.as_deref(), epilogue };
         conv.run_transforming(Cpu::new(pool), &mut y, &mut scratch, &mut transformed);
     });
     Ok(())
 }
 
 /// The filter whose weights are a matrix of this shape.
-pub(super) fn filter(window: &Window, groups: usize, weights: &[usize]) -> Result<Filter> {
+pub(crate) fn filter(window: &Window, groups: usize, weights: &[usize]) -> Result<Filter> {
     let (Some(planar), &[outputs, row]) = (window.planar(), weights) else {
         bail!(Shape: "the window must have one or two axes, and the weights two");
     };
@@ -62,18 +69,32 @@ fn pack<W: Float>(op: &ConvChannelsLast, w: Strided<W>) -> Result<Option<PackedF
     PackedFilter::new(Cpu::new(&Pool::serial()), &filter, Operand::new(w)?.matrix()).map(Some)
 }
 
-fn infer(op: &ConvChannelsLast, infer: &mut Infer) -> Result<()> {
+fn unpack<W: MatrixElement>(_: &ConvChannelsLast, packed: &PackedFilter, mut w: Out<W>) -> Result<()> {
+    packed.unpack(&mut w)
+}
+
+/// Sets the shape of `y` and the cost, from the inputs `x` and `w`.
+pub(crate) fn infer_convolution(
+    window: &Window,
+    groups: usize,
+    infer: &mut Infer,
+) -> Result<(Filter, Images)> {
     let (x, w) = (infer.shape("x")?, infer.shape("w")?);
-    let (filter, mut y) = (filter(&op.window, op.groups, w)?, op.window.slide(x)?);
+    let (filter, mut y) = (filter(window, groups, w)?, window.slide(x)?);
     let (given, wanted) = (y.pop().unwrap_or(0), filter.groups * filter.inputs);
     ensure!(given == wanted, Shape: "the input has {given} channels, but the weights are for {wanted}");
     infer.set_flops(multiply_adds(y.iter().chain(w)));
     y.push(w[0]);
     TensorInfo::new(DataType::F32, &*y).bytes()?;
-    let images = op.window.images(x, &y);
+    let images = window.images(x, &y);
+    infer.set_shape("y", y)?;
+    Ok((filter, images))
+}
+
+fn infer(op: &ConvChannelsLast, infer: &mut Infer) -> Result<()> {
+    let (filter, images) = infer_convolution(&op.window, op.groups, infer)?;
     infer.set_shape("scratch", [filter.scratch_len(&images, 1)])?;
-    infer.set_shape("transformed", [if op.variable { filter.transformed_len(&images) } else { 0 }])?;
-    infer.set_shape("y", y)
+    infer.set_shape("transformed", [if op.variable { filter.transformed_len(&images) } else { 0 }])
 }
 
 fn split(op: &ConvChannelsLast, infer: &Infer) -> Result<Option<Split>> {

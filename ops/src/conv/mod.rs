@@ -10,10 +10,11 @@ mod quantized;
 mod standard;
 mod window;
 
+pub(crate) use build::{Channels, convolve};
 pub use causal::{CausalConvWithState, ConvActivation};
 pub(crate) use columns::{Fold, Unfold, spatial};
 pub use deform::DeformConv;
-pub(crate) use kernel::ConvChannelsLast;
+pub(crate) use kernel::{ConvChannelsLast, filter, infer_convolution};
 pub use quantized::{ConvInteger, ConvPow2Scaled, QLinearConv};
 pub(crate) use standard::spread_size;
 pub use standard::{Conv, ConvTranspose};

@@ -6,6 +6,7 @@
 
 mod attention;
 mod conv;
+mod ends;
 mod pooling;
 #[cfg(test)]
 mod testing;
@@ -15,7 +16,8 @@ pub(crate) use attention::{
     Attention, AttentionShape, Blocks, Cleared, Gradient, Heads, Kind, OperandGradient, Scoring, classify,
     table_len,
 };
-pub(crate) use conv::{Conv, Filter, PackedFilter};
+pub(crate) use conv::{ByteWeights, Conv, Filter, IntConv, PackedByteFilter, PackedFilter, Weights};
+pub(crate) use ends::{Bytes, Floats};
 pub(crate) use pooling::Pooling;
 pub(crate) use window::{Images, Window};
 

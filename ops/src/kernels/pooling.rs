@@ -3,6 +3,7 @@
 use opweave::kernel::tiles::Cpu;
 use opweave::kernel::{Epilogue, Simd, Vector};
 
+use super::ends::Ends;
 use super::window::{Axis, Fold, Images, Slide, Window};
 
 /// What a window is reduced to.
@@ -17,18 +18,20 @@ pub(crate) enum Pooling {
 }
 
 impl Pooling {
-    pub(crate) fn run(
+    pub(crate) fn run<E: Ends>(
         self,
         cpu: Cpu<'_>,
-        window: &Window,
-        images: &Images,
+        (window, images): (&Window, &Images),
         channels: usize,
-        x: &[f32],
-        y: &mut [f32],
+        ends: E,
+        x: &[E::Input],
+        y: &mut [E::Output],
     ) {
         let mut counted = Axis::both(window, images);
         match self {
-            Self::Max => return Slide { window, images, channels, x, fold: Max }.run(cpu, y, Epilogue::NONE),
+            Self::Max => {
+                return Slide { window, images, channels, x, ends, fold: Max }.run(cpu, y, Epilogue::NONE);
+            }
             Self::Average => {}
             Self::AverageWithPads(after) => {
                 for (axis, after) in counted.iter_mut().zip(after) {
@@ -36,7 +39,7 @@ impl Pooling {
                 }
             }
         }
-        Slide { window, images, channels, x, fold: Mean { counted } }.run(cpu, y, Epilogue::NONE);
+        Slide { window, images, channels, x, ends, fold: Mean { counted } }.run(cpu, y, Epilogue::NONE);
     }
 }
 
@@ -70,6 +73,7 @@ impl Fold for Mean {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::kernels::Floats;
     use crate::kernels::testing::{assert_close, on_every_cpu, poisoned, random, sources};
 
     #[test]
@@ -95,7 +99,7 @@ mod tests {
                 let want: Vec<_> = want.collect();
                 on_every_cpu(|cpu| {
                     let mut y = poisoned(want.len());
-                    pooling.run(cpu, &window, &images, channels, &x, &mut y);
+                    pooling.run(cpu, (&window, &images), channels, Floats, &x, &mut y);
                     assert_close(&y, &want, 1e-6, (pooling, channels, cpu));
                 });
             }

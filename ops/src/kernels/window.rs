@@ -7,6 +7,8 @@ use std::ops::Range;
 use opweave::kernel::tiles::{Cpu, Parts, image_rows};
 use opweave::kernel::{Epilogue, Simd, Vector, dispatch};
 
+use super::ends::Ends;
+
 /// The positions, or taps, that one output pixel reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Window {
@@ -128,11 +130,12 @@ pub(super) trait Fold: Sync {
 }
 
 /// A [`Fold`] of every window of `x`.
-pub(super) struct Slide<'a, F> {
+pub(super) struct Slide<'a, E: Ends, F> {
     pub(super) window: &'a Window,
     pub(super) images: &'a Images,
     pub(super) channels: usize,
-    pub(super) x: &'a [f32],
+    pub(super) x: &'a [E::Input],
+    pub(super) ends: E,
     pub(super) fold: F,
 }
 
@@ -142,8 +145,8 @@ const CHAINS: usize = 4;
 const TASK: usize = 8 * 1024;
 const USUAL_TAPS: usize = 1024;
 
-impl<F: Fold> Slide<'_, F> {
-    pub(super) fn run(&self, cpu: Cpu<'_>, y: &mut [f32], epilogue: Epilogue<'_, f32>) {
+impl<E: Ends, F: Fold> Slide<'_, E, F> {
+    pub(super) fn run(&self, cpu: Cpu<'_>, y: &mut [E::Output], epilogue: Epilogue<'_, E::Output>) {
         let (channels, pixels) = (self.channels, self.images.output_pixels());
         assert_eq!((self.x.len(), y.len()), (self.images.input_pixels() * channels, pixels * channels));
         if y.is_empty() {
@@ -160,7 +163,7 @@ impl<F: Fold> Slide<'_, F> {
     }
 
     #[inline(always)]
-    fn fold_pixels<S: Simd>(&self, simd: S, first: usize, y: &mut [f32]) {
+    fn fold_pixels<S: Simd>(&self, simd: S, first: usize, y: &mut [E::Output]) {
         let [down, across] = Axis::both(self.window, self.images);
         let pixels = first..first + y.len() / self.channels;
         // A step that overflows leaves the image, so it is never taken.
@@ -202,7 +205,7 @@ impl<F: Fold> Slide<'_, F> {
         pixel: &Pixel,
         factor: Vector<f32, S>,
         channel: usize,
-        y: &mut [f32],
+        y: &mut [E::Output],
     ) {
         let mut folded = [simd.splat(F::START); N];
         let len = if N == 1 { y.len() } else { N * S::LANES };
@@ -213,7 +216,8 @@ impl<F: Fold> Slide<'_, F> {
                 let (x, weights) = (&self.x[at..at + len], self.fold.weights(weight, len));
                 for (i, folded) in folded.iter_mut().enumerate() {
                     let weights = weights.get(i * S::LANES..).unwrap_or_default();
-                    *folded = self.fold.step(simd, *folded, simd.load(&x[i * S::LANES..]), weights);
+                    *folded =
+                        self.fold.step(simd, *folded, self.ends.load(simd, &x[i * S::LANES..]), weights);
                 }
                 (at, weight) = (at.wrapping_add(pixel.steps[1]), weight + self.channels);
             }
@@ -222,7 +226,7 @@ impl<F: Fold> Slide<'_, F> {
         }
         for (i, folded) in folded.into_iter().enumerate() {
             let folded = self.fold.finish(simd, folded, channel + i * S::LANES);
-            simd.store(&mut y[i * S::LANES..], folded * factor);
+            self.ends.store(simd, &mut y[i * S::LANES..], folded * factor, channel + i * S::LANES);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The one op that every product of `f32`, `f16` and `bf16` matrices comes to.
 
 use opweave::ir::Split;
-use opweave::kernel::product::{Gemm, GemmShape, Matrices, PackedB, Right};
+use opweave::kernel::product::{Gemm, GemmShape, Matrices, MatrixElement, PackedB, Right};
 use opweave::kernel::tiles::Cpu;
 use opweave::prelude::*;
 use opweave::tensor::broadcast_shapes;
@@ -20,7 +20,7 @@ use crate::compose::shape::reshape;
     infer = infer, grad = gradient, split = split, samples = samples,
     checks_first, same_as = crate::formulas::LinearFormula,
 )]
-pub(crate) fn linear<A: Float, B: Float>(
+pub(crate) fn linear<A: Float, B: MatrixElement>(
     #[shape(..left, _, k)] a: Strided<A>,
     #[shape(..right, k, n)] b: Strided<B>,
     #[shape(n)] bias: Option<In<f32>>,
@@ -28,7 +28,7 @@ pub(crate) fn linear<A: Float, B: Float>(
     #[shape(3, n)]
     affine: Option<In<f32>>,
     #[attr(default = 1.0)] alpha: f32,
-    #[prepare(pack, from = b)] packed: Option<&PackedB>,
+    #[prepare(pack, from = b, restore = unpack)] packed: Option<&PackedB>,
     #[per_thread] mut scratch: Scratch<f32>,
     mut y: Out<f32>,
     epilogue: Epilogue<f32>,
@@ -65,8 +65,13 @@ fn pack<B: Float>(_: &Linear, b: Strided<B>) -> Result<Option<PackedB>> {
     b.is_one_matrix().then(|| PackedB::new(Cpu::new(&Pool::serial()), b.matrix())).transpose()
 }
 
+fn unpack<B: MatrixElement>(_: &Linear, packed: &PackedB, mut b: Out<B>) -> Result<()> {
+    packed.unpack(&mut b, [packed.shape()[1], 1]);
+    Ok(())
+}
+
 /// Sets the shape of `y` and the cost, from the inputs `a` and `b`. All rows count as those of one matrix.
-pub(super) fn infer_product(infer: &mut Infer) -> Result<GemmShape> {
+pub(crate) fn infer_product(infer: &mut Infer) -> Result<GemmShape> {
     let ([left @ .., m, k], [right @ .., _, n]) = (infer.shape("a")?, infer.shape("b")?) else {
         bail!(Shape: "both operands must have at least two axes");
     };

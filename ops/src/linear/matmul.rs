@@ -111,7 +111,7 @@ fn general_product(
 }
 
 /// Multiplies with a vector on either side taken as a matrix, and drops the axes that this adds.
-pub(super) fn as_matrices(
+pub(crate) fn as_matrices(
     g: &mut Graph,
     a: Value,
     b: Value,

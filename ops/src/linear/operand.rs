@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-use opweave::kernel::product::Matrix;
+use opweave::kernel::product::{ByteMatrix, Matrix};
 use opweave::prelude::*;
 
-/// A strided input of `f32`, `f16` or `bf16`, none of whose strides is negative.
+/// A strided input of `f32`, `f16`, `bf16` or bytes, none of whose strides is negative.
 pub(crate) struct Operand<'a> {
     bytes: &'a [u8],
     /// Stands in for `bytes` if an axis was reversed, which no kernel can follow.
@@ -21,7 +21,8 @@ impl<'a> Operand<'a> {
     }
 
     fn from_parts(dtype: DataType, element_size: usize, bytes: &'a [u8], layout: &'a Layout) -> Result<Self> {
-        let is_readable = matches!(dtype, DataType::F32 | DataType::F16 | DataType::BF16);
+        let is_readable =
+            matches!(dtype, DataType::F32 | DataType::F16 | DataType::BF16 | DataType::U8 | DataType::I8);
         ensure!(is_readable, Internal: "the tuned kernels cannot read {dtype}");
         if layout.strides().iter().all(|&stride| stride >= 0) {
             return Ok(Self { bytes, copy: None, layout: Cow::Borrowed(layout), dtype, element_size });
@@ -63,11 +64,37 @@ impl<'a> Operand<'a> {
 
     /// The rows of all the matrices as one matrix, if they are evenly spaced.
     pub(crate) fn stacked(&self) -> Option<Matrix<'_>> {
+        let (rows, step) = self.all_rows()?;
+        Some(self.matrix_with([rows, self.dim(0)], [step, self.stride(0)]))
+    }
+
+    /// The same, for bytes.
+    pub(crate) fn stacked_bytes(&self) -> Option<ByteMatrix<'_>> {
+        let (rows, step) = self.all_rows()?;
+        Some(ByteMatrix {
+            shape: [rows, self.dim(0)],
+            strides: [step, self.stride(0)],
+            ..self.byte_matrix(0)
+        })
+    }
+
+    /// How many rows the matrices have between them and how far apart, if that is evenly.
+    fn all_rows(&self) -> Option<(usize, usize)> {
         let mut axes = (1..self.layout.rank()).filter(|&back| self.dim(back) != 1).peekable();
         let step = axes.peek().map_or(0, |&back| self.stride(back));
         let rows =
             axes.try_fold(1, |rows, back| (self.stride(back) == rows * step).then(|| rows * self.dim(back)))?;
-        Some(self.matrix_with([rows, self.dim(0)], [step, self.stride(0)]))
+        Some((rows, step))
+    }
+
+    /// The matrix of bytes that lies `offset` beyond the first.
+    pub(crate) fn byte_matrix(&self, offset: usize) -> ByteMatrix<'_> {
+        ByteMatrix {
+            bytes: self.elements().get(offset..).unwrap_or_default(),
+            signed: self.dtype == DataType::I8,
+            shape: [self.dim(1), self.dim(0)],
+            strides: [self.stride(1), self.stride(0)],
+        }
     }
 
     /// How far matrix `index` of `batch`, to which the leading axes broadcast, lies beyond the first.
@@ -81,8 +108,12 @@ impl<'a> Operand<'a> {
     }
 
     fn matrix_with(&self, shape: [usize; 2], strides: [usize; 2]) -> Matrix<'_> {
+        Matrix::from_bytes(self.elements(), self.dtype, shape, strides)
+    }
+
+    /// The bytes from the first element on.
+    fn elements(&self) -> &[u8] {
         let bytes = self.copy.as_ref().map_or(self.bytes, Tensor::bytes);
-        let bytes = bytes.get(self.layout.offset() * self.element_size..).unwrap_or_default();
-        Matrix::from_bytes(bytes, self.dtype, shape, strides)
+        bytes.get(self.layout.offset() * self.element_size..).unwrap_or_default()
     }
 }

@@ -38,7 +38,7 @@ pub(super) fn plain_product<T: Number>(
 }
 
 /// Which matrix of an operand goes into matrix `index` of the result.
-pub(super) fn matrix_index(operand: &[usize], result: &[usize], mut index: usize) -> usize {
+fn matrix_index(operand: &[usize], result: &[usize], mut index: usize) -> usize {
     let (mut found, mut step) = (0, 1);
     for (&own, &dim) in operand.iter().rev().zip(result.iter().rev()).skip(2) {
         found += index % dim % own * step;

@@ -2,13 +2,13 @@
 
 use opweave::prelude::*;
 
-use super::integer::ByteProduct;
 use super::matmul::{as_matrices, product};
 use crate::compose::layers::narrow;
 use crate::compose::math::{cast, widen};
 use crate::compose::shape::reshape;
+use crate::integer::{ByteProduct, SumInputs};
 use crate::sampling::samples;
-use crate::{CastThenPow2Scale, Div, GRAPHCORE, Mul, ONNX, QuantizeLinear, Sub};
+use crate::{Add, CastThenPow2Scale, Div, GRAPHCORE, Mul, ONNX, QuantizeLinear, Sub};
 
 /// The exact matrix product of bytes less their zero points. A vector of zero points has one for each row
 /// of `a`, or each column of `b`.
@@ -39,9 +39,10 @@ pub fn q_linear_mat_mul<S: Float>(
 ) -> Result<Value> {
     let scales = [a_scale, b_scale, y_scale].map(Value::erase);
     as_matrices(g, a, b, &|g, a, b| {
-        let sums = centred_product(g, a, b, [Some(a_zero_point), Some(b_zero_point)])?;
         let a_scale = per_row(g, scales[0])?;
-        requantize(g, sums, [a_scale, scales[1], scales[2]], y_zero_point)
+        let factors = requantizing_factors(g, [a_scale, scales[1], scales[2]])?;
+        let steps = scaled_sums(g, [a, b], [Some(a_zero_point), Some(b_zero_point)], None, factors)?;
+        round_steps(g, steps, y_zero_point)
     })
 }
 
@@ -66,18 +67,55 @@ pub(crate) fn widen_scaled(g: &mut Graph, [a, b]: [Value; 2], log2_scale: Value<
     Ok([CastThenPow2Scale { to: DataType::F32 }.apply(g, a, log2_scale)?, cast(g, b, DataType::F16)?])
 }
 
-/// `(a - zero) * (b - zero)`: in `i32` for bytes, and otherwise in `f32`.
-fn centred_product(g: &mut Graph, a: Value, b: Value, [a_zero, b_zero]: [Option<Value>; 2]) -> Result<Value> {
+/// The inputs of a `ByteProduct`, if the factors are bytes and the zero points are no more than lists.
+fn byte_inputs(g: &mut Graph, [a, b]: [Value; 2], zeros: [Option<Value>; 2]) -> Result<Option<SumInputs>> {
     let (left, right) = (g.dtype(a)?, g.dtype(b)?);
     ensure!(left.size() == Some(1) && right.size() == Some(1), Type: "quantised factors have 8 bits, but these are {left} and {right}");
-    let is_vector =
-        |zero: Option<Value>| zero.is_none_or(|zero| g.info(zero).is_ok_and(|info| info.rank() <= 1));
-    let are_bytes = left.is_int() && right.is_int();
-    if are_bytes && is_vector(a_zero) && is_vector(b_zero) {
-        let mut flat = |zero| reshape(g, zero, &[g.info(zero)?.len()]);
-        let (a_zero, b_zero) = (a_zero.map(&mut flat).transpose()?, b_zero.map(flat).transpose()?);
-        return Ok(ByteProduct.apply(g, a, b, a_zero, b_zero)?.erase());
+    let are_lists = zeros.iter().flatten().all(|&zero| g.rank(zero).is_ok_and(|rank| rank <= 1));
+    if !(left.is_int() && right.is_int() && are_lists) {
+        return Ok(None);
     }
+    let [a_zero, b_zero] = zeros.map(|zero| zero.map(|zero| as_list(g, zero)).transpose());
+    Ok(Some(SumInputs::new([a, b], [a_zero?, b_zero?])))
+}
+
+pub(crate) fn as_list(g: &mut Graph, x: Value) -> Result<Value> {
+    reshape(g, x, &[g.info(x)?.len()])
+}
+
+/// `((a - zero) * (b - zero) + bias) * scales`, in `f32`.
+pub(crate) fn scaled_sums(
+    g: &mut Graph,
+    [a, b]: [Value; 2],
+    zeros: [Option<Value>; 2],
+    bias: Option<Value>,
+    scales: Value,
+) -> Result<Value> {
+    let is_row = |g: &Graph, list: Value| {
+        g.info(list)
+            .is_ok_and(|info| info.rank() <= 2 && info.shape().last().is_none_or(|&len| len == info.len()))
+    };
+    if is_row(g, scales)
+        && bias.is_none_or(|bias| is_row(g, bias))
+        && let Some(inputs) = byte_inputs(g, [a, b], zeros)?
+    {
+        let (bias, scales) = (bias.map(|bias| as_list(g, bias)).transpose()?, Some(as_list(g, scales)?));
+        return SumInputs { bias, scales, ..inputs }.apply(g, ByteProduct { to: DataType::F32, grid: None });
+    }
+    let sums = centred_product(g, a, b, zeros)?;
+    let biased = bias.map_or(Ok(sums), |bias| Add.apply(g, sums, bias))?;
+    let wide = cast(g, biased, DataType::F32)?;
+    let y = Mul.apply(g, wide, scales)?;
+    ensure!(g.shape(y)? == g.shape(sums)?, Shape: "the scales {} do not broadcast to the result {}", g.shape(scales)?, g.shape(sums)?);
+    Ok(y)
+}
+
+/// `(a - zero) * (b - zero)`: in `i32` for bytes, and otherwise in `f32`.
+fn centred_product(g: &mut Graph, a: Value, b: Value, [a_zero, b_zero]: [Option<Value>; 2]) -> Result<Value> {
+    if let Some(inputs) = byte_inputs(g, [a, b], [a_zero, b_zero])? {
+        return inputs.apply(g, ByteProduct::default());
+    }
+    let are_bytes = g.dtype(a)?.is_int() && g.dtype(b)?.is_int();
     let (dtype, a_zero) = (
         if are_bytes { DataType::I32 } else { DataType::F32 },
         a_zero.map(|zero| per_row(g, zero)).transpose()?,
@@ -87,7 +125,7 @@ fn centred_product(g: &mut Graph, a: Value, b: Value, [a_zero, b_zero]: [Option<
 }
 
 /// A vector as a column; anything else as it is.
-fn per_row(g: &mut Graph, x: Value) -> Result<Value> {
+pub(crate) fn per_row(g: &mut Graph, x: Value) -> Result<Value> {
     if let [rows] = *g.shape(x)? { reshape(g, x, &[rows, 1]) } else { Ok(x) }
 }
 
@@ -102,13 +140,15 @@ pub(crate) fn centred(g: &mut Graph, x: Value, zero: Option<Value>, dtype: DataT
     reshape(g, difference, &g.shape(x)?)
 }
 
-/// Quantises sums of products, given the scales of both factors and of the result.
-pub(crate) fn requantize(g: &mut Graph, sums: Value, scales: [Value; 3], zero: Value) -> Result<Value> {
+/// The steps of the result in one step of a sum, given the scales of both factors and of the result.
+pub(crate) fn requantizing_factors(g: &mut Graph, scales: [Value; 3]) -> Result<Value> {
     let (left, right, result) = (widen(g, scales[0])?, widen(g, scales[1])?, widen(g, scales[2])?);
     let both = Mul.apply(g, left, right)?;
-    let (factor, wide) = (Div.apply(g, both, result)?, cast(g, sums, DataType::F32)?);
-    let steps = Mul.apply(g, wide, factor)?;
-    ensure!(g.shape(steps)? == g.shape(sums)?, Shape: "the scales {} do not broadcast to the result {}", g.shape(factor)?, g.shape(sums)?);
+    Div.apply(g, both, result)
+}
+
+/// Rounds a number of steps, and adds the zero point.
+pub(crate) fn round_steps(g: &mut Graph, steps: Value, zero: Value) -> Result<Value> {
     ensure!(g.info(zero)?.len() == 1, Shape: "the result must have one zero point, but has {}", g.shape(zero)?);
     let (one, zero) = (g.scalar(1.0_f32), reshape(g, zero, &[])?);
     QuantizeLinear::default().apply(g, steps, one, zero)

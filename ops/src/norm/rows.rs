@@ -4,6 +4,10 @@ use opweave::prelude::*;
 
 use crate::OPWEAVE;
 
+/// The most rows that are normalised together, and the most elements if there are several.
+const BATCH_ROWS: usize = 16;
+const BATCH_LEN: usize = 4096;
+
 /// Divides each row, less its mean if `centred`, by its root mean square; then scales and shifts it.
 #[op(
     domain = OPWEAVE, private, independent(rows), grad = gradient, same_as = crate::formulas::RowNormFormula,
@@ -15,16 +19,28 @@ pub(crate) fn row_norm(
     #[shape(d)] bias: Option<In<f32>>,
     #[attr(default = true)] centred: bool,
     #[attr(default = 1e-5)] epsilon: f32,
+    #[dim] d: usize,
     simd: impl Simd,
 ) {
-    for row in x.rows_mut() {
-        let mean = if centred { simd.mean(row) } else { 0.0 };
-        let factor = (simd.mean_of(row, |x| (x - mean) * (x - mean)) + epsilon).sqrt().recip();
-        match &bias {
-            Some(bias) => {
-                simd.update_with(row, [&scale, bias], |x, [scale, bias]| (x - mean) * factor * scale + bias)
+    // Each step is taken for several rows, so that a short one does not wait for its own sums.
+    for batch in x.chunks_mut(d.max(1) * (BATCH_LEN / d.max(1)).clamp(1, BATCH_ROWS)) {
+        let mut means = [0.0; BATCH_ROWS];
+        let mut factors = [1.0; BATCH_ROWS];
+        if centred {
+            for (mean, row) in means.iter_mut().zip(batch.chunks(d)) {
+                *mean = simd.mean(row);
             }
-            None => simd.update_with(row, [&scale], |x, [scale]| (x - mean) * factor * scale),
+        }
+        for ((factor, row), &mean) in factors.iter_mut().zip(batch.chunks(d)).zip(&means) {
+            *factor = simd.mean_of(row, |x| (x - mean) * (x - mean));
+        }
+        simd.update(&mut factors, |variances| (variances + epsilon).sqrt().recip());
+        for ((row, &mean), &factor) in batch.chunks_mut(d).zip(&means).zip(&factors) {
+            match &bias {
+                Some(bias) => simd
+                    .update_with(row, [&scale, bias], |x, [scale, bias]| (x - mean) * factor * scale + bias),
+                None => simd.update_with(row, [&scale], |x, [scale]| (x - mean) * factor * scale),
+            }
         }
     }
 }

@@ -96,3 +96,15 @@ pub(super) fn reapply(
     }
     Ok(g.apply(op.clone(), &inputs, 1)?[0])
 }
+
+/// Takes of `source` the views that lead from a chain's last value to its first.
+pub(super) fn with_views_of(g: &mut Graph, chain: &[Value], mut source: Value) -> Result<Value> {
+    for &view in chain.iter().rev().skip(1) {
+        let node = g.writer(view).ok_or_else(|| opweave::error!(Internal: "a view has no node"))?;
+        let (op, mut inputs, outputs) = (node.op().clone(), node.inputs(), node.outputs());
+        inputs[0] = Some(source);
+        let index = outputs.iter().position(|&output| output == Some(view)).unwrap_or(0);
+        source = g.apply(op, &inputs, outputs.len())?[index];
+    }
+    Ok(source)
+}

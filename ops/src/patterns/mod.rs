@@ -13,6 +13,7 @@ mod layout;
 mod merge;
 mod norm;
 mod precision;
+mod quantized;
 mod recognised;
 mod reshape;
 mod scores;
@@ -32,6 +33,8 @@ const SCALE: i32 = -30;
 const ATTEND: i32 = -40;
 /// Moves views later, until they cancel.
 const SINK: i32 = -50;
+/// Finds the ops on quantised tensors, before their biases and scales are taken for steps on floats.
+const INTEGERS: i32 = -55;
 /// Moves what is constant for each channel into the kernel before it.
 const ABSORB: i32 = -60;
 /// Joins products, once each has its bias.

@@ -12,6 +12,7 @@ use super::layout::{layout_within, padded, reapply, view_chain, viewed};
 use crate::compose::math::cast_like;
 use crate::compose::shape::{concat, is_same_shape, reshape_to, signed, transpose};
 use crate::conv::ConvChannelsLast;
+use crate::integer::ByteConv;
 use crate::reduce::ReduceRun;
 use crate::{Concat, Gather, Slice, Split, Transpose};
 
@@ -95,7 +96,8 @@ fn ascending(numbers: &[usize]) -> Vec<usize> {
 }
 
 fn is_convolved(g: &Graph, x: Value) -> bool {
-    g.writer(x).is_some_and(|node| node.op().downcast::<ConvChannelsLast>().is_some())
+    let op = g.writer(x).map(|node| node.op());
+    op.is_some_and(|op| op.downcast::<ConvChannelsLast>().is_some() || op.downcast::<ByteConv>().is_some())
 }
 
 /// Where the operands lie differently, one has to be read across its grain either way; a convolution's output

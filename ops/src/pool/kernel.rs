@@ -6,7 +6,7 @@ use opweave::prelude::*;
 use crate::OPWEAVE;
 use crate::compose::layers::{as_f32, as_f32_mut};
 use crate::conv::{Walk, Window};
-use crate::kernels::Pooling;
+use crate::kernels::{Floats, Pooling};
 
 /// Channels that are summed side by side, in `f64` since a window can be vast.
 const SUMS: usize = 64;
@@ -23,6 +23,15 @@ pub(crate) enum PoolMode {
 }
 
 impl PoolMode {
+    /// The same, as the tuned loop takes it.
+    pub(crate) fn pooling(self, window: &Window) -> Pooling {
+        match self {
+            Self::Max => Pooling::Max,
+            Self::Average => Pooling::Average,
+            Self::AverageWithPads => Pooling::AverageWithPads(window.pair(0, |axis| axis.pads[1])),
+        }
+    }
+
     /// One over the number of taps that a position's mean is of.
     fn share<T: Float>(self, walk: &Walk<'_>, position: usize) -> T {
         T::of(walk.taps_inside(position, self == Self::AverageWithPads)).recip()
@@ -42,12 +51,8 @@ pub(crate) fn pool_channels_last<T: Float + bytemuck::Pod>(
     let (walk, shape) = (Walk::new(window, x.shape(), y.shape()), y.shape());
     let planar = window.planar().filter(|planar| mode == PoolMode::Max || !planar.is_vast());
     if let (Some(planar), Some(values), Some(y)) = (planar, as_f32(&x), as_f32_mut(&mut y)) {
-        let pooling = match mode {
-            PoolMode::Max => Pooling::Max,
-            PoolMode::Average => Pooling::Average,
-            PoolMode::AverageWithPads => Pooling::AverageWithPads(window.pair(0, |axis| axis.pads[1])),
-        };
-        return pooling.run(Cpu::new(pool), &planar, &window.images(x.shape(), shape), channels, values, y);
+        let images = window.images(x.shape(), shape);
+        return mode.pooling(window).run(Cpu::new(pool), (&planar, &images), channels, Floats, values, y);
     }
     pool.rows(&mut y, channels, |first, rows| {
         for (at, y) in interruptible((first..).zip(rows.chunks_exact_mut(channels))) {

@@ -9,6 +9,7 @@ use crate::compose::math::{cast, scalar_like, widen};
 use crate::conv::{AutoPad, Axis, Window, WindowAttributes};
 use crate::elementwise::NormRoot;
 use crate::export::pool_opsets;
+use crate::integer::BytePool;
 use crate::linear::scaled;
 use crate::{Abs, Mul, ONNX, Pow};
 
@@ -34,6 +35,23 @@ pub fn max_pool<T: Number>(
 ) -> Result<(Value<T>, Option<Value<i64>>)> {
     let attributes = WindowAttributes { auto_pad, kernel_shape: None, strides, dilations, pads };
     let window = attributes.over(&g.shape(x)?, kernel_shape, ceil_mode)?;
+    if T::DATA_TYPE.is_int()
+        && count <= 1
+        && window.planar().is_some()
+        && window.taps() <= BytePool::MOST_TAPS
+    {
+        let x = channels_last(g, x.erase())?;
+        let op = BytePool {
+            window: Some(window),
+            mode: PoolMode::Max,
+            zero: 0,
+            scale: 1.0,
+            to: T::DATA_TYPE,
+            grid: None,
+        };
+        let y = op.apply(g, x)?;
+        return Ok((channels_first(g, y)?.typed(g)?, None));
+    }
     let x = if T::DATA_TYPE.is_int() { cast(g, x, DataType::F32)? } else { widen(g, x)? };
     let x = channels_last(g, x)?;
     let y = PoolChannelsLast { window: window.clone(), mode: PoolMode::Max }.apply(g, x)?;

@@ -76,7 +76,7 @@ pub(super) fn recurrence<T: Float + bytemuck::Pod>(
     #[dim] batch: usize,
     #[dim] width: usize,
     #[dim] size: usize,
-    #[prepare(pack, from = weights)] packed: Option<&PackedParts>,
+    #[prepare(pack, from = weights, restore = unpack)] packed: Option<&PackedParts>,
     #[shape(batch, width)] mut gates: Scratch<T>,
     #[shape(batch, size)] mut reset: Scratch<T>,
     #[per_thread] mut scratch: Scratch<f32>,
@@ -108,18 +108,22 @@ pub(super) fn recurrence<T: Float + bytemuck::Pod>(
     }
     let mut multiply = |part: usize, states: &[T], gates: &mut [T]| {
         let rows = cell.parts(size)[part].clone();
-        let (weights, gates) = (&weights[rows.start * size..rows.end * size], &mut gates[rows.start..]);
+        // Packed weights have taken the place of the plain ones.
+        let weights = weights.get(rows.start * size..rows.end * size).unwrap_or_default();
+        let gates = &mut gates[rows.start..];
         if let (Some(states), Some(weights), Some(gates)) =
             (as_f32(states), as_f32(weights), as_f32_mut(gates))
         {
-            let plain = Matrix::row_major(weights, [rows.len(), size]).transposed();
-            let right = packed.map_or(&plain as &dyn Right, |packed| &packed.0[part]);
-            return Gemm::new(&Matrix::row_major(states, [batch, size]), right).run(
-                Cpu::new(pool),
-                gates,
-                width,
-                &mut scratch,
-            );
+            let plain;
+            let right: &dyn Right = match packed {
+                Some(packed) => &packed.0[part],
+                None => {
+                    plain = Matrix::row_major(weights, [rows.len(), size]).transposed();
+                    &plain
+                }
+            };
+            let states = Matrix::row_major(states, [batch, size]);
+            return Gemm::new(&states, right).run(Cpu::new(pool), gates, width, &mut scratch);
         }
         for (state, gates) in states.chunks(size).zip(gates.chunks_mut(width)) {
             let dot = |row: &[T]| row.iter().zip(state).map(|(&weight, &state)| weight * state).sum();
@@ -270,6 +274,19 @@ fn pack<T: Float>(op: &Recurrence, weights: Strided<T>) -> Result<Option<PackedP
         .parts(size)
         .map(|rows| PackedB::new(Cpu::new(&pool), weights.matrix().block(rows, 0..size).transposed()));
     Ok(Some(PackedParts([first?, second?])))
+}
+
+fn unpack<T: Float + bytemuck::Pod>(
+    op: &Recurrence,
+    packed: &PackedParts,
+    mut weights: Out<T>,
+) -> Result<()> {
+    let size = weights.shape()[1];
+    let weights = as_f32_mut(&mut weights).unwrap_or_default();
+    for (rows, part) in op.cell.parts(size).into_iter().zip(&packed.0) {
+        part.unpack(&mut weights[rows.start * size..], [1, size]);
+    }
+    Ok(())
 }
 
 /// Checks `weights` and `extra` against the cell, and returns the size of a state.

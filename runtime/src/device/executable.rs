@@ -1,12 +1,12 @@
 //! A plan that is ready to run, and the same plan for other sizes.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use cranelift_entity::SecondaryMap;
 
-use super::lower::{Code, KernelCall, Launch, Lowering, Preparations, Preparing};
+use super::lower::{Code, KernelCall, Launch, Lowering};
 use super::memory::{Block, Span};
+use super::prepare::{Preparer, Slot};
 use super::twins::{Resizing, resizings};
 use crate::ir::{ValueId, ValueKind};
 use crate::kernel::Pool;
@@ -34,6 +34,8 @@ pub(crate) struct Executable {
     /// Set if those differ.
     sizing: Option<Sizing>,
     pub(super) launches: Vec<Launch>,
+    /// Holding these lets other plans find its prepared state.
+    slots: Arc<[Option<Arc<Slot>>]>,
     resizings: Arc<[Resizing]>,
     /// The constants that vary and are read, by their indices.
     varying_constants: Arc<[(usize, Arc<Varying>)]>,
@@ -57,13 +59,7 @@ pub(crate) enum Returned<'a> {
 }
 
 impl Executable {
-    /// Without `preparations`, no state is prepared.
-    pub(crate) fn new(
-        plan: Plan,
-        provision: Provision,
-        preparations: Option<&Preparations>,
-        pool: &Pool,
-    ) -> Result<Self> {
+    pub(crate) fn new(plan: Plan, provision: Provision, prepares: bool, pool: &Pool) -> Result<Self> {
         let mut states = Vec::new();
         for buffer in plan.buffers.values() {
             if let Home::State(index) = buffer.home {
@@ -93,19 +89,30 @@ impl Executable {
             });
         }
 
-        let room = Cell::new(provision.prepared_bytes);
-        let preparing = preparations.map(|preparations| Preparing { preparations, room, pool });
         let lowering = Lowering { plan: &plan, blocks: &blocks, sizing: None, own: &provision.buffers };
-        let mut launches = Vec::with_capacity(plan.steps.len());
+        let (mut lowered, mut preparer) = (Vec::with_capacity(plan.steps.len()), Preparer::default());
         for (index, step) in plan.steps.iter().enumerate() {
-            launches.push(lowering.launch(step, preparing.as_ref()).at(|| plan.describe_step(index))?);
+            let launch = lowering.launch(step).at(|| plan.describe_step(index))?;
+            let job =
+                if prepares { lowering.note_constants(index, &launch.code, &mut preparer) } else { None };
+            lowered.push((launch, job));
         }
+        let slots = preparer.run(provision.prepared_bytes, pool);
+        let slots = slots.map_err(|(step, error)| error.at(plan.describe_step(step)))?;
+        let with_state = |(launch, job): (Launch, Option<usize>)| match job
+            .and_then(|job| slots[job].as_ref()?.value.get())
+        {
+            Some(preparation) => launch.prepared_with(preparation.clone()),
+            None => launch,
+        };
+        let launches: Vec<_> = lowered.into_iter().map(with_state).collect();
         Ok(Self {
             fresh_infos: plan
                 .fresh_outputs
                 .iter()
                 .map(|&output| plan.graph.info_of(output).clone())
                 .collect(),
+            slots: slots.into(),
             resizings: resizings(&plan).into(),
             varying_constants: varying_constants.into(),
             plan: Arc::new(plan),
@@ -156,6 +163,7 @@ impl Executable {
         let info = |&output: &ValueId| plan.graph.info_at(output, &sizing.numbers);
         Ok(Self {
             fresh_infos: plan.fresh_outputs.iter().map(info).collect(),
+            slots: self.slots.clone(),
             resizings: self.resizings.clone(),
             varying_constants: self.varying_constants.clone(),
             plan: self.plan.clone(),

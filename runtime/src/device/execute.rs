@@ -191,7 +191,7 @@ impl Launcher<'_> {
         }
         frame.remote = if call.is_own { Some(own) } else { self.remote.as_deref_mut() }
             .filter(|_| definition.remote.is_some());
-        frame.prepared = launch.prepared.as_ref().and_then(|state| state.value.as_deref());
+        frame.prepared = launch.prepared.as_ref().and_then(|preparation| preparation.state.as_deref());
         call.op.call(&mut frame)
     }
 }

@@ -1,34 +1,26 @@
-//! Resolves each step of a plan: its kernel, the addresses of its operands, and its prepared state.
+//! Resolves each step of a plan: its kernel and the addresses of its operands.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use cranelift_entity::SecondaryMap;
 use smallvec::SmallVec;
 
 use super::memory::{Block, Operands, Span};
-use crate::error::guard;
+use super::prepare::{Preparation, Preparer, Request};
 use crate::ir::blockwise::{Blockwise, Builder, Operand};
 use crate::ir::rowwise::{Given, Rowwise};
 use crate::ir::{AttrValue, Node, NodeId, Operator, Signature, ValueId};
-use crate::kernel::{Frame, Pool, Prepared, Source};
 use crate::plan::{BufferId, Home, Placement, Plan, Sizing, Step, Work};
 use crate::system::{Region, RemoteLoad};
-use crate::tensor::{DataType, Excerpt, Layout, Tensor};
+use crate::tensor::{DataType, Excerpt, Layout};
 use crate::transform::offload::{Kept, OwnBuffers};
-use crate::transform::{Memo, Operand as MemoKey, Remembered};
 use crate::{Result, error};
-
-type State = Option<Box<dyn Prepared>>;
-
-/// The prepared state of one model.
-pub(crate) type Preparations = Memo<State>;
 
 pub(super) struct Launch {
     pub operands: Operands,
     /// Twins share it, and so do the bindings of a step that does not vary.
     pub code: Arc<Code>,
-    pub prepared: Option<Arc<Remembered<State>>>,
+    pub prepared: Option<Arc<Preparation>>,
     /// The stream of its kernel's random numbers.
     pub stream: u64,
 }
@@ -36,7 +28,17 @@ pub(super) struct Launch {
 impl Launch {
     /// The same launch with other code and operands.
     pub(super) fn with(&self, operands: Operands, code: Arc<Code>) -> Self {
+        let operands = operands.withholding(self.operands.withheld());
         Self { operands, code, prepared: self.prepared.clone(), stream: self.stream }
+    }
+
+    /// The same launch with state for its kernel.
+    pub(super) fn prepared_with(self, preparation: Arc<Preparation>) -> Self {
+        let port = match &*self.code {
+            Code::Kernel(call) if preparation.stands_in() => call.op.definition().prepared_from,
+            _ => None,
+        };
+        Self { operands: self.operands.withholding(port), prepared: Some(preparation), ..self }
     }
 }
 
@@ -66,13 +68,6 @@ pub(super) struct KernelCall {
     pub is_own: bool,
 }
 
-/// Prepared state is made, or found, while there is room for it.
-pub(super) struct Preparing<'a> {
-    pub preparations: &'a Preparations,
-    pub room: Cell<usize>,
-    pub pool: &'a Pool,
-}
-
 /// Lowers the steps of a plan, for its own sizes or for others.
 pub(super) struct Lowering<'a> {
     pub plan: &'a Plan,
@@ -87,21 +82,66 @@ fn rebased(placement: &Placement) -> Layout {
 }
 
 impl Lowering<'_> {
-    pub(super) fn launch(&self, step: &Step, preparing: Option<&Preparing<'_>>) -> Result<Launch> {
+    pub(super) fn launch(&self, step: &Step) -> Result<Launch> {
         let (operands, code) = self.step(step)?;
         let region = step.node.map(|id| Region::of(&self.plan.graph[id]));
         let stream = region.and_then(Region::kernel).map_or(0, |kernel| kernel.label.stream);
-        let mut prepared = None;
-        if let (Code::Kernel(call), Work::Run { inputs, .. }, Some(preparing)) =
-            (&code, &step.work, preparing)
-            && let Some(port) = call.op.definition().prepared_from
-            && !call.op.definition().inplace.iter().any(|pair| pair.input == port)
-            && let Some(input) = region.and_then(|region| region.kernel_inputs().nth(port)?)
-            && let Some(placement) = &inputs[input]
-        {
-            prepared = self.prepare(call, port, placement, preparing)?;
+        Ok(Launch { operands, code: Arc::new(code), prepared: None, stream })
+    }
+
+    /// Tells the preparer how a step reads constants. Returns the job, if its kernel prepares state from one.
+    pub(super) fn note_constants(&self, index: usize, code: &Code, preparer: &mut Preparer) -> Option<usize> {
+        let step = &self.plan.steps[index];
+        let constant = |placement: &Placement| match &self.plan.buffers[placement.buffer].home {
+            Home::Constant(tensor) => Some(tensor),
+            _ => None,
+        };
+        let inputs = match &step.work {
+            Work::Run { inputs, .. } => inputs,
+            Work::Copy { from, .. } => {
+                preparer.note_plain(constant(from)?);
+                return None;
+            }
+        };
+        let prepared = self.prepared_input(step, code);
+        let mut job = None;
+        for (input, placement) in inputs.iter().enumerate() {
+            let Some((placement, tensor)) = placement.as_ref().and_then(|at| Some((at, constant(at)?)))
+            else {
+                continue;
+            };
+            let owner = self.plan.buffers[placement.buffer].owner;
+            let varies = placement.layout.varies()
+                || owner.is_some_and(|owner| self.plan.graph[owner].varying.is_some());
+            match prepared.filter(|&(prepared, _)| prepared == input && !varies) {
+                Some((_, KernelCall { op, signature, .. })) => {
+                    let (op, signature) = (op.clone(), signature.clone());
+                    let layout = Layout::clone(&placement.layout);
+                    job = Some(preparer.ask(
+                        index,
+                        Request { op, signature, dtype: placement.dtype, layout },
+                        tensor,
+                    ));
+                }
+                None => preparer.note_plain(tensor),
+            }
         }
-        Ok(Launch { operands, code: Arc::new(code), prepared, stream })
+        job
+    }
+
+    /// The input of a step's node that its kernel prepares state from.
+    fn prepared_input<'c>(&self, step: &Step, code: &'c Code) -> Option<(usize, &'c KernelCall)> {
+        let Code::Kernel(call) = code else { return None };
+        let definition = call.op.definition();
+        let port = definition
+            .prepared_from
+            .filter(|&port| definition.inplace.iter().all(|pair| pair.input != port))?;
+        let region = Region::of(&self.plan.graph[step.node?]);
+        let input = region.kernel_inputs().nth(port)??;
+        // A region takes a value once, however many of its ports and ops read it.
+        let readers =
+            region.body().map(|body| body.graph()).map_or(1, |body| body[body.inputs[input]].uses.len());
+        (readers == 1).then_some((input, call))
     }
 
     pub(super) fn step(&self, step: &Step) -> Result<(Operands, Code)> {
@@ -222,51 +262,6 @@ impl Lowering<'_> {
             call.epilogue = Some(self.blockwise(node, inputs, outputs, &mut reads)?);
         }
         Ok((Operands::new(reads, writes())?, Code::Kernel(Box::new(call))))
-    }
-
-    fn prepare(
-        &self,
-        call: &KernelCall,
-        port: usize,
-        placement: &Placement,
-        preparing: &Preparing<'_>,
-    ) -> Result<Option<Arc<Remembered<State>>>> {
-        let Preparing { preparations, room, pool } = preparing;
-        let buffer = &self.plan.buffers[placement.buffer];
-        let varies = placement.layout.varies()
-            || buffer.owner.is_some_and(|owner| self.plan.graph[owner].varying.is_some());
-        let (Home::Constant(tensor), false) = (&buffer.home, varies) else { return Ok(None) };
-        // The size of the state is known only once it is made; that of the weight is the best guess.
-        if room.get() < placement.layout.len() * placement.element_size() {
-            return Ok(None);
-        }
-        let compute = || {
-            let (layout, span) = (rebased(placement), placement.span());
-            let mut frame = Frame::new(&call.signature.types, &call.signature.dims, 0, pool);
-            frame.inputs.resize(port, None);
-            frame.inputs.push(Some(Source {
-                dtype: placement.dtype,
-                layout: &layout,
-                owner: Some((tensor, span.start)),
-                bytes: &tensor.try_bytes()?[span],
-            }));
-            guard(|| call.op.prepare(&mut frame))
-        };
-        // The state may be generic over types that the weight does not show.
-        let types = Tensor::vector(
-            call.signature.types.iter().map(|&dtype| dtype as u8).collect::<SmallVec<[u8; 8]>>(),
-        );
-        let state = preparations.get(
-            &call.op,
-            vec![
-                MemoKey::Tensor(tensor.clone(), Some(Layout::clone(&placement.layout))),
-                MemoKey::Tensor(types, None),
-            ],
-            compute,
-        )?;
-        let left = room.get().checked_sub(state.value.as_ref().map_or(0, |state| state.bytes()));
-        room.set(left.unwrap_or(0));
-        Ok(left.map(|_| state))
     }
 
     /// The program of a node's elementwise ops. The span of each input that it takes is added to `reads`.

@@ -76,6 +76,8 @@ pub(super) struct Operands {
     /// The reads, then the writes.
     spans: SmallVec<[Span; 3]>,
     reads: usize,
+    /// A read of a constant that gets no bytes, since prepared state stands in for it.
+    withheld: Option<usize>,
 }
 
 impl Operands {
@@ -104,7 +106,15 @@ impl Operands {
             ensure!(start >= if is_write { any } else { written }, Internal: "a step would write over one of its own operands");
             (any, written) = (any.max(end), if is_write { end } else { written });
         }
-        Ok(Self { spans, reads })
+        Ok(Self { spans, reads, withheld: None })
+    }
+
+    pub(super) fn withheld(&self) -> Option<usize> {
+        self.withheld
+    }
+
+    pub(super) fn withholding(self, withheld: Option<usize>) -> Self {
+        Self { withheld, ..self }
     }
 
     /// The same blocks, with the spans that `place` makes from each of these and from its counterpart in `model`.
@@ -150,12 +160,13 @@ impl<'a> Memory<'a> {
     ) -> (impl Iterator<Item = Read<'s>>, impl Iterator<Item = &'s mut [u8]>) {
         let this = &*self;
         let (reads, writes) = operands.spans.split_at(operands.reads);
-        let reads = reads.iter().map(move |span| {
+        let reads = reads.iter().enumerate().map(move |(read, span)| {
             let tensor = match span.block {
                 // SAFETY: `part` is within a block that `self` borrows. While `self` is lent, the only mutable
                 // references to it are the writes below, which `Operands::checked` found not to overlap this span.
                 Block::Writable(_) => return (unsafe { this.part(span).as_ref() }, None),
                 Block::Input(index) => &this.inputs[index as usize],
+                Block::Constant(_) if operands.withheld == Some(read) => return (&[][..], None),
                 Block::Constant(index) => &this.constants[index as usize],
             };
             (&tensor.bytes()[span.start..][..span.len], Some((tensor, span.start)))

@@ -14,7 +14,7 @@ use crate::plan::Home;
 pub struct MemoryUsage {
     /// Constants and variables on the device. Memory that several share counts once.
     pub weight_bytes: usize,
-    /// What ops have prepared from the weights, such as packed copies.
+    /// What ops have prepared from the weights, beyond the size of those that it has replaced.
     pub prepared_bytes: usize,
     /// The arena, which holds activations and scratch tensors.
     pub activation_bytes: usize,
@@ -71,7 +71,7 @@ impl MemoryUsage {
             }
             for state in executable.launches.iter().filter_map(|launch| launch.prepared.as_ref()) {
                 if prepared.insert(Arc::as_ptr(state)) {
-                    usage.prepared_bytes += state.value.as_ref().map_or(0, |state| state.bytes());
+                    usage.prepared_bytes += state.extra_bytes();
                 }
             }
             usage.stream_bytes = usage.stream_bytes.max(executable.stream_bytes());

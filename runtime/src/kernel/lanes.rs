@@ -134,7 +134,8 @@ impl<A: Number, F: Fn(A, A) -> A + Sync + Copy> Fold<A, F> {
             let mut totals = self.fold_groups([self.identity; LEAST_LEN], groups);
             if !runs.is_empty() {
                 let wide = self.fold_groups([self.identity; SIDE_BY_SIDE], runs);
-                totals = self.fold_totals(totals, wide.as_chunks().0);
+                // Seeing that two lanes are left in the end, the compiler would use vectors of two all along.
+                totals = self.fold_totals(totals, std::hint::black_box(&wide).as_chunks().0);
             }
             let [low, high] = self.fold_totals([self.identity; 2], totals.as_chunks().0);
             *result =

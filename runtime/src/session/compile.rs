@@ -12,14 +12,14 @@ use super::passes::{run_template_passes, run_trial_passes, verify};
 use super::program::Program;
 use super::template::{Binding, Family, Template};
 use super::{Opt, Options, lock};
-use crate::device::{Executable, Preparations, Provision};
+use crate::device::{Executable, Provision};
 use crate::ir::Subgraph;
 use crate::kernel::Pool;
 use crate::plan::{Plan, PlanOptions, Resizer, plan};
 use crate::sizes::{self, Recording};
 use crate::transform::{
-    Boundary, Cursor, Cut, Environment, Folded, Folder, Folding, Folds, PassContext, Remembered, Sample,
-    Segment, Source, specialize,
+    Boundary, Cursor, Cut, Environment, Folded, Folder, Folding, PassContext, Remembered, Sample, Segment,
+    Source, specialize,
 };
 use crate::watch::Watch;
 use crate::{Context, Result};
@@ -56,10 +56,8 @@ pub(super) struct Compiler {
     mains: Vec<usize>,
     /// Whether a run has needed more than one segment.
     is_cut: AtomicBool,
-    folds: Folds,
     cached_bytes: CachedBytes,
     pub counts: Mutex<CompileCounts>,
-    preparations: Preparations,
     /// By the identity of their subgraphs, so that every caller of a body shares its plans.
     programs: Mutex<FxHashMap<usize, Weak<Program>>>,
 }
@@ -70,7 +68,7 @@ impl Compiler {
         mains: impl Iterator<Item = &'a Subgraph>,
         variable_bytes: usize,
     ) -> Result<Self> {
-        let (folds, cached_bytes, preparations, programs, is_cut) = Default::default();
+        let (cached_bytes, programs, is_cut) = Default::default();
         let (budget, mains) = (
             Budget::new(options.profile(), options.offload, variable_bytes),
             mains.map(Subgraph::identity).collect(),
@@ -85,10 +83,8 @@ impl Compiler {
             budget,
             mains,
             is_cut,
-            folds,
             cached_bytes,
             counts: Mutex::default(),
-            preparations,
             programs,
         })
     }
@@ -138,7 +134,7 @@ impl Compiler {
 
     pub(super) fn pass_context(&self) -> PassContext<'_> {
         let folding = if self.options.opt == Opt::Full { self.budget.folding() } else { Folding::Shapes };
-        let folder = Folder::new(folding, &self.folds, &self.pool);
+        let folder = Folder::new(folding, &self.pool);
         PassContext::new(&self.budget.device, self.options.replica_count(), folder)
     }
 
@@ -208,8 +204,7 @@ impl Compiler {
         let has_family = recording.is_general && !given.is_empty();
         let family = has_family.then(|| Family { tape: recording.tape, resizer: Resizer::new(&plan) });
         let prepares = self.options.opt == Opt::Full && share.shortfall.is_none();
-        let executable =
-            Executable::new(plan, provision, prepares.then_some(&self.preparations), &self.pool)?;
+        let executable = Executable::new(plan, provision, prepares, &self.pool)?;
         share.spend_on_prepared(&executable);
         let body = boundary.cut.as_ref().and_then(|(_, cut)| match cut {
             Cut::Evaluate => None,

@@ -123,7 +123,7 @@ impl Session {
 
     fn build(mut ir: Ir, options: Options, hub: Arc<Hub>) -> Result<Self> {
         options.validate()?;
-        let files = WeightFiles::open(&ir, &options)?;
+        let files = WeightFiles::open(&mut ir, &options)?;
         let data_flow = DataFlow::new(&mut ir, options.replicas)?;
         replicas::check_groups(&ir.graph, hub.count())?;
         passes::run_model_passes(&mut ir, &options, hub.count())?;

@@ -12,8 +12,8 @@ use crate::tensor::Tensor;
 use crate::transform::offload::{OwnBuffers, spill_located};
 use crate::transform::{
     Cursor, Environment, Held, Knowledge, PassContext, Segment, Source, apply_patterns, cross_tile_sets,
-    fold_literals, fold_weights, fuse, make_functional, merge_duplicates, place, prune, recompute_marked,
-    settle_remote_buffers, shard_located, specialize,
+    expose_bit_streams, fold_literals, fold_weights, fuse, make_functional, merge_duplicates, place, prune,
+    recompute_marked, settle_remote_buffers, shard_located, specialize,
 };
 use crate::watch::Watch;
 use crate::{Context, Result, bail, error};
@@ -45,6 +45,7 @@ const TEMPLATE: &[Pass<TemplatePass>] = &[
     ("functional", Always, make_functional),
     ("order", Always, |graph, _| graph.order_effects()),
     ("cse", Optimising, |graph, context| merge_duplicates(graph, &mut context.lineage)),
+    ("bits", Optimising, expose_bit_streams),
     ("patterns", WithPatterns, apply_patterns),
     ("prune", Always, |graph, _| prune(graph)),
     ("fold", Optimising, |graph, context| {

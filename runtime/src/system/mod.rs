@@ -1,5 +1,6 @@
 //! The ops that the runtime inserts or interprets. They are declared with `#[op]`, like any other.
 
+mod bits;
 mod collective;
 mod control;
 mod copy;
@@ -13,6 +14,7 @@ mod parts;
 mod samples;
 mod stash;
 
+pub use bits::UnpackBits;
 pub use collective::{
     ReplicaIndex, ReplicatedAllGather, ReplicatedAllReduce, ReplicatedAllReduceInplace,
     ReplicatedReduceScatter,

@@ -1,12 +1,11 @@
 //! A tensor's value on the host.
 //!
-//! Within this crate a tensor may still be in a model's file, where reading it can fail. Whatever hands one to a user
+//! Within this crate a tensor may still be in a model's file, or packed, so that reading it can fail. Whatever hands one to a user
 //! first calls `loaded` or `in_memory`, so that the methods which return no `Result` need none.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::file::{copy_parts, load_parts};
 use super::layout::check_reshape;
 use super::shape::addressable;
 use super::storage::{Storage, room_for_strings};
@@ -108,7 +107,7 @@ impl Tensor {
         Self::fixed(info, Storage::in_file(file, range)?)
     }
 
-    fn fixed(info: TensorInfo, mut storage: Storage) -> Result<Self> {
+    pub(super) fn fixed(info: TensorInfo, mut storage: Storage) -> Result<Self> {
         if info.dtype() == DataType::Bool && storage.bytes()?.iter().fold(0, |bits, byte| bits | byte) > 1 {
             storage.bytes_mut()?.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
@@ -166,7 +165,7 @@ impl Tensor {
     }
 
     #[inline]
-    fn storage(&self) -> Option<&Storage> {
+    pub(super) fn storage(&self) -> Option<&Storage> {
         match &self.data {
             Data::Fixed(storage) => Some(storage),
             _ => None,
@@ -314,22 +313,6 @@ impl Tensor {
         }
     }
 
-    /// Numbers that `fill` writes over zeros. If they are many, their memory goes back to the system with them: the
-    /// allocator would keep it, and the process would outgrow its budget.
-    pub(crate) fn in_own_pages(info: TensorInfo, fill: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<Self> {
-        const LEAST_BYTES: usize = 64 << 10;
-        let bytes = info.bytes()?;
-        if bytes < LEAST_BYTES {
-            let mut tensor = Self::zeros(info)?;
-            fill(tensor.bytes_mut()?)?;
-            return Ok(tensor);
-        }
-        crate::limits::check_tensor_bytes(bytes)?;
-        let mut pages = memmap2::MmapMut::map_anon(bytes).map_err(|_| super::out_of_memory(bytes))?;
-        fill(&mut pages)?;
-        Self::from_owner(info, Arc::new(pages), 0..bytes)
-    }
-
     /// Whether [`bytes_mut`](Self::bytes_mut) would succeed without a copy.
     pub(crate) fn is_unique(&self) -> bool {
         self.storage().is_some_and(Storage::is_unique)
@@ -372,41 +355,6 @@ impl Tensor {
             Data::Items(items) => (Arc::as_ptr(items).addr() as u64, items.len()),
         }
     }
-
-    /// The file that holds the elements and where in it they are, unless they are in memory.
-    pub(crate) fn file_range(&self) -> Option<(Arc<SourceFile>, Range<usize>)> {
-        self.storage()?.file_range()
-    }
-
-    pub(crate) fn is_in_file(&self) -> bool {
-        self.file_range().is_some()
-    }
-
-    /// The same tensor in memory. If it is in a file, this is a copy, and its clones stay there.
-    pub(crate) fn in_memory(&self) -> Result<Self> {
-        let Some(storage) = self.storage() else { return Ok(self.clone()) };
-        Ok(Self { info: self.info.clone(), data: Data::Fixed(storage.in_memory()?) })
-    }
-
-    /// As [`in_memory`](Self::in_memory), for a result that may be a weight.
-    pub(crate) fn detached(self) -> Result<Self> {
-        if self.is_in_file() { self.in_memory() } else { Ok(self) }
-    }
-
-    /// The tensor itself. If it was in a file, it has been read, for all its clones.
-    pub(crate) fn loaded(&self) -> Result<&Self> {
-        self.try_bytes().map(|_| self)
-    }
-
-    /// Moves those of the tensors that are in files to temporary files of their own, for all their clones.
-    pub(crate) fn copy_aside(tensors: &[Tensor]) -> Result<()> {
-        copy_parts(tensors.iter().filter_map(|tensor| tensor.storage()?.file_part()))
-    }
-
-    /// Reads those of the tensors that are in files, for all their clones.
-    pub(crate) fn load_all(tensors: &[Tensor], threads: usize) -> Result<()> {
-        load_parts(tensors.iter().filter_map(|tensor| tensor.storage()?.file_part()).collect(), threads)
-    }
 }
 
 #[cold]
@@ -423,7 +371,7 @@ impl PartialEq for Tensor {
                 _ if self.identity() == other.identity() => true,
                 (Data::Strings(ours), Data::Strings(theirs)) => ours == theirs,
                 (Data::Items(ours), Data::Items(theirs)) => ours == theirs,
-                _ if self.is_in_file() || other.is_in_file() => match (self.in_memory(), other.in_memory()) {
+                _ if self.is_weight() || other.is_weight() => match (self.in_memory(), other.in_memory()) {
                     (Ok(ours), Ok(theirs)) => ours.bytes() == theirs.bytes(),
                     _ => false,
                 },

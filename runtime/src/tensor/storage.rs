@@ -1,10 +1,11 @@
-//! The bytes behind a host tensor: our own, borrowed or still in a file. They are shared between clones, and
+//! The bytes behind a host tensor: our own, borrowed or a weight's. They are shared between clones, and
 //! copied on write.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::file::{FilePart, SourceFile};
+use super::weight::{Form, Weight, made_up_addresses};
+use super::{Pages, SourceFile};
 use crate::limits::check_tensor_bytes;
 use crate::{Context, Error, Result, error};
 
@@ -93,8 +94,9 @@ enum Buffer {
         range: Range<usize>,
         realigned: OnceLock<Aligned>,
     },
-    /// It is read when someone first needs it in memory.
-    File(Arc<FilePart>),
+    Pages(Pages),
+    /// It is made plain when someone first borrows it.
+    Weight(Arc<Weight>),
 }
 
 /// A range of a shared buffer.
@@ -138,7 +140,22 @@ impl Storage {
         if range.len() <= ALWAYS_READ_BYTES {
             return Self::read(file, range);
         }
-        Ok(Self { range: 0..range.len(), buffer: Arc::new(Buffer::File(file.part(range))) })
+        Ok(Self { range: 0..range.len(), buffer: Arc::new(Buffer::Weight(file.part(range))) })
+    }
+
+    pub fn in_pages(pages: Pages) -> Self {
+        Self { range: 0..pages.bytes().len(), buffer: Arc::new(Buffer::Pages(pages)) }
+    }
+
+    /// A weight of `len` bytes that has no place in a file. A plain form must be aligned.
+    pub fn of_weight(form: Form, len: usize) -> Self {
+        let weight = Weight::new(form, made_up_addresses(len), len);
+        Self { range: 0..len, buffer: Arc::new(Buffer::Weight(Arc::new(weight))) }
+    }
+
+    /// Whether it has memory of its own, which nothing else shares.
+    pub fn has_one_owner(&self) -> bool {
+        matches!(*self.buffer, Buffer::Owned(_) | Buffer::Pages(_)) && Arc::strong_count(&self.buffer) == 1
     }
 
     fn read(file: &SourceFile, range: Range<usize>) -> Result<Self> {
@@ -152,33 +169,36 @@ impl Storage {
         self.range.len()
     }
 
-    /// The bytes. If they are in a file they are read, and stay in memory.
+    /// The bytes. Those of a weight are pinned.
     #[inline]
     pub fn bytes(&self) -> Result<&[u8]> {
         let whole = match &*self.buffer {
             Buffer::Owned(bytes) => bytes.bytes(),
             Buffer::Borrowed { owner, range, .. } => &(**owner).as_ref()[range.clone()],
-            Buffer::File(part) => part.bytes()?,
+            Buffer::Pages(pages) => pages.bytes(),
+            Buffer::Weight(weight) => weight.bytes()?,
         };
         Ok(&whole[self.range.clone()])
     }
 
-    /// The same bytes in memory. If they are in a file, this is a copy, and the clones leave them there.
+    /// The same bytes, plain and in memory. A weight keeps its own form, so this may be a copy.
     pub fn in_memory(&self) -> Result<Self> {
-        match self.file_range() {
-            Some((file, range)) => Self::read(&file, range),
-            None => Ok(self.clone()),
+        match (self.file_range(), self.weight()) {
+            (Some((file, range)), _) => Self::read(&file, range),
+            (None, Some(weight)) => weight.plain()?.slice(self.range.clone()),
+            (None, None) => Ok(self.clone()),
         }
     }
 
-    /// Where the bytes start. Bytes from a file keep one made-up address, whether or not they have been read.
+    /// Where the bytes start. A weight keeps one made-up address, whatever its form.
     pub fn address(&self) -> u64 {
         let whole = match &*self.buffer {
             Buffer::Owned(bytes) => bytes.bytes().as_ptr().addr() as u64,
             Buffer::Borrowed { owner, range, .. } => {
                 ((**owner).as_ref().as_ptr().addr() + range.start) as u64
             }
-            Buffer::File(part) => part.address(),
+            Buffer::Pages(pages) => pages.bytes().as_ptr().addr() as u64,
+            Buffer::Weight(weight) => weight.address(),
         };
         whole + self.range.start as u64
     }
@@ -234,7 +254,7 @@ impl Storage {
         if !self.is_unique() {
             *self = match self.file_range() {
                 Some((file, range)) => Self::read(&file, range)?,
-                None => Self::copy_of(self.bytes()?)?,
+                None => Self::copy_of(self.in_memory()?.bytes()?)?,
             };
         }
         match Arc::get_mut(&mut self.buffer) {
@@ -261,17 +281,18 @@ impl Storage {
         })
     }
 
-    pub fn file_part(&self) -> Option<&FilePart> {
+    /// The weight that it is all or part of.
+    pub fn weight(&self) -> Option<&Weight> {
         match &*self.buffer {
-            Buffer::File(part) => Some(part),
+            Buffer::Weight(weight) => Some(weight),
             _ => None,
         }
     }
 
     /// The file that has the bytes and where they are in it, unless they are in memory.
     pub fn file_range(&self) -> Option<(Arc<SourceFile>, Range<usize>)> {
-        let (file, start) = self.file_part()?.unread()?;
-        Some((file, shift(&self.range, start)))
+        let (file, whole) = self.weight()?.unread()?;
+        Some((file, shift(&self.range, whole.start)))
     }
 }
 

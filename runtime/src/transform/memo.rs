@@ -1,4 +1,4 @@
-//! Shares between plans what is computed from weights: folded tensors and prepared state.
+//! Shares between plans and sessions what is computed from weights: folded tensors and prepared state.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::Result;
 use crate::ir::Operator;
 use crate::tensor::{Layout, Tensor, TensorInfo};
 
@@ -43,14 +42,9 @@ impl<V> Default for Memo<V> {
     }
 }
 
-impl<V> Memo<V> {
-    /// The result of `op` on `operands`, from `compute` unless it is still remembered.
-    pub(crate) fn get(
-        &self,
-        op: &Operator,
-        operands: Vec<Operand>,
-        compute: impl FnOnce() -> Result<V>,
-    ) -> Result<Arc<Remembered<V>>> {
+impl<V: Default> Memo<V> {
+    /// The place for the result of `op` on `operands`, which is empty unless that is still remembered.
+    pub(crate) fn get(&self, op: &Operator, operands: Vec<Operand>) -> Arc<Remembered<V>> {
         let mut hasher = FxBuildHasher.build_hasher();
         op.definition().name.hash(&mut hasher);
         for operand in &operands {
@@ -63,7 +57,6 @@ impl<V> Memo<V> {
                 Operand::Absent | Operand::Info(_) => {}
             }
         }
-        // Holding the lock while computing makes a second thread wait for the result and not repeat the work.
         let mut table = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let matches = |held: &Arc<Remembered<V>>| {
             std::ptr::eq(held.op.definition(), op.definition())
@@ -74,11 +67,11 @@ impl<V> Memo<V> {
         if let Some(found) =
             table.get(&hasher.finish()).and_then(|held| held.iter().filter_map(Weak::upgrade).find(matches))
         {
-            return Ok(found);
+            return found;
         }
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let remembered = Arc::new(Remembered { op: op.clone(), operands, id, value: compute()? });
+        let remembered = Arc::new(Remembered { op: op.clone(), operands, id, value: V::default() });
         if table.len() == table.capacity() {
             table.retain(|_, held| held.iter().any(|entry| entry.strong_count() > 0));
             let live = table.len();
@@ -87,7 +80,7 @@ impl<V> Memo<V> {
         let held = table.entry(hasher.finish()).or_default();
         held.retain(|entry| entry.strong_count() > 0);
         held.push(Arc::downgrade(&remembered));
-        Ok(remembered)
+        remembered
     }
 }
 

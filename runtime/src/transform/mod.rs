@@ -21,6 +21,7 @@ mod shard;
 mod sources;
 mod specialize;
 mod tiles;
+mod unpack;
 mod work;
 
 pub(crate) use autodiff::forgotten_inputs;
@@ -28,7 +29,7 @@ pub use autodiff::{Autodiff, BackwardGraph, Connection, GRADIENT_PREFIX, Stitchi
 pub(crate) use context::PassContext;
 pub(crate) use cse::merge_duplicates;
 pub(crate) use elaborate::Cut;
-pub(crate) use fold::{Folded, Folder, Folding, Folds, fold_literals, fold_weights};
+pub(crate) use fold::{Folded, Folder, Folding, fold_literals, fold_weights};
 pub(crate) use functional::make_functional;
 pub(crate) use fuse::fuse;
 pub(crate) use memo::{Memo, Operand, Remembered};
@@ -42,3 +43,4 @@ pub(crate) use specialize::{
     Boundary, Cursor, Environment, Given, Held, Knowledge, Sample, Segment, Source, specialize,
 };
 pub(crate) use tiles::cross_tile_sets;
+pub(crate) use unpack::expose_bit_streams;

@@ -96,6 +96,9 @@ fn properties(op: &Op) -> Vec<(&'static str, TokenStream)> {
         Some(Grad::Auto(_)) | None => None,
     };
     fields.extend(gradient.map(|variant| ("gradient", code!(__rt::Gradient::#variant))));
+    if op.params.iter().any(|param| matches!(param.role, Role::Prepared { restore: Some(_), .. })) {
+        fields.push(("restores", code!(true)));
+    }
     fields.extend(op.params.iter().filter_map(|param| match &param.role {
         Role::Prepared { from, .. } => Some(("prepared_from", option(op.input_named(from)))),
         Role::Remote { writes, buffer } => Some(("remote", remote(op, *writes, buffer))),

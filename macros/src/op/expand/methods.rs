@@ -92,8 +92,8 @@ fn flops(op: &Op) -> Option<TokenStream> {
 }
 
 fn prepare(op: &Op) -> Option<TokenStream> {
-    let (param, with, from) = op.params.iter().find_map(|param| match &param.role {
-        Role::Prepared { with, from } => Some((param, with, from)),
+    let (param, with, from, restore) = op.params.iter().find_map(|param| match &param.role {
+        Role::Prepared { with, from, restore } => Some((param, with, from, restore)),
         _ => None,
     })?;
     let (state, _) = referent(wrapped(&param.ty, "Option")?)?;
@@ -114,7 +114,15 @@ fn prepare(op: &Op) -> Option<TokenStream> {
     };
     let method =
         method!(prepare(frame: [&mut __rt::Frame<'_>]) -> __rt::Option<__rt::Box<dyn __rt::Prepared>>);
-    Some(method.by_types(op, body))
+    let prepare = method.by_types(op, body);
+    let restore = restore.as_ref().map(|restore| {
+        let body = code! {
+            let hook: fn(&#name, &#state, __rt::Out<'_, #element>) -> __rt::Result<()> = #restore;
+            __rt::restore(op, frame, hook)
+        };
+        method!(restore(frame: [&mut __rt::Frame<'_>]) -> ()).by_types(op, body)
+    });
+    Some(code!(#prepare #restore))
 }
 
 fn kernel(op: &Op) -> TokenStream {

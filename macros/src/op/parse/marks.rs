@@ -29,7 +29,7 @@ pub(super) enum Mark {
     Dim,
     Inplace { priority: Option<Expr> },
     PerThread,
-    Prepare { with: Path, from: Ident },
+    Prepare { with: Path, from: Ident, restore: Option<Path> },
     Buffer(Buffer),
     Known,
     Outputs,
@@ -126,7 +126,7 @@ fn sharded(tokens: TokenStream) -> syn::Result<Mark> {
 }
 
 fn prepare(tokens: TokenStream, meta: &Meta) -> syn::Result<Mark> {
-    const KEYS: [Key; 1] = [Key::value("from", "w")];
+    const KEYS: [Key; 2] = [Key::value("from", "w"), Key::value("restore", "unpack")];
     let incomplete = || {
         mistake(
             meta,
@@ -136,8 +136,9 @@ fn prepare(tokens: TokenStream, meta: &Meta) -> syn::Result<Mark> {
     };
     let mut pieces = keys::split(tokens).into_iter().map(TokenStream::from_iter);
     let with = syn::parse2(pieces.next().unwrap_or_default()).map_err(|_| incomplete())?;
-    let [from] = entries(quote::quote!(#(#pieces),*), &KEYS, "`#[prepare]`")?;
-    Ok(Mark::Prepare { with, from: from.ok_or_else(incomplete)?.parse("the name of an input")? })
+    let [from, restore] = entries(quote::quote!(#(#pieces),*), &KEYS, "`#[prepare]`")?;
+    let from = from.ok_or_else(incomplete)?.parse("the name of an input")?;
+    Ok(Mark::Prepare { with, from, restore: restore.map(|entry| entry.parse("a function")).transpose()? })
 }
 
 fn buffer(tokens: TokenStream) -> syn::Result<Mark> {

@@ -90,12 +90,16 @@ impl Scope<'_> {
                     passing,
                 })));
             }
-            Mark::Prepare { with, from } => {
+            Mark::Prepare { with, from, restore } => {
                 if wrapped(ty, "Option").and_then(referent).is_none_or(|(_, mutable)| mutable) {
                     let help = format!("it is `None` unless `{from}` is a constant on the device");
                     return Err(mistake(ty, "prepared state has the type `Option<&S>`", help));
                 }
-                (Role::Prepared { with, from }, self.form == Form::Kernel, "only a kernel has prepared state")
+                (
+                    Role::Prepared { with, from, restore },
+                    self.form == Form::Kernel,
+                    "only a kernel has prepared state",
+                )
             }
             _ if !is_named(ty, "usize") => {
                 let message = format!("a parameter marked `#[{}]` is a `usize`", pretty(name));

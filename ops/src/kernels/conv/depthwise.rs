@@ -5,6 +5,7 @@ use opweave::kernel::tiles::{Cpu, Tile};
 use opweave::kernel::{Simd, Vector};
 
 use super::{Conv, Filter};
+use crate::kernels::Floats;
 use crate::kernels::window::{Fold, Slide};
 
 pub(super) fn weights_len(filter: &Filter) -> usize {
@@ -20,16 +21,17 @@ pub(super) fn arrange(cpu: Cpu<'_>, weights: Matrix<'_>, to: &mut [f32]) {
 pub(super) fn run(cpu: Cpu<'_>, conv: &Conv<'_>, weights: &[f32], y: &mut [f32]) {
     let channels = conv.filter.groups;
     let fold = WeightedSum { weights, bias: conv.bias };
-    Slide { window: &conv.filter.window, images: &conv.images, channels, x: conv.x, fold }.run(
+    Slide { window: &conv.filter.window, images: &conv.images, channels, x: conv.x, ends: Floats, fold }.run(
         cpu,
         y,
         conv.epilogue,
     );
 }
 
-struct WeightedSum<'a> {
-    weights: &'a [f32],
-    bias: Option<&'a [f32]>,
+pub(super) struct WeightedSum<'a> {
+    /// `[tap, channel]`.
+    pub(super) weights: &'a [f32],
+    pub(super) bias: Option<&'a [f32]>,
 }
 
 impl Fold for WeightedSum<'_> {

@@ -56,8 +56,7 @@ pub(super) fn run(cpu: Cpu<'_>, conv: &Conv<'_>, right: &dyn Right, y: &mut [f32
         };
         product.run(cpu, y, filter.groups * filter.outputs, scratch);
     };
-    let pointwise = filter.window.size == [1, 1] && filter.window.strides == [1, 1];
-    if pointwise && images.pads == [0, 0] && images.input == images.output {
+    if filter.is_pointwise(&images) {
         let pixels = Matrix::new(conv.x, [shape.m, shape.k], [filter.groups * filter.inputs, 1]);
         run(&Matrices::new(pixels, &|group| group * filter.inputs));
     } else {

@@ -1,5 +1,6 @@
 //! Convolution of channels-last images in `f32`: the choice of a method, and the weights it needs.
 
+mod bytes;
 mod depthwise;
 mod gradient;
 mod implicit;
@@ -10,11 +11,13 @@ mod transforms;
 mod winograd;
 
 use opweave::Result;
-use opweave::kernel::product::{Matrix, PackedB};
-use opweave::kernel::tiles::{Buffer, Cpu, scratch_for, shares};
+use opweave::kernel::product::{Matrix, MatrixElement, PackedB};
+use opweave::kernel::tiles::{Buffer, Cpu, Tile, scratch_for, shares};
 use opweave::kernel::{Epilogue, Prepared};
+use opweave::tensor::try_with_capacity;
 
 use super::window::{Images, Window};
+pub(crate) use bytes::{ByteWeights, IntConv, PackedByteFilter};
 use winograd::Winograd;
 
 /// All that is known of a convolution before the size of its images is.
@@ -55,6 +58,12 @@ impl Filter {
         self.inputs == 1 && self.outputs == 1 && !self.window.is_vast()
     }
 
+    /// Whether each window is one pixel, and they are all the pixels in order.
+    fn is_pointwise(&self, images: &Images) -> bool {
+        (self.window.size, self.window.strides, images.pads, images.input)
+            == ([1, 1], [1, 1], [0, 0], images.output)
+    }
+
     fn check(&self, weights: Matrix<'_>) {
         assert_eq!(weights.shape(), self.weights_shape(), "the weights must fit the filter");
     }
@@ -72,7 +81,8 @@ enum Method {
     /// A matrix for each group.
     Product(Vec<PackedB>),
     Depthwise(Buffer),
-    Winograd(Winograd, Buffer),
+    /// The transformed weights, and the plain ones, which the patches that it cannot take need.
+    Winograd(Winograd, [Buffer; 2]),
 }
 
 impl PackedFilter {
@@ -86,11 +96,51 @@ impl PackedFilter {
         } else if let Some(method) = Winograd::suiting(filter)
             && screen::admits(cpu.backend, weights)
         {
-            Method::Winograd(method, method.pack(cpu, weights)?)
+            Method::transformed(method, cpu, weights)?
         } else {
             Method::Product(implicit::pack(cpu, filter, weights)?)
         };
         Ok(Self { filter: *filter, method })
+    }
+
+    /// Writes the weights back, row after row.
+    pub(crate) fn unpack<W: MatrixElement>(&self, to: &mut [W]) -> Result<()> {
+        let Filter { window, groups, inputs, outputs } = self.filter;
+        let (taps, row) = (window.taps(), self.filter.weights_shape()[1]);
+        match &self.method {
+            Method::Winograd(_, [_, plain]) => {
+                for (to, &weight) in to.iter_mut().zip(plain.as_slice::<f32>()) {
+                    *to = W::narrow(weight);
+                }
+            }
+            Method::Depthwise(by_tap) => {
+                for (at, to) in to.iter_mut().enumerate() {
+                    *to = W::narrow(by_tap.as_slice::<f32>()[at % taps * groups + at / taps]);
+                }
+            }
+            Method::Product(packed) => {
+                let mut by_tap = try_with_capacity(row)?;
+                for (packed, to) in packed.iter().zip(to.chunks_mut(outputs * row)) {
+                    packed.unpack(to, [1, row]);
+                    for weights in to.chunks_mut(row) {
+                        by_tap.clear();
+                        by_tap.extend_from_slice(weights);
+                        for (at, weight) in weights.iter_mut().enumerate() {
+                            *weight = by_tap[at % taps * inputs + at / taps];
+                        }
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Method {
+    fn transformed(method: Winograd, cpu: Cpu<'_>, weights: Matrix<'_>) -> Result<Self> {
+        let mut plain = Buffer::zeroed(&[weights.rows(), weights.cols(), size_of::<f32>()])?;
+        weights.copy_to(cpu.backend, Tile::new(plain.as_mut_slice(), weights.shape(), weights.cols()));
+        Ok(Self::Winograd(method, [method.pack(cpu, weights)?, plain]))
     }
 }
 
@@ -98,9 +148,18 @@ impl Prepared for PackedFilter {
     fn bytes(&self) -> usize {
         match &self.method {
             Method::Product(groups) => groups.iter().map(PackedB::bytes).sum(),
-            Method::Depthwise(buffer) | Method::Winograd(_, buffer) => buffer.bytes(),
+            Method::Depthwise(buffer) => buffer.bytes(),
+            Method::Winograd(_, buffers) => buffers.iter().map(Buffer::bytes).sum(),
         }
     }
+}
+
+/// The weights of a [`Conv`].
+#[derive(Clone, Copy)]
+pub(crate) enum Weights<'a> {
+    /// Of the shape [`Filter::weights_shape`]. They are packed a block at a time, on every run.
+    Plain(Matrix<'a>),
+    Packed(&'a PackedFilter),
 }
 
 /// `y = epilogue(x ⋆ weights + bias)`, where `x` and `y` are `[image, row, column, channel]`.
@@ -109,10 +168,7 @@ pub(crate) struct Conv<'a> {
     pub(crate) filter: Filter,
     pub(crate) images: Images,
     pub(crate) x: &'a [f32],
-    /// Of the shape [`Filter::weights_shape`].
-    pub(crate) weights: Matrix<'a>,
-    /// The same weights. Without this they are packed a block at a time, on every run.
-    pub(crate) packed: Option<&'a PackedFilter>,
+    pub(crate) weights: Weights<'a>,
     /// One value for each output channel.
     pub(crate) bias: Option<&'a [f32]>,
     pub(crate) epilogue: Epilogue<'a, f32>,
@@ -129,6 +185,17 @@ impl Conv<'_> {
         Some(&self.x[((image * height + row) * width + col) * channels..][..channels])
     }
 
+    /// The weights as they were, which Winograd's method keeps.
+    fn plain(&self) -> Matrix<'_> {
+        match self.weights {
+            Weights::Plain(plain) => plain,
+            Weights::Packed(PackedFilter { filter, method: Method::Winograd(_, [_, plain]) }) => {
+                Matrix::row_major(plain.as_slice::<f32>(), filter.weights_shape())
+            }
+            Weights::Packed(_) => unreachable!("only Winograd's method asks for the plain weights"),
+        }
+    }
+
     /// As [`run`](Self::run), but plain weights are first transformed into `spare`, unless that is empty.
     /// It is sized by [`Filter::transformed_len`].
     pub(crate) fn run_transforming(
@@ -138,14 +205,14 @@ impl Conv<'_> {
         scratch: &mut [f32],
         spare: &mut [f32],
     ) {
-        self.filter.check(self.weights);
         if let Some(method) = Winograd::suiting(&self.filter)
-            && self.packed.is_none()
+            && let Weights::Plain(weights) = self.weights
             && !spare.is_empty()
-            && screen::admits(cpu.backend, self.weights)
+            && screen::admits(cpu.backend, weights)
         {
+            self.filter.check(weights);
             let transformed = shares(spare, method.packed_len()).next().unwrap_or_default();
-            method.pack_into(cpu, self.weights, transformed);
+            method.pack_into(cpu, weights, transformed);
             method.run(cpu, self, transformed, y, scratch);
         } else {
             self.run(cpu, y, scratch);
@@ -160,27 +227,28 @@ impl Conv<'_> {
         if y.is_empty() {
             return;
         }
-        filter.check(self.weights);
-        match self.packed {
-            Some(packed) => {
+        match self.weights {
+            Weights::Packed(packed) => {
                 assert_eq!(packed.filter, *filter, "the weights must fit the filter");
                 match &packed.method {
                     Method::Product(groups) => {
                         implicit::run(cpu, self, &implicit::Groups(groups), y, scratch)
                     }
                     Method::Depthwise(weights) => depthwise::run(cpu, self, weights.as_slice(), y),
-                    Method::Winograd(method, weights) => {
+                    Method::Winograd(method, [weights, _]) => {
                         method.run(cpu, self, weights.as_slice(), y, scratch)
                     }
                 }
             }
-            None if filter.is_depthwise() => {
+            Weights::Plain(weights) if filter.is_depthwise() => {
+                filter.check(weights);
                 let arranged = shares(scratch, depthwise::weights_len(filter)).next().unwrap_or_default();
-                depthwise::arrange(cpu, self.weights, arranged);
+                depthwise::arrange(cpu, weights, arranged);
                 depthwise::run(cpu, self, arranged, y);
             }
-            None => {
-                implicit::run(cpu, self, &implicit::TapMajor { filter, weights: self.weights }, y, scratch)
+            Weights::Plain(weights) => {
+                filter.check(weights);
+                implicit::run(cpu, self, &implicit::TapMajor { filter, weights }, y, scratch);
             }
         }
     }

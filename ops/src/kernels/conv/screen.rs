@@ -197,7 +197,7 @@ pub(super) fn recompute(
                 taps[tap] = x;
             }
         }
-        let weights = conv.weights.block(channels.clone(), inputs.start * TAPS..inputs.end * TAPS);
+        let weights = conv.plain().block(channels.clone(), inputs.start * TAPS..inputs.end * TAPS);
         add_product(backend, window, weights.transposed(), y);
     }
     add_to(y, conv.bias.map_or(&[], |bias| &bias[channels]));

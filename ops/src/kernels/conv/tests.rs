@@ -56,13 +56,16 @@ impl Case {
         let want: Vec<_> = want.collect();
         on_every_cpu(|cpu| {
             let plain = Matrix::row_major(&w, [channels, depth]);
-            for packed in [None, Some(&pack(cpu, &filter, plain))] {
+            let packed = pack(cpu, &filter, plain);
+            let mut restored = poisoned(w.len());
+            packed.unpack(&mut restored).unwrap();
+            assert_eq!(restored, w, "{self:?}");
+            for packed in [None, Some(&packed)] {
                 let conv = Conv {
                     filter,
                     images,
                     x: &x,
-                    weights: plain,
-                    packed,
+                    weights: packed.map_or(Weights::Plain(plain), Weights::Packed),
                     bias: bias.as_deref(),
                     epilogue: Epilogue::new(&mark),
                 };
@@ -139,7 +142,7 @@ fn winograd_matches_the_definition_at_both_sizes() {
         });
         case.check_with(|cpu, &filter, weights| {
             let method = Winograd::suiting(&filter).unwrap().with_small_patches();
-            PackedFilter { filter, method: Method::Winograd(method, method.pack(cpu, weights).unwrap()) }
+            PackedFilter { filter, method: Method::transformed(method, cpu, weights).unwrap() }
         });
     }
 }

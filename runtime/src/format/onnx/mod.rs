@@ -8,7 +8,6 @@ mod lenient;
 mod location;
 mod metadata;
 mod model_file;
-mod packing;
 pub(super) mod pb;
 #[doc(hidden)]
 pub mod proto;

@@ -6,7 +6,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::external::ExternalFiles;
-use super::packing::{check_stored_size, pack, packed_bits, stored_size, unpack};
 use super::proto::{Bytes, DataLocation, TensorProto};
 use crate::limits::check_rank;
 use crate::tensor::{DataType, Shape, SourceFile, Tensor, TensorInfo, try_with_capacity};
@@ -49,7 +48,7 @@ impl TensorReader {
             return read_strings(proto, &info);
         }
         if proto.data_location() == DataLocation::External {
-            let (file, range) = self.external.locate(&proto.external_data, stored_size(&info)?)?;
+            let (file, range) = self.external.locate(&proto.external_data, info.stored_bytes()?)?;
             return self.in_file(info, &file, range);
         }
         let raw = &proto.raw_data;
@@ -59,22 +58,21 @@ impl TensorReader {
                 None => read_typed(proto, info),
             };
         }
-        check_stored_size(&info, raw.len())?;
-        match packed_bits(info.dtype()) {
-            Some(bits) => unpack(info, raw, bits),
-            None if self.copies || raw.len() <= SMALL => Tensor::from_bytes(info, raw),
-            None => Tensor::from_owner(info, Arc::new(raw.clone()), 0..raw.len()),
-        }
+        from_stored(info, raw.len(), |info| {
+            if self.copies || raw.len() <= SMALL {
+                Tensor::from_bytes(info, raw)
+            } else {
+                Tensor::from_owner(info, Arc::new(raw.clone()), 0..raw.len())
+            }
+        })
     }
 
-    /// Makes a tensor of bytes in their stored form. They stay in the file if they can be used as they are.
+    /// Makes a tensor of bytes in their stored form, which stay in the file unless it copies.
     fn in_file(&self, info: TensorInfo, file: &Arc<SourceFile>, range: Range<usize>) -> Result<Tensor> {
-        check_stored_size(&info, range.len())?;
-        match packed_bits(info.dtype()) {
-            Some(bits) => unpack(info, &file.reading(|reader| reader.bytes(range))?, bits),
-            None if self.copies => Tensor::from_file(info, file, range)?.in_memory(),
-            None => Tensor::from_file(info, file, range),
-        }
+        from_stored(info, range.len(), |info| {
+            let tensor = Tensor::from_file(info, file, range)?;
+            if self.copies { tensor.in_memory() } else { Ok(tensor) }
+        })
     }
 
     /// Where a tensor's `raw_data` is, if it was left in the file.
@@ -83,6 +81,19 @@ impl TensorReader {
         let end = proto.raw_data_start.checked_add(proto.raw_data_len)?;
         let is_there = proto.raw_data_len > 0 && end <= file.len() as u64;
         is_there.then_some((file, proto.raw_data_start as usize..end as usize))
+    }
+}
+
+/// A tensor from `len` bytes in their stored form. `take` makes a tensor of just those bytes.
+fn from_stored(
+    info: TensorInfo,
+    len: usize,
+    take: impl FnOnce(TensorInfo) -> Result<Tensor>,
+) -> Result<Tensor> {
+    info.check_stored_bytes(len)?;
+    match info.dtype().packed_bits() {
+        Some(_) => Tensor::from_bits(info, take(TensorInfo::new(DataType::U8, [len]))?),
+        None => take(info),
     }
 }
 
@@ -122,8 +133,8 @@ fn read_typed(proto: &TensorProto, info: TensorInfo) -> Result<Tensor> {
         _ => ("int32_data", cast_slice(&proto.int32_data), 4),
     };
     // Elements share a value only where a whole number of them fills a byte.
-    let sharing = packed_bits(dtype).filter(|bits| 8 % bits == 0);
-    let size = if sharing.is_some() { stored_size(&info)? } else { info.bytes()? };
+    let sharing = dtype.packed_bits().filter(|bits| 8 % bits == 0);
+    let size = if sharing.is_some() { info.stored_bytes()? } else { info.bytes()? };
     let number_size = dtype.alignment();
     check_count(&info, field, size / number_size, values.len() / value_size)?;
     if number_size == value_size {
@@ -139,7 +150,7 @@ fn read_typed(proto: &TensorProto, info: TensorInfo) -> Result<Tensor> {
         }
     }
     match sharing {
-        Some(bits) => unpack(info, &bytes, bits),
+        Some(_) => Tensor::from_bits(info, Tensor::new([bytes.len()], bytes)?),
         None => Tensor::from_bytes(info, &bytes),
     }
 }
@@ -158,14 +169,14 @@ impl TensorProto {
         let dtype = tensor.dtype();
         let dims = tensor.shape().iter().map(|&dim| dim as i64).collect();
         let mut proto = Self { name: name.into(), dims, data_type: dtype.onnx_code(), ..Self::default() };
-        match (dtype, packed_bits(dtype)) {
+        match (dtype, dtype.packed_bits()) {
             (DataType::Sequence | DataType::Optional, _) => {
                 bail!(Type: "an ONNX tensor cannot hold {dtype} values")
             }
             (DataType::String, _) => {
                 proto.string_data = tensor.strings()?.iter().cloned().map(Bytes::from).collect()
             }
-            (_, Some(bits)) => proto.raw_data = pack(tensor, bits)?.into(),
+            (_, Some(_)) => proto.raw_data = Bytes::from_owner(Elements(tensor.to_bits()?)),
             (_, None) => proto.raw_data = Bytes::from_owner(Elements(tensor.in_memory()?)),
         }
         Ok(proto)

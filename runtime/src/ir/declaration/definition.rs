@@ -47,6 +47,8 @@ pub struct OpDefinition {
     pub inplace: &'static [Inplace],
     /// The input that [`Op::prepare`](super::Op::prepare) reads.
     pub prepared_from: Option<usize>,
+    /// Whether it has [`Op::restore`](super::Op::restore), so that its state stands in for that input.
+    pub restores: bool,
     /// What it does to remote buffers.
     pub remote: Option<RemoteUse>,
     /// Whether it draws random numbers.
@@ -107,6 +109,7 @@ impl OpDefinition {
             independent: &[],
             inplace: &[],
             prepared_from: None,
+            restores: false,
             remote: None,
             random: false,
             replicated: false,

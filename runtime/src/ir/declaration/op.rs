@@ -23,6 +23,7 @@
 //! | `grad` | `fn(&X, &mut Graph, &mut Backward) -> Result<()>` |
 //! | `split` | `fn(&X, &Infer) -> Result<Option<Split>>` |
 //! | `prepare` | `fn(&X, Strided<T>) -> Result<Option<S>>`, where `S: Prepared` |
+//! | `restore` | `fn(&X, &S, Out<T>) -> Result<()>` |
 //! | `opsets` | `fn(&X, &Graph, &Exported) -> Result<Opsets>` |
 //! | `convert` | `fn(&X, &mut Graph, &Exported) -> Result<Vec<Value>>` |
 //! | `samples` | `fn() -> Result<Vec<Sample>>` |
@@ -92,6 +93,11 @@ pub trait Op: std::any::Any + Debug + Send + Sync {
     /// in the frame and may be strided.
     fn prepare(&self, frame: &mut Frame<'_>) -> Result<Option<Box<dyn Prepared>>> {
         Ok(None)
+    }
+
+    /// Writes, as the frame's only output, the input that its prepared state was made from.
+    fn restore(&self, frame: &mut Frame<'_>) -> Result<()> {
+        Err(unimplemented(self.definition(), "restore"))
     }
 
     /// With `grad = path`, builds the gradients of the inputs.

@@ -23,7 +23,7 @@ pub use crate::ir::{
     OptionalOperand, Port, PortKind, PortType, Registration, RemoteUse, Split, TypeOf, TypeParameter, Value,
 };
 pub use crate::kernel::{
-    Any, Arith, Block, Dual, Float, Frame, Int, Number, Prepared, Real, Strided, Variadic, vectorize,
+    Any, Arith, Block, Dual, Float, Frame, Int, Number, Out, Prepared, Real, Strided, Variadic, vectorize,
 };
 pub use crate::tensor::{DataType, Element, Layout};
 
@@ -158,6 +158,17 @@ pub const fn remote_use(
     like: Option<usize>,
 ) -> RemoteUse {
     RemoteUse { writes, id, row, like }
+}
+
+/// Calls a `restore` hook on the frame's state and its only output.
+pub fn restore<O, T: crate::kernel::Stored, S: Prepared>(
+    op: &O,
+    frame: &mut Frame<'_>,
+    hook: fn(&O, &S, Out<'_, T>) -> Result<()>,
+) -> Result<()> {
+    let state =
+        frame.prepared().ok_or_else(|| crate::error!(Internal: "there is no state to restore from"))?;
+    hook(op, state, frame.output(0)?)
 }
 
 /// Calls a `prepare` hook on the frame's only input.

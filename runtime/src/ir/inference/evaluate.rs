@@ -82,8 +82,8 @@ pub(crate) fn evaluate_inferred(
             let mut strings = Strings::default();
             let intern =
                 |(index, input): (usize, &Option<Facts<'_>>)| match input.and_then(|facts| facts.data) {
-                    // A copy, so that under a budget the weight does not stay in memory.
-                    Some(tensor) if tensor.is_in_file() && definition.input_kind(index) != PortKind::Meta => {
+                    // A copy, perhaps, so that the weight is not pinned in memory.
+                    Some(tensor) if tensor.is_weight() && definition.input_kind(index) != PortKind::Meta => {
                         tensor.in_memory().map(Some)
                     }
                     Some(tensor) if definition.input_kind(index) != PortKind::Host => strings.intern(tensor),

@@ -103,7 +103,11 @@ impl Rowwise {
     ) -> Result<Self> {
         let rows = size(program.rows);
         let widest = program.stages().map(|stage| size(stage.width)).max().unwrap_or(1);
-        let is_far = rows.saturating_mul(widest) >= FAR_BYTES / size_of::<f32>();
+        // A lone kernel keeps memory busy by itself, and leaves nothing in the cache for another step.
+        let mut wide = program.stages().filter(|stage| is_wide(size(stage.width), widest));
+        let is_lone =
+            wide.next().is_some_and(|stage| !matches!(stage.work, Work::Map { .. })) && wide.next().is_none();
+        let is_far = rows.saturating_mul(widest) >= FAR_BYTES / size_of::<f32>() && !is_lone;
         let piece = match wide_ops(program, widest) {
             ..FEW_OPS if is_far => PIECE / 2,
             // One kernel, perhaps after a copy, has the cache to itself.

@@ -42,14 +42,12 @@ impl Graph {
 
     fn add_own_unread(&self, unread: &mut Unread, bodies: &mut Vec<Subgraph>) {
         for value in self.values.values() {
-            unread.values.extend(value.data.as_ref().filter(|tensor| tensor.is_in_file()).cloned());
+            unread.values.extend(value.data.as_ref().and_then(Tensor::unread));
         }
         for (_, node) in self.iter_nodes() {
             for (_, attribute) in node.op.attributes().iter() {
                 match attribute {
-                    AttrValue::Tensor(tensor) if tensor.is_in_file() => {
-                        unread.attributes.push(tensor.clone())
-                    }
+                    AttrValue::Tensor(tensor) => unread.attributes.extend(tensor.unread()),
                     other => bodies.extend_from_slice(other.subgraphs()),
                 }
             }

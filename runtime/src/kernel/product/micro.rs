@@ -17,7 +17,7 @@ use crate::kernel::{Backend, Simd, Vector};
 pub const TILE_ROWS: usize = 6;
 const UNROLL: usize = 4;
 /// The most lines that are asked for between two tiles. More would have to wait their turn.
-pub(super) const BURST: usize = 32;
+const BURST: usize = 32;
 
 /// What a product is added to.
 #[derive(Clone, Copy)]

@@ -29,7 +29,9 @@ mod vector;
 pub use blocked::{GEMM_SCRATCH, GemmShape};
 pub use decoded::Decoded;
 pub use gemm::{Arrangement, Gemm};
-pub use integer::{ByteMatrix, IntGemm, IntRight, PackedBytes};
+pub use integer::{
+    ByteMatrix, ByteRows, Grid, IntGemm, IntOutput, IntRight, PackedBytes, Rescale, Rescaling,
+};
 pub use matrix::{Matrix, MatrixElement};
 pub use micro::{Addend, TILE_ROWS, multiply};
 pub use operands::{Left, Matrices, Right};

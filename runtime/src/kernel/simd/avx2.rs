@@ -18,6 +18,7 @@ pub struct Avx2 {
 impl Avx2 {
     /// # Safety
     /// The processor must have AVX2, FMA and F16C, and with `has_vnni`, AVX-VNNI.
+    #[inline(always)]
     pub(super) const unsafe fn new(has_vnni: bool) -> Self {
         Self { has_vnni }
     }
@@ -142,6 +143,8 @@ impl Instructions for Avx2 {
 
         dot_small_quads(sums: __m256i, a: __m256i, b: __m256i) -> Ints =
             _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(a, b), _mm256_set1_epi16(1)));
+        widen_pairs(a: __m256i, is_odd: bool) -> Ints =
+            _mm256_srai_epi16::<8>(if is_odd { a } else { _mm256_slli_epi16::<8>(a) });
         dot_pairs(sums: __m256i, a: __m256i, b: __m256i) -> Ints = _mm256_add_epi32(sums, _mm256_madd_epi16(a, b));
         // The fourth bit of a code, moved to the sign, picks the half.
         look_up(lookup: &Lookup, codes: __m256i) -> Floats = _mm256_blendv_ps(
@@ -321,12 +324,6 @@ impl Instructions for Avx2 {
             let both = _mm_unpacklo_epi32(_mm256_castsi256_si128(lows), _mm256_extracti128_si256::<1>(lows));
             _mm_storeu_si64(to, both);
         }
-    }
-
-    #[inline(always)]
-    unsafe fn read_pairs(self, from: *const u8) -> __m256i {
-        // SAFETY: `self` proves the instructions, and the caller the memory.
-        unsafe { _mm256_cvtepi8_epi16(_mm_loadu_si128(from.cast())) }
     }
 
     #[inline(always)]

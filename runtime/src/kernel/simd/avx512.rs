@@ -130,6 +130,8 @@ impl Instructions for Avx512 {
 
         dot_small_quads(sums: __m512i, a: __m512i, b: __m512i) -> Ints =
             _mm512_add_epi32(sums, _mm512_madd_epi16(_mm512_maddubs_epi16(a, b), _mm512_set1_epi16(1)));
+        widen_pairs(a: __m512i, is_odd: bool) -> Ints =
+            _mm512_srai_epi16::<8>(if is_odd { a } else { _mm512_slli_epi16::<8>(a) });
         dot_pairs(sums: __m512i, a: __m512i, b: __m512i) -> Ints = _mm512_add_epi32(sums, _mm512_madd_epi16(a, b));
         look_up(lookup: &Lookup, codes: __m512i) -> Floats = _mm512_permutexvar_ps(codes, lookup.values);
     }
@@ -287,12 +289,6 @@ impl Instructions for Avx512 {
     unsafe fn write_bytes(self, to: *mut u8, value: __m512i) {
         // SAFETY: `self` proves the instructions, and the caller the memory.
         unsafe { _mm_storeu_si128(to.cast(), _mm512_cvtepi32_epi8(value)) }
-    }
-
-    #[inline(always)]
-    unsafe fn read_pairs(self, from: *const u8) -> __m512i {
-        // SAFETY: `self` proves the instructions, and the caller the memory.
-        unsafe { _mm512_cvtepi8_epi16(_mm256_loadu_si256(from.cast())) }
     }
 
     #[inline(always)]

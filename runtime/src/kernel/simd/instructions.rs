@@ -129,6 +129,8 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     fn dot_quads(self, sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// The same, where the sum of each pair of neighbouring products fits 16 bits. Otherwise it may saturate.
     fn dot_small_quads(self, sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// The even or the odd signed bytes, each widened to 16 bits.
+    fn widen_pairs(self, a: Self::Ints, is_odd: bool) -> Self::Ints;
     /// Adds to each lane the two products of its signed 16-bit halves.
     fn dot_pairs(self, sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
 
@@ -177,11 +179,6 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     /// # Safety
     /// `WIDTH` bytes must be writable.
     unsafe fn write_bytes(self, to: *mut u8, value: Self::Ints);
-    /// Two signed bytes for each lane, each widened to 16 bits.
-    ///
-    /// # Safety
-    /// `2 * WIDTH` bytes must be readable.
-    unsafe fn read_pairs(self, from: *const u8) -> Self::Ints;
 
     /// Four bytes for each lane.
     ///

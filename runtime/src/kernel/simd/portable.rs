@@ -120,6 +120,8 @@ macro_rules! arrays {
                     sums[i].wrapping_add(dot_quad(a[i], b[i]));
                 dot_small_quads(sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Ints =
                     sums[i].wrapping_add(dot_quad(a[i], b[i]));
+                widen_pairs(a: Self::Ints, is_odd: bool) -> Ints =
+                    cast(cast::<i32, [i16; 2]>(a[i]).map(|pair| if is_odd { pair >> 8 } else { pair << 8 >> 8 }));
                 dot_pairs(sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Ints =
                     sums[i].wrapping_add(dot_pair(a[i], b[i]));
                 look_up(lookup: &Self::Lookup, codes: Self::Ints) -> Floats = lookup.0[codes[i] as usize & 15];
@@ -211,13 +213,6 @@ macro_rules! arrays {
             unsafe fn write_bytes(self, to: *mut u8, value: Self::Ints) {
                 // SAFETY: the caller promises these bytes.
                 unsafe { to.cast::<[u8; $width]>().write(lanewise(|i| value[i] as u8)) }
-            }
-
-            #[inline]
-            unsafe fn read_pairs(self, from: *const u8) -> Self::Ints {
-                // SAFETY: the caller promises these bytes.
-                let pairs = unsafe { from.cast::<[[i8; 2]; $width]>().read() };
-                lanewise(|i| cast(pairs[i].map(i16::from)))
             }
         }
     };

@@ -5,11 +5,12 @@ use super::draft::{Case, Purpose};
 use super::routes::{self, Rig};
 use super::values::Values;
 use super::{Fault, FaultKind, Verdict, accuracy, gradient, independence};
+use crate::device::{Preparation, Request};
 use crate::ir::OPWEAVE_DOMAIN;
 use crate::ir::{Form, Op, PortKind, infer, infer_declared};
 use crate::kernel::{Pool, Rng};
 use crate::system::{Accumulate, Duplicate};
-use crate::tensor::{Layout, Tensor, TensorInfo, scatter_strided};
+use crate::tensor::{Layout, PackedForm, Tensor, TensorInfo, scatter_strided};
 use crate::{ErrorKind, Opt, Result, ensure, eval, op};
 
 /// Old contents: NaN and -1, then large positive numbers, which a comparison does not pass over.
@@ -224,7 +225,26 @@ fn prepared(case: &Case, wanted: &[Tensor]) -> Result<()> {
     let rig = Rig::new(case, &case.op, |rig, index, tensor| {
         if is_constant(index) { Ok(rig.graph.constant(tensor.clone())) } else { rig.feed(tensor) }
     })?;
-    same(case, &rig.run(Opt::Full)?, wanted, Likeness::Rounded)
+    same(case, &rig.run(Opt::Full)?, wanted, Likeness::Rounded)?;
+    if definition.restores { restored(case) } else { Ok(()) }
+}
+
+/// A weight that has given way to its state must come back from it, bit for bit.
+fn restored(case: &Case) -> Result<()> {
+    let port = case.op.definition().prepared_from;
+    let Some((port, weight)) = case.present().find(|&(index, _)| Some(index) == port) else { return Ok(()) };
+    let Some(signature) = infer_declared(&case.op, &case.facts(), &case.wanted)?.signature else {
+        return Ok(());
+    };
+    let layout = Layout::contiguous(weight.shape());
+    let preparation =
+        Preparation::new(Request { op: case.op.clone(), signature, dtype: weight.dtype(), layout }, weight)?;
+    if preparation.stands_in() {
+        let mut restored = Tensor::zeros(weight.info().clone())?;
+        preparation.restore(restored.bytes_mut()?)?;
+        ensure!(restored == *weight, "its `restore` hook does not give back `{}`", case.input_name(port));
+    }
+    Ok(())
 }
 
 fn strided(case: &Case, wanted: &[Tensor]) -> Result<()> {

@@ -4,27 +4,26 @@
 //! a signal. It is read by position, and checked after each read.
 
 mod aside;
-mod part;
+mod load;
 mod private_copy;
-mod slab;
 mod stamp;
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak};
 
 use rustc_hash::FxHashMap;
 
 pub(super) use self::aside::copy_parts;
-pub(super) use self::part::{FilePart, load_parts};
+pub(super) use self::load::load;
 use self::private_copy::{CopyReader, PrivateCopy};
 pub(crate) use self::stamp::FileId;
 use self::stamp::Stamp;
 use super::Tensor;
 use super::positioned::read_at;
+use super::weight::{Form, Weight, made_up_addresses};
 use crate::{Context, Result, error};
 
 /// A regular file, as it was when it was opened.
@@ -39,7 +38,7 @@ pub(crate) struct SourceFile {
     access: RwLock<Access>,
     stamp: Mutex<Stamp>,
     /// Tensors that name the same bytes share one part, so that those are in memory once.
-    parts: Mutex<FxHashMap<Range<usize>, Weak<FilePart>>>,
+    parts: Mutex<FxHashMap<Range<usize>, Weak<Weight>>>,
 }
 
 enum Access {
@@ -52,8 +51,6 @@ enum Access {
 impl SourceFile {
     /// Takes `file`, which was opened at `path`.
     pub fn new(file: File, path: &Path) -> Result<Self> {
-        // No memory of a process lies in the upper half.
-        static NEXT_ADDRESS: AtomicU64 = AtomicU64::new(1 << 63);
         let metadata = file.metadata()?;
         let len =
             usize::try_from(metadata.len()).map_err(|_| error!(Limit: "the file is too large to address"))?;
@@ -61,7 +58,7 @@ impl SourceFile {
             name: path.to_owned(),
             path: std::path::absolute(path)?,
             len,
-            address: NEXT_ADDRESS.fetch_add(metadata.len(), Ordering::Relaxed),
+            address: made_up_addresses(len),
             access: RwLock::new(Access::Open(file)),
             stamp: Mutex::new(Stamp::of(&metadata)),
             parts: Mutex::default(),
@@ -126,7 +123,7 @@ impl SourceFile {
     }
 
     /// Bytes of the file, to be read when they are needed. `range` must lie within it.
-    pub(super) fn part(self: &Arc<Self>, range: Range<usize>) -> Arc<FilePart> {
+    pub(super) fn part(self: &Arc<Self>, range: Range<usize>) -> Arc<Weight> {
         let mut parts = lock(&self.parts);
         if parts.is_empty() {
             lock(&self.stamp).wait_until_changes_show();
@@ -134,7 +131,11 @@ impl SourceFile {
         if let Some(part) = parts.get(&range).and_then(Weak::upgrade) {
             return part;
         }
-        let part = Arc::new(FilePart::new(self.clone(), range.clone()));
+        let part = Arc::new(Weight::new(
+            Form::InFile(self.clone(), range.start),
+            self.address + range.start as u64,
+            range.len(),
+        ));
         parts.insert(range, Arc::downgrade(&part));
         part
     }

@@ -21,7 +21,7 @@ use crate::tensor::DataType;
 use crate::transform::elaborate::{Elaborator, Outcome, Scope, ToPrimitives};
 use crate::transform::memo::SMALL_BYTES;
 use crate::transform::pattern::{Proposal, apply_counting};
-use crate::transform::{Folder, Folding, Folds, PassContext, merge_duplicates};
+use crate::transform::{Folder, Folding, PassContext, merge_duplicates};
 
 /// A graph with the inputs and outputs of another, as the patterns leave it.
 pub(super) struct Rewritten {
@@ -50,9 +50,8 @@ impl Sweeper<'_> {
 pub(super) fn rewrite(forward: &Subgraph, varied_inputs: &[ValueId]) -> Result<Option<Rewritten>> {
     // What a pattern would do only with memory to spare waits for the session, which knows.
     let device = Profile { memory: Some(usize::MAX), ..Profile::host() };
-    let folds = Folds::default();
     let pool = Pool::serial();
-    let mut context = PassContext::new(&device, 1, Folder::new(Folding::UpTo(SMALL_BYTES), &folds, &pool));
+    let mut context = PassContext::new(&device, 1, Folder::new(Folding::UpTo(SMALL_BYTES), &pool));
     context.keeps_gradients = true;
     let Some(Rewritten { mut graph, sources, .. }) = elaborate(forward, &mut context)? else {
         return Ok(None);

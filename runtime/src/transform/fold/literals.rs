@@ -2,7 +2,7 @@
 //!
 //! Every segment can then read them, where otherwise the first would have to hand them on across each cut.
 
-use super::{TRIVIAL, become_constants};
+use super::{TRIVIAL, become_constants, holds_codes};
 use crate::Result;
 use crate::ir::{Form, Graph, ValueId, ValueKind, evaluate_node};
 use crate::watch::Watch;
@@ -15,7 +15,8 @@ pub(crate) fn fold_literals(graph: &mut Graph) -> Result<()> {
     for id in graph.nodes_in(0..graph.node_bound()).collect::<Vec<_>>() {
         let node = &graph[id];
         let is_small = |value: ValueId| {
-            graph[value].info.as_ref().is_some_and(|info| info.bytes().is_ok_and(|bytes| bytes <= TRIVIAL))
+            let info = graph[value].info.as_ref().filter(|info| !holds_codes(info));
+            info.is_some_and(|info| info.bytes().is_ok_and(|bytes| bytes <= TRIVIAL))
         };
         let is_literal = node.input_values().all(|input| graph[input].kind == ValueKind::Constant)
             && node.input_values().chain(node.output_values()).all(is_small)

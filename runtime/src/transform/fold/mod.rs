@@ -11,7 +11,7 @@ use std::sync::Arc;
 use cranelift_entity::EntitySet;
 pub(crate) use literals::fold_literals;
 use rustc_hash::FxHashSet;
-pub(crate) use weights::{Folded, Folds, fold_weights};
+pub(crate) use weights::{Folded, fold_weights};
 
 use super::memo::{Remembered, SMALL_BYTES};
 use crate::Result;
@@ -22,7 +22,7 @@ use crate::ir::{
 use crate::kernel::Pool;
 use crate::limits::Limit;
 use crate::sizes::{Constant, MOST_ELEMENTS, has_few_elements};
-use crate::tensor::{Layout, Tensor, TensorInfo};
+use crate::tensor::{DataType, Layout, Tensor, TensorInfo};
 use crate::watch::Watch;
 
 /// How much to fold.
@@ -48,7 +48,6 @@ const TRIVIAL: usize = 1024;
 /// Folds for one plan.
 pub(crate) struct Folder<'a> {
     folding: Folding,
-    memo: &'a Folds,
     pool: &'a Pool,
     /// The bytes that folds of weights have made.
     made_bytes: usize,
@@ -95,10 +94,9 @@ impl Candidate<'_> {
 }
 
 impl<'a> Folder<'a> {
-    pub(crate) fn new(folding: Folding, memo: &'a Folds, pool: &'a Pool) -> Self {
+    pub(crate) fn new(folding: Folding, pool: &'a Pool) -> Self {
         Self {
             folding,
-            memo,
             pool,
             made_bytes: 0,
             work_left: Limit::folding_work().most,
@@ -169,7 +167,7 @@ impl<'a> Folder<'a> {
     }
 
     /// Notes a node that was added and not folded, which may be made from weights.
-    pub(super) fn note_added(&mut self, graph: &Graph, id: NodeId) {
+    pub(in crate::transform) fn note_added(&mut self, graph: &Graph, id: NodeId) {
         let node = &graph[id];
         let varies = node.input_values().any(|input| graph[input].varying.is_some());
         if !varies && node.effects.is_pure() && self.has_fixed_inputs(graph, &node.op, &node.inputs) {
@@ -190,7 +188,8 @@ impl<'a> Folder<'a> {
 
     fn is_weight(&self, graph: &Graph, value: ValueId) -> bool {
         let is_weight = |tensor: &Tensor| {
-            tensor.byte_len() > SMALL_BYTES && !self.not_weights.contains(&tensor.identity())
+            (tensor.byte_len() > SMALL_BYTES || holds_codes(tensor.info()))
+                && !self.not_weights.contains(&tensor.identity())
         };
         graph[value].constant().is_none_or(is_weight)
     }
@@ -232,6 +231,12 @@ impl<'a> Folder<'a> {
         }
         is_affordable
     }
+}
+
+/// Whether a constant may be quantised. Patterns have to see how that is decoded even if it is small, since a small
+/// filter can have much work to do.
+fn holds_codes(info: &TensorInfo) -> bool {
+    matches!(info.dtype(), DataType::U8 | DataType::I8) && info.rank() >= 2 && info.len() > MOST_ELEMENTS
 }
 
 fn is_read(op: &Operator, input: usize) -> bool {

@@ -3,7 +3,7 @@
 //! Only the values that the rest of the graph reads are kept. Each is remembered by how it is made, from which
 //! weights and by which ops, so the next plan finds it without any of the values in between.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use cranelift_entity::EntitySet;
 use rustc_hash::FxHashMap;
@@ -21,8 +21,8 @@ type Results = Vec<Option<Tensor>>;
 /// The results of a node, if some plan has needed them for more than making others.
 pub(crate) type Folded = OnceLock<Results>;
 
-/// The folded weights of one model.
-pub(crate) type Folds = Memo<Folded>;
+/// All sessions share it, so those of one loaded model share their folded weights.
+static FOLDS: LazyLock<Memo<Folded>> = LazyLock::new(Memo::default);
 
 /// The nodes that are to be folded.
 type Chosen = FxHashMap<NodeId, Arc<Remembered<Folded>>>;
@@ -121,7 +121,7 @@ impl Folder<'_> {
                 },
             });
         }
-        let remembered = self.memo.get(&node.op, operands, || Ok(OnceLock::new()))?;
+        let remembered = FOLDS.get(&node.op, operands);
         self.remembered.push(remembered.clone());
         chosen.insert(id, remembered);
         Ok(true)
@@ -160,7 +160,11 @@ impl Folder<'_> {
                     }
                 }
             }
-            all.push(chosen[&goal].value.get_or_init(|| passing.remove(&goal).unwrap_or_default()).clone());
+            let results = || {
+                let results = passing.remove(&goal).unwrap_or_default();
+                results.into_iter().map(|result| result.map(Tensor::into_weight)).collect()
+            };
+            all.push(chosen[&goal].value.get_or_init(results).clone());
         }
         Ok(all)
     }
@@ -192,8 +196,10 @@ impl Folder<'_> {
         }
         let operand =
             Operand::Tensor(part.tensor.reshaped([part.tensor.len()])?, Some(part.layout.coalesced()));
-        let read = || Ok(OnceLock::from(vec![Some(part.to_tensor()?)]));
-        let remembered = self.memo.get(&Duplicate.into(), vec![operand], read)?;
+        let remembered = FOLDS.get(&Duplicate.into(), vec![operand]);
+        if remembered.value.get().is_none() {
+            let _ = remembered.value.set(vec![Some(part.to_tensor()?.into_weight())]);
+        }
         let tensor = remembered
             .value
             .get()

@@ -127,7 +127,7 @@ impl Units {
                 let mut value = match found.or(constants[*unit]) {
                     Some(value) => value,
                     None if resident[*unit] => {
-                        let value = graph.push_constant(Tensor::in_own_pages(excerpt.info(), |_| Ok(()))?);
+                        let value = graph.push_constant(Tensor::placeholder(excerpt.info())?);
                         unread.push((value, excerpt.clone()));
                         *constants[*unit].insert(value)
                     }

@@ -4,224 +4,242 @@
 //! 128 as it is packed. Zero points are applied afterwards, through the sums of rows and columns.
 
 mod dot;
+mod left;
 mod outliers;
+mod panels;
+mod rescale;
 #[cfg(test)]
 mod tests;
 mod weights;
 
-use bytemuck::{cast_slice, cast_slice_mut};
-use dot::Dot;
-use outliers::Outlier;
-pub use weights::{ByteMatrix, IntRight, PackedBytes};
-use weights::{pack_panel, panel_len};
+use std::ops::Range;
 
-use super::micro::BURST;
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use self::dot::{Ahead, Dot, Sums};
+use self::left::Rows;
+pub use self::left::{ByteMatrix, ByteRows};
+use self::outliers::Outlier;
+use self::panels::{pack_panel, panel_len, spare_len};
+pub use self::rescale::{Grid, IntOutput, Rescale, Rescaling};
+pub use self::weights::{IntRight, PackedBytes};
 use super::{GemmShape, TILE_ROWS, WIDEST_PANEL};
 use crate::kernel::tiles::{Cpu, LINE_BYTES, Parts, Rect, Tile, Tiling, scratch_for, shares, steps};
-use crate::kernel::{Epilogue, Simd, dispatch};
+use crate::kernel::{Backend, Epilogue, Simd, dispatch};
 
-/// The most words of the left operand that a thread holds, unless a few rows are longer.
-const LEFT_BLOCK: usize = 32 * 1024;
-const MOST_ROWS: usize = 22 * TILE_ROWS;
-const MOST_COLS: usize = 2 * WIDEST_PANEL;
+/// The most bytes of the left operand that a thread holds, unless a few rows are longer.
+const LEFT_BLOCK: usize = 256 << 10;
+const MOST_ROWS: usize = 44 * TILE_ROWS;
+/// Weights of up to this many bytes stay in cache, so that a task can be short and of full width.
+const SMALL_WEIGHTS: usize = 256 << 10;
+/// The bytes that the rows of such a task take, so that they stay in the level-1 cache.
+const SHORT_BLOCK: usize = 24 << 10;
+const TASKS_PER_THREAD: usize = 4;
 const SIGN: u8 = 0x80;
-/// Columns that are corrected together. It divides the width of every panel.
-const RUN: usize = 8;
+/// Steps of the inner axis in a 32-bit word.
+const QUAD: usize = 4;
 
-/// `c = epilogue((a - a_zero) * (b - b_zero))`, wrapping on overflow.
+/// `c = epilogue(rescale((a - a_zero) * (b - b_zero)))`. The sums wrap on overflow.
 #[derive(Clone, Copy)]
-pub struct IntGemm<'a> {
+pub struct IntGemm<'a, T> {
     /// `[m, k]`.
-    pub a: ByteMatrix<'a>,
+    pub a: &'a dyn ByteRows,
     /// No zero point, one, or one for each row, in the type of `a`.
     pub a_zero: &'a [u8],
     /// `[k, n]`.
     pub b: IntRight<'a>,
     /// No zero point, one, or one for each column, in the type of `b`.
     pub b_zero: &'a [u8],
+    /// How a sum becomes a `T`.
+    pub rescale: Rescale<'a>,
     /// It is given positions in the slice that [`run`](Self::run) writes.
-    pub epilogue: Epilogue<'a, i32>,
+    pub epilogue: Epilogue<'a, T>,
 }
 
-/// What a row's products are corrected with: its zero point, and the sum of its elements less that.
-#[derive(Clone, Copy, Default)]
-struct RowTerms {
-    zero: i32,
-    sum: i32,
-}
-
-impl RowTerms {
-    /// Applies both zero points to the sums of products in a run of columns.
-    #[inline(always)]
-    fn correct(self, mut sums: [i32; RUN], column_sums: [i32; RUN], zeros: [i32; RUN]) -> [i32; RUN] {
-        for i in 0..RUN {
-            let excess = self.zero.wrapping_mul(column_sums[i]).wrapping_add(self.sum.wrapping_mul(zeros[i]));
-            sums[i] = sums[i].wrapping_sub(excess);
-        }
-        sums
+impl GemmShape {
+    /// The elements of scratch that are enough for an [`IntGemm`] of one of the batch's products.
+    pub fn int_scratch_len(&self, threads: usize) -> usize {
+        scratch_for(threads, spare(self.m, self.k).iter().sum::<usize>() / size_of::<f32>())
     }
 }
 
-impl<'a> IntGemm<'a> {
+/// A thread's bytes for a panel of the right operand, for packing that, and for rows of the left, with any [`Dot`].
+fn spare(m: usize, k: usize) -> [usize; 3] {
+    let longest_row = k.next_multiple_of(QUAD).saturating_mul(2);
+    let rows = m.next_multiple_of(TILE_ROWS).min(MOST_ROWS).saturating_mul(longest_row);
+    let left = rows.min(LEFT_BLOCK.max(longest_row.saturating_mul(TILE_ROWS)));
+    [panel_len(WIDEST_PANEL, k), spare_len(k), left].map(|bytes| bytes.next_multiple_of(LINE_BYTES))
+}
+
+/// How the rows and the columns of the result are shared among tasks.
+fn tasks(dot: Dot, [m, n, k]: [usize; 3], threads: usize) -> Tiling {
+    let is_small = k.saturating_mul(n) <= SMALL_WEIGHTS;
+    let most_rows = (LEFT_BLOCK / dot.row_bytes(k).max(1)).min(MOST_ROWS);
+    let short = (SHORT_BLOCK / dot.row_bytes(k).max(1)).clamp(4 * TILE_ROWS, 16 * TILE_ROWS).min(most_rows);
+    let rows = Parts::new(m, TILE_ROWS, if is_small { short } else { most_rows });
+    let is_enough = is_small && (threads == 1 || rows.count() >= TASKS_PER_THREAD * threads);
+    Tiling::new(
+        rows,
+        Parts::new(n, WIDEST_PANEL, if is_enough { n.next_multiple_of(WIDEST_PANEL) } else { 0 }),
+    )
+}
+
+impl<'a, T: IntOutput> IntGemm<'a, T> {
     /// The plain product of two matrices. Set the other fields for more.
-    pub fn new(a: ByteMatrix<'a>, b: impl Into<IntRight<'a>>) -> Self {
-        Self { a, a_zero: &[], b: b.into(), b_zero: &[], epilogue: Epilogue::NONE }
+    pub fn new(a: &'a dyn ByteRows, b: impl Into<IntRight<'a>>) -> Self {
+        Self {
+            a,
+            a_zero: &[],
+            b: b.into(),
+            b_zero: &[],
+            rescale: Rescale::default(),
+            epilogue: Epilogue::NONE,
+        }
     }
 
-    /// The elements of scratch for one product of the shape's batch.
-    pub fn scratch_len(shape: GemmShape, threads: usize) -> usize {
-        scratch_for(threads, spare(shape.m, shape.k).iter().sum())
-    }
-
-    /// Writes the rows of the result `stride` apart. `scratch` is sized by [`scratch_len`](Self::scratch_len).
-    pub fn run(&self, cpu: Cpu<'_>, c: &mut [i32], stride: usize, scratch: &mut [f32]) {
-        let [m, k] = self.a.shape;
-        let ([depth, n], b_signed) = (self.b.shape(), self.b.is_signed());
-        let dot = if let IntRight::Packed(b) = self.b { b.dot } else { Dot::new(cpu.backend) };
+    /// Writes the rows of the result `stride` apart. `scratch` is sized by [`GemmShape::int_scratch_len`].
+    pub fn run(&self, cpu: Cpu<'_>, c: &mut [T], stride: usize, scratch: &mut [f32]) {
+        let ([m, k], [depth, n]) = (self.a.shape(), self.b.shape());
         assert!(depth == k && n <= stride, "the operands must agree with each other and the output");
         if m == 0 || n == 0 {
             return;
         }
-        let Cpu { backend, pool } = cpu.for_work(&[m.max(TILE_ROWS), n, k]);
-        let rows = row_blocks(m, k);
-        let cols = Parts::new(
-            n,
-            WIDEST_PANEL,
-            if n < 4 * MOST_COLS * pool.threads() { WIDEST_PANEL } else { MOST_COLS },
-        );
-        let (spare, words, panel_len) = (spare(m, k), k.div_ceil(dot.group), panel_len(dot, k));
+        // A product of bytes takes about a quarter of the time of one of floats.
+        let Cpu { backend, pool } = cpu.for_work(&[m.max(TILE_ROWS), n, k.div_ceil(QUAD)]);
+        let dot = if let IntRight::Packed(b) = self.b { b.dot } else { Dot::new(backend) };
+        let (tiling, spare) = (tasks(dot, [m, n, k], pool.threads()), spare(m, k));
+        let needs_row_sums = (0..self.b_zero.len().max(1)).any(|col| self.column_zero(col) != 0);
 
-        let tiling = Tiling::new(rows, cols);
-        // A thread remembers which rows it has packed: its next task most often has the same.
-        let states =
-            shares(scratch, spare.iter().sum()).map(|share| (share, None, [RowTerms::default(); MOST_ROWS]));
-        tiling.for_each(pool, (c, [0, 0, stride]), states, |(share, held, terms), _, block, mut tile| {
-            let Rect { rows, cols, .. } = block;
-            let (right, left) = cast_slice_mut::<f32, u32>(share).split_at_mut(spare[0]);
-            if held.replace(rows.start) != Some(rows.start) {
-                dispatch!(backend, |_simd| {
-                    for (i, row) in rows.clone().enumerate() {
-                        terms[i] = self.pack_row(dot, row, &mut left[i * words..][..words]);
-                    }
-                });
-            }
-            for part in steps(cols.clone(), dot.width) {
-                let (panel, outliers) = match self.b {
-                    IntRight::Packed(b) => b.panel(part.start / dot.width),
-                    b => {
-                        let panel = &mut cast_slice_mut(right)[..panel_len];
-                        pack_panel(backend, dot, b, part.clone(), panel);
-                        (&*panel, &[][..])
-                    }
-                };
-                let mut zeros = [0; WIDEST_PANEL];
-                for (zero, col) in zeros.iter_mut().zip(part.clone()) {
-                    *zero =
-                        (zero_point(self.b_zero, col) ^ if b_signed { 0 } else { SIGN }).cast_signed().into();
+        // A thread remembers which rows it has copied: its next task most often has the same.
+        let shares = shares(scratch, spare.iter().sum::<usize>() / size_of::<f32>());
+        let states = shares.map(|share| (share, None, [0; MOST_ROWS]));
+        tiling.for_each(
+            pool,
+            (c, [0, 0, stride]),
+            states,
+            |(share, held, row_sums), task, rect, mut tile| {
+                let Rect { rows, cols, .. } = rect;
+                let (right, rest) = cast_slice_mut::<f32, u8>(share).split_at_mut(spare[0]);
+                let (packing, left) = rest.split_at_mut(spare[1]);
+                let is_new = held.replace(rows.start) != Some(rows.start);
+                let left = Rows::new(backend, dot, self.a, rows, left, is_new);
+                if is_new && needs_row_sums {
+                    left.sum_into(backend, row_sums);
                 }
-                let tile = tile.block(0..rows.len(), part.start - cols.start..part.end - cols.start);
-                dispatch!(backend, |simd| multiply_panel(
-                    simd,
-                    dot,
-                    (left, &terms[..]),
-                    (panel, outliers, &zeros),
-                    tile
-                ));
+                for part in steps(cols.clone(), dot.width) {
+                    let (bytes, outliers) = match self.b {
+                        IntRight::Packed(b) => b.panel(part.start),
+                        b => {
+                            let panel = &mut right[..panel_len(dot.width, k)];
+                            pack_panel(backend, b, part.clone(), panel, packing);
+                            (&*panel, &[][..])
+                        }
+                    };
+                    let next = if part.end < cols.end { part.end } else { tiling.after(task).cols.start };
+                    let next = if let IntRight::Packed(b) = self.b { b.panel(next).0 } else { &[] };
+                    let within = part.start - cols.start..part.end - cols.start;
+                    let panel = Panel { cols: part, bytes, outliers, next };
+                    let row_sums = needs_row_sums.then_some(&row_sums[..]);
+                    self.multiply_panel(
+                        backend,
+                        &left,
+                        row_sums,
+                        &panel,
+                        tile.block(0..left.range.len(), within),
+                    );
+                }
+                tile.finish(self.epilogue);
+            },
+        );
+    }
+
+    /// The zero point of a row, for its bytes as the instructions see them.
+    #[inline]
+    fn row_zero(&self, row: usize) -> i32 {
+        (zero_point(self.a_zero, row) ^ if self.a.is_signed() { SIGN } else { 0 }).into()
+    }
+
+    /// The same for a column.
+    #[inline]
+    fn column_zero(&self, col: usize) -> i32 {
+        (zero_point(self.b_zero, col) ^ if self.b.is_signed() { 0 } else { SIGN }).cast_signed().into()
+    }
+
+    fn multiply_panel(
+        &self,
+        backend: Backend,
+        left: &Rows<'_>,
+        row_sums: Option<&[i32]>,
+        panel: &Panel<'_>,
+        mut c: Tile<'_, T>,
+    ) {
+        let (dot, [rows, cols]) = (left.dot, c.shape());
+        let (column_sums, words) = panel.bytes.split_at(dot.width * size_of::<i32>());
+        let column_sums: &[i32] = cast_slice(column_sums);
+        let mut column_zeros = [0; WIDEST_PANEL];
+        if row_sums.is_some() {
+            for (zero, col) in column_zeros.iter_mut().zip(panel.cols.clone()) {
+                *zero = self.column_zero(col);
             }
-            tile.finish(self.epilogue);
-        });
-    }
-
-    /// Writes a row of `a` as the words that `dot` takes.
-    #[inline(always)]
-    fn pack_row(&self, dot: Dot, row: usize, words: &mut [u32]) -> RowTerms {
-        let ByteMatrix { bytes, signed, shape: [_, depth], strides: [down, across] } = self.a;
-        let (from, flip) = (bytes.get(row * down..).unwrap_or_default(), if signed { SIGN } else { 0 });
-        if let Some(last) = words.last_mut() {
-            *last = 0;
         }
-        let sum = match dot.group {
-            2 => widen(from, across, flip, &mut cast_slice_mut::<u32, u16>(words)[..depth]),
-            _ => widen(from, across, flip, &mut cast_slice_mut::<u32, u8>(words)[..depth]),
-        };
-        let zero = i32::from(zero_point(self.a_zero, row) ^ flip);
-        RowTerms { zero, sum: sum.wrapping_sub(zero.wrapping_mul(depth as i32)) }
+        // One zero point for all the rows takes the same from each, so it can go with the bias.
+        let (is_by_row, first_zero) = (self.a_zero.len() > 1, self.row_zero(0));
+        let shared_zero = if is_by_row { 0 } else { first_zero };
+
+        // Tiles of nearly equal height: a last tile of one or two rows would wait on its own sums.
+        let tiles = Parts::new(rows, 1, TILE_ROWS);
+        let mut ahead = Ahead::over(panel.next, tiles.count() * left.depth.div_ceil(QUAD));
+        let mut sums = Sums::default();
+        for tile in tiles.iter() {
+            let a = &left.bytes[tile.start * left.stride..];
+            dot.multiply([tile.len(), cols], (a, left.stride), words, &mut ahead, &mut sums);
+            if !panel.outliers.is_empty() {
+                for (row, sums) in sums.0[..tile.len()].iter_mut().enumerate() {
+                    outliers::add_products(panel.outliers, &a[row * left.stride..], sums);
+                }
+            }
+            let mut c = c.block(tile.clone(), 0..cols);
+            dispatch!(backend, |simd| {
+                if is_by_row || row_sums.is_some() {
+                    for (row, sums) in tile.clone().zip(&mut sums.0) {
+                        let zero = if is_by_row { self.row_zero(left.range.start + row) } else { first_zero };
+                        let sum = row_sums
+                            .map_or(0, |sums| sums[row])
+                            .wrapping_sub(zero.wrapping_mul(left.depth as i32));
+                        simd.update_with(&mut sums[..cols], [&column_sums[..cols], &column_zeros[..cols]], {
+                            #[inline(always)]
+                            |sums, [column_sums, zeros]| {
+                                sums - column_sums * (zero - shared_zero) - zeros * sum
+                            }
+                        });
+                    }
+                }
+                for col in (0..cols).step_by(simd.lanes()) {
+                    let rescaling = self.rescale.at::<_, T>(simd, panel.cols.start + col);
+                    let rescaling = rescaling.less(simd.load(&column_sums[col..]) * shared_zero);
+                    for (row, sums) in c.rows().zip(&sums.0) {
+                        rescaling.store(simd, &mut row[col..], simd.load(&sums[col..]));
+                    }
+                }
+            });
+        }
     }
 }
 
-fn row_blocks(m: usize, k: usize) -> Parts {
-    Parts::new(m, TILE_ROWS, MOST_ROWS.min(LEFT_BLOCK / k.div_ceil(2).max(1)))
+/// Some columns of the right operand, packed.
+struct Panel<'a> {
+    cols: Range<usize>,
+    bytes: &'a [u8],
+    outliers: &'a [Outlier],
+    /// The panel that is needed after it, to be fetched meanwhile.
+    next: &'a [u8],
 }
 
-/// A thread's words for a panel of the right operand and for rows of the left, with any [`Dot`].
-fn spare(m: usize, k: usize) -> [usize; 2] {
-    [(k.div_ceil(4) + 1) * WIDEST_PANEL, row_blocks(m, k).longest() * k.div_ceil(2)]
-}
-
+#[inline]
 fn zero_point(points: &[u8], index: usize) -> u8 {
     match points {
         [] => 0,
         [all] => *all,
         each => each[index],
-    }
-}
-
-/// Fills `to` from every `stride`th byte, and returns their sum.
-#[inline(always)]
-fn widen<T: From<u8>>(from: &[u8], stride: usize, flip: u8, to: &mut [T]) -> i32 {
-    let mut sum = 0i32;
-    let mut put = |to: &mut T, byte: u8| {
-        *to = (byte ^ flip).into();
-        sum = sum.wrapping_add((byte ^ flip).into());
-    };
-    if stride == 1 {
-        for (&byte, to) in from[..to.len()].iter().zip(to) {
-            put(to, byte);
-        }
-    } else {
-        to.iter_mut().enumerate().for_each(|(i, to)| put(to, from[i * stride]));
-    }
-    sum
-}
-
-#[inline(always)]
-fn multiply_panel<S: Simd>(
-    simd: S,
-    dot: Dot,
-    (words, terms): (&[u32], &[RowTerms]),
-    (panel, outliers, zeros): (&[u8], &[Outlier], &[i32; WIDEST_PANEL]),
-    mut c: Tile<'_, i32>,
-) {
-    let (column_sums, bytes) = panel.split_at(dot.width * size_of::<i32>());
-    let (column_sums, [rows, cols]): (&[[i32; RUN]], _) = (cast_slice(column_sums), c.shape());
-    let row_len = bytes.len() / (dot.width * dot.group);
-    let mut sums = [[0; WIDEST_PANEL]; TILE_ROWS];
-    // Each tile fetches its share of the next panel, which follows this one if the weights are packed.
-    let (mut ahead, lines) =
-        (panel.as_ptr_range().end, panel.len().div_ceil(LINE_BYTES * rows.div_ceil(TILE_ROWS)));
-    for part in steps(0..rows, TILE_ROWS) {
-        for _ in 0..lines.min(BURST) {
-            simd.prefetch(ahead);
-            ahead = ahead.wrapping_add(LINE_BYTES);
-        }
-        let words = &words[part.start * row_len..];
-        dot.multiply(part.len(), words, bytes, &mut sums);
-        if !outliers.is_empty() {
-            for (a, sums) in words.chunks(row_len).zip(&mut sums[..part.len()]) {
-                outliers::add_products(outliers, cast_slice(a), sums);
-            }
-        }
-        for ((c, sums), row) in c.block(part.clone(), 0..cols).rows().zip(&sums).zip(&terms[part]) {
-            // A row is too short for a loop of unknown length to reach its vector code.
-            let (runs, rest) = c.as_chunks_mut::<RUN>();
-            let (sums, zeros) = (sums.as_chunks().0, zeros.as_chunks().0);
-            for (i, c) in runs.iter_mut().enumerate() {
-                *c = row.correct(sums[i], column_sums[i], zeros[i]);
-            }
-            if !rest.is_empty() {
-                let i = runs.len();
-                rest.copy_from_slice(&row.correct(sums[i], column_sums[i], zeros[i])[..rest.len()]);
-            }
-        }
     }
 }

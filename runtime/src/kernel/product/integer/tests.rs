@@ -36,16 +36,15 @@ fn check(a: ByteMatrix<'_>, a_zero: &[u8], b: ByteMatrix<'_>, b_zero: &[u8]) {
     let decoded = if b.signed { IntRight::Decoded { shape: [n, k], decode: &decode } } else { b.into() };
     on_every_cpu(|cpu| {
         let packed = [b.into(), decoded].map(|b| PackedBytes::new(cpu, b).unwrap());
+        let mut restored = vec![0_u8; b.bytes.len()];
+        packed[0].unpack(&mut restored, b.strides);
+        assert_eq!(restored, b.bytes, "on {cpu:?}");
         for rhs in [b.into(), decoded, IntRight::Packed(&packed[0]), IntRight::Packed(&packed[1])] {
-            let mut scratch =
-                poisoned(IntGemm::scratch_len(GemmShape { batch: 1, m, n, k }, cpu.pool.threads()));
+            let mut scratch = poisoned(GemmShape { batch: 1, m, n, k }.int_scratch_len(cpu.pool.threads()));
             let mut c = vec![-1; m * n];
-            IntGemm { a, a_zero, b: rhs, b_zero, epilogue: Epilogue::new(&add_position) }.run(
-                cpu,
-                &mut c,
-                n,
-                &mut scratch,
-            );
+            let product =
+                IntGemm { a_zero, b_zero, epilogue: Epilogue::new(&add_position), ..IntGemm::new(&a, rhs) };
+            product.run(cpu, &mut c, n, &mut scratch);
             assert_eq!(c, want, "{m} by {n} by {k} on {cpu:?}");
         }
     });
@@ -54,8 +53,9 @@ fn check(a: ByteMatrix<'_>, a_zero: &[u8], b: ByteMatrix<'_>, b_zero: &[u8]) {
 #[test]
 fn every_shape_sign_and_zero_point_is_exact() {
     let heights = (1..=8).map(|m| [m, 9 * m, 3 + m]);
-    for (case, [m, n, k]) in
-        heights.chain([[140, 70, 14], [2, 3, 0], [2, 3, 515], [0, 3, 2], [2, 0, 2]]).enumerate()
+    for (case, [m, n, k]) in heights
+        .chain([[140, 70, 14], [300, 130, 64], [13, 70, 4200], [2, 3, 0], [2, 3, 515], [0, 3, 2], [2, 0, 2]])
+        .enumerate()
     {
         let (a, b) = (bytes(1, m * k), bytes(2, k * n));
         let [a_strides, b_strides] = if case % 3 == 1 { [[1, m], [1, k]] } else { [[k, 1], [n, 1]] };
@@ -99,6 +99,48 @@ fn weights_that_could_saturate_are_set_aside_while_they_are_few() {
             let dot = Dot::saturating(cpu.backend);
             let want = want.or(dot.filter(|dot| dot.width > 16).map(|_| 13));
             assert_eq!(count, dot.and(want), "on {cpu:?}");
+        });
+    }
+}
+
+#[test]
+fn a_filter_is_taken_tap_by_tap_and_its_sums_are_quantised_again() {
+    for [channels, taps] in [[3, 49], [8, 9], [5, 1]] {
+        let [m, n, k] = [9, 21, channels * taps];
+        let (a, w) = (bytes(1, m * k), bytes(2, n * k));
+        let bias: Vec<_> = (0..n as i32).map(|col| 900 * col - 7000).collect();
+        let factors: Vec<_> = (0..n).map(|col| 1.0 / (512 << (col % 3)) as f32).collect();
+        let want = (0..m * n).map(|at| {
+            let (row, col) = (at / n, at % n);
+            let term = |i: usize| {
+                (value(a[row * k + i], false) - 7)
+                    * value(w[col * k + i % channels * taps + i / channels], true)
+            };
+            let real = ((0..k).map(term).sum::<i32>() + bias[col]) as f32 * factors[col] + 0.25;
+            (real.round_ties_even() as i32 - 3).clamp(-100, 127) as i8
+        });
+        let want: Vec<_> = want.collect();
+        let a = ByteMatrix::row_major(&a, [m, k]);
+        let weights = ByteMatrix { signed: true, ..ByteMatrix::row_major(&w, [n, k]) }.transposed();
+        let rescale = Rescale {
+            bias: &bias,
+            factors: &factors,
+            addends: &[0.25],
+            grid: Grid { zero: -3, low: -100, high: 300 },
+        };
+        on_every_cpu(|cpu| {
+            let plain = IntRight::Filter { weights, taps };
+            let packed = PackedBytes::new(cpu, plain).unwrap();
+            let mut restored = vec![0_u8; w.len()];
+            packed.unpack(&mut restored, [1, k]);
+            assert_eq!(restored, w);
+            for b in [plain, IntRight::Packed(&packed)] {
+                let mut scratch =
+                    poisoned(GemmShape { batch: 1, m, n, k }.int_scratch_len(cpu.pool.threads()));
+                let mut c = vec![0_i8; m * n];
+                IntGemm { a_zero: &[7], rescale, ..IntGemm::new(&a, b) }.run(cpu, &mut c, n, &mut scratch);
+                assert_eq!(c, want, "{channels} by {taps} on {cpu:?}");
+            }
         });
     }
 }
