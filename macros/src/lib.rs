@@ -36,6 +36,7 @@ use proc_macro::TokenStream;
 /// | `commutative` | Lets a pattern swap the two inputs |
 /// | `checks_first` | The kernel fails only before it changes an input, and only for shapes, attributes, indices or single numbers |
 /// | `private` | Leaves the op out of listings |
+/// | `overridable` | Gives way to another op of the same domain and name, where two are otherwise an error |
 ///
 /// | Mark on a parameter | Meaning |
 /// |---|---|

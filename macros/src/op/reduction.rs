@@ -14,8 +14,19 @@ use crate::mistakes::{Mistakes, mistake};
 use crate::syntax::{plain_name, pretty, upper_camel_case};
 
 /// The keys that mean for a reduction what they do for a kernel.
-const PASSED_ON: &[&str] =
-    &["domain", "name", "since", "until", "types", "same_as", "samples", "opsets", "convert", "private"];
+const PASSED_ON: &[&str] = &[
+    "domain",
+    "name",
+    "since",
+    "until",
+    "types",
+    "same_as",
+    "samples",
+    "opsets",
+    "convert",
+    "private",
+    "overridable",
+];
 
 fn has_key(entry: &[TokenTree], key: &str) -> bool {
     matches!(entry.first(), Some(TokenTree::Ident(first)) if first == key)

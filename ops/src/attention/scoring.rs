@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use opweave::ir::{Form, NodeRef};
+use opweave::ir::NodeRef;
 use opweave::prelude::*;
 
 use super::blocks::BlockKinds;
+use crate::compose::inline::inline;
 use crate::compose::math::single_constant;
 use crate::kernels::Kind;
 use crate::{Div, Mul, Tanh};
@@ -127,41 +128,6 @@ pub(crate) fn is<O: opweave::ir::Op>(node: NodeRef<'_>) -> bool {
 /// How many inputs a graph of the kernel has after its first.
 pub(super) fn operand_count(graph: Option<&Subgraph>) -> usize {
     graph.map_or(0, |graph| graph.input_count().saturating_sub(1))
-}
-
-/// Applies a graph that is written on scalars to values of any shape.
-pub(super) fn inline(g: &mut Graph, graph: &Subgraph, arguments: &[Value]) -> Result<Vec<Value>> {
-    let body = graph.graph();
-    ensure!(arguments.len() == graph.input_count(), Graph: "{graph:?} takes {} inputs", graph.input_count());
-    let mut copies: HashMap<_, _> = body.inputs().into_iter().zip(arguments.iter().copied()).collect();
-    body.outputs().into_iter().map(|output| inline_value(g, body, output, &mut copies)).collect()
-}
-
-fn inline_value(
-    g: &mut Graph,
-    body: &Graph,
-    value: Value,
-    copies: &mut HashMap<Value, Value>,
-) -> Result<Value> {
-    if let Some(&copy) = copies.get(&value) {
-        return Ok(copy);
-    }
-    let copy = match body.writer(value) {
-        None => g.constant(body.constant_of(value)?.clone()),
-        Some(node) => {
-            let mut inputs = node.inputs();
-            for input in inputs.iter_mut().flatten() {
-                *input = inline_value(g, body, *input, copies)?;
-            }
-            match inputs[..] {
-                // A view of a scalar changes nothing.
-                [Some(input), ..] if node.op().definition().form == Form::View => input,
-                _ => g.apply(node.op().clone(), &inputs, 1)?[0],
-            }
-        }
-    };
-    copies.insert(value, copy);
-    Ok(copy)
 }
 
 /// Applies the graphs of a kernel to the products of the queries and keys. `operands` are those of both.

@@ -99,7 +99,7 @@ impl Conversion {
     }
 
     pub(crate) fn build(self, g: &mut Graph, x: Value) -> Result<Value> {
-        use DataType::{BF16, Bool, F16, F32, F64, I8, I32, I64, U8};
+        use DataType::{BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32};
         let Self { to, overflow, round_mode } = self;
         let from = g.dtype(x)?;
         let is_common = |dtype| matches!(dtype, F32 | F16 | BF16 | F64 | I64 | I32 | I8 | U8);
@@ -112,6 +112,7 @@ impl Conversion {
             (Bool, _) if is_common(to) => FromBool { to }.apply(g, x),
             (_, Bool) if is_common(from) => Ok(ToBool.apply(g, x)?.erase()),
             _ if is_common(from) && is_common(to) && !rounds_twice => Convert { to }.apply(g, x),
+            (I16 | U16 | U32, F32 | I64 | I32 | U8) => ConvertWords { to }.apply(g, x),
             _ => ConvertAny { to, overflow, round_mode }.apply(g, x),
         }
     }
@@ -123,6 +124,12 @@ impl Conversion {
     types(T = [f32, f16, bf16, f64, i64, i32, i8, u8], U = [f32, f16, bf16, f64, i64, i32, i8, u8]),
 )]
 pub(crate) fn convert<T: Number, U: Number>(x: T, #[attr] to: TypeOf<U>) -> U {
+    x.cast()
+}
+
+/// The same from the types that codes are packed in, to those that they are decoded in.
+#[op(domain = OPWEAVE, private, elementwise, grad = none, types(T = [u32, u16, i16], U = [f32, i64, i32, u8]))]
+pub(crate) fn convert_words<T: Int, U: Number>(x: T, #[attr] to: TypeOf<U>) -> U {
     x.cast()
 }
 
@@ -155,7 +162,7 @@ fn from_bool<T: Number>(x: bool, #[attr] to: TypeOf<T>) -> T {
     domain = OPWEAVE, private, infer = convert_any_infer, grad = convert_any_grad, samples = convert_any_samples,
     checks_first,
 )]
-fn convert_any(
+pub(crate) fn convert_any(
     #[shape(..all)] x: In<Any>,
     #[attr] to: DataType,
     #[attr] overflow: Overflow,

@@ -15,7 +15,7 @@ pub(super) fn from_front(index: i64, dim: usize) -> usize {
 
 /// As [`from_front`], or an error.
 #[inline(always)]
-pub(super) fn position(index: i64, axis: usize, dim: usize) -> Result<usize> {
+pub(crate) fn position(index: i64, axis: usize, dim: usize) -> Result<usize> {
     let at = from_front(index, dim);
     if at < dim { Ok(at) } else { Err(out_of_range(index, axis, dim)) }
 }

@@ -13,6 +13,7 @@ mod top_k;
 
 pub use find::{Compress, NonZero, Unique};
 pub use gather::{Gather, GatherElements, GatherNd};
+pub(crate) use locate::position;
 pub use one_hot::OneHot;
 pub use reduction::Reduction;
 pub use scatter::{

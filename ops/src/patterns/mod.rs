@@ -8,6 +8,7 @@
 mod activation;
 mod affine;
 mod attention;
+mod formula;
 mod identity;
 mod layout;
 mod merge;
@@ -37,5 +38,7 @@ const SINK: i32 = -50;
 const INTEGERS: i32 = -55;
 /// Moves what is constant for each channel into the kernel before it.
 const ABSORB: i32 = -60;
+/// Finds the formulas of weights, once each product has its bias.
+const DECODE: i32 = -65;
 /// Joins products, once each has its bias.
 const MERGE: i32 = -70;

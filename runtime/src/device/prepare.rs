@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::error::guard;
 use crate::ir::{Operator, Signature};
 use crate::kernel::{Frame, Pool, Prepared, Sink, Source};
-use crate::tensor::{DataType, Layout, PackedForm, Tensor, TensorInfo, scatter_strided};
+use crate::tensor::{DataType, Layout, PackedForm, Pages, Tensor, TensorInfo, scatter_strided};
 use crate::transform::{Memo, Operand, Remembered};
 use crate::watch::Watch;
 use crate::{Context, Limits, Result, error};
@@ -20,6 +20,9 @@ use crate::{Context, Limits, Result, error};
 const IN_PROGRESS: (usize, usize) = (8, 16 << 20);
 /// The same for all the packed copies of weights that stay because they are read in several ways.
 const SECOND_COPIES: (usize, usize) = (32, 8 << 20);
+
+/// An error comes with the step that it belongs to.
+type Outcome<T> = Result<T, (usize, crate::Error)>;
 
 /// It is filled when a plan first needs it.
 pub(super) type Slot = Remembered<OnceLock<Arc<Preparation>>>;
@@ -165,15 +168,24 @@ impl Preparer {
     }
 
     /// The slot of each job, which is filled, unless the state is not to be used. The states take at most `room`
-    /// beyond the weights that they replace. An error comes with its step.
-    pub(super) fn run(
-        self,
-        mut room: usize,
-        pool: &Pool,
-    ) -> Result<Vec<Option<Arc<Slot>>>, (usize, crate::Error)> {
+    /// beyond the weights that they replace.
+    pub(super) fn run(self, room: usize, pool: &Pool) -> Outcome<Vec<Option<Arc<Slot>>>> {
+        if self.jobs.is_empty() {
+            return Ok(Vec::new());
+        }
         let total = self.readings.values().map(|readings| readings.bytes).fold(0, usize::saturating_add);
-        let allowance = |(share, least): (usize, usize)| least.max(total / share);
-        let (most_in_progress, mut copies_left) = (allowance(IN_PROGRESS), allowance(SECOND_COPIES));
+        let allowances = [IN_PROGRESS, SECOND_COPIES].map(|(share, least)| least.max(total / share));
+        // Spare pages are on top of those in use, which a budget has no room for.
+        let spare = if room == usize::MAX { allowances[0] / 2 } else { 0 };
+        Pages::recycling(spare, || self.run_batches(room, allowances, pool))
+    }
+
+    fn run_batches(
+        &self,
+        mut room: usize,
+        [most_in_progress, mut copies_left]: [usize; 2],
+        pool: &Pool,
+    ) -> Outcome<Vec<Option<Arc<Slot>>>> {
         let mut kept = vec![None; self.jobs.len()];
         let mut waiting = self.jobs.iter().enumerate().peekable();
         while waiting.peek().is_some() {
@@ -221,7 +233,7 @@ impl Preparer {
 }
 
 /// Each thread takes a weight at a time.
-fn make_all(batch: &[(usize, &Job, bool)], pool: &Pool) -> Result<(), (usize, crate::Error)> {
+fn make_all(batch: &[(usize, &Job, bool)], pool: &Pool) -> Outcome<()> {
     let (failure, limits) = (OnceLock::new(), Limits::current());
     let first_step = batch.first().map_or(0, |(_, job, _)| job.step);
     let ran = guard(|| {

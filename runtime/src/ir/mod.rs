@@ -12,7 +12,7 @@ mod text;
 pub(crate) use analysis::effects::Effects;
 pub(crate) use analysis::mutation::Mutations;
 pub(crate) use analysis::order::{Precedence, cycle_error, positions};
-pub use blockwise::TileMap;
+pub use blockwise::{ElementMap, TileMap};
 pub use declaration::attribute::{Attr, AttrKind, AttrValue, Attributes, TypeOf};
 pub use declaration::backward::Backward;
 #[cfg(any(feature = "cli", feature = "python"))]

@@ -36,6 +36,20 @@ impl Layout {
         Self { contiguous: len == 0 || dense.is_some(), shape, strides, offset, len }
     }
 
+    /// Any layout within so many elements: a stride for each axis, and where the first element lies.
+    pub fn strided(shape: &[usize], strides: &[isize], offset: usize, within: usize) -> Result<Self> {
+        ensure!(shape.len() == strides.len(), Shape: "shape {shape:?} cannot have the strides {strides:?}");
+        check_addressable(shape)?;
+        let reaches = shape.iter().zip(strides).map(|(&dim, &stride)| (dim as i128 - 1) * stride as i128);
+        let first = reaches.clone().fold(offset as i128, |first, reach| first.saturating_add(reach.min(0)));
+        let last = reaches.fold(offset as i128, |last, reach| last.saturating_add(reach.max(0)));
+        ensure!(
+            shape.contains(&0) || (first >= 0 && last < within as i128),
+            Shape: "shape {shape:?} with the strides {strides:?} from {offset} on reaches outside {within} elements"
+        );
+        Ok(Self::new(shape.into(), strides.into(), offset))
+    }
+
     /// The row-major layout of a shape, at offset 0.
     pub fn contiguous(shape: &[usize]) -> Self {
         let mut strides: PerAxis<isize> = smallvec![1; shape.len()];

@@ -75,8 +75,8 @@ fn properties(op: &Op) -> Vec<(&'static str, TokenStream)> {
     fields.extend(header.until.iter().map(|(until, _)| ("until", code!(__rt::Some(#until)))));
     fields.extend(header.samples.iter().map(|samples| ("samples", code!(__rt::Some(#samples)))));
     fields.extend(header.same_as.iter().map(|_| ("same_as", code!(__FORMULA))));
-    let flags =
-        ["commutative", "checks_first", "private"].into_iter().filter(|flag| header.key(flag).is_some());
+    let flags = ["commutative", "checks_first", "private", "overridable"];
+    let flags = flags.into_iter().filter(|flag| header.key(flag).is_some());
     fields.extend(flags.map(|flag| (flag, code!(true))));
     if cost::is_cheap_op(op) {
         fields.push(("cheap", code!(true)));

@@ -35,6 +35,7 @@ const KEYS: &[Key] = &[
     Key::flag("vectorize"),
     Key::list("independent", "rows"),
     Key::flag("private"),
+    Key::flag("overridable"),
 ];
 
 /// The header, and whether its form is the one the author meant.

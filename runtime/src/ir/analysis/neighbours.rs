@@ -39,7 +39,7 @@ impl Graph {
                 None if self[id].kind == ValueKind::Constant => {}
                 Some(node)
                     if searched < FIXED_SEARCH
-                        && node.effects.is_pure()
+                        && node.can_fold()
                         && !node.op.is_inplace()
                         && !node.inputs.is_empty() =>
                 {

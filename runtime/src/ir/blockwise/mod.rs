@@ -5,6 +5,7 @@
 //! Broadcasting, strides and the widening of 16-bit floats are done here, once for all ops.
 
 mod builder;
+mod element_map;
 mod gather;
 mod lookahead;
 mod run;
@@ -15,6 +16,7 @@ use smallvec::SmallVec;
 
 pub(super) use builder::Pending;
 pub(crate) use builder::{Builder, Operand};
+pub use element_map::ElementMap;
 pub(super) use gather::{copy_rows, gather};
 pub(super) use lookahead::{FAR_BYTES, Lookahead};
 pub(super) use run::with_registers;

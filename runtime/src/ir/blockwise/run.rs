@@ -97,7 +97,7 @@ impl Blockwise {
 
     /// `outputs` hold just the positions in `range`.
     #[inline]
-    fn run_range(&self, range: Range<usize>, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) {
+    pub(super) fn run_range(&self, range: Range<usize>, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) {
         if range.is_empty() {
             return;
         }

@@ -72,6 +72,8 @@ pub struct OpDefinition {
     pub checks_first: bool,
     /// Whether it is left out of listings.
     pub private: bool,
+    /// Whether it gives way to another op of the same domain and name.
+    pub overridable: bool,
     /// Where its gradient comes from.
     pub gradient: Gradient,
     /// A composite that means the same. It takes the same inputs, and the attributes by name.
@@ -121,6 +123,7 @@ impl OpDefinition {
             fallible: true,
             checks_first: false,
             private: false,
+            overridable: false,
             gradient: Gradient::Missing,
             same_as: None,
             samples: None,

@@ -259,7 +259,8 @@ pub enum Split {
     Along {
         /// The axis of the output.
         output_axis: usize,
-        /// The inputs to slice, each with its axis. Absent ones are skipped.
+        /// The inputs to slice, each with its axis. Absent ones are skipped, and the name of a variadic one stands for
+        /// all. An axis whose length divides the output's is sliced in proportion, and one of length 1 is shared.
         inputs: Vec<(&'static str, usize)>,
     },
     /// The output is the rows of one input, along its first axis, at the positions that another holds.

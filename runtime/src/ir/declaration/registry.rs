@@ -98,6 +98,9 @@ impl Registry {
             }
         }
         for versions in domains.values_mut().flat_map(BTreeMap::values_mut) {
+            if versions.iter().any(|entry| !entry.definition.overridable) {
+                versions.retain(|entry| !entry.definition.overridable);
+            }
             versions.sort_by_key(|entry| (entry.since, entry.definition.module));
             if let Some([first, second]) = versions.windows(2).find(|pair| pair[0].since == pair[1].since) {
                 let modules = (first.definition.module, second.definition.module);

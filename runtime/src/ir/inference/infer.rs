@@ -36,6 +36,8 @@ pub(crate) struct Signature {
     /// The elements of the tensor that its sharded inputs are part of.
     pub whole_len: Option<usize>,
     pub row_rule: Option<RowRule>,
+    /// Whether its results are computed by each run, even from constants.
+    pub is_transient: bool,
     /// For a fused region that runs a few rows at a time, how it does.
     pub row_program: Option<Arc<RowProgram>>,
     /// Set if its dims, scratch or flops differ within the family of shapes that is being compiled for.
@@ -200,6 +202,7 @@ fn resolve(
     signature.whole_len = super::sharding::whole_len(&sharded);
 
     signature.row_rule = cx.row_rule;
+    signature.is_transient = cx.is_transient;
     signature.flops = cx.flops.or_else(|| op.flops(&signature.dims));
     for (port, draft) in definition.scratch.iter().zip(cx.scratch) {
         signature.scratch.push(draft.finish(port.name)?.ok_or_else(|| unset(port.name))?);
@@ -271,6 +274,7 @@ pub struct Infer<'a> {
     scratch: Vec<Draft>,
     flops: Option<u64>,
     row_rule: Option<RowRule>,
+    is_transient: bool,
     awaits_replicas: bool,
 }
 
@@ -284,6 +288,7 @@ impl<'a> Infer<'a> {
             scratch: Vec::new(),
             flops: None,
             row_rule: None,
+            is_transient: false,
             awaits_replicas: false,
         }
     }
@@ -436,6 +441,12 @@ impl<'a> Infer<'a> {
     /// Sets the floating-point operations in one call, where `flops = …` cannot say them.
     pub fn set_flops(&mut self, flops: u64) {
         self.flops = Some(flops);
+    }
+
+    /// Says that the results are to be computed by each run even if the inputs are constants, since keeping them would
+    /// undo what the op saves.
+    pub fn set_transient(&mut self) {
+        self.is_transient = true;
     }
 
     /// Says that the kernel gives the same on any slice along its first `axes` axes, so that it can join a fused

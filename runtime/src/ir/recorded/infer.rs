@@ -30,6 +30,7 @@ impl Signature {
             flops: self.flops.map(|_| numbers.get(varying.flops) as u64),
             whole_len: self.whole_len,
             row_rule: self.row_rule,
+            is_transient: self.is_transient,
             row_program,
             varying: None,
         }

@@ -223,6 +223,11 @@ impl Node {
         self.input(pairs.iter().find(|pair| pair.output == output)?.input)
     }
 
+    /// Whether it can be replaced by its results, if its inputs are constants.
+    pub(crate) fn can_fold(&self) -> bool {
+        self.effects.is_pure() && self.signature.as_ref().is_none_or(|signature| !signature.is_transient)
+    }
+
     /// Whether it must run even if nothing uses its outputs.
     pub(crate) fn has_side_effect(&self) -> bool {
         self.effects.writes_remote || !self.mutated_inputs().is_empty()

@@ -5,6 +5,7 @@
 //! | Multiply floats, on all threads, with an epilogue | [`Gemm`] |
 //! | Pack its weight once, in a `prepare` hook | [`PackedB`] |
 //! | Keep its weight in a format of your own | [`Decoded`] |
+//! | Multiply by codes of 2, 4 or 8 bits, with a scale for each block | [`Codes`], [`RoundedRows`] |
 //! | Supply either operand a block at a time, as a convolution does | [`Left`], [`Right`] |
 //! | Multiply blocks that are in cache, within a task of your own, as attention does | [`multiply`], [`add_product`] |
 //! | Multiply bytes exactly | [`IntGemm`] |
@@ -14,6 +15,7 @@
 //! builds and without wrapping, what its blocks rely on.
 
 mod blocked;
+mod codes;
 mod decoded;
 mod gemm;
 mod integer;
@@ -27,6 +29,7 @@ mod upcoming;
 mod vector;
 
 pub use blocked::{GEMM_SCRATCH, GemmShape};
+pub use codes::{Arranged, CodeFormat, Codes, Lines, Packing, RoundedRows, Shifts};
 pub use decoded::Decoded;
 pub use gemm::{Arrangement, Gemm};
 pub use integer::{

@@ -41,26 +41,26 @@ impl<'a> Upcoming<'a> {
     }
 
     /// An address in each cache line.
-    pub(super) fn lines(&self) -> Lines<'_> {
-        Lines { parts: &self.parts[..self.count], run: 0, line: 0 }
+    pub(super) fn lines(&self) -> CacheLines<'_> {
+        CacheLines { parts: &self.parts[..self.count], run: 0, line: 0 }
     }
 }
 
 /// See [`Upcoming::lines`].
-pub(super) struct Lines<'a> {
+pub(super) struct CacheLines<'a> {
     parts: &'a [Runs],
     run: usize,
     line: usize,
 }
 
-impl Lines<'_> {
+impl CacheLines<'_> {
     /// How many there were at the start.
     pub(super) fn total(&self) -> usize {
         self.parts.iter().map(|part| part.runs.saturating_mul(part.lines)).fold(0, usize::saturating_add)
     }
 }
 
-impl Iterator for Lines<'_> {
+impl Iterator for CacheLines<'_> {
     type Item = *const u8;
 
     #[inline]

@@ -23,6 +23,28 @@ impl Avx2 {
         Self { has_vnni }
     }
 
+    /// Writes the values of 32 codes, whose groups of four are in the order 0, 2, 4, 6, 1, 3, 5, 7.
+    #[inline(always)]
+    fn write_values(self, lookup: &Lookup, codes: __m256i, to: &mut [f32; 32]) {
+        // SAFETY: `self` proves the instructions, and the array holds what is written.
+        unsafe {
+            let [a, b, c, d] = lookup.planes;
+            let (a, b) = (_mm256_shuffle_epi8(a, codes), _mm256_shuffle_epi8(b, codes));
+            let (c, d) = (_mm256_shuffle_epi8(c, codes), _mm256_shuffle_epi8(d, codes));
+            let (ab_low, ab_high) = (_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b));
+            let (cd_low, cd_high) = (_mm256_unpacklo_epi8(c, d), _mm256_unpackhi_epi8(c, d));
+            let values = [
+                _mm256_unpacklo_epi16(ab_low, cd_low),
+                _mm256_unpackhi_epi16(ab_low, cd_low),
+                _mm256_unpacklo_epi16(ab_high, cd_high),
+                _mm256_unpackhi_epi16(ab_high, cd_high),
+            ];
+            for (i, values) in values.into_iter().enumerate() {
+                self.write_floats(to.as_mut_ptr().add(8 * i), _mm256_castsi256_ps(values));
+            }
+        }
+    }
+
     /// All ones in the first `len` lanes.
     #[inline(always)]
     fn mask(self, len: usize) -> __m256i {
@@ -233,21 +255,20 @@ impl Instructions for Avx2 {
             let low = _mm256_and_si256(bytes, lookup.nibbles[0]);
             let codes =
                 _mm256_or_si256(low, _mm256_and_si256(_mm256_srli_epi16::<4>(bytes), lookup.nibbles[1]));
-            let [a, b, c, d] = lookup.planes;
-            let (a, b) = (_mm256_shuffle_epi8(a, codes), _mm256_shuffle_epi8(b, codes));
-            let (c, d) = (_mm256_shuffle_epi8(c, codes), _mm256_shuffle_epi8(d, codes));
-            let (ab_low, ab_high) = (_mm256_unpacklo_epi8(a, b), _mm256_unpackhi_epi8(a, b));
-            let (cd_low, cd_high) = (_mm256_unpacklo_epi8(c, d), _mm256_unpackhi_epi8(c, d));
-            let values = [
-                _mm256_unpacklo_epi16(ab_low, cd_low),
-                _mm256_unpackhi_epi16(ab_low, cd_low),
-                _mm256_unpacklo_epi16(ab_high, cd_high),
-                _mm256_unpackhi_epi16(ab_high, cd_high),
-            ];
-            for (i, values) in values.into_iter().enumerate() {
-                self.write_floats(to.as_mut_ptr().add(8 * i), _mm256_castsi256_ps(values));
-            }
+            self.write_values(lookup, codes, to);
         }
+    }
+
+    #[inline(always)]
+    fn expand_bytes(self, lookup: &Lookup, codes: &[u8; 32], to: &mut [f32; 32]) {
+        // SAFETY: `self` proves the instructions, and the array holds what is read.
+        let codes = unsafe {
+            _mm256_permutevar8x32_epi32(
+                self.read_quads(codes.as_ptr()),
+                _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7),
+            )
+        };
+        self.write_values(lookup, codes, to);
     }
 
     #[inline(always)]

@@ -143,6 +143,17 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     fn look_up_byte(self, values: &[f32; 256], codes: Self::Ints) -> Self::Floats;
     /// The values of 32 nibbles.
     fn expand(self, lookup: &Self::Lookup, bytes: &[u8; 16], to: &mut [f32; 32]);
+    /// The values of 32 bytes that are below 16.
+    #[inline(always)]
+    fn expand_bytes(self, lookup: &Self::Lookup, codes: &[u8; 32], to: &mut [f32; 32]) {
+        for at in (0..32).step_by(Self::WIDTH) {
+            // SAFETY: the width divides the length of both arrays.
+            unsafe {
+                let values = self.look_up(lookup, self.read_bytes(codes.as_ptr().add(at)));
+                self.write_floats(to.as_mut_ptr().add(at), values);
+            }
+        }
+    }
 
     /// Loads up to `WIDTH` elements, as many as `from` has, and takes the rest from `fill`.
     fn read_some_floats(self, from: &[f32], fill: f32) -> Self::Floats;

@@ -194,6 +194,12 @@ pub trait Simd: Instructions {
         Table::new(self, values, nibbles)
     }
 
+    /// The value of the low eight bits of each lane.
+    #[inline(always)]
+    fn look_up_bytes(self, values: &[f32; 256], codes: Vector<i32, Self>) -> Vector<f32, Self> {
+        Vector::of_floats(self, self.look_up_byte(values, codes.ints()))
+    }
+
     /// The sum of a row. That of integers wraps. The rounding error of floats does not grow with the length, and
     /// they overflow only if the result does.
     #[inline(always)]

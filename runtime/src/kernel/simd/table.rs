@@ -38,6 +38,19 @@ impl<S: Simd> Table<S> {
         Vector::of_floats(self.simd, self.simd.look_up(&self.lookup, codes.ints()))
     }
 
+    /// Fills `to` with the values of codes that are below 16, and have a byte each.
+    #[inline(always)]
+    pub(in crate::kernel) fn look_up_bytes(&self, codes: &[u8], to: &mut [f32]) {
+        let (whole, rest) = to.as_chunks_mut();
+        let (groups, last) = codes.split_at(32 * whole.len());
+        for (to, codes) in whole.iter_mut().zip(groups.as_chunks().0) {
+            self.simd.expand_bytes(&self.lookup, codes, to);
+        }
+        for (to, codes) in rest.chunks_mut(S::LANES).zip(last.chunks(S::LANES)) {
+            self.simd.store(to, self.get(self.simd.load_bytes(codes)));
+        }
+    }
+
     /// Fills `to` with the values of the codes at the start of `bytes`. On AVX2 this is quicker
     /// than [`get`](Self::get).
     ///

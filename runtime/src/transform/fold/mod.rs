@@ -115,7 +115,8 @@ impl<'a> Folder<'a> {
         inferred: &Inferred,
     ) -> Result<Option<Vec<Constant>>> {
         let Some(signature) = &inferred.signature else { return Ok(None) };
-        if !inferred.effects.is_pure() || !self.has_fixed_inputs(graph, op, inputs) {
+        if !inferred.effects.is_pure() || signature.is_transient || !self.has_fixed_inputs(graph, op, inputs)
+        {
             return Ok(None);
         }
         let outputs: Vec<_> =
@@ -170,7 +171,7 @@ impl<'a> Folder<'a> {
     pub(in crate::transform) fn note_added(&mut self, graph: &Graph, id: NodeId) {
         let node = &graph[id];
         let varies = node.input_values().any(|input| graph[input].varying.is_some());
-        if !varies && node.effects.is_pure() && self.has_fixed_inputs(graph, &node.op, &node.inputs) {
+        if !varies && node.can_fold() && self.has_fixed_inputs(graph, &node.op, &node.inputs) {
             self.deferred.extend(node.output_values());
         }
     }

@@ -64,7 +64,7 @@ fn is_foldable(graph: &Graph, id: NodeId, is_folded: impl Fn(NodeId) -> bool) ->
     !node.inputs.is_empty()
         && read_values(&node.op, &node.inputs).all(is_fixed)
         && node.input_values().all(|input| graph[input].varying.is_none())
-        && node.effects.is_pure()
+        && node.can_fold()
         && !node.op.is_inplace()
         && !graph.topo_cons.involves(id)
 }

@@ -8,7 +8,7 @@ use crate::sizes::{Number, TrackedLayout};
 use crate::system::{Init, Insert, Part, RemoteGather};
 use crate::tensor::Layout;
 use crate::transform::prune;
-use crate::{Context, Result, ensure, error};
+use crate::{Context, Result, bail, ensure, error};
 
 /// Pieces are no larger than this, so that one is still in a cache when it is used.
 const MOST_PIECE_BYTES: usize = 4 << 20;
@@ -56,6 +56,14 @@ pub(crate) fn split(graph: &mut Graph, most_bytes: usize, buffers: &mut OwnBuffe
     prune(graph)
 }
 
+fn least_common_multiple(a: usize, b: usize) -> usize {
+    let (mut divisor, mut rest) = (a, b);
+    while rest > 0 {
+        (divisor, rest) = (rest, divisor % rest);
+    }
+    a / divisor * b
+}
+
 /// The nodes that take the place of one, and a value for each of its outputs.
 type Replacement = Option<(Vec<NodeId>, Vec<ValueId>)>;
 
@@ -79,14 +87,21 @@ impl Splitter<'_> {
             width.ok_or_else(|| error!("its `split` hook names axis {axis}, but the output is {info:?}"))?;
         let mut inputs = Vec::new();
         for &(name, along) in named {
-            let port = self.port(name)?;
-            let Some(input) = self.graph[self.id].input(port) else { continue };
-            let given = self.graph.info_of(input);
-            ensure!(
-                given.shape().get(along) == Some(&width),
-                Shape: "its `split` hook pairs axis {along} of `{name}`, which is {given:?}, with axis {axis} of {info:?}"
-            );
-            inputs.push((port, along));
+            let (node, port) = (&self.graph[self.id], self.port(name)?);
+            // The last port may stand for any number of inputs.
+            let is_last = port + 1 == node.definition().inputs.len();
+            for (port, input) in
+                node.indexed_inputs().filter(|&(index, _)| index == port || (is_last && index > port))
+            {
+                let given = self.graph.info_of(input);
+                let len = given.shape().get(along).copied().filter(|&len| width.is_multiple_of(len));
+                let Some(len) = len else {
+                    bail!(Shape: "its `split` hook pairs axis {along} of `{name}`, which is {given:?}, with axis {axis} of {info:?}")
+                };
+                if len > 1 || width == 1 {
+                    inputs.push((port, along));
+                }
+            }
         }
         Ok(Slicing { inputs, outputs: vec![(0, axis)] })
     }
@@ -124,8 +139,16 @@ impl Splitter<'_> {
         let reason = || format!("{} is split to fit the memory", node.describe());
         node.input_values().for_each(|input| self.graph.pin(input, &reason));
         let widest = (most_bytes.min(MOST_PIECE_BYTES) / bytes.div_ceil(width)).max(1);
-        let grain = if widest >= GRAIN { GRAIN } else { 1 };
-        let step = width.div_ceil(width.div_ceil(widest / grain * grain)).next_multiple_of(grain);
+        // How many positions of the output each one of an input stands for.
+        let share = |graph: &Graph, input: ValueId, axis: usize| width / graph.info_of(input).shape()[axis];
+        let shares = slicing
+            .inputs
+            .iter()
+            .filter_map(|&(port, axis)| Some(share(self.graph, node.input(port)?, axis)));
+        let least = shares.fold(1, least_common_multiple);
+        let usual = least_common_multiple(least, GRAIN);
+        let grain = if widest >= usual { usual } else { least };
+        let step = width.div_ceil(width.div_ceil((widest / grain).max(1) * grain)).next_multiple_of(grain);
 
         let mut nodes = Vec::new();
         let mut wholes = Vec::new();
@@ -138,7 +161,9 @@ impl Splitter<'_> {
             let (len, mut inputs) = (step.min(width - start), node.inputs.clone());
             for &(port, axis) in &slicing.inputs {
                 let Some(input) = node.input(port) else { continue };
-                inputs[port] = Some(add(self.graph, Part { axis, start, len }, &[input], &node.label)?.1);
+                let share = share(self.graph, input, axis);
+                let part = Part { axis, start: start / share, len: len / share };
+                inputs[port] = Some(add(self.graph, part, &[input], &node.label)?.1);
             }
             let worker =
                 self.graph.insert(node.op.clone(), inputs, &node.wanted_outputs(), node.label.clone())?;

@@ -148,7 +148,7 @@ impl<'a, T: IntOutput> IntGemm<'a, T> {
                         tile.block(0..left.range.len(), within),
                     );
                 }
-                tile.finish(self.epilogue);
+                tile.joined().finish(self.epilogue);
             },
         );
     }

@@ -1,0 +1,78 @@
+//! The ops that a recipe has beside a formula's own, and the view that gives its operands.
+
+use opweave::prelude::*;
+use opweave::tensor::broadcast_shapes;
+
+use crate::OPWEAVE;
+use crate::index::position;
+use crate::sampling::samples;
+
+/// The elements of a contiguous tensor that some strides pick out.
+#[op(domain = OPWEAVE, private, view, grad = none, samples = restride_samples)]
+pub(crate) fn restride(
+    x: &Layout,
+    #[attr] shape: &[usize],
+    #[attr] strides: &[isize],
+    #[attr] offset: usize,
+) -> Result<Layout> {
+    ensure!(x.is_contiguous(), Unsupported: "{x:?} cannot take other strides without a copy");
+    Layout::strided(shape, strides, offset, x.len())?;
+    Layout::strided(shape, strides, x.offset() + offset, usize::MAX)
+}
+
+/// For each index, that entry of the last axis of `table`. The other axes broadcast with those of `indices`.
+#[op(domain = OPWEAVE, private, grad = none, types(I = [i32, i64, u8]), infer = infer_pick, samples = pick_samples)]
+pub(crate) fn pick<I: Int>(
+    #[shape(..leading, len)] table: In<Any>,
+    indices: In<I>,
+    #[dim] len: usize,
+    mut y: Out<Any>,
+) -> Result<()> {
+    let (shape, size) = (y.shape(), table.element_size());
+    let spread = |own: &[usize]| Layout::contiguous(own).broadcast_to(shape);
+    let (rows, picks) = (spread(&table.shape()[..table.shape().len() - 1])?, spread(indices.shape())?);
+    for ((to, row), pick) in y.bytes_mut().chunks_exact_mut(size).zip(rows.offsets()).zip(picks.offsets()) {
+        let entry = row * len + position(indices[pick].to_i64(), 0, len)?;
+        to.copy_from_slice(&table.bytes()[entry * size..][..size]);
+    }
+    Ok(())
+}
+
+fn infer_pick(_: &Pick, infer: &mut Infer) -> Result<()> {
+    let table = infer.shape("table")?;
+    infer.set_shape("y", broadcast_shapes(&table[..table.len() - 1], infer.shape("indices")?)?)
+}
+
+/// The level of one field of a byte, less `shift` and times `scale`; or if `adds`, times `scale` and plus `shift`.
+///
+/// `run` is how many bytes follow each other before the next field's turn.
+#[op(domain = OPWEAVE, private, elementwise, grad = none, samples = codes_samples)]
+pub(crate) fn from_codes(
+    byte: u8,
+    field: u8,
+    scale: f32,
+    shift: Option<f32>,
+    #[attr] bits: usize,
+    #[attr] run: usize,
+    #[attr] high_first: bool,
+    #[attr] levels: &[f32],
+    #[attr] adds: bool,
+) -> f32 {
+    let _ = run;
+    let bits = bits.clamp(1, 8);
+    let start = usize::from(field) % (8 / bits) * bits;
+    let code = usize::from(byte) >> if high_first { 8 - bits - start } else { start } & ((1 << bits) - 1);
+    let level = levels.get(code).copied().unwrap_or(f32::NAN);
+    match shift {
+        None => level * scale,
+        Some(offset) if adds => level * scale + offset,
+        Some(zero) => (level - zero) * scale,
+    }
+}
+
+samples! {
+    restride_samples: Restride { shape: vec![2, 1, 2], strides: vec![1, 0, 3], offset: 1 } => random([6]);
+    pick_samples: Pick => random([2, 1, 3]).input([[2_i32, 0, -1]]);
+    codes_samples: FromCodes { bits: 2, run: 1, high_first: true, levels: vec![0.0, 1.0, -3.0, 9.0], adds: false }
+        => random([3]).input([0_u8, 1, 3]).random([3]).random([3]);
+}

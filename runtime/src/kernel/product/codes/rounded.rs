@@ -1,0 +1,286 @@
+//! Rows of floats that are rounded to bytes in blocks, and their products with lines of codes, in integers.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::dots::{AHEAD, BlockOfWord};
+use super::{CodeFormat, Codes, Packing, Shifts};
+use crate::kernel::product::Matrix;
+use crate::kernel::simd::Instructions;
+use crate::kernel::tiles::{Cpu, LINE, Tile, scratch_for, shares};
+use crate::kernel::{Backend, MAX_LANES, Simd, Vector, dispatch};
+
+/// With more rows than this, turning the codes into panels pays.
+const MOST_VECTORS: usize = 5;
+/// The longest block, and so much of a row is rounded at a time.
+pub(super) const CHUNK: usize = 512;
+
+/// Rows in which each block is a scale times whole numbers from -127 to 127.
+///
+/// A row holds its scales, the sums of its blocks, and then a plane of bytes for each field of the codes' bytes.
+pub struct RoundedRows<'a> {
+    data: &'a [f32],
+    pub(super) shape: [usize; 2],
+    pub(super) block: usize,
+    pub(super) fields: usize,
+    /// How many times a block's scale and sum are repeated: for few rows, once for each word of codes.
+    repeats: usize,
+    are_few: bool,
+    pub(super) backend: Backend,
+}
+
+/// One of [`RoundedRows`], from some position on.
+#[derive(Clone, Copy)]
+pub(super) struct Row<'a> {
+    pub scales: &'a [f32],
+    pub sums: &'a [f32],
+    /// The planes are a row's length over their number apart.
+    pub bytes: &'a [u8],
+}
+
+impl CodeFormat {
+    /// Whether such codes, in blocks of this length, can be multiplied with [`RoundedRows`].
+    pub fn takes_rounded(&self, block: usize) -> bool {
+        let is_usual =
+            self.packing == Packing::low_first(self.packing.bits) && self.count == 1 << self.packing.bits;
+        is_usual && self.linear.is_some() && block.is_power_of_two() && (MAX_LANES..=CHUNK).contains(&block)
+    }
+}
+
+impl<'a> RoundedRows<'a> {
+    /// The elements of scratch for rows of this shape, with any codes and blocks.
+    pub fn scratch_len([rows, len]: [usize; 2]) -> usize {
+        let entries = len / if rows <= MOST_VECTORS { 4 } else { MAX_LANES };
+        scratch_for(1, rows.saturating_mul(row_len(len, entries)))
+    }
+
+    /// Rounds each block of `x` to the nearest multiples of its greatest magnitude over 127.
+    ///
+    /// # Panics
+    /// Unless the format [takes](CodeFormat::takes_rounded) such blocks, `x` has [`f32_rows`](Matrix::f32_rows) of
+    /// whole ones, and `scratch` is sized by [`scratch_len`](Self::scratch_len).
+    pub fn new(
+        cpu: Cpu<'_>,
+        x: Matrix<'_>,
+        format: &CodeFormat,
+        block: usize,
+        scratch: &'a mut [f32],
+    ) -> Self {
+        let (shape @ [rows, len], fields) = (x.shape(), format.packing.fields());
+        assert!(
+            format.takes_rounded(block) && len.is_multiple_of(block),
+            "the blocks must suit the codes and the rows"
+        );
+        let repeats = if rows <= MOST_VECTORS { block / format.per_word() } else { 1 };
+        let mut rounded = Self {
+            data: &[],
+            shape,
+            block,
+            fields,
+            repeats,
+            are_few: rows <= MOST_VECTORS,
+            backend: cpu.backend,
+        };
+        let stride = rounded.stride();
+        let data = shares(scratch, rows * stride).next().unwrap_or_default();
+        cpu.pool.rows(data, stride, |first, run| {
+            let x = x.block(first..first + run.len() / stride, 0..len);
+            dispatch!(cpu.backend, |simd| {
+                for (x, to) in x.f32_rows().zip(run.chunks_exact_mut(stride)) {
+                    rounded.round_row(simd, x, to);
+                }
+            });
+        });
+        rounded.data = data;
+        rounded
+    }
+
+    /// Some of its rows.
+    pub fn rows(&self, rows: std::ops::Range<usize>) -> Self {
+        let data = &self.data[rows.start * self.stride()..rows.end * self.stride()];
+        Self { data, shape: [rows.len(), self.shape[1]], ..*self }
+    }
+
+    fn entries(&self) -> usize {
+        self.shape[1] / self.block * self.repeats
+    }
+
+    fn stride(&self) -> usize {
+        row_len(self.shape[1], self.entries())
+    }
+
+    #[inline(always)]
+    pub(super) fn row(&self, row: usize, position: usize) -> Row<'a> {
+        let (data, entries) = (&self.data[row * self.stride()..][..self.stride()], self.entries());
+        let entry = position / self.block * self.repeats;
+        let bytes = cast_slice(&data[2 * entries.next_multiple_of(LINE)..]);
+        Row {
+            scales: &data[entry..],
+            sums: &data[entries.next_multiple_of(LINE) + entry..],
+            bytes: &bytes[position / self.fields..],
+        }
+    }
+
+    #[inline(always)]
+    fn round_row<S: Simd>(&self, simd: S, x: &[f32], to: &mut [f32]) {
+        let entries = self.entries().next_multiple_of(LINE);
+        let (scales, rest) = to.split_at_mut(entries);
+        let (sums, planes) = rest.split_at_mut(entries);
+        let mut entries = scales.chunks_exact_mut(self.repeats).zip(sums.chunks_exact_mut(self.repeats));
+        let planes = &mut cast_slice_mut::<f32, u8>(planes)[..x.len()];
+        let (mut bytes, plane_len) = ([0_u8; CHUNK], x.len() / self.fields);
+        for (chunk, x) in x.chunks(CHUNK).enumerate() {
+            for ((x, to), (scales, sums)) in
+                x.chunks_exact(self.block).zip(bytes.chunks_exact_mut(self.block)).zip(&mut entries)
+            {
+                let (scale, sum) = round_block(simd, x, to);
+                scales.fill(scale);
+                sums.fill(sum as f32 / self.repeats as f32);
+            }
+            let (bytes, planes) = (&bytes[..x.len()], &mut planes[chunk * CHUNK / self.fields..]);
+            match self.fields {
+                1 => planes[..bytes.len()].copy_from_slice(bytes),
+                2 => separate::<u16>(bytes, planes, plane_len),
+                _ => separate::<u32>(bytes, planes, plane_len),
+            }
+        }
+    }
+
+    /// Adds to `y` the product of each row, from position `first` on, with each line of codes.
+    ///
+    /// # Panics
+    /// Unless the codes have the format and the blocks that it was made for, no offsets, and fit the rows and `y`.
+    pub fn add_product(&self, first: usize, codes: &Codes<'_>, y: Tile<'_>) {
+        let [lines, len] = codes.shape;
+        let is_like = codes.format.takes_rounded(self.block)
+            && (codes.block, codes.format.packing.fields()) == (self.block, self.fields)
+            && !matches!(codes.shifts, Shifts::Offsets(_));
+        assert!(is_like, "the codes must be of the kind that the rows were rounded for");
+        let is_inside = first.is_multiple_of(self.block)
+            && len.is_multiple_of(self.block)
+            && first + len <= self.shape[1];
+        assert!(is_inside && y.shape() == [self.shape[0], lines], "the operands must agree");
+        if self.shape[0] == 0 {
+            return;
+        }
+        if !self.are_few {
+            return self.add_tiles(first, codes, y);
+        }
+        macro_rules! by_bits {
+            ($simd:ident, $has_dot:literal: $($bits:literal)*) => {
+                match codes.format.packing.bits {
+                    $($bits => $simd.enable(#[inline(always)] || self.add_dots::<_, $bits, $has_dot>($simd, first, codes, y)),)*
+                    _ => unreachable!("a code has 2, 4 or 8 bits"),
+                }
+            };
+        }
+        crate::__select!(self.backend, |simd| if simd.has_dot() {
+            by_bits!(simd, true: 2 4 8)
+        } else {
+            by_bits!(simd, false: 2 4 8)
+        });
+    }
+
+    #[inline(always)]
+    fn add_dots<S: Simd, const BITS: u32, const HAS_DOT: bool>(
+        &self,
+        simd: S,
+        first: usize,
+        codes: &Codes<'_>,
+        mut y: Tile<'_>,
+    ) {
+        // This takes the test for the instruction out of the loop.
+        assert!(simd.has_dot() == HAS_DOT);
+        let (flips, zero) = codes.format.linear.unwrap_or_default();
+        let blocks = BlockOfWord::new(simd, self.repeats.ilog2());
+        let (words, plane_len) = (codes.shape[1] / (32 / BITS) as usize, self.shape[1] / self.fields);
+        let rows: [_; MOST_VECTORS] = std::array::from_fn(|row| self.row(row.min(self.shape[0] - 1), first));
+        for line in 0..codes.shape[0] {
+            let (bytes, scales) = (codes.bytes.from(line), codes.scales.from(line));
+            let zeros = if let Shifts::Zeros(zeros) = codes.shifts { Some(zeros.from(line)) } else { None };
+            for (row, y) in rows.iter().zip(y.rows()) {
+                let dot = {
+                    #[inline(always)]
+                    |word: usize| {
+                        simd.prefetch(bytes.as_ptr().wrapping_add(4 * word + AHEAD));
+                        let words = simd.load_quads(&bytes[4 * word..]) ^ flips;
+                        let mut sums = simd.splat(0);
+                        for field in 0..8 / BITS {
+                            let x = simd.load_quads(
+                                &row.bytes[field as usize * plane_len + 4 * word..][..4 * S::LANES],
+                            );
+                            sums = add_field::<S, BITS>(simd, sums, field_of::<S, BITS>(words, field), x);
+                        }
+                        let zeros = zeros.map_or(
+                            simd.splat(-zero),
+                            #[inline(always)]
+                            |zeros| simd.splat(-zero) - blocks.spread(zeros, word),
+                        );
+                        let centred = zeros.mul_add(simd.load(&row.sums[word..][..S::LANES]), sums.cast());
+                        centred * (blocks.spread(scales, word) * simd.load(&row.scales[word..][..S::LANES]))
+                    }
+                };
+                let mut total = simd.splat(0.0_f32);
+                for unit in 0..words / S::LANES {
+                    total += dot(unit * S::LANES);
+                }
+                if words % S::LANES > 0 {
+                    total += dot(words - words % S::LANES).first(words % S::LANES, simd.splat(0.0));
+                }
+                y[line] += total.sum();
+            }
+        }
+    }
+}
+
+/// The extra line lets a last vector reach beyond the bytes.
+fn row_len(len: usize, entries: usize) -> usize {
+    2 * entries.next_multiple_of(LINE) + (len / 4).next_multiple_of(LINE) + LINE
+}
+
+/// One field of each byte, in its low bits.
+#[inline(always)]
+pub(super) fn field_of<S: Simd, const BITS: u32>(words: Vector<i32, S>, field: u32) -> Vector<i32, S> {
+    if BITS == 8 { words } else { words >> (field * BITS) & i32::from_ne_bytes([((1 << BITS) - 1) as u8; 4]) }
+}
+
+#[inline(always)]
+fn add_field<S: Simd, const BITS: u32>(
+    simd: S,
+    sums: Vector<i32, S>,
+    codes: Vector<i32, S>,
+    x: Vector<i32, S>,
+) -> Vector<i32, S> {
+    if BITS == 8 { simd.add_dots(sums, codes, x) } else { simd.add_small_dots(sums, codes, x) }
+}
+
+/// Writes a block as signed bytes, and returns its scale and their sum. A block with NaN or infinity has the scale NaN.
+#[inline(always)]
+fn round_block<S: Simd>(simd: S, x: &[f32], to: &mut [u8]) -> (f32, i32) {
+    let mut largest = simd.splat(0.0_f32);
+    for x in x.chunks_exact(S::LANES) {
+        largest = largest.maximum(simd.load(x).abs());
+    }
+    let largest = largest.reduce(
+        #[inline(always)]
+        |a, b| a.maximum(b),
+    );
+    let factor = 127.0 / largest;
+    let factor = if factor.is_finite() { factor } else { 0.0 };
+    let mut sums = simd.splat(0);
+    for (x, to) in x.chunks_exact(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
+        let steps = (simd.load(x) * factor).round_small();
+        simd.store_bytes(to, steps);
+        sums += steps;
+    }
+    (if largest.is_finite() { largest / 127.0 } else { f32::NAN }, sums.sum())
+}
+
+/// Deals bytes out to as many planes as a `W` has bytes.
+#[inline(always)]
+fn separate<W: bytemuck::Pod + Into<u32>>(bytes: &[u8], planes: &mut [u8], plane_len: usize) {
+    for plane in 0..size_of::<W>() {
+        for (to, group) in planes[plane * plane_len..].iter_mut().zip(bytes.chunks_exact(size_of::<W>())) {
+            *to = (bytemuck::pod_read_unaligned::<W>(group).into() >> (8 * plane)) as u8;
+        }
+    }
+}

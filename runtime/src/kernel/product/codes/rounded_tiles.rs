@@ -1,0 +1,261 @@
+//! Many rounded rows times lines of codes. A piece of the codes is turned into a panel of bytes, once for all the rows.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::atomic::{Ordering, compiler_fence};
+
+use super::rounded::{CHUNK, Row, field_of};
+use super::{Codes, Lines, RoundedRows, Shifts};
+use crate::kernel::product::{Matrix, TILE_ROWS, Upcoming, WIDEST_PANEL};
+use crate::kernel::simd::Instructions;
+use crate::kernel::tiles::{Parts, Tile, steps};
+use crate::kernel::{MAX_LANES, Simd, Vector, dispatch};
+
+/// The codes of a line in a panel, unless a block has more. The panel then stays in the level-1 cache.
+const DEPTH: usize = 256;
+const MOST_BLOCKS: usize = DEPTH / MAX_LANES;
+
+/// A piece of the codes, with a column for each line.
+#[repr(align(64))]
+struct Panel {
+    /// `[block, field, word, column]`. A word holds that field of its four bytes.
+    words: [i32; CHUNK / 4 * WIDEST_PANEL],
+    /// `[block, column]`.
+    scales: [f32; MOST_BLOCKS * WIDEST_PANEL],
+    zeros: [f32; MOST_BLOCKS * WIDEST_PANEL],
+}
+
+/// What the innermost loop needs beside its rows.
+struct Operands<'a> {
+    panel: &'a Panel,
+    blocks: usize,
+    fields: usize,
+    words: usize,
+    plane_len: usize,
+    /// The zero point that all blocks have, beside any of their own.
+    zero: f32,
+    has_zeros: bool,
+}
+
+impl RoundedRows<'_> {
+    pub(super) fn add_tiles(&self, first: usize, codes: &Codes<'_>, mut y: Tile<'_>) {
+        let ([lines, len], backend) = (codes.shape, self.backend);
+        let (width, depth) = (backend.panel_width(), DEPTH.max(self.block));
+        let mut panel = Panel {
+            words: [0; CHUNK / 4 * WIDEST_PANEL],
+            scales: [0.0; MOST_BLOCKS * WIDEST_PANEL],
+            zeros: [0.0; MOST_BLOCKS * WIDEST_PANEL],
+        };
+        let tiles = Parts::new(self.shape[0], 1, TILE_ROWS);
+        for lines in steps(0..lines, width) {
+            for positions in steps(0..len, depth) {
+                panel.fill(self, codes, lines.clone(), positions.clone());
+                let operands = Operands {
+                    panel: &panel,
+                    blocks: positions.len() / self.block,
+                    fields: self.fields,
+                    words: self.block / self.fields / 4,
+                    plane_len: self.shape[1] / self.fields,
+                    zero: codes.format.linear.unwrap_or_default().1,
+                    has_zeros: !matches!(codes.shifts, Shifts::None),
+                };
+                let next = if positions.end < len { [lines.start, positions.end] } else { [lines.end, 0] };
+                let upcoming = upcoming(codes, next, [width, depth]);
+                let mut upcoming = upcoming.lines();
+                let burst = upcoming.total().div_ceil(tiles.count());
+                for rows in tiles.iter() {
+                    let x = std::array::from_fn(|row| {
+                        self.row((rows.start + row).min(rows.end - 1), first + positions.start)
+                    });
+                    let y = y.block(rows, lines.clone());
+                    crate::__select!(backend, |simd| {
+                        upcoming.by_ref().take(burst).for_each(|line| simd.prefetch(line));
+                        operands.run(simd, &x, y)
+                    });
+                }
+            }
+        }
+    }
+}
+
+/// The codes and the scales of the panel that has this first line and position.
+fn upcoming<'a>(codes: &Codes<'a>, [line, position]: [usize; 2], [width, depth]: [usize; 2]) -> Upcoming<'a> {
+    let (Codes { bytes, scales, block, .. }, fields) = (*codes, codes.format.packing.fields());
+    let next_bytes = bytes.data.get(line * bytes.stride + position / fields..).unwrap_or_default();
+    let next_scales = scales.data.get(line * scales.stride + position / block..).unwrap_or_default();
+    Upcoming::default().and(next_bytes, [width, depth / fields], bytes.stride).and(
+        bytemuck::cast_slice(next_scales),
+        [width, depth / block * size_of::<f32>()],
+        scales.stride * size_of::<f32>(),
+    )
+}
+
+impl Panel {
+    fn fill(
+        &mut self,
+        rows: &RoundedRows<'_>,
+        codes: &Codes<'_>,
+        lines: Range<usize>,
+        positions: Range<usize>,
+    ) {
+        let (backend, blocks) = (rows.backend, positions.start / rows.block..positions.end / rows.block);
+        let turn = |list: Lines<'_, f32>, to: &mut [f32]| {
+            let shape = [blocks.len(), lines.len()];
+            let part = Matrix::new(&list.from(lines.start)[blocks.start..], shape, [1, list.stride]);
+            part.copy_to(backend, Tile::new(to, shape, backend.panel_width()));
+        };
+        turn(codes.scales, &mut self.scales);
+        if let Shifts::Zeros(zeros) = codes.shifts {
+            turn(zeros, &mut self.zeros);
+        }
+        dispatch!(backend, |simd| match rows.fields {
+            1 => self.fill_words::<_, 8>(simd, codes, lines, positions),
+            2 => self.fill_words::<_, 4>(simd, codes, lines, positions),
+            _ => self.fill_words::<_, 2>(simd, codes, lines, positions),
+        });
+    }
+
+    #[inline(always)]
+    fn fill_words<S: Simd, const BITS: u32>(
+        &mut self,
+        simd: S,
+        codes: &Codes<'_>,
+        lines: Range<usize>,
+        positions: Range<usize>,
+    ) {
+        let (flips, _) = codes.format.linear.unwrap_or_default();
+        let (width, fields) = (S::LANES * S::TILE_VECTORS, (8 / BITS) as usize);
+        let per_block = codes.block / fields / 4;
+        for strip in steps(lines.clone(), S::LANES) {
+            for words in steps(0..positions.len() / fields / 4, S::LANES) {
+                let mut square = [simd.splat(0.0); MAX_LANES];
+                for (line, vector) in square[..S::LANES].iter_mut().enumerate() {
+                    let bytes = codes.bytes.from((strip.start + line).min(strip.end - 1));
+                    *vector = Vector::from_bits(
+                        simd.load_quads(&bytes[positions.start / fields + 4 * words.start..]),
+                    );
+                }
+                simd.transpose(&mut square);
+                for (word, vector) in words.zip(&square[..S::LANES]) {
+                    // A block's words are a power of two.
+                    let within = word & (per_block - 1);
+                    for field in 0..8 / BITS {
+                        let step = (word - within) * fields + field as usize * per_block + within;
+                        let to = &mut self.words[step * width + strip.start - lines.start..][..S::LANES];
+                        simd.store(to, field_of::<S, BITS>(vector.to_bits() ^ flips, field));
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Operands<'_> {
+    fn run<S: Simd>(&self, simd: S, x: &[Row<'_>; TILE_ROWS], y: Tile<'_>) {
+        let last_byte = (self.fields - 1) * self.plane_len + 4 * self.blocks * self.words;
+        let covers = |row: &Row<'_>| {
+            row.bytes.len() >= last_byte && row.scales.len().min(row.sums.len()) >= self.blocks
+        };
+        let fits = self.blocks <= MOST_BLOCKS && self.blocks * self.fields * self.words <= CHUNK / 4;
+        assert!(fits && x.iter().all(covers), "the rows and the panel must cover the product");
+        macro_rules! by_height {
+            ($product:ident: $($rows:literal)+) => {
+                match y.shape()[0] {
+                    // SAFETY: that was just checked.
+                    $(..=$rows => simd.enable(#[inline(always)] || unsafe { self.tile::<S, $product, $rows>(simd, x, y) }),)+
+                    _ => unreachable!("a tile has at most {TILE_ROWS} rows"),
+                }
+            };
+        }
+        // There are enough rows for every tile to be at least half as high as can be.
+        #[allow(clippy::match_overlapping_arm)]
+        match (simd.has_dot(), self.fields) {
+            (true, _) => by_height!(ONE_INSTRUCTION: 4 5 6),
+            (false, 1) => by_height!(ANY_BYTES: 4 5 6),
+            (false, _) => by_height!(SMALL_BYTES: 4 5 6),
+        }
+    }
+
+    /// # Safety
+    /// Each row must have a scale and a sum for each block, and each of its planes the blocks' words. The panel must
+    /// have room for them.
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
+    unsafe fn tile<S: Simd, const PRODUCT: u8, const ROWS: usize>(
+        &self,
+        simd: S,
+        x: &[Row<'_>; TILE_ROWS],
+        mut y: Tile<'_>,
+    ) {
+        const MOST_VECTORS: usize = WIDEST_PANEL / MAX_LANES;
+        // This takes the test for the instruction out of the loop.
+        assert!(simd.has_dot() == (PRODUCT == ONE_INSTRUCTION));
+        let width = S::LANES * S::TILE_VECTORS;
+        // The registers are all taken by the integers, so these stay in memory.
+        let mut totals = [[simd.splat(0.0_f32); MOST_VECTORS]; ROWS];
+        let totals = std::hint::black_box(&mut totals);
+        let mut words = self.panel.words.as_ptr();
+        for block in 0..self.blocks {
+            let mut sums = [[simd.splat_int(0); MOST_VECTORS]; ROWS];
+            for field in 0..self.fields {
+                let first = field * self.plane_len + 4 * block * self.words;
+                for word in 0..self.words {
+                    let mut codes = [simd.splat_int(0); MOST_VECTORS];
+                    for j in 0..S::TILE_VECTORS {
+                        // SAFETY: the caller's promise.
+                        codes[j] = unsafe { simd.read_quads(words.add(j * S::LANES).cast()) };
+                    }
+                    for i in 0..ROWS {
+                        // SAFETY: the caller's promise.
+                        let quad = unsafe {
+                            x[i].bytes.as_ptr().add(first + 4 * word).cast::<i32>().read_unaligned()
+                        };
+                        let quad = simd.splat_int(quad);
+                        for j in 0..S::TILE_VECTORS {
+                            sums[i][j] = match PRODUCT {
+                                SMALL_BYTES => simd.dot_small_quads(sums[i][j], codes[j], quad),
+                                _ => simd.dot_quads(sums[i][j], codes[j], quad),
+                            };
+                        }
+                        // Keeps the compiler from loading more than it has registers for.
+                        compiler_fence(Ordering::SeqCst);
+                    }
+                    words = words.wrapping_add(width);
+                }
+            }
+            for j in 0..S::TILE_VECTORS {
+                let at = block * width + j * S::LANES;
+                // SAFETY: the caller's promise.
+                let (scales, zeros) = unsafe {
+                    (
+                        self.panel.scales.get_unchecked(at..at + S::LANES),
+                        self.panel.zeros.get_unchecked(at..at + S::LANES),
+                    )
+                };
+                let scales = simd.load(scales);
+                let own = if self.has_zeros { simd.load(zeros) } else { simd.splat(0.0) };
+                let zeros = simd.splat(-self.zero) - own;
+                for i in 0..ROWS {
+                    // SAFETY: the caller's promise.
+                    let (scale, sum) =
+                        unsafe { (*x[i].scales.get_unchecked(block), *x[i].sums.get_unchecked(block)) };
+                    let centred =
+                        zeros.mul_add(sum, Vector::<i32, S>::of_ints(simd, sums[i][j]).cast::<f32>());
+                    totals[i][j] = centred.mul_add(scales * scale, totals[i][j]);
+                    compiler_fence(Ordering::SeqCst);
+                }
+            }
+        }
+        for (y, totals) in y.rows().zip(totals) {
+            for (y, &total) in y.chunks_mut(S::LANES).zip(&*totals) {
+                simd.store(y, simd.load(y) + total);
+            }
+        }
+    }
+}
+
+/// Which of an instruction set's products is used.
+const ONE_INSTRUCTION: u8 = 0;
+const SMALL_BYTES: u8 = 1;
+const ANY_BYTES: u8 = 2;

@@ -1,0 +1,203 @@
+use super::*;
+use crate::kernel::product::Matrix;
+use crate::kernel::testing::{assert_close, on_every_cpu, poisoned, random};
+use crate::kernel::tiles::Tile;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Shift {
+    None,
+    Zero,
+    Offset,
+}
+
+struct Case {
+    format: CodeFormat,
+    shape: [usize; 2],
+    block: usize,
+    shift: Shift,
+    bytes: Vec<u8>,
+    scales: Vec<f32>,
+    shifts: Vec<f32>,
+}
+
+impl Case {
+    fn new(
+        packing: Packing,
+        levels: &[f32],
+        shape @ [lines, len]: [usize; 2],
+        block: usize,
+        shift: Shift,
+    ) -> Self {
+        let most = if packing.bits == 8 { levels.len() as f32 } else { 256.0 };
+        let bytes = random(1, lines * len.div_ceil(packing.fields()))
+            .iter()
+            .map(|x| ((x + 1.0) * 0.499 * most) as u8)
+            .collect();
+        let [scales, shifts] = [2, 3].map(|seed| random(seed, lines * len.div_ceil(block)));
+        Self { format: CodeFormat::new(packing, levels).unwrap(), shape, block, shift, bytes, scales, shifts }
+    }
+
+    fn codes(&self) -> Codes<'_> {
+        let per_block = |data| Lines { data, stride: self.shape[1].div_ceil(self.block) };
+        let shifts = match self.shift {
+            Shift::None => Shifts::None,
+            Shift::Zero => Shifts::Zeros(per_block(&self.shifts)),
+            Shift::Offset => Shifts::Offsets(per_block(&self.shifts)),
+        };
+        let bytes = Lines { data: &self.bytes[..], stride: self.bytes.len() / self.shape[0] };
+        Codes {
+            format: &self.format,
+            shape: self.shape,
+            bytes,
+            block: self.block,
+            scales: per_block(&self.scales),
+            shifts,
+        }
+    }
+
+    fn weight(&self, line: usize, at: usize) -> f64 {
+        let packing @ Packing { bits, run, .. } = self.format.packing;
+        let byte = self.codes().bytes.from(line)[at / (run * packing.fields()) * run + at % run];
+        let code = usize::from(byte) >> packing.shift(at / run % packing.fields()) & ((1 << bits) - 1);
+        let block = line * self.shape[1].div_ceil(self.block) + at / self.block;
+        let [level, scale, shift] =
+            [self.format.levels()[code], self.scales[block], self.shifts[block]].map(f64::from);
+        match self.shift {
+            Shift::None => level * scale,
+            Shift::Zero => (level - shift) * scale,
+            Shift::Offset => level * scale + shift,
+        }
+    }
+
+    /// One more than each row times each line.
+    fn products(&self, x: &[f32]) -> Vec<f64> {
+        let dot = |x: &[f32], line| {
+            x.iter().enumerate().map(|(at, &x)| f64::from(x) * self.weight(line, at)).sum::<f64>()
+        };
+        x.chunks(self.shape[1]).flat_map(|x| (0..self.shape[0]).map(move |line| 1.0 + dot(x, line))).collect()
+    }
+
+    fn name(&self) -> impl std::fmt::Debug {
+        (self.format.packing, self.format.count, self.format.linear, self.shape, self.block, self.shift)
+    }
+}
+
+fn linear(bits: usize, is_signed: bool) -> Vec<f32> {
+    let half = 1 << (bits - 1);
+    (0..2 * half).map(|code| (if is_signed { code ^ half } else { code } - half) as f32).collect()
+}
+
+fn cases() -> Vec<Case> {
+    let mut cases = Vec::new();
+    let packings = [
+        (2, 1, false),
+        (2, 1, true),
+        (2, 32, false),
+        (4, 1, false),
+        (4, 1, true),
+        (4, 16, false),
+        (8, 1, false),
+    ];
+    for (bits, run, high_first) in packings {
+        let mut tables = vec![linear(bits, false), linear(bits, true), random(4, 1 << bits)];
+        tables.extend((bits == 8).then(|| [random(4, 3), random(4, 16)]).into_iter().flatten());
+        for (levels, shift) in tables
+            .iter()
+            .flat_map(|levels| [Shift::None, Shift::Zero, Shift::Offset].map(|shift| (levels, shift)))
+        {
+            let ragged = if run == 1 { 77 } else { 128 };
+            for (len, block) in [(640, 128), (384, 16), (384, 48), (ragged, ragged), (ragged, 1)] {
+                cases.push(Case::new(Packing { bits, run, high_first }, levels, [3, len], block, shift));
+            }
+        }
+    }
+    cases
+}
+
+#[test]
+fn every_format_decodes_and_multiplies_as_its_definition_says() {
+    let mut arranged_cases = 0;
+    for case in cases() {
+        let (codes, [lines, len]) = (case.codes(), case.shape);
+        let want: Vec<_> = (1..lines)
+            .flat_map(|line| (32..len).map(move |at| (line, at)))
+            .map(|(line, at)| case.weight(line, at))
+            .collect();
+        let x = random(5, 2 * len);
+        let products = case.products(&x);
+        for backend in crate::kernel::Backend::all() {
+            let mut weights = poisoned(want.len());
+            codes.decode(
+                backend,
+                1..lines,
+                32..len,
+                Tile::new(&mut weights, [lines - 1, len - 32], len - 32),
+            );
+            assert_close(&weights, &want, 1e-6, (case.name(), backend));
+
+            let mut spare = poisoned(2 * codes.arranged_len());
+            if let Some(x) = codes.arrange(backend, Matrix::row_major(&x, [2, len]), &mut spare) {
+                let mut y = vec![1.0; 2 * lines];
+                codes.add_dots(&x, &spare, Tile::new(&mut y, [2, lines], lines));
+                assert_close(&y, &products, 2e-5, (case.name(), backend));
+                arranged_cases += 1;
+            }
+        }
+    }
+    assert!(arranged_cases > 100);
+}
+
+#[test]
+fn rows_whose_unscaled_sums_could_overflow_are_not_arranged() {
+    let case = Case::new(Packing::low_first(8), &linear(8, true), [1, 64], 64, Shift::None);
+    let (x, mut spare) = ([1e35_f32; 64], poisoned(64));
+    assert!(
+        case.codes()
+            .arrange(crate::kernel::Backend::current(), Matrix::row_major(&x, [1, 64]), &mut spare)
+            .is_none()
+    );
+}
+
+#[test]
+fn a_code_beyond_the_levels_is_found() {
+    let mut case = Case::new(Packing::low_first(8), &[1.0, 2.0, 4.0], [2, 40], 40, Shift::None);
+    assert_eq!(case.codes().invalid_code(), None);
+    case.bytes[79] = 3;
+    assert_eq!(case.codes().invalid_code(), Some(3));
+}
+
+#[test]
+fn rounded_rows_multiply_exactly_what_they_were_rounded_to() {
+    for (bits, block, rows, shift) in [
+        (4, 32, 1, Shift::None),
+        (4, 32, 13, Shift::None),
+        (4, 16, 5, Shift::Zero),
+        (4, 128, 7, Shift::Zero),
+        (2, 16, 6, Shift::None),
+        (2, 64, 2, Shift::Zero),
+        (8, 16, 3, Shift::None),
+        (8, 512, 8, Shift::Zero),
+    ] {
+        let (lines, len) = (70, block * (544 / block + 1));
+        let case =
+            Case::new(Packing::low_first(bits), &linear(bits, rows % 2 == 0), [lines, len], block, shift);
+        let mut x = random(5, rows * len);
+        x[..block].fill(0.0);
+        let mut rounded = x.clone();
+        for block in rounded.chunks_mut(block).skip(1) {
+            let largest = block.iter().fold(0.0, |largest, x| x.abs().max(largest));
+            block
+                .iter_mut()
+                .for_each(|x| *x = (*x * (127.0 / largest)).round_ties_even() * (largest / 127.0));
+        }
+        let want = case.products(&rounded);
+        on_every_cpu(|cpu| {
+            let (mut scratch, mut y) =
+                (poisoned(RoundedRows::scratch_len([rows, len])), vec![1.0; rows * lines]);
+            let x =
+                RoundedRows::new(cpu, Matrix::row_major(&x, [rows, len]), &case.format, block, &mut scratch);
+            x.add_product(0, &case.codes(), Tile::new(&mut y, [rows, lines], lines));
+            assert_close(&y, &want, 2e-5, (case.name(), cpu));
+        });
+    }
+}
