@@ -68,7 +68,7 @@ class Model:
 
     def write(self, folder: Path) -> list[object]:
         """Returns the arguments that name it on a command line."""
-        header = '<ir_version: 10, opset_import: ["": 23]> g () => (float[] y)'
+        header = '<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]> g () => (float[] y)'
         model = onnx.parser.parse_model(f"{header} {{ {self.text} }}")
         for name, array in self.named(self.feeds).items():
             dtype = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)

@@ -32,14 +32,21 @@ def command(binary: str, verb: str, folder: Path, *flags: str) -> list[str]:
     return [binary, verb, str(folder / "model.onnx"), "--inputs", str(folder / "inputs.npz"), *flags]
 
 
+def peak_rss(arguments: list[object]) -> int:
+    """The peak resident bytes of a command."""
+    with tempfile.NamedTemporaryFile() as report:
+        # A child of this process would start from its peak; one of a small program does not.
+        measured = ["time", "--format=%M", f"--output={report.name}", *map(str, arguments)]
+        subprocess.run(measured, check=True, stdout=subprocess.DEVNULL)
+        return int(report.read()) * 1024
+
+
 def error_and_rss(binary: str, folder: Path, *flags: str) -> tuple[float, int]:
     """One run's distance from the expected outputs, and its peak resident bytes."""
     with tempfile.TemporaryDirectory() as scratch:
-        out, report = Path(scratch, "out.npz"), Path(scratch, "rss")
-        # A child of this process would start from its peak; one of a small program does not.
-        measured = ["time", "--format=%M", f"--output={report}"]
-        subprocess.run([*measured, *command(binary, "run", folder, "--output", str(out), *flags)], check=True)
-        return distance(out, folder / "expected.npz"), int(report.read_text()) * 1024
+        out = Path(scratch, "out.npz")
+        rss = peak_rss([*command(binary, "run", folder, "--output", str(out), *flags)])
+        return distance(out, folder / "expected.npz"), rss
 
 
 def median_ms(binary: str, folder: Path, *flags: str) -> float:

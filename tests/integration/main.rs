@@ -1,5 +1,6 @@
 //! The integration tests: one binary, with a module for each subject.
 mod arena;
+mod caches;
 mod command_line;
 mod control;
 mod cookbook;
@@ -33,6 +34,7 @@ mod toolkit;
 mod training;
 mod tutorial;
 mod ui;
+mod weights;
 mod wrong_ops;
 
 #[global_allocator]

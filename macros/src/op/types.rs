@@ -41,7 +41,7 @@ impl Scalar {
 
     /// Whether loops over it are worth compiling once for each instruction set.
     pub(super) fn is_common(self) -> bool {
-        matches!(self.0, "f32" | "i32" | "i64" | "u8" | "bool")
+        matches!(self.0, "f32" | "i32" | "i64" | "u32" | "u8" | "i8" | "bool")
     }
 
     /// The Rust type, whatever the op's module has imported.

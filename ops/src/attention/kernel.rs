@@ -45,6 +45,7 @@ pub(crate) fn scaled_dot_product<T: Float>(
     masks: Option<&Subgraph>,
     #[attr(default = Cleared::None)] cleared: Cleared,
     #[per_thread] mut scratch: Scratch<f32>,
+    mut partials: Scratch<f32>,
     #[shape(batch, queries, heads, value_depth)] mut y: Out<f32>,
     /// Each query's greatest score, and one over the sum of its weights before they are normalised.
     #[saved]
@@ -65,7 +66,7 @@ pub(crate) fn scaled_dot_product<T: Float>(
         &mut y,
         [queries * row, value_depth, row],
         statistics.as_deref_mut(),
-        &mut scratch,
+        [&mut scratch, &mut partials],
     );
     Ok(())
 }
@@ -170,6 +171,7 @@ fn infer(op: &ScaledDotProduct, infer: &mut Infer) -> Result<()> {
     let shape = check(infer, [op.formula.as_ref(), op.masks.as_ref()])?;
     let AttentionShape { batch, heads, queries, keys, depth, value_depth, .. } = shape;
     infer.set_flops(multiply_adds(&[batch, heads, queries, keys, depth + value_depth]));
+    infer.set_shape("partials", [shape.partials_len()])?;
     infer.set_shape("scratch", [shape.scratch_len(1)])
 }
 

@@ -20,7 +20,7 @@ pub(super) fn head_size(name: &str, width: usize, heads: usize) -> Result<usize>
 }
 
 /// `[batch, length, heads * size]` as `[batch, heads, length, size]`.
-pub(super) fn split_heads(g: &mut Graph, name: &str, x: Value, heads: usize) -> Result<Value> {
+pub(crate) fn split_heads(g: &mut Graph, name: &str, x: Value, heads: usize) -> Result<Value> {
     let [batch, length, width] = *g.shape(x)? else {
         bail!(Shape: "`{name}` has the shape {}, but must have three axes", g.shape(x)?);
     };
@@ -29,7 +29,7 @@ pub(super) fn split_heads(g: &mut Graph, name: &str, x: Value, heads: usize) -> 
 }
 
 /// Undoes [`split_heads`].
-pub(super) fn join_heads(g: &mut Graph, x: Value) -> Result<Value> {
+pub(crate) fn join_heads(g: &mut Graph, x: Value) -> Result<Value> {
     let shape = g.shape(x)?;
     regroup(g, x, &shape, &HEADS_AND_LENGTH, &[shape[0], shape[2], shape[1] * shape[3]])
 }

@@ -6,7 +6,7 @@ use super::plain::head_size;
 use crate::compose::layers::narrow;
 use crate::compose::math::widen;
 use crate::compose::shape::{concat, gather, reshape, slice, slice_by};
-use crate::{Expr, ONNX, formula};
+use crate::{Expr, ONNX, Slice, formula};
 
 /// Rotates pairs of each head's elements by angles that depend on the position.
 ///
@@ -54,6 +54,9 @@ pub fn rotary_embedding<T: Float>(
 
 fn rotate(g: &mut Graph, x: Value, [cos, sin]: [Value; 2], pairs: usize, interleaved: bool) -> Result<Value> {
     let (shape, end) = (g.shape(x)?, 2 * pairs);
+    if !interleaved && end == shape[3] {
+        return rotate_halves(g, x, [cos, sin], pairs);
+    }
     let (real, imaginary) = match interleaved {
         true => (slice_by(g, x, 3, 0..end, 2)?, slice_by(g, x, 3, 1..end, 2)?),
         false => (slice(g, x, 3, 0..pairs)?, slice(g, x, 3, pairs..end)?),
@@ -70,6 +73,18 @@ fn rotate(g: &mut Graph, x: Value, [cos, sin]: [Value; 2], pairs: usize, interle
         parts.push(slice(g, x, 3, end..shape[3])?);
     }
     concat(g, &parts, 3)
+}
+
+/// The usual case, in one step: each half meets the other through a view that has them swapped.
+fn rotate_halves(g: &mut Graph, x: Value, angles: [Value; 2], pairs: usize) -> Result<Value> {
+    let shape = g.shape(x)?;
+    let halves = reshape(g, x, &[&shape[..3], &[2, pairs]].concat())?;
+    let [start, end, axis, step] = [1, i64::MIN, 3, -1].map(|number| g.vector([number]));
+    let swapped = Slice.apply(g, halves, start, end, axis, step)?;
+    let [halves, swapped, cos, sin] = [halves, swapped, angles[0], angles[1]].map(Expr::from);
+    let signs = || Expr::<f32>::constant(Tensor::from([[-1.0_f32], [1.0]])).erase();
+    let y = formula(g, || halves * cos.unsqueeze(3) + swapped * (sin.unsqueeze(3) * signs()))?;
+    reshape(g, y, &shape)
 }
 
 fn samples() -> Result<Vec<Sample>> {

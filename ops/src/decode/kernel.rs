@@ -6,7 +6,7 @@ use opweave::kernel::tiles::{Cpu, Parts, Rect, Tiling};
 use opweave::prelude::*;
 
 use super::pieces::{Area, Cutting, with_floats};
-use super::right::WeightMatrix;
+use super::right::{MOST_VECTORS, WeightMatrix};
 use super::rounding::RoundedProduct;
 use super::weight::Weight;
 use super::{FromCodes, Recipe, RoundBlocks};
@@ -144,11 +144,9 @@ fn infer_product(op: &DecodedProduct, infer: &mut Infer) -> Result<()> {
     }
     ensure!(!op.rounds || op.integer_block(&weight).is_some(), Attribute: "its weight cannot be multiplied in integers");
     let m = product(&shape);
-    let (scratch, rounded) = if op.rounds {
-        (0, RoundedRows::scratch_len([m, k]))
-    } else {
-        (GemmShape { batch: 1, m, n, k }.scratch_len(1), 0)
-    };
+    let rounded = if op.rounds { RoundedRows::scratch_len([m, k]) } else { 0 };
+    let scratch =
+        if op.rounds || m <= MOST_VECTORS { 0 } else { GemmShape { batch: 1, m, n, k }.scratch_len(1) };
     infer.set_shape("scratch", [scratch])?;
     infer.set_shape("rounded", [rounded])?;
     infer.set_flops(multiply_adds(&[m, n, k]));

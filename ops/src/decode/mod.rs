@@ -6,6 +6,7 @@
 
 mod boxes;
 mod kernel;
+mod look_up;
 mod pieces;
 mod program;
 mod recipe;

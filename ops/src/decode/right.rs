@@ -10,7 +10,7 @@ use super::program::Outcome;
 use super::weight::Weight;
 
 /// With more rows on the left, turning the weight into panels pays.
-const MOST_VECTORS: usize = 8;
+pub(super) const MOST_VECTORS: usize = 8;
 /// The rows or columns that a vector is multiplied with side by side.
 const STREAMS: usize = 8;
 /// The elements of all the rows that are arranged at a time, which stay in the level-1 cache.
@@ -41,10 +41,10 @@ impl WeightMatrix<'_> {
     /// `x` has the columns that meet the area.
     fn add_area(&self, backend: Backend, x: Matrix<'_>, area: &Area, y: &mut Tile<'_>) {
         let has_codes = matches!(self.weight.program.result, Outcome::Codes(_));
-        // The same arranged rows serve all the lines, so those of codes are taken whole.
-        let cutting = match self.by_outputs && has_codes {
-            true => Cutting { by_positions: true, ..Cutting::by_lines(1) },
-            false => Cutting::by_lines(STREAMS),
+        // Whole lines are read where they lie. The same arranged rows serve all those of codes.
+        let cutting = match self.by_outputs {
+            true => Cutting { by_positions: has_codes, ..Cutting::by_lines(1) },
+            false => Cutting::by_lines(if has_codes { 2 * STREAMS } else { STREAMS }),
         };
         with_floats(|floats| {
             let mut arranged = None;
@@ -65,6 +65,15 @@ impl WeightMatrix<'_> {
                     if let Some((_, Some(order))) = &arranged {
                         let codes = codes.lines(common.within(held).lines);
                         return codes.add_dots(order, spare, y.block(0..x.rows(), lines));
+                    }
+                }
+                if let (Piece::Codes(codes), true) =
+                    (piece, !self.by_outputs && common.positions == held.positions)
+                {
+                    let Area { lines, positions } = common.within(area);
+                    let (x, y) = (x.block(0..x.rows(), lines), y.block(0..x.rows(), positions));
+                    if codes.lines(common.within(held).lines).add_lines(backend, x, y) {
+                        return;
                     }
                 }
                 piece.for_each_matrix(backend, [held, area], STREAMS, &mut floats.decoded, |part, piece| {

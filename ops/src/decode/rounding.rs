@@ -63,7 +63,7 @@ impl RoundedProduct<'_> {
     pub(super) fn run(&self, cpu: Cpu<'_>, y: &mut [f32], scratch: &mut [f32]) {
         /// The rows of a task, which share each panel of codes.
         const MOST_ROWS: usize = 264;
-        const TASKS_PER_THREAD: usize = 4;
+        const TASKS_PER_THREAD: usize = 2;
         let (weight, program) = (self.weight, self.weight.program);
         let (Outcome::Codes(slots), Some(block)) =
             (&program.result, program.integer_block(&weight.shape, weight.line_axes))
@@ -73,7 +73,7 @@ impl RoundedProduct<'_> {
         let ([m, k], n) = (self.x.shape(), y.len() / self.x.rows());
         let cpu = cpu.for_work(&[m, n, k]);
         let most_cols = if m < 8 {
-            n.div_ceil(cpu.pool.threads() * TASKS_PER_THREAD).min(1024)
+            n.div_ceil(cpu.pool.threads() * TASKS_PER_THREAD).min(4096)
         } else {
             2 * WIDEST_PANEL
         };

@@ -7,8 +7,9 @@ use opweave::prelude::*;
 use smallvec::SmallVec;
 
 use super::boxes::{Extent, Place, axes_in, each};
+use super::look_up::Table;
 use super::program::{Outcome, Program, Stage};
-use super::spread::{Table, spread};
+use super::spread::spread;
 use super::{Axes, MOST_AXES, Recipe};
 
 /// The weight as a matrix. Its first axes count *lines*, and the others *positions* along a line, in which direction
@@ -179,7 +180,7 @@ impl<'a> Values<'a> {
         let to = taken.reserve(self.extent.count(slots[output].axes) * table.size);
         let len = self.extent.count(axes) * slots[indices].size;
         let picks = (&self.bytes(indices, &found)[..len], slots[indices].dtype);
-        if let Err(error) = table.pick(to, picks, &self.extent, axes, self.extent.count(run_axes)) {
+        if let Err(error) = table.pick(to, picks, &self.extent, axes, run_axes) {
             self.weight.fail(error);
         }
         self.buffers[output] = taken;

@@ -8,7 +8,10 @@ use opweave::prelude::*;
 
 use super::operand::Operand;
 use super::{Expr, ExprOperand};
-use crate::{Add, And, Div, Mod, Mul, Neg, Not, Or, Sub, Xor};
+use crate::{
+    Add, And, BitShift, BitwiseAnd, BitwiseOr, BitwiseXor, Div, Mod, Mul, Neg, Not, Or, ShiftDirection, Sub,
+    Xor,
+};
 
 /// Applies an op to operands that all hold `T`.
 #[track_caller]
@@ -113,6 +116,29 @@ logic! {
     BitOr::bitor, BitOrAssign::bitor_assign => Or;
     BitXor::bitxor, BitXorAssign::bitxor_assign => Xor;
 }
+
+macro_rules! bits {
+    ($($integer:ty),*) => {$(
+        bits!($integer: BitAnd::bitand => BitwiseAnd);
+        bits!($integer: BitOr::bitor => BitwiseOr);
+        bits!($integer: BitXor::bitxor => BitwiseXor);
+        bits!($integer: Shl::shl => BitShift { direction: ShiftDirection::Left });
+        bits!($integer: Shr::shr => BitShift { direction: ShiftDirection::Right });
+    )*};
+    ($integer:ty: $name:ident::$method:ident => $op:expr) => {
+        impl<R: ExprOperand<$integer>> ops::$name<R> for Expr<$integer> {
+            type Output = Self;
+
+            #[track_caller]
+            fn $method(self, other: R) -> Self {
+                combine::<$integer, $integer, 2>($op, [self.operand(), other.operand()])
+            }
+        }
+    };
+}
+
+// The types that codes are packed in.
+bits!(u8, u16, u32, i32);
 
 impl<T: Numeric> ops::Neg for Expr<T> {
     type Output = Self;

@@ -153,7 +153,8 @@ fn sums_as_floats(g: &mut Graph, cast: &Convert, sums: Value, op: &Operator) -> 
 /// The grid of a `Quantize` to bytes.
 fn grid_of(op: &Quantize, zero: f64) -> Option<Steps> {
     let grid = Grid { zero: zero as i16, low: op.low as i16, high: op.high as i16 };
-    matches!(op.to, DataType::U8 | DataType::I8).then_some(Steps(grid))
+    let is_exact = [grid.zero, grid.low, grid.high].map(f64::from) == [zero, op.low.into(), op.high.into()];
+    (is_exact && matches!(op.to, DataType::U8 | DataType::I8)).then_some(Steps(grid))
 }
 
 #[pattern(last @ Quantize(y @ op @ (ByteProduct(..) | ByteConv(..)), scale, zero), priority = INTEGERS)]

@@ -54,6 +54,7 @@ fn infer_concat(op: &Concat, cx: &mut Infer) -> Result<()> {
     if axis > 0 {
         declare_rows(cx, axis, &["parts"])?;
     }
+    cx.set_joined(axis);
     cx.set_shape("y", with_dim(first.shape(), axis, total))
 }
 

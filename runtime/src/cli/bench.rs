@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use serde_json::json;
 
+use super::decode::{Decoder, Decoding};
 use super::inputs::Inputs;
 use super::model::Model;
 use super::{print, progress};
@@ -21,6 +22,8 @@ pub(super) struct Bench {
     /// Also give each op's time, with the GFLOP/s and GB/s that it reached
     #[arg(long)]
     profile: bool,
+    #[command(flatten)]
+    decoding: Decoding,
     /// Print the figures as JSON
     #[arg(long)]
     json: bool,
@@ -41,6 +44,9 @@ impl Bench {
         let start = Instant::now();
         let session = self.model.open()?;
         let opened = start.elapsed();
+        if let Some(tokens) = self.decoding.decode {
+            return self.decode(&session, opened, tokens);
+        }
         let inputs = self.model.inputs.read(&session, self.model.seed)?;
         let start = Instant::now();
         self.model.within(session.plan(inputs.named()))?;
@@ -57,10 +63,47 @@ impl Bench {
         let first_ms = milliseconds(times[0]);
         let times = &mut times[2..];
         let (median_ms, min_ms) = (milliseconds(median(times)), milliseconds(times[0]));
-        let ops = if self.profile { self.model.within(self.by_op(&session, &inputs))? } else { Vec::new() };
+        let figures = [("load", load_ms), ("first", first_ms), ("median", median_ms), ("min", min_ms)];
+        let text = format!(
+            "load    {load_ms:9.3} ms\nfirst   {first_ms:9.3} ms\nmedian  {median_ms:9.3} ms\nfastest {min_ms:9.3} ms, of {} runs\n",
+            self.runs
+        );
+        self.show(&figures, self.runs, &text, (&session, &inputs))
+    }
 
+    /// Times a prompt, and then tokens that each take the cache of the one before.
+    fn decode(&self, session: &Session, opened: Duration, tokens: u32) -> Result<()> {
+        let mut decoder = self.model.within(Decoder::new(session, &self.model.inputs))?;
+        let mut times = Vec::new();
+        for token in progress::counting("decoding", tokens as usize + 1).wrap_iter(0..=tokens) {
+            let start = Instant::now();
+            self.model.within(decoder.step(if token == 0 { self.decoding.prompt } else { 1 }))?;
+            times.push(start.elapsed());
+        }
+        let (load_ms, prompt_ms) = (milliseconds(opened), milliseconds(times[0]));
+        let mean_ms = milliseconds(times[1..].iter().sum::<Duration>() / tokens);
+        let median_ms = milliseconds(median(&mut times[1..]));
+        let figures = [("load", load_ms), ("prompt", prompt_ms), ("median", median_ms), ("mean", mean_ms)];
+        let text = format!(
+            "load    {load_ms:9.3} ms\nprompt  {prompt_ms:9.3} ms, for {} tokens\nmedian  {median_ms:9.3} ms for a token\nmean    {mean_ms:9.3} ms, of {tokens} tokens\n",
+            self.decoding.prompt
+        );
+        self.show(&figures, tokens, &text, (session, &decoder.inputs(1)?))
+    }
+
+    /// Prints the figures and, if asked, the profile of a run on these inputs.
+    fn show(
+        &self,
+        figures: &[(&str, f64)],
+        runs: u32,
+        text: &str,
+        (session, inputs): (&Session, &Inputs),
+    ) -> Result<()> {
+        let ops = if self.profile { self.model.within(self.by_op(session, inputs))? } else { Vec::new() };
         if self.json {
-            let mut figures = json!({ "load_ms": load_ms, "first_ms": first_ms, "median_ms": median_ms, "min_ms": min_ms, "runs": self.runs });
+            let mut figures: serde_json::Value =
+                figures.iter().map(|&(name, ms)| (format!("{name}_ms"), ms)).collect();
+            figures["runs"] = runs.into();
             let row = |(op, total): &(String, OpTotal)| {
                 let (gflops, gbs) = total.rates();
                 json!({ "op": op, "steps": total.steps, "ms": total.seconds * 1e3, "gflop_per_s": gflops, "gb_per_s": gbs })
@@ -70,10 +113,7 @@ impl Bench {
             }
             return print(format_args!("{figures:#}\n"));
         }
-        print(format_args!(
-            "load    {load_ms:9.3} ms\nfirst   {first_ms:9.3} ms\nmedian  {median_ms:9.3} ms\nfastest {min_ms:9.3} ms, of {} runs\n",
-            self.runs
-        ))?;
+        print(text)?;
         if self.profile {
             print("\n       ms  share  steps  GFLOP/s     GB/s  op\n")?;
         }

@@ -39,7 +39,7 @@ fn named_size(text: &str) -> Result<(String, usize), String> {
     parsed.ok_or_else(|| "expected NAME=N, such as batch=1".to_owned())
 }
 
-pub(super) struct Inputs(Vec<(String, Tensor)>);
+pub(super) struct Inputs(pub Vec<(String, Tensor)>);
 
 impl Inputs {
     pub(super) fn named(&self) -> impl Iterator<Item = (&str, &Tensor)> {
@@ -154,23 +154,32 @@ impl InputFlags {
     }
 
     fn info(&self, input: &Parameter) -> Result<TensorInfo> {
+        self.info_with(input, |_| None)
+    }
+
+    /// `given` has the first word on the size of each open axis.
+    pub(super) fn info_with(
+        &self,
+        input: &Parameter,
+        given: impl Fn(usize) -> Option<usize>,
+    ) -> Result<TensorInfo> {
         let needs_file = || {
             error!(Shape: "the model does not give its type and shape")
                 .with_help("give it with --input NAME=F.npy")
         };
         let (dtype, extents) =
             input.declared.dtype.zip(input.declared.shape.as_ref()).ok_or_else(needs_file)?;
-        let size = |extent: &Extent| match extent {
-            Extent::Fixed(size) => Ok(*size),
-            Extent::Named(name) => {
+        let size = |(axis, extent): (usize, &Extent)| match (extent, given(axis)) {
+            (&Extent::Fixed(size), _) | (_, Some(size)) => Ok(size),
+            (Extent::Named(name), _) => {
                 self.dim.iter().rfind(|(given, _)| given == name).map(|&(_, size)| size).ok_or_else(|| {
                     error!(Shape: "the size of `{}` is not known", name.escape_debug())
                         .with_help(format!("give --dim {}=N, or an input file", name.escape_debug()))
                 })
             }
-            Extent::Unknown => Err(needs_file()),
+            (Extent::Unknown, _) => Err(needs_file()),
         };
-        Ok(TensorInfo::new(dtype, extents.iter().map(size).collect::<Result<Shape>>()?))
+        Ok(TensorInfo::new(dtype, extents.iter().enumerate().map(size).collect::<Result<Shape>>()?))
     }
 }
 

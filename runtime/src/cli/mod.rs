@@ -4,6 +4,7 @@ mod bench;
 mod bounds;
 mod check;
 mod completions;
+mod decode;
 mod gradients;
 mod inputs;
 mod model;

@@ -23,8 +23,8 @@ pub(crate) struct Provision {
     pub prepared_bytes: usize,
     /// Whether 64-bit integers must fit 32 bits.
     pub narrows: bool,
-    /// Whether it has the device to itself, so that the weights of other segments are not there.
-    pub is_alone: bool,
+    /// Set if it is offloaded: its part of the weights that stay while segments take turns.
+    pub kept_bytes: Option<usize>,
 }
 
 /// A plan that is ready to run. Launch `i` is step `i`.
@@ -216,7 +216,7 @@ impl Executable {
         for buffer in self.plan.buffers.values() {
             let is_variable =
                 buffer.owner.is_some_and(|owner| self.plan.graph[owner].kind == ValueKind::Variable);
-            if !is_variable && matches!(buffer.home, Home::Input(_) | Home::State(_) | Home::Output(_)) {
+            if !is_variable && self.plan.is_stream(buffer) {
                 let bytes =
                     self.sizing.as_ref().map_or(buffer.bytes, |sizing| sizing.numbers.size(buffer.size));
                 total = total.saturating_add(bytes);

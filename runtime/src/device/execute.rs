@@ -72,11 +72,11 @@ impl Launcher<'_> {
         }
         let mut own = own_remote::open(&provision.buffers, self.spill_folder)?;
         let mut writable = SmallVec::<[_; 8]>::new();
-        writable.push(arena.reserve(executable.arena_bytes(), self.most_arena).at(|| "the arena")?);
+        writable.push(arena.reserve(executable.arena_bytes(), self.most_arena).at(|| "the arena")?.into());
         for tensor in tensors.written {
-            writable.push(tensor.bytes_mut()?);
+            writable.push(tensor.window()?);
         }
-        let memory = Memory::new(writable.into_iter(), tensors.inputs, &executable.constants);
+        let memory = Memory::new(writable, tensors.inputs, &executable.constants);
         let current = Cell::new(0);
         let watch = Watch::current();
         let is_watched = watch.is_set() || self.times.is_some();

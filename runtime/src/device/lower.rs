@@ -11,7 +11,7 @@ use crate::ir::blockwise::{Blockwise, Builder, Operand};
 use crate::ir::rowwise::{Given, Rowwise};
 use crate::ir::{AttrValue, Node, NodeId, Operator, Signature, ValueId};
 use crate::plan::{BufferId, Home, Placement, Plan, Sizing, Step, Work};
-use crate::system::{Region, RemoteLoad};
+use crate::system::{Append, Region, RemoteLoad};
 use crate::tensor::{DataType, Excerpt, Layout};
 use crate::transform::offload::{Kept, OwnBuffers};
 use crate::{Result, error};
@@ -222,6 +222,14 @@ impl Lowering<'_> {
             return Ok((Operands::new(reads, writes())?, Code::Blocks(program)));
         };
 
+        if let (Some(op), [_, Some(new)], [Some(present)]) = (kernel.op.downcast::<Append>(), inputs, outputs)
+            && self.plan.is_grown(present.buffer)
+        {
+            let (whole, len) = (self.span(present), new.layout.len() * new.element_size());
+            let end = Span { start: whole.start + whole.len - len, len, ..whole };
+            let code = Code::Gather(op.source(&rebased(new))?.into(), new.element_size());
+            return Ok((Operands::new([self.span(new)], [end])?, code));
+        }
         let definition = kernel.definition();
         let own = definition.remote.and_then(|declared| match kernel.op.attributes().get(declared.id?) {
             Some(&AttrValue::Int(id)) => self.own.get(id),

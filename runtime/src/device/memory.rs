@@ -4,7 +4,6 @@
 //! launch, and every span is checked against its tensor when it is lent.
 #![allow(unsafe_code)]
 
-use std::marker::PhantomData;
 use std::ptr::NonNull;
 
 use cranelift_entity::packed_option::PackedOption;
@@ -12,7 +11,7 @@ use memmap2::MmapMut;
 use smallvec::SmallVec;
 
 use crate::plan::BufferId;
-use crate::tensor::{Tensor, out_of_memory};
+use crate::tensor::{Tensor, Window, out_of_memory};
 use crate::{Result, ensure};
 
 /// The memory for activations. It grows to the largest plan that has run in it, and is reused. It has pages of
@@ -134,10 +133,9 @@ impl Operands {
 
 /// The blocks of one run.
 pub(super) struct Memory<'a> {
-    writable: SmallVec<[NonNull<[u8]>; 8]>,
+    writable: SmallVec<[Window<'a>; 8]>,
     inputs: &'a [Tensor],
     constants: &'a [Tensor],
-    borrow: PhantomData<&'a mut [u8]>,
 }
 
 /// Bytes that a launch reads and, if they may be misaligned, their tensor and their place in it.
@@ -145,11 +143,11 @@ pub(super) type Read<'a> = (&'a [u8], Option<(&'a Tensor, usize)>);
 
 impl<'a> Memory<'a> {
     pub(super) fn new(
-        writable: impl Iterator<Item = &'a mut [u8]>,
+        writable: SmallVec<[Window<'a>; 8]>,
         inputs: &'a [Tensor],
         constants: &'a [Tensor],
     ) -> Self {
-        Self { writable: writable.map(NonNull::from).collect(), inputs, constants, borrow: PhantomData }
+        Self { writable, inputs, constants }
     }
 
     /// Lends each operand once.
@@ -164,24 +162,28 @@ impl<'a> Memory<'a> {
             let tensor = match span.block {
                 // SAFETY: `part` is within a block that `self` borrows. While `self` is lent, the only mutable
                 // references to it are the writes below, which `Operands::checked` found not to overlap this span.
-                Block::Writable(_) => return (unsafe { this.part(span).as_ref() }, None),
+                Block::Writable(_) => return (unsafe { this.part(span, false).as_ref() }, None),
                 Block::Input(index) => &this.inputs[index as usize],
                 Block::Constant(_) if operands.withheld == Some(read) => return (&[][..], None),
                 Block::Constant(index) => &this.constants[index as usize],
             };
             (&tensor.bytes()[span.start..][..span.len], Some((tensor, span.start)))
         });
-        // SAFETY: `part` is within a block that `self` borrows mutably, and distinct blocks are distinct
+        // SAFETY: `part` is within what `self` borrows mutably of a block, and distinct blocks are distinct
         // borrows. `Operands::checked` found that this span overlaps no other, and the iterator yields it once.
-        (reads, writes.iter().map(move |span| unsafe { this.part(span).as_mut() }))
+        (reads, writes.iter().map(move |span| unsafe { this.part(span, true).as_mut() }))
     }
 
     #[inline]
-    fn part(&self, span: &Span) -> NonNull<[u8]> {
+    fn part(&self, span: &Span, is_written: bool) -> NonNull<[u8]> {
         let Block::Writable(index) = span.block else {
             unreachable!("a plan writes to an input or a constant")
         };
-        let block = self.writable[index as usize];
+        let Window { whole: block, first_writable, .. } = self.writable[index as usize];
+        assert!(
+            !is_written || span.len == 0 || span.start >= first_writable,
+            "a plan writes over the past of a cache"
+        );
         assert!(
             span.start <= block.len() && span.len <= block.len() - span.start,
             "a span lies outside its block"

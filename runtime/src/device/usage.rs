@@ -37,12 +37,22 @@ impl MemoryUsage {
     }
 
     /// The memory of executables that run one after another. If they take turns on the device, it is that of the
-    /// largest; otherwise weights add up, and the rest is reused.
-    pub(crate) fn of<'a>(executables: impl IntoIterator<Item = &'a Executable>) -> Self {
+    /// largest, beside the weights that all keep; otherwise weights add up, and the rest is reused.
+    pub(crate) fn of<'a>(
+        executables: impl IntoIterator<Item = &'a Executable>,
+        resident_bytes: usize,
+    ) -> Self {
         let all: Vec<_> = executables.into_iter().collect();
         let remote_bytes = super::own_remote::bytes(all.iter().map(|one| &one.provision.buffers));
-        let each = all.iter().map(|&one| Self::together([one]));
-        let largest = all.iter().any(|one| one.provision.is_alone).then(|| each.max_by_key(Self::peak_bytes));
+        let each = all.iter().map(|&one| {
+            let (mut usage, kept) = (Self::together([one]), one.provision.kept_bytes);
+            usage.weight_bytes += kept.map_or(0, |kept| resident_bytes.saturating_sub(kept));
+            usage
+        });
+        let largest = all
+            .iter()
+            .any(|one| one.provision.kept_bytes.is_some())
+            .then(|| each.max_by_key(Self::peak_bytes));
         Self { remote_bytes, ..largest.flatten().unwrap_or_else(|| Self::together(all)) }
     }
 

@@ -127,6 +127,7 @@ impl Plan {
             table: self.table.at(numbers),
             steps: self.steps.iter().map(|step| Step { work: step.work.at(numbers), ..*step }).collect(),
             fresh_outputs: self.fresh_outputs.clone(),
+            caches: self.caches.clone(),
             states: self.states.clone(),
             results: self.results.clone(),
             arena_bytes: sizing.arena_bytes,

@@ -110,6 +110,20 @@ impl Plan {
         buffer.life.is_some() && !buffer.owner.is_some_and(is_setting)
     }
 
+    /// Whether a buffer is an output that a cache grows into.
+    pub(crate) fn is_grown(&self, buffer: BufferId) -> bool {
+        matches!(self.buffers[buffer].home, Home::Output(index) if self.caches.iter().any(|cache| cache.output == index))
+    }
+
+    /// Whether a buffer is an input or an output that takes memory of its own.
+    pub(crate) fn is_stream(&self, buffer: &Buffer) -> bool {
+        match buffer.home {
+            Home::Input(index) => self.caches.binary_search_by_key(&index, |cache| cache.input).is_err(),
+            Home::State(_) | Home::Output(_) => true,
+            Home::Arena(_) | Home::Constant(_) => false,
+        }
+    }
+
     /// How an error names a step.
     pub(crate) fn describe_step(&self, index: usize) -> String {
         let node = self.steps.get(index).and_then(|step| step.node).map(|id| &self.graph[id]);
@@ -176,6 +190,15 @@ impl Work {
     }
 }
 
+/// An input that grows into an output, whose memory starts with the input's.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cache {
+    pub input: usize,
+    /// Its index in [`Plan::fresh_outputs`].
+    pub output: usize,
+    pub axis: usize,
+}
+
 pub(crate) struct Plan {
     /// With the constraints that inplacing added.
     pub graph: Graph,
@@ -184,6 +207,7 @@ pub(crate) struct Plan {
     pub steps: Vec<Step>,
     /// The value that each `Home::Output` returns.
     pub fresh_outputs: Vec<ValueId>,
+    pub caches: Vec<Cache>,
     /// The inputs that it updates, as in [`PlanOptions`].
     pub states: Vec<usize>,
     /// For each output of the graph but the states' new values, the buffer that is that tensor, whole. It is never in the arena.

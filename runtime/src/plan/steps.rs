@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 
 use super::aliases::Aliases;
 use super::states::split_outputs;
-use super::{Buffer, BufferId, Home, Placement, Plan, PlanOptions, Step, TensorTable, Work};
-use crate::ir::{Form, Graph, NodeId, ValueId};
+use super::{Buffer, BufferId, Cache, Home, Placement, Plan, PlanOptions, Step, TensorTable, Work};
+use crate::ir::{Form, Graph, NodeId, Slot, ValueId};
 use crate::sizes::TrackedLayout;
-use crate::system::Region;
+use crate::system::{Append, Region, Stored};
 use crate::tensor::DataType;
 use crate::{Context, Result, error};
 
@@ -64,6 +64,7 @@ pub(super) fn list(
         results.push(buffer);
     }
     lister.write_back(&updates)?;
+    let caches = lister.caches()?;
     let Lister { mut buffers, table, steps, fresh_outputs, .. } = lister;
     for (index, step) in steps.iter().enumerate() {
         step.work
@@ -76,6 +77,7 @@ pub(super) fn list(
         table,
         steps,
         fresh_outputs,
+        caches,
         states: states.to_vec(),
         results,
         arena_bytes: 0,
@@ -243,6 +245,35 @@ impl Lister<'_> {
         }
         self.steps.push(Step { node: Some(id), work: Work::Run { inputs, outputs, scratch }, copied: None });
         Ok(())
+    }
+
+    /// In the order of their inputs.
+    fn caches(&self) -> Result<Vec<Cache>> {
+        let mut caches = Vec::new();
+        for (_, node) in self.graph.iter_nodes() {
+            let (Some(&Append { axis }), Some(past), Some(present)) =
+                (node.op.downcast(), node.input(0), node.output(0))
+            else {
+                continue;
+            };
+            let home = |value| self.table.get(value).map(|placement| &self.buffers[placement.buffer].home);
+            let is_stored = |slot: &Slot| self.graph[slot.node].op.downcast::<Stored>().is_some();
+            let readers = &self.graph[present].uses;
+            match (home(past)?, home(present)?) {
+                _ if !readers.iter().any(is_stored) => {}
+                (&Home::Input(input), &Home::Output(output))
+                    if readers.iter().all(is_stored) && self.graph.inputs[input] == past =>
+                {
+                    caches.push(Cache { input, output, axis });
+                }
+                _ => {
+                    return Err(error!(Graph: "only an input can grow, and only into an output"))
+                        .at(|| node.describe());
+                }
+            }
+        }
+        caches.sort_unstable_by_key(|cache| cache.input);
+        Ok(caches)
     }
 
     /// Copies into each state its new value, unless that was computed there.

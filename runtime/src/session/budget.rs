@@ -1,12 +1,15 @@
 //! Holds a session's segments to the device's memory.
 //!
 //! A program of one segment keeps resident what fits. One of several segments cannot know what later segments will
-//! need. It keeps every weight until that fails, and from then on the segments *take turns*: each streams its weights,
-//! and has the device to itself.
+//! need. It keeps every weight until that fails, and from then on the segments *take turns* with one arena: each keeps
+//! the weights that there is [room for](super::residents), and streams the rest.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use super::fit::{Fitter, Footprint, RunFootprint, Shortfall, Trial};
+use super::lock;
+use super::residents::{Allowance, Eviction, Keeping, Residents};
 use super::template::Binding;
 use crate::Result;
 use crate::device::{Executable, MemoryUsage, Provision};
@@ -26,6 +29,8 @@ pub(super) struct Budget {
     /// The variables that are on the device, whichever segment is running.
     variable_bytes: usize,
     takes_turns: AtomicBool,
+    residents: Mutex<Residents>,
+    evictions: AtomicUsize,
     /// Set in a survey, which goes on past segments that do not fit: the most that one may need and still be run.
     pub survey: Option<usize>,
 }
@@ -35,6 +40,8 @@ pub(super) struct Budget {
 pub(super) struct MemoryShare {
     /// Set if it shares the device with other segments of its run.
     pub shared: Option<Footprint>,
+    /// Set if it takes turns with other segments.
+    keeping: Option<Arc<Keeping>>,
     /// The most that the arena may take while it runs.
     pub most_arena: Option<usize>,
     /// Set if it does not fit, and so was made only to find the segments after it.
@@ -47,6 +54,15 @@ pub(super) struct MemoryShare {
 }
 
 impl MemoryShare {
+    pub(super) fn is_evicted_by(&self, eviction: Eviction) -> bool {
+        let keeping = self.keeping.as_ref().filter(|keeping| keeping.bytes() > 0);
+        match eviction {
+            Eviction::Shared => self.shared.is_some(),
+            Eviction::Once => keeping.is_some_and(|keeping| !keeping.repeats),
+            Eviction::All => keeping.is_some(),
+        }
+    }
+
     /// Takes from its spare room what the ops have prepared.
     pub(super) fn spend_on_prepared(&mut self, executable: &Executable) {
         if let Some(most_arena) = &mut self.most_arena {
@@ -57,16 +73,18 @@ impl MemoryShare {
     }
 }
 
-/// The passes that follow offloading's first step, and the planner.
+/// The passes that follow offloading's first step, the planner, and what forgets templates.
 #[derive(Clone, Copy)]
 pub(super) struct Backend<'a> {
     pub finish: &'a dyn Fn(&mut Graph) -> Result<()>,
     pub plan: &'a dyn Fn(Graph) -> Result<Plan>,
+    pub evict: &'a dyn Fn(Eviction),
 }
 
 impl Budget {
     pub(super) fn new(device: Profile, offload: bool, variable_bytes: usize) -> Self {
-        Self { device, offload, variable_bytes, takes_turns: AtomicBool::new(false), survey: None }
+        let (takes_turns, residents, evictions) = Default::default();
+        Self { device, offload, variable_bytes, takes_turns, residents, evictions, survey: None }
     }
 
     /// The variables that a segment does not use. It cannot tell where they are, so they count against every device.
@@ -85,8 +103,23 @@ impl Budget {
         Folding::UpTo(self.device.memory.map_or(usize::MAX, |_| MOST_FOLDED_BYTES))
     }
 
-    pub(super) fn takes_turns(&self) -> bool {
+    fn takes_turns(&self) -> bool {
         self.takes_turns.load(Ordering::Relaxed)
+    }
+
+    /// How often templates have had to make room.
+    pub(super) fn evictions(&self) -> usize {
+        self.evictions.load(Ordering::Relaxed)
+    }
+
+    /// The weights that segments which take turns keep between them.
+    pub(super) fn resident_bytes(&self) -> usize {
+        lock(&self.residents).bytes()
+    }
+
+    fn evict(&self, eviction: Eviction, backend: Backend<'_>) {
+        self.evictions.fetch_add(1, Ordering::Relaxed);
+        (backend.evict)(eviction);
     }
 
     /// Whether a segment that was made earlier can join a run.
@@ -100,19 +133,20 @@ impl Budget {
     }
 
     /// Plans a graph within the budget. `run` has the run's earlier segments, unless this is its only one.
+    /// `passed_by` is the bytes of its own graph's values that wait while it runs.
     pub(super) fn fit(
         &self,
         mut graph: Graph,
         buffers: OwnBuffers,
-        run: Option<&RunFootprint>,
+        (run, passed_by): (Option<&RunFootprint>, usize),
         backend: Backend<'_>,
         folder: &mut Folder<'_>,
     ) -> Result<(Plan, Provision, MemoryShare)> {
-        let Backend { finish, plan } = backend;
+        let Backend { finish, plan, .. } = backend;
         let narrows = self.device.narrow_integers;
         if self.device.compute_memory().is_none() {
             finish(&mut graph)?;
-            let provision = Provision { buffers, prepared_bytes: usize::MAX, narrows, is_alone: false };
+            let provision = Provision { buffers, prepared_bytes: usize::MAX, narrows, kept_bytes: None };
             return Ok((plan(graph)?, provision, MemoryShare::default()));
         }
         let mut whole = graph.clone();
@@ -122,15 +156,35 @@ impl Budget {
         let (room, unused) = (self.room(&trial.footprint), self.unused_variables(&trial.footprint));
         let mut trial = trial.recomputed(&mut graph, |trial| total(trial).bytes() <= room, backend)?;
         let mut total = total(&trial);
-        let offloads = self.offload && (total.bytes() > room || run.is_some() && self.takes_turns());
+        let waiting = run.map_or(0, |run| run.waiting + passed_by);
+        let offloads = self.offload
+            && (total.bytes().saturating_add(waiting) > room || run.is_some() && self.takes_turns());
         // Where sizes vary, room is left for the activations to double before the segment is planned again.
         let varies = graph.inputs.iter().any(|&input| graph[input].varying.is_some());
         let headroom = if varies { trial.footprint.arena_bytes + trial.footprint.stream_bytes } else { 0 };
+        let (mut keeping, mut limit) = (None, room);
         if offloads {
-            self.takes_turns.fetch_or(run.is_some(), Ordering::Relaxed);
-            trial = Fitter { budget: room, headroom, keeps_weights: run.is_none(), backend }
-                .offload(&graph, trial)?;
+            if run.is_some() && !self.takes_turns.swap(true, Ordering::Relaxed) {
+                self.evict(Eviction::Shared, backend);
+            }
+            let mut allowance =
+                run.map_or_else(Allowance::default, |run| lock(&self.residents).allowance(run.repeats));
+            // A survey's plans are thrown away.
+            allowance.reserve = if self.survey.is_some() { room } else { allowance.reserve };
+            let headroom = headroom.saturating_add(waiting);
+            trial = Fitter { budget: room, headroom, allowance, backend }.offload(&graph, trial)?;
             total = trial.footprint.clone();
+            if let Some(run) = run.filter(|_| total.bytes() <= room) {
+                let kept = Arc::new(Keeping::new(trial.kept(), run.repeats));
+                let working =
+                    (total.bytes() - kept.bytes()).saturating_add(headroom).min(room - kept.bytes());
+                let mut residents = lock(&self.residents);
+                let eviction = residents.add(&kept, working, room);
+                limit = kept.bytes() + residents.reserve().saturating_sub(waiting);
+                drop(residents);
+                eviction.into_iter().for_each(|eviction| self.evict(eviction, backend));
+                keeping = Some(kept);
+            }
         }
         let shortfall = Shortfall::of(&trial.plan, &total, unused, &self.device, self.offload);
         let shared = run.filter(|_| !offloads).map(|_| trial.footprint.clone());
@@ -139,13 +193,15 @@ impl Budget {
         }
 
         // Packed copies are a luxury: the room serves better for weights, or for segments yet to come.
-        let spare = room.saturating_sub(total.bytes());
+        let spare = limit.saturating_sub(total.bytes());
         let prepared_bytes = if run.is_none() && !offloads { spare.saturating_sub(headroom) } else { 0 };
         let elsewhere = trial.plan.arena_bytes - trial.footprint.arena_bytes;
         let most_arena = Some(total.arena_bytes + elsewhere + spare);
-        let provision = Provision { buffers: trial.buffers, prepared_bytes, narrows, is_alone: offloads };
+        let kept_bytes = offloads.then(|| keeping.as_ref().map_or(0, |keeping| keeping.bytes()));
+        let provision = Provision { buffers: trial.buffers, prepared_bytes, narrows, kept_bytes };
         let share = MemoryShare {
             shared,
+            keeping,
             most_arena,
             shortfall,
             footprint: trial.footprint,
@@ -171,11 +227,16 @@ impl Budget {
         let footprint = first.footprint.resized(executable.arena_bytes(), executable.stream_bytes());
         let total = if first.shared.is_some() { run.with(&footprint) } else { footprint.clone() };
         let room = self.room(&footprint);
-        let spare = room.checked_sub(total.bytes())?.checked_sub(first.prepared_bytes)?;
+        let mut spare = room.checked_sub(total.bytes())?.checked_sub(first.prepared_bytes)?;
+        if let Some(keeping) = &first.keeping {
+            let (mut residents, working) = (lock(&self.residents), total.bytes() - keeping.bytes());
+            spare = residents.admit(working, room).then(|| residents.reserve() - working)?;
+        }
         // A plan for these sizes would stream fewer weights.
-        let streams_needlessly =
-            executable.provision.is_alone && spare.saturating_sub(first.spare) > room / 4;
+        let streams = executable.provision.kept_bytes.is_some() && first.keeping.is_none();
+        let streams_needlessly = streams && spare.saturating_sub(first.spare) > room / 4;
         (!streams_needlessly).then(|| MemoryShare {
+            keeping: first.keeping.clone(),
             shared: first.shared.is_some().then(|| footprint.clone()),
             most_arena: Some(total.arena_bytes + spare),
             shortfall: None,

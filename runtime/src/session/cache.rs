@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::residents::Eviction;
 use super::template::{Binding, Template};
 use crate::device::MemoryUsage;
 use crate::transform::{Environment, Given, Sample};
@@ -140,7 +141,13 @@ impl Cache {
             self.pinned_compiles = self.pinned_compiles.saturating_add(1);
             return Vec::new();
         }
-        self.samples.iter().filter(|sample| sample.is_sibling(environment)).cloned().collect()
+        let siblings: Vec<_> =
+            self.samples.iter().filter(|sample| sample.is_sibling(environment)).cloned().collect();
+        if !siblings.is_empty() {
+            return siblings;
+        }
+        let guess = self.samples.iter().rev().find_map(|sample| sample.next_after(environment));
+        guess.filter(|guess| guess.is_sibling(environment)).map(Arc::new).into_iter().collect()
     }
 
     /// Notes a compile that had samples, and yet serves only its own shapes.
@@ -187,9 +194,9 @@ impl Cache {
         self.shrink(limits);
     }
 
-    /// Forgets the templates that share the device with other segments, and so frees their weights.
-    pub(super) fn forget_shared(&mut self) {
-        self.entries.retain(|entry| entry.first.share.shared.is_none());
+    /// Forgets some templates, and so frees their weights.
+    pub(super) fn evict(&mut self, eviction: Eviction) {
+        self.entries.retain(|entry| !entry.first.share.is_evicted_by(eviction));
         self.count_bytes();
     }
 

@@ -13,13 +13,13 @@ use super::program::Program;
 use super::template::{Binding, Family, Template};
 use super::{Opt, Options, lock};
 use crate::device::{Executable, Provision};
-use crate::ir::Subgraph;
+use crate::ir::{Subgraph, ValueId};
 use crate::kernel::Pool;
 use crate::plan::{Plan, PlanOptions, Resizer, plan};
 use crate::sizes::{self, Recording};
 use crate::transform::{
-    Boundary, Cursor, Cut, Environment, Folded, Folder, Folding, PassContext, Remembered, Sample, Segment,
-    Source, specialize,
+    Boundary, Cursor, Cut, Environment, Folded, Folder, Folding, Held, PassContext, Remembered, Sample,
+    Segment, Source, specialize,
 };
 use crate::watch::Watch;
 use crate::{Context, Result};
@@ -171,13 +171,19 @@ impl Compiler {
         let backend = Backend {
             finish: &|graph| run_trial_passes(graph, &self.options),
             plan: &|graph| verify(&graph).at(|| "after offloading").and_then(|()| plan(graph, options)),
+            evict: &|eviction| {
+                let programs: Vec<_> = lock(&self.programs).values().filter_map(Weak::upgrade).collect();
+                programs.iter().for_each(|program| program.evict(eviction));
+            },
         };
-        let (took_turns, run) = (self.budget.takes_turns(), (!is_whole).then_some(run));
+        let is_passed_by = |(value, held): &(&ValueId, &Held)| {
+            source.is_computed(**value, held) && !boundary.imports.contains(value)
+        };
+        let has_budget = self.budget.device.memory.is_some();
+        let passed_by = has_budget
+            .then(|| environment.iter().filter(is_passed_by).map(|(_, held)| held.tensor.byte_len()).sum());
+        let run = ((!is_whole).then_some(run), passed_by.unwrap_or(0));
         let (plan, provision, share) = self.budget.fit(graph, buffers, run, backend, &mut folder)?;
-        if took_turns != self.budget.takes_turns() {
-            let programs: Vec<_> = lock(&self.programs).values().filter_map(Weak::upgrade).collect();
-            programs.iter().for_each(|program| program.forget_shared());
-        }
         Watch::current().check()?;
         plan.check_limits()?;
         Ok(Some(Planned {
@@ -218,9 +224,8 @@ impl Compiler {
             pins: recording.pins,
             explanations,
             commit: Default::default(),
-            _folded: folded,
         };
-        Ok(Binding { template: Arc::new(template), given, executable, share })
+        Ok(Binding { template: Arc::new(template), given, executable, share, folded: folded.into() })
     }
 
     pub(super) fn program(&self, body: &Subgraph) -> Arc<Program> {

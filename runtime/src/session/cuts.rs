@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::program::Program;
 use super::run::Runner;
-use super::template::Binding;
+use super::template::Template;
 use super::trace::Trace;
 use crate::ir::{Facts, Machine, Node, ValueId, evaluate, mix};
 use crate::system::{Guess, Loop, Trial};
@@ -23,13 +23,12 @@ impl Runner<'_> {
     pub(super) fn cut(
         &mut self,
         source: &Source,
-        binding: &Binding,
+        template: &Template,
         environment: &mut Environment,
         stream: u64,
     ) -> Result<SmallVec<[ValueId; 2]>> {
         let graph = source.subgraph.graph();
-        let Some((node, cut)) = binding.template.boundary.cut.as_ref().map(|(id, cut)| (&graph[*id], cut))
-        else {
+        let Some((node, cut)) = template.boundary.cut.as_ref().map(|(id, cut)| (&graph[*id], cut)) else {
             return Ok(SmallVec::new());
         };
         let constant = |value: ValueId| {
@@ -41,12 +40,15 @@ impl Runner<'_> {
         let mut arguments: SmallVec<[_; 4]> = node.inputs.iter().map(held).collect();
         let stream = mix(stream, node.label.stream);
         let started = self.trace.as_ref().filter(|_| !self.dry).map(Trace::start_cut);
-        let results = match (cut, &binding.template.body) {
+        let results = match (cut, &template.body) {
             (Cut::Nested(_, inputs), Some(body)) => self.nested(body, &mut arguments[inputs.clone()], stream),
             (Cut::Loop(_), Some(body)) => {
                 // A loop that carries nothing may leave out its last inputs, the limit and the condition.
                 arguments.resize(arguments.len().max(2), None);
-                self.repeat(node, body, &mut arguments, stream)
+                let outer = std::mem::replace(&mut self.footprint.repeats, true);
+                let results = self.repeat(node, body, &mut arguments, stream);
+                self.footprint.repeats = outer;
+                results
             }
             _ => self.on_host(node, &arguments, stream),
         };
@@ -54,7 +56,7 @@ impl Runner<'_> {
         if let Some((trace, started)) = self.trace.as_mut().zip(started) {
             // What a body reads and writes is counted by its own steps.
             let operands = arguments.iter().flatten().chain(&results).map(|held| held.tensor.byte_len());
-            let bytes = if binding.template.body.is_none() { operands.sum() } else { 0 };
+            let bytes = if template.body.is_none() { operands.sum() } else { 0 };
             trace.end_cut(started, graph, node, bytes);
         }
         let mut results = results.into_iter();

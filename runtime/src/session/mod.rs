@@ -21,6 +21,7 @@ mod passes;
 mod pins;
 mod program;
 mod replicas;
+mod residents;
 mod run;
 mod self_test;
 mod signature;
@@ -268,13 +269,16 @@ impl Session {
     }
 
     fn plan_ahead(&self, feeds: &Feeds<'_>, knowledge: Knowledge) -> Result<Plan> {
-        let took_turns = self.compiler.budget.takes_turns();
-        let plan = self.plan_once(feeds, knowledge)?;
-        // The first segments were then planned as they will not be run.
-        if took_turns == self.compiler.budget.takes_turns() {
-            Ok(plan)
-        } else {
-            self.plan_once(feeds, knowledge)
+        /// Later segments evict earlier ones, which were then planned as they will not be run. That soon settles.
+        const MOST_ROUNDS: usize = 8;
+        let mut rounds = 1;
+        loop {
+            let evictions = self.compiler.budget.evictions();
+            let plan = self.plan_once(feeds, knowledge)?;
+            if evictions == self.compiler.budget.evictions() || rounds == MOST_ROUNDS {
+                return Ok(plan);
+            }
+            rounds += 1;
         }
     }
 

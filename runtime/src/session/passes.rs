@@ -12,8 +12,8 @@ use crate::tensor::Tensor;
 use crate::transform::offload::{OwnBuffers, spill_located};
 use crate::transform::{
     Cursor, Environment, Held, Knowledge, PassContext, Segment, Source, apply_patterns, cross_tile_sets,
-    expose_bit_streams, fold_literals, fold_weights, fuse, make_functional, merge_duplicates, place, prune,
-    recompute_marked, settle_remote_buffers, shard_located, specialize,
+    expose_bit_streams, fold_literals, fold_weights, fuse, grow_caches, make_functional, merge_duplicates,
+    place, prune, recompute_marked, settle_remote_buffers, shard_located, specialize,
 };
 use crate::watch::Watch;
 use crate::{Context, Result, bail, error};
@@ -59,6 +59,7 @@ const TEMPLATE: &[Pass<TemplatePass>] = &[
         spill_located(graph, &mut context.buffers)
     }),
     ("tiles", Always, |graph, _| cross_tile_sets(graph)),
+    ("caches", Optimising, grow_caches),
 ];
 
 const TRIAL: &[Pass<TrialPass>] = &[("fuse", Optimising, fuse)];

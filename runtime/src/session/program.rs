@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::cache::{Cache, CachedBytes};
 use super::lock;
+use super::residents::Eviction;
 use crate::ir::Subgraph;
 use crate::transform::{Cursor, Source};
 
@@ -30,10 +31,10 @@ impl Program {
         }
     }
 
-    /// Forgets the templates that share the device with others, and so frees their weights.
-    pub(super) fn forget_shared(&self) {
+    /// Forgets some templates, and so frees their weights.
+    pub(super) fn evict(&self, eviction: Eviction) {
         for cache in lock(&self.caches).values_mut() {
-            cache.forget_shared();
+            cache.evict(eviction);
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::device::{CommitPoint, Launcher, Returned, Tensors};
 use crate::ir::AttrValue;
 use crate::kernel::{Pool, Remote, Replica};
 use crate::tensor::Tensor;
-use crate::transform::{Cursor, Environment, Held, Knowledge};
+use crate::transform::{Cursor, Environment, Held, Knowledge, Source};
 use crate::watch::Watch;
 use crate::{Context, Error, Result, error};
 
@@ -40,7 +40,7 @@ pub(super) struct Runner<'a> {
     pub stopped: Option<String>,
     /// The worst lack of memory so far.
     pub shortfall: Option<Shortfall>,
-    footprint: RunFootprint,
+    pub footprint: RunFootprint,
     state: &'a Mutex<State>,
     /// Taken at the first need and held to the end, so that runs which share state take turns and others do not.
     guard: Option<MutexGuard<'a, State>>,
@@ -113,15 +113,24 @@ impl<'a> Runner<'a> {
             if is_last {
                 return Ok(results);
             }
-            environment.extend(binding.template.boundary.exports.iter().copied().zip(results));
+            // A body may have to evict this segment's weights.
+            let template = binding.template.clone();
+            drop(binding);
+            environment.extend(template.boundary.exports.iter().copied().zip(results));
             let copied_back = std::mem::take(&mut cursor.written);
-            cursor.position = binding.template.boundary.end;
-            if binding.template.boundary.cut.is_some() {
-                cursor.written = self.cut(source, &binding, environment, stream)?;
+            cursor.position = template.boundary.end;
+            if template.boundary.cut.is_some() {
+                let outer = self.footprint.waiting;
+                if template.body.is_some() && self.compiler.budget.device.memory.is_some() {
+                    self.footprint.waiting += computed_bytes(source, environment);
+                }
+                let written = self.cut(source, &template, environment, stream);
+                self.footprint.waiting = outer;
+                cursor.written = written?;
                 cursor.position += 1;
             }
             // Only what the segment touched can have died, and there may be as many other values as there are segments.
-            for value in binding.template.touched(source).chain(copied_back) {
+            for value in template.touched(source).chain(copied_back) {
                 let is_dead = !source.is_needed(value, cursor.position) && !cursor.written.contains(&value);
                 if is_dead && let Some(held) = environment.remove(&value) {
                     self.workspace.recycle(held.tensor);
@@ -212,12 +221,17 @@ impl<'a> Runner<'a> {
     ) -> Result<Vec<Held>> {
         let (executable, plan) = (&binding.executable, &binding.executable.plan);
         let mut written = SmallVec::<[Tensor; 2]>::new();
-        for (&output, info) in plan.fresh_outputs.iter().zip(&executable.fresh_infos) {
-            written.push(
-                self.workspace
-                    .tensor(info, binding.template.family.is_some())
-                    .at(|| plan.graph.describe(output))?,
-            );
+        for (index, (&output, info)) in plan.fresh_outputs.iter().zip(&executable.fresh_infos).enumerate() {
+            let tensor = match plan.caches.iter().find(|cache| cache.output == index && !self.dry) {
+                Some(cache) => environment[&binding.template.boundary.imports[cache.input]]
+                    .tensor
+                    .grown(cache.axis, info),
+                None => self.workspace.tensor(info, binding.template.family.is_some()),
+            };
+            written.push(tensor.at(|| plan.graph.describe(output))?);
+        }
+        if binding.share.most_arena.is_some() {
+            self.workspace.trim(binding.share.spare);
         }
         let mut inputs: SmallVec<[Tensor; 4]> = binding
             .template
@@ -285,6 +299,12 @@ impl<'a> Runner<'a> {
         };
         plan.results.iter().map(result).collect()
     }
+}
+
+/// The bytes of the values that a graph has computed and still holds.
+fn computed_bytes(source: &Source, environment: &Environment) -> usize {
+    let computed = environment.iter().filter(|(value, held)| source.is_computed(**value, held));
+    computed.map(|(_, held)| held.tensor.byte_len()).sum()
 }
 
 /// Checks each transfer that declares its row against its buffer, before any step has run.

@@ -18,6 +18,7 @@ pub struct Plan {
     device: Profile,
     replicas: usize,
     remote_bytes: usize,
+    resident_bytes: usize,
     cut_at: Option<String>,
 }
 
@@ -69,6 +70,7 @@ impl Plan {
             device,
             replicas: runner.replica.count(),
             remote_bytes,
+            resident_bytes: runner.compiler.budget.resident_bytes(),
             cut_at: runner.stopped.take(),
         }
     }
@@ -79,7 +81,10 @@ impl Plan {
 
     /// The memory that it needs.
     pub fn memory(&self) -> MemoryUsage {
-        let usage = MemoryUsage::of(self.segments.iter().map(|visited| &visited.binding.executable));
+        let usage = MemoryUsage::of(
+            self.segments.iter().map(|visited| &visited.binding.executable),
+            self.resident_bytes,
+        );
         let activation_floor_bytes = self.parts().map(|plan| plan.floor_bytes).max().unwrap_or(0);
         let remote_bytes = usage.remote_bytes.saturating_add(self.remote_bytes);
         MemoryUsage { remote_bytes, activation_floor_bytes, ..usage }
@@ -99,10 +104,16 @@ impl Plan {
     /// state is not among them.
     pub fn bytes_by_device(&self) -> Vec<usize> {
         let devices = self.parts().map(|plan| plan.device_arenas.len()).max().unwrap_or(0);
-        let takes_turns = self.segments.iter().any(|visited| visited.binding.executable.provision.is_alone);
+        let takes_turns =
+            self.segments.iter().any(|visited| visited.binding.executable.provision.kept_bytes.is_some());
         let on = |device| {
             if takes_turns {
-                self.parts().map(|plan| Footprint::on(device, plan, &[]).bytes()).max().unwrap_or(0)
+                let bytes = |visited: &Visited| {
+                    let kept = visited.binding.executable.provision.kept_bytes;
+                    let beside = kept.map_or(0, |kept| self.resident_bytes.saturating_sub(kept));
+                    Footprint::on(device, &visited.plan, &[]).bytes() + beside
+                };
+                self.segments.iter().map(bytes).max().unwrap_or(0)
             } else {
                 Footprint::together(device, self.parts())
             }

@@ -31,7 +31,6 @@ pub(super) struct Template {
     pub explanations: Vec<String>,
     /// Found when it first ends a run that has state.
     pub commit: OnceLock<Option<Commit>>,
-    pub _folded: Vec<Arc<Remembered<Folded>>>,
 }
 
 /// What it takes to bind a template to other shapes.
@@ -46,6 +45,8 @@ pub(super) struct Binding {
     pub given: Given,
     pub executable: Executable,
     pub share: MemoryShare,
+    /// Keeps its folded weights for the next plan that needs them.
+    pub folded: Arc<[Arc<Remembered<Folded>>]>,
 }
 
 impl Template {
@@ -102,7 +103,13 @@ impl Binding {
             executable.check(pool.threads()).at(|| "binding a plan to other sizes")?;
         }
         let share = budget.refit(&self.share, &executable, run);
-        Ok(share.map(|share| Self { template: self.template.clone(), given, executable, share }))
+        Ok(share.map(|share| Self {
+            template: self.template.clone(),
+            given,
+            executable,
+            share,
+            folded: self.folded.clone(),
+        }))
     }
 
     /// An estimate of the host memory that its template takes, with this binding as its first.

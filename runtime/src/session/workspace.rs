@@ -35,6 +35,16 @@ impl Workspace {
         reused.map_or_else(|| Tensor::zeros_with_room(info.clone(), bytes / GROWTH), Ok)
     }
 
+    /// Frees the oldest spare tensors, until the rest take no more than this.
+    pub(super) fn trim(&mut self, most_bytes: usize) {
+        let mut bytes: usize = self.spare.iter().map(Tensor::byte_len).sum();
+        self.spare.retain(|spare| {
+            let is_kept = bytes <= most_bytes;
+            bytes -= if is_kept { 0 } else { spare.byte_len() };
+            is_kept
+        });
+    }
+
     pub(super) fn recycle(&mut self, tensor: Tensor) {
         if tensor.dtype().size().is_some() && tensor.is_unique() {
             if self.spare.len() >= MOST_SPARE {

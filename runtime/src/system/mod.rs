@@ -1,5 +1,6 @@
 //! The ops that the runtime inserts or interprets. They are declared with `#[op]`, like any other.
 
+mod append;
 mod bits;
 mod collective;
 mod control;
@@ -14,6 +15,7 @@ mod parts;
 mod samples;
 mod stash;
 
+pub(crate) use append::{Append, Stored};
 pub use bits::UnpackBits;
 pub use collective::{
     ReplicaIndex, ReplicatedAllGather, ReplicatedAllReduce, ReplicatedAllReduceInplace,

@@ -215,6 +215,14 @@ impl Tensor {
         }
     }
 
+    /// Its memory, for a plan to write its result in.
+    pub(crate) fn window(&mut self) -> Result<super::Window<'_>> {
+        match &mut self.data {
+            Data::Fixed(storage) => storage.window(),
+            _ => bail!(Type: "{:?} has no fixed size", self.info),
+        }
+    }
+
     /// The elements in row-major order. An error unless they are of type `T`.
     pub fn data<T: Element>(&self) -> Result<&[T]> {
         self.expect(T::DATA_TYPE)?;

@@ -41,6 +41,18 @@ impl Pages {
         Ok(pages)
     }
 
+    /// As [`zeroed`](Self::zeroed), but untouched. The system puts such pages next to each other, so if many are made
+    /// before any is written, they share huge pages. Those are read a third faster, in a virtual machine.
+    pub fn one_of_many(len: usize) -> Result<Self> {
+        if len < LEAST_MAPPED {
+            return Self::zeroed(len);
+        }
+        let map = MmapMut::map_anon(len).map_err(|_| out_of_memory(len))?;
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
+        Ok(Self { heap: None, mapped: Some(Mapped { map, start: 0, len }) })
+    }
+
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         match &self.mapped {

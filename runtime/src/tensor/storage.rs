@@ -4,6 +4,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use super::growing::{Grown, Window};
 use super::weight::{Form, Weight, made_up_addresses};
 use super::{Pages, SourceFile};
 use crate::limits::check_tensor_bytes;
@@ -95,6 +96,7 @@ enum Buffer {
         realigned: OnceLock<Aligned>,
     },
     Pages(Pages),
+    Grown(Grown),
     /// It is made plain when someone first borrows it.
     Weight(Arc<Weight>),
 }
@@ -147,6 +149,29 @@ impl Storage {
         Self { range: 0..pages.bytes().len(), buffer: Arc::new(Buffer::Pages(pages)) }
     }
 
+    pub fn of_grown(grown: Grown) -> Self {
+        Self { range: 0..grown.stored().len(), buffer: Arc::new(Buffer::Grown(grown)) }
+    }
+
+    /// The prefix of a log that it is all of.
+    pub fn grown(&self) -> Option<&Grown> {
+        match &*self.buffer {
+            Buffer::Grown(grown) if grown.stored().len() == self.len() => Some(grown),
+            _ => None,
+        }
+    }
+
+    /// As [`bytes_mut`](Self::bytes_mut), but a prefix of a log stays there, in the log's order.
+    pub fn window(&mut self) -> Result<Window<'_>> {
+        if self.grown().is_none() {
+            return self.bytes_mut().map(Window::from);
+        }
+        match Arc::get_mut(&mut self.buffer) {
+            Some(Buffer::Grown(grown)) => Ok(grown.window()),
+            _ => Err(error!(Internal: "a cache is shared while it grows")),
+        }
+    }
+
     /// A weight of `len` bytes that has no place in a file. A plain form must be aligned.
     pub fn of_weight(form: Form, len: usize) -> Self {
         let weight = Weight::new(form, made_up_addresses(len), len);
@@ -176,6 +201,7 @@ impl Storage {
             Buffer::Owned(bytes) => bytes.bytes(),
             Buffer::Borrowed { owner, range, .. } => &(**owner).as_ref()[range.clone()],
             Buffer::Pages(pages) => pages.bytes(),
+            Buffer::Grown(grown) => grown.bytes()?,
             Buffer::Weight(weight) => weight.bytes()?,
         };
         Ok(&whole[self.range.clone()])
@@ -198,6 +224,7 @@ impl Storage {
                 ((**owner).as_ref().as_ptr().addr() + range.start) as u64
             }
             Buffer::Pages(pages) => pages.bytes().as_ptr().addr() as u64,
+            Buffer::Grown(grown) => grown.address,
             Buffer::Weight(weight) => weight.address(),
         };
         whole + self.range.start as u64
@@ -252,9 +279,14 @@ impl Storage {
 
     pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
         if !self.is_unique() {
-            *self = match self.file_range() {
-                Some((file, range)) => Self::read(&file, range)?,
-                None => Self::copy_of(self.in_memory()?.bytes()?)?,
+            *self = match (self.file_range(), self.grown()) {
+                (Some((file, range)), _) => Self::read(&file, range)?,
+                (_, Some(grown)) => {
+                    let mut plain = Aligned::zeroed(self.len())?;
+                    grown.write_plain(plain.bytes_mut());
+                    Self::owned(plain)
+                }
+                _ => Self::copy_of(self.in_memory()?.bytes()?)?,
             };
         }
         match Arc::get_mut(&mut self.buffer) {

@@ -3,6 +3,7 @@
 use super::Folder;
 use super::offload::OwnBuffers;
 use super::pattern::{Admits, Explanations, Lineage};
+use crate::ir::ValueId;
 use crate::profile::Profile;
 
 pub(crate) struct PassContext<'a> {
@@ -21,6 +22,8 @@ pub(crate) struct PassContext<'a> {
     /// The inputs that the graph updates, by index. Its last outputs are their new values, in this order.
     pub states: Vec<usize>,
     pub buffers: OwnBuffers,
+    /// The inputs that a caller gives, each with a bit for each axis whose size the graph leaves open.
+    pub open_inputs: Vec<(ValueId, u64)>,
 }
 
 impl<'a> PassContext<'a> {
@@ -35,6 +38,7 @@ impl<'a> PassContext<'a> {
             admits: None,
             states: Vec::new(),
             buffers: OwnBuffers::default(),
+            open_inputs: Vec::new(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod autodiff;
 mod batch;
+mod caches;
 mod context;
 mod cse;
 mod elaborate;
@@ -26,6 +27,7 @@ mod work;
 
 pub(crate) use autodiff::forgotten_inputs;
 pub use autodiff::{Autodiff, BackwardGraph, Connection, GRADIENT_PREFIX, Stitching};
+pub(crate) use caches::grow_caches;
 pub(crate) use context::PassContext;
 pub(crate) use cse::merge_duplicates;
 pub(crate) use elaborate::Cut;

@@ -5,6 +5,7 @@ mod limits;
 mod locations;
 mod offload;
 mod remote;
+mod residents;
 mod shared_rows;
 
 use opweave::prelude::*;

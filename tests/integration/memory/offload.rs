@@ -204,8 +204,8 @@ fn the_stages_of_a_program_share_one_budget() -> Result<()> {
     let (least, resident) =
         (least_memory(&g, &options, &inputs), least_memory(&g, &options.clone().offload(false), &inputs));
     assert!(least + 32 * KIB < resident, "{least} {resident}");
-    for bytes in [least, resident - 1] {
-        assert!(count(&run_within(&g, &options, bytes, &inputs)?, "RemoteLoad") >= 3);
+    for (bytes, streamed) in [(least, 3), (resident - 1, 1)] {
+        assert!(count(&run_within(&g, &options, bytes, &inputs)?, "RemoteLoad") >= streamed);
     }
     assert_eq!(run_within(&g, &options, resident, &inputs)?.memory().peak_bytes(), resident);
     Ok(())

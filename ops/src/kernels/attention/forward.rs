@@ -27,7 +27,7 @@ impl AttentionShape {
     }
 
     /// A thread's memory for packed keys, packed values, scores and queries.
-    fn spare(&self) -> [usize; 4] {
+    pub(super) fn spare(&self) -> [usize; 4] {
         let keys = self.key_tiles().longest();
         [
             keys * self.depth,
@@ -40,11 +40,15 @@ impl AttentionShape {
 
 /// A query's softmax so far.
 #[derive(Clone, Copy)]
-struct Running {
-    top: f32,
-    sum: f32,
+pub(super) struct Running {
+    pub top: f32,
+    pub sum: f32,
     /// Whether keys were left out whose scores are very low, but not minus infinity.
-    has_skipped: bool,
+    pub has_skipped: bool,
+}
+
+impl Running {
+    pub(super) const START: Self = Self { top: f32::NEG_INFINITY, sum: 0.0, has_skipped: false };
 }
 
 impl Attention<'_> {
@@ -56,14 +60,17 @@ impl Attention<'_> {
         y: &mut [f32],
         strides: [usize; 3],
         statistics: Option<&mut [f32]>,
-        scratch: &mut [f32],
+        [scratch, partials]: [&mut [f32]; 2],
     ) {
         let AttentionShape { batch, heads, queries, keys, depth, value_depth, .. } = self.shape;
         if [batch, heads, queries, value_depth].contains(&0) {
             return;
         }
-        let Cpu { backend, pool } =
+        let cpu @ Cpu { backend, pool } =
             cpu.for_work(&[batch, heads, queries.max(TILE_ROWS), keys, depth + value_depth]);
+        if self.shape.partials_len() > 0 {
+            return self.run_single(cpu, (y, strides), statistics, [scratch, partials]);
+        }
         let mut blocks = Parts::new(queries, STRIP, MOST_QUERIES);
         while batch * heads * blocks.count() < 4 * (pool.threads() - 1)
             && let Some(finer) = blocks.finer(STRIP)
@@ -102,7 +109,7 @@ impl Head<'_> {
         if shape.keys == 0 {
             return;
         }
-        let mut running = [Running { top: f32::NEG_INFINITY, sum: 0.0, has_skipped: false }; MOST_QUERIES];
+        let mut running = [Running::START; MOST_QUERIES];
         for keys in shape.key_tiles().iter() {
             // One query reads each key and value once, so packing them would not pay.
             if queries.len() == 1 {
@@ -115,18 +122,30 @@ impl Head<'_> {
         }
         dispatch!(self.backend, |_simd| {
             for (((row, running), query), statistics) in y.rows().zip(&running).zip(queries).zip(statistics) {
-                *statistics = [running.top, 1.0 / running.sum];
-                scale(statistics[1], row);
-                let skipped_too_much = running.has_skipped && running.top <= MASKED / 2.0;
-                if skipped_too_much || !row.iter().fold(true, |all, y| all & y.is_finite()) {
-                    *statistics = careful::attend(self, query, row, scores, query_spare);
-                }
+                *statistics = self.finish(query, running, row, [scores, query_spare]);
             }
         });
     }
 
+    /// Normalises what a query has gathered.
+    #[inline(always)]
+    pub(super) fn finish(
+        &self,
+        query: usize,
+        running: &Running,
+        row: &mut [f32],
+        [scores, query_spare]: [&mut [f32]; 2],
+    ) -> Statistics {
+        scale(1.0 / running.sum, row);
+        let skipped_too_much = running.has_skipped && running.top <= MASKED / 2.0;
+        if skipped_too_much || !row.iter().fold(true, |all, y| all & y.is_finite()) {
+            return careful::attend(self, query, row, scores, query_spare);
+        }
+        [running.top, 1.0 / running.sum]
+    }
+
     /// Adds a tile of keys to what one query has gathered.
-    fn gather_one(
+    pub(super) fn gather_one(
         &self,
         query: usize,
         tile: Range<usize>,

@@ -7,6 +7,7 @@ mod backward;
 mod blocks;
 mod careful;
 mod forward;
+mod single;
 #[cfg(test)]
 mod tests;
 

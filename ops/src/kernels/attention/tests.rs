@@ -79,7 +79,13 @@ fn check(shape: AttentionShape, first_key: usize) {
         let mut statistics = poisoned(batch * heads * queries * 2);
         let strides = [queries * heads * value_depth, value_depth, heads * value_depth];
         let threads = cpu.pool.threads();
-        attention.run(cpu, &mut y, strides, Some(&mut statistics), &mut poisoned(shape.scratch_len(threads)));
+        attention.run(
+            cpu,
+            &mut y,
+            strides,
+            Some(&mut statistics),
+            [&mut poisoned(shape.scratch_len(threads)), &mut poisoned(shape.partials_len())],
+        );
         assert_close(&y, &want[0], 5e-6, (shape, cpu));
 
         let level = |at: usize| {

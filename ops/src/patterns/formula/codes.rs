@@ -299,7 +299,7 @@ impl Finder<'_> {
             return Some(self.scaled(level, scale, shift, adds));
         };
 
-        let after_fields = axes & !(Axes::MAX >> table.fields.leading_zeros().min(31));
+        let after_fields = axes & positions & !(Axes::MAX >> table.fields.leading_zeros().min(31));
         let run = if fields == 1 { 1 } else { self.count(after_fields) };
         let are_neighbours =
             (table.fields >> table.fields.trailing_zeros().min(31)).wrapping_add(1).is_power_of_two();
@@ -310,7 +310,7 @@ impl Finder<'_> {
         let packing = [false, true]
             .map(|high_first| Packing { bits, run, high_first })
             .into_iter()
-            .find(|packing| bits > 1 && 8 % bits == 0 && is_usual(packing));
+            .find(|packing| 8 % bits == 0 && is_usual(packing));
         let is_along_lines =
             table.fields & !positions == 0 && are_neighbours && (run == 1 || run.is_multiple_of(16));
         let (byte, field, Packing { bits, run, high_first }) = match packing.filter(|_| is_along_lines) {

@@ -168,6 +168,12 @@ impl Terms {
     }
 
     pub(super) fn pick(&mut self, table: usize, indices: usize) -> usize {
+        // Bytes need not be widened to serve as indices.
+        let widened = match &self.terms[indices].kind {
+            Kind::Map(op, inputs) if op.downcast::<Convert>().is_some() => inputs[0],
+            _ => None,
+        };
+        let indices = widened.filter(|&bytes| self.terms[bytes].dtype == DataType::U8).unwrap_or(indices);
         self.push(Kind::Pick([table, indices]), self.terms[table].dtype)
     }
 

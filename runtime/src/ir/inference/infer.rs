@@ -38,6 +38,8 @@ pub(crate) struct Signature {
     pub row_rule: Option<RowRule>,
     /// Whether its results are computed by each run, even from constants.
     pub is_transient: bool,
+    /// The axis along which its one output is its inputs, end to end.
+    pub joins_along: Option<usize>,
     /// For a fused region that runs a few rows at a time, how it does.
     pub row_program: Option<Arc<RowProgram>>,
     /// Set if its dims, scratch or flops differ within the family of shapes that is being compiled for.
@@ -202,7 +204,7 @@ fn resolve(
     signature.whole_len = super::sharding::whole_len(&sharded);
 
     signature.row_rule = cx.row_rule;
-    signature.is_transient = cx.is_transient;
+    (signature.is_transient, signature.joins_along) = (cx.is_transient, cx.joins_along);
     signature.flops = cx.flops.or_else(|| op.flops(&signature.dims));
     for (port, draft) in definition.scratch.iter().zip(cx.scratch) {
         signature.scratch.push(draft.finish(port.name)?.ok_or_else(|| unset(port.name))?);
@@ -275,6 +277,7 @@ pub struct Infer<'a> {
     flops: Option<u64>,
     row_rule: Option<RowRule>,
     is_transient: bool,
+    joins_along: Option<usize>,
     awaits_replicas: bool,
 }
 
@@ -289,6 +292,7 @@ impl<'a> Infer<'a> {
             flops: None,
             row_rule: None,
             is_transient: false,
+            joins_along: None,
             awaits_replicas: false,
         }
     }
@@ -447,6 +451,12 @@ impl<'a> Infer<'a> {
     /// undo what the op saves.
     pub fn set_transient(&mut self) {
         self.is_transient = true;
+    }
+
+    /// Says that the one output is the inputs, end to end along an axis. If the first is a cache that is fed back from run
+    /// to run, it then grows in place.
+    pub fn set_joined(&mut self, axis: usize) {
+        self.joins_along = Some(axis);
     }
 
     /// Says that the kernel gives the same on any slice along its first `axes` axes, so that it can join a fused

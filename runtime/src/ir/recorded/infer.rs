@@ -31,6 +31,7 @@ impl Signature {
             whole_len: self.whole_len,
             row_rule: self.row_rule,
             is_transient: self.is_transient,
+            joins_along: self.joins_along,
             row_program,
             varying: None,
         }

@@ -78,7 +78,7 @@ impl<'a> Gemm<'a> {
     /// Writes the results into `c`, whose rows are `stride` apart.
     ///
     /// `scratch` is sized by [`GemmShape::scratch_len`], or has [`GEMM_SCRATCH`](super::GEMM_SCRATCH) elements for
-    /// each thread. It may be empty if `a` has one row and `b` is a plain matrix.
+    /// each thread. It may be empty if `a` has no more rows than [`Right::most_vectors`] says, as one row with a plain matrix has.
     pub fn run(&self, cpu: Cpu<'_>, c: &mut [f32], stride: usize, scratch: &mut [f32]) {
         let shape = self.shape();
         if shape.batch == 0 || shape.m == 0 || shape.n == 0 {

@@ -6,8 +6,9 @@ use std::ops::Range;
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::Upcoming;
+use crate::kernel::isa::prefetch;
 use crate::kernel::simd::Format;
-use crate::kernel::tiles::{Tile, extent};
+use crate::kernel::tiles::{LINE_BYTES, Tile, extent};
 use crate::kernel::{Backend, Float, MAX_LANES, Simd, dispatch};
 use crate::tensor::{DataType, bf16, f16};
 
@@ -201,6 +202,15 @@ impl<'a> Matrix<'a> {
             0 => &[],
             cols => bytemuck::cast_slice(&self.block(row..row + 1, 0..cols).bytes[..cols * size_of::<f32>()]),
         })
+    }
+
+    /// Asks the processor to fetch its rows, if they are contiguous, since they will be read soon.
+    pub fn prefetch(self) {
+        let ([rows, cols], size) = (self.shape, self.format.size());
+        for row in 0..if self.strides[1] == 1 { rows } else { 0 } {
+            let start = self.bytes.as_ptr().wrapping_add(row * self.strides[0] * size);
+            (0..cols * size).step_by(LINE_BYTES).for_each(|at| prefetch(start.wrapping_add(at)));
+        }
     }
 
     /// Widens the elements into a tile of the same shape.

@@ -14,6 +14,21 @@
 //! the kernel, and panic. Soundness does not rest on the caller: each module that allows `unsafe` checks, in release
 //! builds and without wrapping, what its blocks rely on.
 
+/// Repeats a block for each index below a constant of at most 6. A loop that the compiler declined to unroll would put the
+/// sums that it indexes in memory, for the loop that makes them too.
+macro_rules! unrolled {
+    ($index:ident < $count:expr => $body:block) => {
+        unrolled!($index < $count => $body, 0 1 2 3 4 5)
+    };
+    ($index:ident < $count:expr => $body:block, $($each:literal)*) => {
+        const { assert!($count <= 6) };
+        $(if const { $each < $count } {
+            let $index = const { $each % $count };
+            $body
+        })*
+    };
+}
+
 mod blocked;
 mod codes;
 mod decoded;

@@ -50,7 +50,7 @@ impl<S: Simd> Product<'_, S> {
                 self.add_dots(group * STREAMS, y);
             }
             for (col, y) in (cols - rest.len()..).zip(rest) {
-                self.add_dots(col, std::array::from_mut(y));
+                *y += self.dot(col);
             }
         }
         for (col, y) in y.iter_mut().enumerate().skip(if done_rows == rows { done_cols } else { 0 }) {
@@ -89,6 +89,20 @@ impl<S: Simd> Product<'_, S> {
             }
             simd.store(y, sum + simd.load(y));
         }
+    }
+
+    /// The product of the whole vectors of `x` with one contiguous column.
+    #[inline(always)]
+    fn dot(self, col: usize) -> f32 {
+        let simd = self.simd;
+        // Four sums take turns, to hide the latency of each step.
+        let mut sums = [simd.splat(0.0_f32); 4];
+        for (vector, x) in self.x.chunks_exact(S::LANES).enumerate() {
+            // SAFETY: `x` and `y` have these rows and this column, so `b` has.
+            let b = unsafe { self.read(vector * S::LANES, col) };
+            sums = [sums[1], sums[2], sums[3], simd.load(x).mul_add(b, sums[0])];
+        }
+        ((sums[0] + sums[1]) + (sums[2] + sums[3])).sum()
     }
 
     /// Adds the products of the whole vectors of `x` with `N` contiguous columns from `first` on.

@@ -160,6 +160,7 @@ impl Instructions for Avx2 {
         or_ints(a: __m256i, b: __m256i) -> Ints = _mm256_or_si256(a, b);
         xor_ints(a: __m256i, b: __m256i) -> Ints = _mm256_xor_si256(a, b);
         shift_ints_left(a: __m256i, count: u32) -> Ints = _mm256_sll_epi32(a, _mm_cvtsi32_si128(count as i32));
+        shift_each_right(a: __m256i, counts: __m256i) -> Ints = _mm256_srav_epi32(a, counts);
         shift_ints_right(a: __m256i, count: u32) -> Ints = _mm256_sra_epi32(a, _mm_cvtsi32_si128(count as i32));
         convert_ints(a: __m256i) -> Floats = _mm256_cvtepi32_ps(a);
 

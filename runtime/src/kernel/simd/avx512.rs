@@ -125,6 +125,7 @@ impl Instructions for Avx512 {
         or_ints(a: __m512i, b: __m512i) -> Ints = _mm512_or_si512(a, b);
         xor_ints(a: __m512i, b: __m512i) -> Ints = _mm512_xor_si512(a, b);
         shift_ints_left(a: __m512i, count: u32) -> Ints = _mm512_sll_epi32(a, _mm_cvtsi32_si128(count as i32));
+        shift_each_right(a: __m512i, counts: __m512i) -> Ints = _mm512_srav_epi32(a, counts);
         shift_ints_right(a: __m512i, count: u32) -> Ints = _mm512_sra_epi32(a, _mm_cvtsi32_si128(count as i32));
         convert_ints(a: __m512i) -> Floats = _mm512_cvtepi32_ps(a);
 

@@ -121,6 +121,8 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     fn shift_ints_left(self, a: Self::Ints, count: u32) -> Self::Ints;
     /// For a count below 32. It keeps the sign.
     fn shift_ints_right(self, a: Self::Ints, count: u32) -> Self::Ints;
+    /// Likewise, with a count for each lane.
+    fn shift_each_right(self, a: Self::Ints, counts: Self::Ints) -> Self::Ints;
     fn convert_ints(self, a: Self::Ints) -> Self::Floats;
 
     /// Whether [`dot_quads`](Self::dot_quads) is one instruction.

@@ -113,6 +113,7 @@ macro_rules! arrays {
                 or_ints(a: Self::Ints, b: Self::Ints) -> Ints = a[i] | b[i];
                 xor_ints(a: Self::Ints, b: Self::Ints) -> Ints = a[i] ^ b[i];
                 shift_ints_left(a: Self::Ints, count: u32) -> Ints = a[i] << count;
+                shift_each_right(a: Self::Ints, counts: Self::Ints) -> Ints = a[i] >> counts[i];
                 shift_ints_right(a: Self::Ints, count: u32) -> Ints = a[i] >> count;
                 convert_ints(a: Self::Ints) -> Floats = a[i] as f32;
 

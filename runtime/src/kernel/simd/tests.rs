@@ -192,7 +192,7 @@ fn tables_follow_each_order_of_nibbles() {
             let want: Vec<_> = (0..simd.lanes()).map(|i| values[usize::from(low(i))]).collect();
             assert_eq!(table.get(simd.load_bytes(&bytes)).as_slice(), want);
         }
-        assert_eq!(simd.load_bytes(&[200, 7]).as_slice()[..3], [200, 7, 0]);
+        assert_eq!(simd.load_bytes(&[200_u8, 7]).as_slice()[..3], [200, 7, 0]);
     }
     on_every_backend!(test);
 }

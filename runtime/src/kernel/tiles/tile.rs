@@ -5,6 +5,8 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
+use bytemuck::Pod;
+
 use super::Parts;
 use crate::kernel::{Epilogue, Pool};
 use crate::tensor::Element;
@@ -54,6 +56,12 @@ impl<'a, T: Copy> Tile<'a, T> {
         self.base.wrapping_add(self.first)
     }
 
+    /// A copy that can be kept in registers.
+    #[inline(always)]
+    pub(in crate::kernel) fn reborrow(&mut self) -> Tile<'_, T> {
+        Tile { borrow: PhantomData, ..*self }
+    }
+
     /// Some of its rows and columns.
     #[inline]
     pub fn block(&mut self, rows: Range<usize>, cols: Range<usize>) -> Tile<'_, T> {
@@ -77,7 +85,7 @@ impl<'a, T: Copy> Tile<'a, T> {
     /// The rows, in order.
     #[inline]
     pub fn rows(&mut self) -> impl Iterator<Item = &mut [T]> {
-        Tile { borrow: PhantomData, ..*self }.into_rows()
+        self.reborrow().into_rows()
     }
 
     /// The rows, for as long as the tile could have lived.
@@ -89,6 +97,16 @@ impl<'a, T: Copy> Tile<'a, T> {
             // SAFETY: the rows are in bounds, disjoint and ours, and each is handed out once.
             _ => unsafe { std::slice::from_raw_parts_mut(start.add(i * stride), cols) },
         })
+    }
+}
+
+impl<'a, T: Pod> Tile<'a, T> {
+    /// The same memory as another type of its size and alignment.
+    #[inline]
+    pub(in crate::kernel) fn cast<U: Pod>(self) -> Tile<'a, U> {
+        assert!(size_of::<T>() == size_of::<U>() && align_of::<T>() == align_of::<U>());
+        let Self { base, first, shape, stride, .. } = self;
+        Tile { base: base.cast(), first, shape, stride, borrow: PhantomData }
     }
 }
 

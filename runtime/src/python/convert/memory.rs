@@ -25,9 +25,10 @@ use pyo3::prelude::*;
 use pyo3::types::PyMemoryView;
 use smallvec::SmallVec;
 
+use super::caches;
 use super::dtypes::to_numpy;
 use crate::error;
-use crate::tensor::{DataType, Tensor, TensorInfo};
+use crate::tensor::{DataType, Layout, Tensor, TensorInfo};
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
 
@@ -51,7 +52,7 @@ fn fields(array: &Array<'_>) -> *mut PyArrayObject_fields {
     unsafe { _PyArray_GET_ITEM_DATA(array.as_array_ptr()) }
 }
 
-fn data(array: &Array<'_>) -> *const u8 {
+pub(super) fn data(array: &Array<'_>) -> *const u8 {
     // SAFETY: the array is alive, and we hold the GIL.
     unsafe { (*fields(array)).data.cast() }
 }
@@ -240,10 +241,13 @@ struct Memory {
     tensor: Option<Tensor>,
     span: Range<usize>,
     spares: Weak<Spares>,
+    /// Set if it may be fed back as a cache.
+    entry: Option<caches::Entry>,
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
+        self.entry = None;
         if let Some(spares) = self.spares.upgrade() {
             let mut tensors = lock(&spares.tensors);
             if tensors.len() < spares.most {
@@ -260,10 +264,21 @@ pub(super) fn give<'py>(
     spares: Option<&Arc<Spares>>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let bytes = ptr::from_mut(tensor.bytes_mut()?);
+    let entry =
+        (spares.is_some() && tensor.shape().len() > 1).then(|| caches::Entry::new(bytes.addr(), None));
     // Python may leave bytes that are not `bool`s.
     let spares = spares.filter(|_| bytes.len() >= LARGE_BYTES && tensor.dtype() != DataType::Bool);
     // SAFETY: nothing else has these bytes, and they are not touched again until the array is gone.
-    unsafe { wrap(py, tensor, bytes, NPY_ARRAY_WRITEABLE, spares.map_or_else(Weak::new, Arc::downgrade)) }
+    unsafe {
+        wrap(
+            py,
+            tensor,
+            (bytes, None),
+            NPY_ARRAY_WRITEABLE,
+            spares.map_or_else(Weak::new, Arc::downgrade),
+            entry,
+        )
+    }
 }
 
 /// A read-only array that shares a tensor's memory.
@@ -271,17 +286,28 @@ pub(super) fn lend(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>>
     let bytes = ptr::from_ref(tensor.try_bytes()?).cast_mut();
     // SAFETY: a shared tensor is copied before it is written, and NumPy refuses to make writable an array whose
     // base exports no buffer.
-    unsafe { wrap(py, tensor, bytes, 0, Weak::new()) }
+    unsafe { wrap(py, tensor, (bytes, None), 0, Weak::new(), None) }
+}
+
+/// As [`lend`], but a cache that has grown is shown where it lies, and is known again when it is fed back.
+pub(in crate::python) fn lend_cache(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
+    let Some((_, bytes, layout)) = tensor.as_grown() else { return lend(py, tensor) };
+    let bytes = ptr::from_ref(bytes).cast_mut();
+    let entry = caches::Entry::new(bytes.addr(), Some(tensor.clone()));
+    // SAFETY: as for `lend`. A prefix of a log never changes, and the layout is that of its elements.
+    unsafe { wrap(py, tensor, (bytes, Some(layout)), 0, Weak::new(), Some(entry)) }
 }
 
 /// # Safety
-/// `bytes` must be the tensor's, and stay valid for the access that `flags` allows for as long as it lives.
+/// `bytes` must be the tensor's, and stay valid for the access that `flags` allows for as long as it lives. The
+/// layout, unless it is row-major, must lie within them.
 unsafe fn wrap(
     py: Python<'_>,
     tensor: Tensor,
-    bytes: *mut [u8],
+    (bytes, layout): (*mut [u8], Option<Layout>),
     flags: i32,
     spares: Weak<Spares>,
+    entry: Option<caches::Entry>,
 ) -> PyResult<Bound<'_, PyAny>> {
     let descr = to_numpy(py, tensor.dtype())?.clone();
     if Some(descr.itemsize()) != tensor.dtype().size() {
@@ -290,7 +316,12 @@ unsafe fn wrap(
     // A tensor's dimensions are at most `isize::MAX`.
     let mut shape: SmallVec<[npy_intp; 8]> = tensor.shape().iter().map(|&len| len as npy_intp).collect();
     let rank = i32::try_from(shape.len())?;
-    let memory = Memory { tensor: Some(tensor), span: bytes.addr()..bytes.addr() + bytes.len(), spares };
+    let in_bytes = |layout: Layout| {
+        layout.strides().iter().map(|stride| stride * descr.itemsize() as npy_intp).collect()
+    };
+    let mut strides: Option<SmallVec<[npy_intp; 8]>> = layout.map(in_bytes);
+    let memory =
+        Memory { tensor: Some(tensor), span: bytes.addr()..bytes.addr() + bytes.len(), spares, entry };
     let memory = Bound::new(py, memory)?;
     // SAFETY: the shape and dtype describe `bytes`, which the base keeps alive. Both calls steal a reference.
     unsafe {
@@ -300,7 +331,7 @@ unsafe fn wrap(
             descr.into_dtype_ptr(),
             rank,
             shape.as_mut_ptr(),
-            ptr::null_mut(),
+            strides.as_mut().map_or(ptr::null_mut(), |strides| strides.as_mut_ptr()),
             bytes.cast(),
             flags,
             ptr::null_mut(),

@@ -13,10 +13,11 @@ use smallvec::SmallVec;
 use super::{PyPlan, PyRunOptions, Shared, session_options};
 use crate::ir::{Declared, Extent};
 use crate::python::convert::arrays::{to_array, to_input, to_output, to_tensor, to_view};
+use crate::python::convert::caches;
 use crate::python::convert::dtypes::onnx_name;
 use crate::python::convert::enums::Member;
 use crate::python::convert::info::{PyTensorInfo, axes};
-use crate::python::convert::memory::{Sharing, Spares};
+use crate::python::convert::memory::{Sharing, Spares, lend_cache};
 use crate::python::errors::Placed;
 use crate::python::graph::{Lent, PyGraph};
 use crate::python::module::defined;
@@ -70,6 +71,8 @@ impl Parameters {
 pub struct Feeds<'a> {
     given: SmallVec<[(PyBackedStr, Tensor); 4]>,
     absent: Vec<(&'a str, Tensor)>,
+    /// Those that an earlier run returned.
+    fed_back: Vec<TensorInfo>,
 }
 
 impl Feeds<'_> {
@@ -127,16 +130,19 @@ impl PySession {
                 );
             }
         }
-        let mut given = SmallVec::<[_; 4]>::new();
+        let (mut given, mut fed_back) = (SmallVec::<[_; 4]>::new(), Vec::new());
         for (name, value) in items {
             let name: PyBackedStr = name.extract().of(py, || "the name of an input")?;
             let declared = open.inputs.get(&name).map(|input| &input.declared);
-            let tensor = to_input(&value, declared, Sharing::IfCheaper)
-                .of(py, || format!("input `{}`", name.escape_debug()))?;
+            let returned = caches::find(&value);
+            let tensor =
+                returned.clone().flatten().map_or_else(|| to_input(&value, declared, Sharing::IfCheaper), Ok);
+            let tensor = tensor.of(py, || format!("input `{}`", name.escape_debug()))?;
+            fed_back.extend(returned.map(|_| tensor.info().clone()));
             given.push((name, tensor));
         }
         let absent = open.optionals.iter().filter(|name| given.iter().all(|(own, _)| **own != ***name));
-        Ok(Feeds { absent: absent.map(|name| (&**name, Tensor::optional(None))).collect(), given })
+        Ok(Feeds { absent: absent.map(|name| (&**name, Tensor::optional(None))).collect(), given, fed_back })
     }
 
     fn open(&self) -> Result<&Open> {
@@ -187,12 +193,16 @@ impl PySession {
         let (feeds, mut outputs) = (self.feeds(input_feed)?, Outputs::reusing(open.spares.take()));
         self.with(py, |session| session.run_with(feeds.named(), &mut outputs, &options))?;
         // A tensor that nothing else shares is not copied.
-        drop(feeds);
+        let Feeds { given, fed_back, .. } = feeds;
+        drop(given);
         let mut tensors = outputs.into_vec();
         if !wanted.is_empty() {
             tensors = wanted.into_iter().map(|index| tensors[index].clone()).collect();
         }
-        let arrays = tensors.into_iter().map(|tensor| to_output(py, tensor, Some(&open.spares)));
+        let arrays = tensors.into_iter().map(|tensor| match caches::follows_one_of(&tensor, &fed_back) {
+            true => lend_cache(py, tensor),
+            false => to_output(py, tensor, Some(&open.spares)),
+        });
         PyList::new(py, arrays.collect::<PyResult<SmallVec<[_; 4]>>>()?)
     }
 

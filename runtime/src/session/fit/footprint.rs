@@ -39,7 +39,8 @@ impl Footprint {
                 Home::Constant(_) if is(&|owner| stand_ins.contains(&owner)) => {}
                 Home::Constant(tensor) => weights.extend(plan.is_weight(buffer).then(|| tensor.identity())),
                 _ if is_variable(plan, buffer) => variable_bytes += buffer.bytes,
-                _ => stream_bytes = stream_bytes.saturating_add(buffer.bytes),
+                _ if plan.is_stream(buffer) => stream_bytes = stream_bytes.saturating_add(buffer.bytes),
+                _ => {}
             }
         }
         weights.sort_unstable();
@@ -105,6 +106,11 @@ fn is_variable(plan: &Plan, buffer: &Buffer) -> bool {
 pub(in crate::session) struct RunFootprint {
     weights: FxHashSet<(u64, usize)>,
     total: Footprint,
+    /// The bytes of the values that wait for later segments. They are on the host, so they make no plan fail, but they
+    /// come before weights that could be streamed.
+    pub waiting: usize,
+    /// Whether the run is inside a loop.
+    pub repeats: bool,
 }
 
 impl RunFootprint {

@@ -12,6 +12,7 @@ mod spills;
 pub(super) use self::footprint::{Footprint, RunFootprint};
 pub(super) use self::shortfall::Shortfall;
 use super::budget::Backend;
+use super::residents::Allowance;
 use crate::Result;
 use crate::ir::{Graph, ValueId};
 use crate::plan::{Home, Plan};
@@ -50,6 +51,11 @@ impl Trial {
         if other.bytes() < self.bytes() { other } else { self }
     }
 
+    /// The weights that it could stream, and keeps.
+    pub(super) fn kept(&self) -> impl Iterator<Item = &Excerpt> {
+        self.unread.iter().map(|(_, excerpt)| excerpt)
+    }
+
     /// Reads the resident weights into memory of their own, which is freed with the plan.
     pub(super) fn read_weights(&mut self, folder: &mut Folder<'_>) -> Result<()> {
         let mut unread: rustc_hash::FxHashMap<_, _> = self.unread.drain(..).collect();
@@ -69,8 +75,7 @@ pub(super) struct Fitter<'a> {
     pub budget: usize,
     /// The part of the budget that is not spent on weights, if it can be done without.
     pub headroom: usize,
-    /// Whether the room that is left keeps weights on the device.
-    pub keeps_weights: bool,
+    pub allowance: Allowance,
     pub backend: Backend<'a>,
 }
 
@@ -153,22 +158,26 @@ impl Fitter<'_> {
     /// which cost most to transfer for their size.
     fn keep(&self, units: &Units, early: bool, buffers: &OwnBuffers, streamed: Trial) -> Result<Trial> {
         let excerpt = |unit: usize| &units.units[unit].excerpt;
-        let mut by_worth: Vec<_> = (0..units.units.len()).collect();
-        by_worth.sort_by_key(|&unit| (excerpt(unit).is_in_file(), excerpt(unit).bytes()));
-        let spare = (self.budget - streamed.bytes()).saturating_sub(self.headroom);
-        let mut room = if self.keeps_weights { spare } else { 0 };
+        let costs: Vec<_> = (0..units.units.len()).map(|unit| self.allowance.cost(excerpt(unit))).collect();
+        let mut by_worth: Vec<_> = (0..costs.len()).collect();
+        by_worth.sort_by_key(|&unit| (costs[unit] > 0, excerpt(unit).is_in_file(), costs[unit]));
+        let working = self.allowance.reserve.max(streamed.bytes().saturating_add(self.headroom));
+        let spare = self.budget.saturating_sub(working);
+        // If the others' weights are in the way, they are about to be evicted.
+        let Some(mut room) = spare.checked_sub(self.allowance.taken) else { return Ok(streamed) };
         for _ in 0..CORRECTIONS {
             let (mut resident, mut kept) = (vec![false; by_worth.len()], 0);
             for &unit in &by_worth {
-                if kept + excerpt(unit).bytes() <= room {
-                    (resident[unit], kept) = (true, kept + excerpt(unit).bytes());
+                if kept + costs[unit] <= room {
+                    (resident[unit], kept) = (true, kept + costs[unit]);
                 }
             }
-            if kept == 0 {
+            if !resident.contains(&true) {
                 break;
             }
             let trial = self.trial(units.stream(&resident, early, buffers.clone())?)?;
-            match trial.bytes().checked_sub(self.budget) {
+            let own: usize = trial.kept().map(Excerpt::bytes).sum();
+            match (trial.bytes() - own + kept + self.allowance.taken).checked_sub(self.budget) {
                 None | Some(0) => return Ok(trial),
                 Some(excess) => room = kept.saturating_sub(excess),
             }

@@ -15,6 +15,9 @@ use crate::{Context, Result};
 /// What a thread reads at a time. No two threads then wait for the same page to be cleared.
 const TASK_BYTES: usize = HUGE_PAGE;
 
+/// Weights of this size between them fit no processor's cache.
+const MANY_BYTES: usize = 64 << 20;
+
 struct Unread<'a> {
     weight: &'a Weight,
     file: Arc<SourceFile>,
@@ -35,9 +38,15 @@ pub(in crate::tensor) fn load(mut weights: Vec<&Weight>, threads: usize) -> Resu
     let total: usize = all.iter().map(|unread| unread.range.len()).sum();
     let threads = threads.min(total.div_ceil(TASK_BYTES));
 
+    if total >= MANY_BYTES {
+        for Unread { range, pages, .. } in &mut all {
+            *pages = Some(Pages::one_of_many(range.len())?);
+        }
+    }
     // What follows a weight's huge pages is read as it is allocated, while the cache still has it.
     share(all.iter_mut(), threads, |Unread { file, range, pages, .. }| {
-        let (_, rest) = huge_part(pages.insert(Pages::zeroed(range.len())?));
+        let pages_or_new = pages.take().map_or_else(|| Pages::zeroed(range.len()), Ok)?;
+        let (_, rest) = huge_part(pages.insert(pages_or_new));
         read(file, range.end - rest.len(), rest)
     })?;
     let mut tasks = Vec::new();

@@ -49,6 +49,9 @@ pub(crate) fn specialize(
     }
     top.elaborator.copy_constraints(&top.scope);
     let Imports { values: imports, guards, .. } = top.elaborator.policy.known;
+    let inputs = graph.inputs.iter().zip(&imports);
+    context.open_inputs =
+        inputs.filter_map(|(&input, &import)| Some((input, source.open_axes(import)?))).collect();
     Ok(Some(Segment { graph, boundary: Boundary { imports, exports, guards, end, cut } }))
 }
 

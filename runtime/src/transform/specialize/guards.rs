@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::{Environment, Held, Knowledge};
 use crate::ir::ValueId;
 use crate::sizes::{self, Axes, Constant, Freedom, Number, Varying, elements, has_few_elements};
-use crate::tensor::{Tensor, TensorInfo};
+use crate::tensor::{Shape, Tensor, TensorInfo};
 
 /// The numbers of a run's values that vary within a family, in the order in which its tape reads them.
 pub(crate) type Given = SmallVec<[i64; 8]>;
@@ -162,6 +162,27 @@ fn has_contents(held: &Held, contents: &Constant) -> bool {
 }
 
 impl Sample {
+    /// If a value that was empty no longer is, it is a cache, and will go on growing. This is then a guess at the next
+    /// run, in which whatever has changed since this sample is one more.
+    pub(crate) fn next_after(&self, environment: &Environment) -> Option<Self> {
+        let (mut next, mut has_filled) = (FxHashMap::default(), false);
+        for (value, (info, contents)) in &self.0 {
+            let now = &environment.get(value).filter(|held| held.tensor.shape().len() == info.rank())?.tensor;
+            has_filled |= info.is_empty() && !now.is_empty();
+            let axes = now.shape().iter().zip(info.shape());
+            let shape: Shape = axes.map(|(&now, &was)| now + usize::from(now != was && now > 1)).collect();
+            let has_changed =
+                |was: &Tensor| was != now && now.dtype().is_int() && has_few_elements(now.info());
+            let contents =
+                contents.as_ref().map(|was| if has_changed(was) { plus_one(now) } else { Some(now.clone()) });
+            next.insert(
+                *value,
+                (now.info().with_shape(shape), contents.map_or(Some(None), |contents| contents.map(Some))?),
+            );
+        }
+        has_filled.then_some(Self(next))
+    }
+
     /// Whether it could be of one family with a run, and differs from it.
     pub(crate) fn is_sibling(&self, environment: &Environment) -> bool {
         let mut differs = false;
@@ -177,4 +198,11 @@ impl Sample {
         }
         differs
     }
+}
+
+fn plus_one(integers: &Tensor) -> Option<Tensor> {
+    let width = integers.dtype().size()?;
+    let bytes =
+        elements(integers).flat_map(|element| element.wrapping_add(1).to_le_bytes().into_iter().take(width));
+    Tensor::from_bytes(integers.info().clone(), &bytes.collect::<Vec<_>>()).ok()
 }

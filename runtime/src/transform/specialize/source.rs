@@ -2,7 +2,8 @@
 
 use cranelift_entity::SecondaryMap;
 
-use crate::ir::{Subgraph, ValueId, ValueKind};
+use super::{Held, Knowledge};
+use crate::ir::{Extent, Subgraph, ValueId, ValueKind};
 
 pub(crate) struct Source {
     pub subgraph: Subgraph,
@@ -32,6 +33,24 @@ impl Source {
     /// Whether a value is still needed once the nodes before `position` have run.
     pub(crate) fn is_needed(&self, value: ValueId, position: usize) -> bool {
         self.needed_until[value] > position
+    }
+
+    /// Whether a run has made what is held for a value, so that it is neither an input nor a weight.
+    pub(crate) fn is_computed(&self, value: ValueId, held: &Held) -> bool {
+        self.subgraph.graph()[value].producer.is_some() && held.knowledge != Knowledge::Fixed
+    }
+
+    /// For an input, a bit for each axis that has no fixed size.
+    pub(super) fn open_axes(&self, value: ValueId) -> Option<u64> {
+        let data = &self.subgraph.graph()[value];
+        let shape = data
+            .declared
+            .as_ref()
+            .map(|declared| declared.shape.as_ref())
+            .filter(|_| data.kind == ValueKind::Stream)?;
+        let is_open =
+            |(axis, extent): (usize, &Extent)| u64::from(!matches!(extent, Extent::Fixed(_))) << axis;
+        Some(shape.map_or(u64::MAX, |shape| shape.iter().take(64).enumerate().map(is_open).sum()))
     }
 
     /// Whether a value lies in the memory of another, which a node changes.

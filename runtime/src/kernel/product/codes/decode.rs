@@ -2,20 +2,52 @@
 
 use std::ops::Range;
 
+use super::levels::{LINEAR, LOOKED_UP, Levels, PICKED, WRITTEN};
 use super::{Codes, Packing, Shifts};
 use crate::kernel::tiles::{Tile, steps};
-use crate::kernel::{Backend, MAX_LANES, Simd, Vector, dispatch};
+use crate::kernel::{Backend, MAX_LANES, Nibbles, Simd, Table, Vector, dispatch};
 
-/// The codes of a line that are unpacked at a time.
-const CHUNK: usize = 512;
+/// The vectors of a line whose places are worked out at a time.
+const CHUNK: usize = 32;
 
-/// How a vector of codes becomes its levels. They are numbers so that they can be generic parameters.
-pub(super) const LINEAR: u8 = 0;
-/// The levels fit one vector.
-pub(super) const PICKED: u8 = 1;
-pub(super) const LOOKED_UP: u8 = 2;
-/// They fit two, and a pass of its own has written them already.
-const WRITTEN: u8 = 3;
+/// Where a vector's codes are in any line.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    byte: usize,
+    /// The bit at which they start, if each has a byte of its own.
+    shift: u32,
+    block: usize,
+}
+
+/// Brings a vector of codes into the low bits of its lanes.
+#[derive(Clone, Copy)]
+struct Reader<S: Simd> {
+    simd: S,
+    /// If neighbours share a byte: the word that has each lane's code, and the bit at which that starts.
+    neighbours: Option<[Vector<i32, S>; 2]>,
+}
+
+impl<S: Simd> Reader<S> {
+    #[inline(always)]
+    fn new(simd: S, packing: Packing) -> Self {
+        let (fields, bits) = (packing.fields(), packing.bits.ilog2());
+        let byte = |lane: usize| lane << bits >> 3;
+        let words = simd.vector(|lane| byte(lane) as i32 / 4);
+        let shifts = simd.vector(|lane| (byte(lane) % 4 * 8 + packing.shift(lane & (fields - 1))) as i32);
+        Self { simd, neighbours: (fields > 1 && packing.run == 1).then_some([words, shifts]) }
+    }
+
+    #[inline(always)]
+    fn read(self, line: &[u8], place: &Place) -> Vector<i32, S> {
+        let bytes = &line[place.byte..];
+        match self.neighbours {
+            Some([words, shifts]) => {
+                Vector::from_bits(self.simd.load_quads(bytes)).pick(words).to_bits() >> shifts
+            }
+            None => self.simd.load_bytes(bytes) >> place.shift,
+        }
+    }
+}
 
 impl Codes<'_> {
     /// What a piece must start at a multiple of, along a line.
@@ -41,6 +73,29 @@ impl Codes<'_> {
         });
     }
 
+    /// The places of the vectors from a position on.
+    #[inline(always)]
+    fn find_places(&self, first: usize, lanes: usize, places: &mut [Place]) {
+        let (packing, run) = (self.format.packing, self.format.packing.run);
+        let (fields, runs) = (packing.fields(), first / run);
+        let (mut group, mut field, mut within) = (runs / fields * run, runs % fields, first % run);
+        let (mut block, mut in_block) = (first / self.block, first % self.block);
+        let (group_step, block_step) = (lanes * packing.bits / 8, if self.block == 1 { lanes } else { 1 });
+        for place in places {
+            *place = Place { byte: group + within, shift: packing.shift(field) as u32, block };
+            (within, in_block) = (within + lanes, in_block + lanes);
+            if run == 1 {
+                (group, within) = (group + group_step, 0);
+            } else if within == run {
+                (within, field, group) =
+                    if field + 1 < fields { (0, field + 1, group) } else { (0, 0, group + run) };
+            }
+            if in_block >= self.block {
+                (block, in_block) = (block + block_step, 0);
+            }
+        }
+    }
+
     #[inline(always)]
     fn decode_as<S: Simd, const LEVELS: u8>(
         &self,
@@ -49,177 +104,100 @@ impl Codes<'_> {
         positions: Range<usize>,
         mut to: Tile<'_>,
     ) {
-        let format = self.format;
-        let (flips, zero) = format.linear.unwrap_or_default();
-        let flip = flips & ((1 << format.packing.bits) - 1);
-        let levels =
-            Levels::<S, LEVELS> { simd, table: &format.table, picks: simd.load(&format.table), flip, zero };
-        let lookup = (LEVELS == WRITTEN)
-            .then(|| simd.table(&format.table[..MAX_LANES], crate::kernel::Nibbles::LowFirst));
-        let mut unpacked = [0; CHUNK];
-        for part in steps(positions.clone(), CHUNK) {
-            let (first_block, within) = (part.start / self.block, part.start % self.block);
+        let (packing, levels) = (self.format.packing, Levels::<S, LEVELS>::new(simd, self.format));
+        let nibbles = if packing.high_first { Nibbles::HighFirst } else { Nibbles::LowFirst };
+        let table = (LEVELS == WRITTEN).then(|| simd.table(&self.format.table[..MAX_LANES], nibbles));
+        let (reader, mut places) = (Reader::new(simd, packing), [Place::default(); CHUNK]);
+        for part in steps(positions.clone(), CHUNK * S::LANES) {
+            let places = &mut places[..part.len().div_ceil(S::LANES)];
+            self.find_places(part.start, S::LANES, places);
             let mut tile = to.block(0..lines.len(), part.start - positions.start..part.end - positions.start);
-            for (line, to) in lines.clone().zip(tile.rows()) {
-                let codes = match format.packing.bits {
-                    8 => &self.bytes.from(line)[part.clone()],
-                    _ => unpack(format.packing, self.bytes.from(line), part.clone(), &mut unpacked),
-                };
-                if let Some(lookup) = &lookup {
-                    lookup.look_up_bytes(codes, to);
+            for (number, to) in lines.clone().zip(tile.rows()) {
+                let (bytes, scales) = (self.bytes.from(number), self.scales.from(number));
+                if let Some(table) = &table {
+                    write_levels(table, packing, bytes, places, to);
                 }
-                let scales = &self.scales.from(line)[first_block..];
-                let (shifts, is_zero) = match self.shifts {
-                    Shifts::None => (None, false),
-                    Shifts::Zeros(zeros) => (Some(&zeros.from(line)[first_block..]), true),
-                    Shifts::Offsets(offsets) => (Some(&offsets.from(line)[first_block..]), false),
-                };
-                let line = Line { codes, scales, shifts, is_zero };
-                if self.block == 1 {
-                    levels.scale_each(line, to);
-                } else {
-                    levels.scale_blocks(line, [self.block - within, self.block], to);
+                let line = Line { levels: &levels, reader, bytes, scales, places };
+                macro_rules! write_with {
+                    ($is_each:literal) => {
+                        match self.shifts {
+                            Shifts::None => line.write::<$is_each>(
+                                to,
+                                scales,
+                                #[inline(always)]
+                                |level, scale, _| level * scale,
+                            ),
+                            Shifts::Zeros(zeros) => line.write::<$is_each>(
+                                to,
+                                zeros.from(number),
+                                #[inline(always)]
+                                |level, scale, zero| (level - zero) * scale,
+                            ),
+                            Shifts::Offsets(offsets) => line.write::<$is_each>(
+                                to,
+                                offsets.from(number),
+                                #[inline(always)]
+                                |level, scale, offset| level * scale + offset,
+                            ),
+                        }
+                    };
                 }
+                if self.block == 1 { write_with!(true) } else { write_with!(false) }
             }
         }
     }
 }
 
-/// Part of a line, from its first code and that one's block on.
-#[derive(Clone, Copy)]
-struct Line<'a> {
-    codes: &'a [u8],
+/// Part of one line.
+struct Line<'a, S: Simd, const LEVELS: u8> {
+    levels: &'a Levels<'a, S, LEVELS>,
+    reader: Reader<S>,
+    bytes: &'a [u8],
     scales: &'a [f32],
-    shifts: Option<&'a [f32]>,
-    is_zero: bool,
+    places: &'a [Place],
 }
 
-struct Levels<'a, S: Simd, const LEVELS: u8> {
-    simd: S,
-    table: &'a [f32; 256],
-    picks: Vector<f32, S>,
-    flip: i32,
-    zero: f32,
-}
-
-impl<S: Simd, const LEVELS: u8> Levels<'_, S, LEVELS> {
-    /// Writes one vector of weights, or as much as there is room for.
+impl<S: Simd, const LEVELS: u8> Line<'_, S, LEVELS> {
+    /// `IS_EACH` says that each weight has a scale and a shift of its own.
     #[inline(always)]
-    fn write(
+    fn write<const IS_EACH: bool>(
         &self,
-        codes: &[u8],
         to: &mut [f32],
-        scale: Vector<f32, S>,
-        shift: Option<Vector<f32, S>>,
-        is_zero: bool,
+        shifts: &[f32],
+        weight: impl Fn(Vector<f32, S>, Vector<f32, S>, Vector<f32, S>) -> Vector<f32, S>,
     ) {
-        let simd = self.simd;
-        let levels = match LEVELS {
-            LINEAR => (simd.load_bytes(codes) ^ self.flip).cast::<f32>() - self.zero,
-            PICKED => self.picks.pick(simd.load_bytes(codes)),
-            LOOKED_UP => simd.look_up_bytes(self.table, simd.load_bytes(codes)),
-            _ => simd.load(to),
-        };
-        let weights = match shift {
-            None => levels * scale,
-            Some(zero) if is_zero => (levels - zero) * scale,
-            Some(offset) => levels * scale + offset,
-        };
-        simd.store(to, weights);
-    }
-
-    #[inline(always)]
-    fn scale_each(&self, Line { codes, scales, shifts, is_zero }: Line<'_>, to: &mut [f32]) {
-        let (simd, len) = (self.simd, to.len());
-        let (codes, scales, shifts) = (&codes[..len], &scales[..len], shifts.map(|shifts| &shifts[..len]));
-        let mut at = 0;
-        while at + S::LANES <= len {
-            let (range, shift) =
-                (at..at + S::LANES, shifts.map(|shifts| simd.load(&shifts[at..at + S::LANES])));
-            self.write(
-                &codes[range.clone()],
-                &mut to[range.clone()],
-                simd.load(&scales[range]),
-                shift,
-                is_zero,
-            );
-            at += S::LANES;
-        }
-        if at < len {
-            let shift = shifts.map(|shifts| simd.load(&shifts[at..]));
-            self.write(&codes[at..], &mut to[at..], simd.load(&scales[at..]), shift, is_zero);
-        }
-    }
-
-    /// `left` codes remain in the first block.
-    #[inline(always)]
-    fn scale_blocks(
-        &self,
-        Line { codes, scales, shifts, is_zero }: Line<'_>,
-        [mut left, block]: [usize; 2],
-        to: &mut [f32],
-    ) {
-        let (simd, whole) = (self.simd, to.len() - to.len() % S::LANES);
-        let (to, rest) = to.split_at_mut(whole);
-        let mut index = 0;
-        for (codes, to) in codes.chunks_exact(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
-            let shift = shifts.map(|shifts| simd.splat(shifts[index]));
-            self.write(codes, to, simd.splat(scales[index]), shift, is_zero);
-            left -= S::LANES;
-            if left == 0 {
-                (index, left) = (index + 1, block);
-            }
-        }
-        if !rest.is_empty() {
-            let shift = shifts.map(|shifts| simd.splat(shifts[index]));
-            self.write(&codes[whole..], rest, simd.splat(scales[index]), shift, is_zero);
+        let simd = self.reader.simd;
+        for (to, place) in to.chunks_mut(S::LANES).zip(self.places) {
+            let spread = {
+                #[inline(always)]
+                |list: &[f32]| {
+                    if IS_EACH { simd.load(&list[place.block..]) } else { simd.splat(list[place.block]) }
+                }
+            };
+            let levels = if LEVELS == WRITTEN {
+                simd.load(to)
+            } else {
+                self.levels.of(self.reader.read(self.bytes, place))
+            };
+            simd.store(to, weight(levels, spread(self.scales), spread(shifts)));
         }
     }
 }
 
-/// The codes at some positions of a line, a byte for each.
+/// Writes the levels of up to 16 codes with byte shuffles, which beat picking from two vectors.
 #[inline(always)]
-fn unpack<'a>(packing: Packing, line: &[u8], positions: Range<usize>, to: &'a mut [u8; CHUNK]) -> &'a [u8] {
-    let (Packing { bits, run, .. }, fields, len) = (packing, packing.fields(), positions.len());
-    if run == 1 {
-        let bytes = &line[positions.start / fields..positions.end.div_ceil(fields)];
-        match (bits, packing.high_first) {
-            (4, false) => spread(bytes, to, |byte| [byte & 15, byte >> 4]),
-            (4, true) => spread(bytes, to, |byte| [byte >> 4, byte & 15]),
-            (_, false) => spread(bytes, to, |byte| [byte & 3, byte >> 2 & 3, byte >> 4 & 3, byte >> 6]),
-            (_, true) => spread(bytes, to, |byte| [byte >> 6, byte >> 4 & 3, byte >> 2 & 3, byte & 3]),
-        }
-        return &to[..len];
+fn write_levels<S: Simd>(table: &Table<S>, packing: Packing, line: &[u8], places: &[Place], to: &mut [f32]) {
+    let first = &line[places[0].byte..];
+    if packing.bits == 8 {
+        return table.look_up_bytes(&first[..to.len()], to);
     }
-    let mask = u64::from_ne_bytes([(1 << bits) - 1; 8]);
-    let runs = positions.start / run;
-    let (mut group, mut field, mut within) = (runs / fields * run, runs % fields, positions.start % run);
-    for to in to[..len.next_multiple_of(16)].as_chunks_mut::<16>().0 {
-        let words: [u64; 2] = bytemuck::pod_read_unaligned(&line[group + within..][..16]);
-        let shift = packing.shift(field);
-        *to = bytemuck::cast([words[0] >> shift & mask, words[1] >> shift & mask]);
-        within += 16;
-        if within == run {
-            (within, field) = (0, field + 1);
-            if field == fields {
-                (field, group) = (0, group + run);
-            }
-        }
+    if packing.run == 1 {
+        return table.decode(first, to);
     }
-    &to[..len]
-}
-
-#[inline(always)]
-fn spread<const N: usize>(bytes: &[u8], to: &mut [u8; CHUNK], fields: impl Fn(u8) -> [u8; N]) {
-    // Whole vectors, whatever the compiler would make of a loop this short.
-    let (runs, rest) = bytes.as_chunks::<16>();
-    let (whole, last) = to.as_chunks_mut::<N>().0.split_at_mut(16 * runs.len());
-    for (to, run) in whole.as_chunks_mut::<16>().0.iter_mut().zip(runs) {
-        for i in 0..16 {
-            to[i] = fields(run[i]);
-        }
+    let mut codes = [0; CHUNK * MAX_LANES];
+    for (to, place) in codes.as_chunks_mut::<16>().0.iter_mut().zip(places.iter().step_by(16 / S::LANES)) {
+        let words: [u64; 2] = bytemuck::pod_read_unaligned(&line[place.byte..][..16]);
+        *to = bytemuck::cast(words.map(|word| word >> place.shift & u64::from_ne_bytes([15; 8])));
     }
-    for (to, &byte) in last.iter_mut().zip(rest) {
-        *to = fields(byte);
-    }
+    table.look_up_bytes(&codes[..to.len()], to);
 }

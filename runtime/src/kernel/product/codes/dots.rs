@@ -3,16 +3,18 @@
 //! A vector of words is loaded once, and gives a vector of codes for each of its fields. Those are not neighbours, so
 //! the rows are arranged to match, which costs far less than putting the codes in order would.
 
-use super::decode::{LINEAR, LOOKED_UP, PICKED};
+use super::levels::{LINEAR, LOOKED_UP, PICKED};
 use super::{Codes, Shifts};
+use crate::kernel::isa::prefetch;
 use crate::kernel::product::Matrix;
-use crate::kernel::tiles::Tile;
+use crate::kernel::tiles::{LINE, LINE_BYTES, Tile};
 use crate::kernel::{Backend, MAX_LANES, Simd, Vector, dispatch};
 
-/// How far ahead the codes are asked for. The processor's own guesses stop at the end of each page.
-pub(super) const AHEAD: usize = 2048;
+/// How far ahead the codes are asked for. The processor's own guesses stop at the end of each page, and reach half of
+/// the memory's rate.
+pub(super) const AHEAD: usize = 8192;
 /// A few products of a level and an element are summed before they are scaled. Below this, that cannot overflow.
-const MOST_PRODUCT: f32 = 1e36;
+pub(super) const MOST_PRODUCT: f32 = 1e36;
 
 /// Says that some memory has rows of floats in the order in which [`Codes::add_dots`] takes them.
 pub struct Arranged {
@@ -83,6 +85,7 @@ impl Codes<'_> {
             "the operands must agree"
         );
         let is_shifted = !matches!(self.shifts, Shifts::None);
+        self.prefetch_start();
         macro_rules! with {
             ($simd:ident, $levels:ident, $is_shifted:literal, [$($bits:literal)*]) => {
                 match self.format.packing.bits {
@@ -93,11 +96,29 @@ impl Codes<'_> {
         }
         use crate::kernel::simd::Instructions;
         crate::__select!(x.backend, |simd| match (self.format.count <= simd.lanes(), self.format.linear) {
-            (true, _) if is_shifted => with!(simd, PICKED, true, [2 4 8]),
-            (true, _) => with!(simd, PICKED, false, [2 4 8]),
+            (true, _) if is_shifted => with!(simd, PICKED, true, [1 2 4 8]),
+            (true, _) => with!(simd, PICKED, false, [1 2 4 8]),
             (false, Some(_)) => with!(simd, LINEAR, true, [4 8]),
-            (false, None) => with!(simd, LOOKED_UP, true, [8]),
+            (false, None) if is_shifted => with!(simd, LOOKED_UP, true, [8]),
+            (false, None) => with!(simd, LOOKED_UP, false, [8]),
         });
+    }
+
+    /// Asks for what the loops, which ask for what is far ahead, would pass over.
+    pub(super) fn prefetch_start(&self) {
+        let scales: &[u8] = bytemuck::cast_slice(self.scales.data);
+        for (bytes, len) in [(self.bytes.data, AHEAD), (scales, AHEAD / 2)] {
+            bytes.iter().take(len).step_by(LINE_BYTES).for_each(|byte| prefetch(byte));
+        }
+    }
+
+    /// Asks for as many scales as a line has, far ahead of its own.
+    #[inline(always)]
+    pub(super) fn prefetch_scales(&self, scales: &[f32]) {
+        let ahead = scales.as_ptr().cast::<u8>().wrapping_add(AHEAD / 2);
+        for line in 0..self.scales.stride.min(AHEAD).div_ceil(LINE) {
+            prefetch(ahead.wrapping_add(line * LINE_BYTES));
+        }
     }
 
     #[inline(always)]
@@ -116,6 +137,7 @@ impl Codes<'_> {
         let whole = words / S::LANES;
         for line in 0..self.shape[0] {
             let (bytes, scales) = (self.bytes.from(line), self.scales.from(line));
+            self.prefetch_scales(scales);
             let (shifts, is_zero) = match self.shifts {
                 Shifts::None => (None, true),
                 Shifts::Zeros(zeros) => (Some(zeros.from(line)), true),
@@ -126,7 +148,7 @@ impl Codes<'_> {
                 let units =
                     bytes[..4 * S::LANES * whole].chunks_exact(4 * S::LANES).zip(x.chunks_exact(per_unit));
                 for (index, (bytes, x)) in units.enumerate() {
-                    simd.prefetch(bytes.as_ptr().wrapping_add(AHEAD));
+                    prefetch(bytes.as_ptr().wrapping_add(AHEAD));
                     sums += unit.dot(index * S::LANES, bytes, x, scales, (shifts, is_zero));
                 }
                 if whole * S::LANES < words {

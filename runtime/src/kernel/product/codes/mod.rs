@@ -3,8 +3,11 @@
 
 mod decode;
 mod dots;
+mod levels;
 mod rounded;
+mod rounded_dots;
 mod rounded_tiles;
+mod sums;
 #[cfg(test)]
 mod tests;
 
@@ -18,7 +21,7 @@ use crate::{Result, ensure};
 /// How the codes of a line lie in its bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Packing {
-    /// The bits of a code: 2, 4 or 8.
+    /// The bits of a code: 1, 2, 4 or 8.
     pub bits: usize,
     /// So many codes fill one field of as many bytes, before the next field of those bytes is filled. It is 1 where
     /// neighbours share a byte, as in ONNX, and otherwise a multiple of 16, as in GGUF.
@@ -64,7 +67,7 @@ impl CodeFormat {
     /// `levels` has one for each code. With 8 bits it may stop early, if no weight has a greater code.
     pub fn new(packing: Packing, levels: &[f32]) -> Result<Self> {
         let Packing { bits, run, .. } = packing;
-        ensure!(matches!(bits, 2 | 4 | 8), "a code has 2, 4 or 8 bits, not {bits}");
+        ensure!(matches!(bits, 1 | 2 | 4 | 8), "a code has 1, 2, 4 or 8 bits, not {bits}");
         ensure!(
             run == 1 || (run > 0 && run.is_multiple_of(16)),
             "a run has 1 byte or a multiple of 16, not {run}"

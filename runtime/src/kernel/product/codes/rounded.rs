@@ -1,11 +1,9 @@
 //! Rows of floats that are rounded to bytes in blocks, and their products with lines of codes, in integers.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 
-use super::dots::{AHEAD, BlockOfWord};
 use super::{CodeFormat, Codes, Packing, Shifts};
 use crate::kernel::product::Matrix;
-use crate::kernel::simd::Instructions;
 use crate::kernel::tiles::{Cpu, LINE, Tile, scratch_for, shares};
 use crate::kernel::{Backend, MAX_LANES, Simd, Vector, dispatch};
 
@@ -16,25 +14,30 @@ pub(super) const CHUNK: usize = 512;
 
 /// Rows in which each block is a scale times whole numbers from -127 to 127.
 ///
-/// A row holds its scales, the sums of its blocks, and then a plane of bytes for each field of the codes' bytes.
+/// A row holds three [lists](Parts) with an entry for each block, and then a plane of bytes for each field of the codes' bytes.
 pub struct RoundedRows<'a> {
-    data: &'a [f32],
+    pub(super) data: &'a [f32],
     pub(super) shape: [usize; 2],
     pub(super) block: usize,
     pub(super) fields: usize,
     /// How many times a block's scale and sum are repeated: for few rows, once for each word of codes.
-    repeats: usize,
+    pub(super) repeats: usize,
+    /// The whole part of the zero point that all blocks have.
+    pub(super) zero: i32,
     are_few: bool,
     pub(super) backend: Backend,
 }
 
-/// One of [`RoundedRows`], from some position on.
+/// Where the parts of a row start in it, and so where any row's do, for some position on.
 #[derive(Clone, Copy)]
-pub(super) struct Row<'a> {
-    pub scales: &'a [f32],
-    pub sums: &'a [f32],
-    /// The planes are a row's length over their number apart.
-    pub bytes: &'a [u8],
+pub(super) struct Parts {
+    /// In elements.
+    pub scales: usize,
+    pub sums: usize,
+    /// Each sum times minus the whole part of the zero point that all blocks have, as an `i32`.
+    pub starts: usize,
+    /// In bytes. The planes are a row's length over their number apart.
+    pub bytes: usize,
 }
 
 impl CodeFormat {
@@ -42,7 +45,11 @@ impl CodeFormat {
     pub fn takes_rounded(&self, block: usize) -> bool {
         let is_usual =
             self.packing == Packing::low_first(self.packing.bits) && self.count == 1 << self.packing.bits;
-        is_usual && self.linear.is_some() && block.is_power_of_two() && (MAX_LANES..=CHUNK).contains(&block)
+        is_usual
+            && self.packing.bits > 1
+            && self.linear.is_some()
+            && block.is_power_of_two()
+            && (MAX_LANES..=CHUNK).contains(&block)
     }
 }
 
@@ -71,12 +78,14 @@ impl<'a> RoundedRows<'a> {
             "the blocks must suit the codes and the rows"
         );
         let repeats = if rows <= MOST_VECTORS { block / format.per_word() } else { 1 };
+        let zero = format.linear.map_or(0.0, |(_, zero)| zero.clamp(0.0, 255.0)) as i32;
         let mut rounded = Self {
             data: &[],
             shape,
             block,
             fields,
             repeats,
+            zero,
             are_few: rows <= MOST_VECTORS,
             backend: cpu.backend,
         };
@@ -104,37 +113,35 @@ impl<'a> RoundedRows<'a> {
         self.shape[1] / self.block * self.repeats
     }
 
-    fn stride(&self) -> usize {
+    pub(super) fn stride(&self) -> usize {
         row_len(self.shape[1], self.entries())
     }
 
-    #[inline(always)]
-    pub(super) fn row(&self, row: usize, position: usize) -> Row<'a> {
-        let (data, entries) = (&self.data[row * self.stride()..][..self.stride()], self.entries());
-        let entry = position / self.block * self.repeats;
-        let bytes = cast_slice(&data[2 * entries.next_multiple_of(LINE)..]);
-        Row {
-            scales: &data[entry..],
-            sums: &data[entries.next_multiple_of(LINE) + entry..],
-            bytes: &bytes[position / self.fields..],
-        }
+    pub(super) fn parts(&self, position: usize) -> Parts {
+        let (list, entry) = (self.entries().next_multiple_of(LINE), position / self.block * self.repeats);
+        let bytes = 3 * list * size_of::<f32>() + position / self.fields;
+        Parts { scales: entry, sums: list + entry, starts: 2 * list + entry, bytes }
     }
 
     #[inline(always)]
     fn round_row<S: Simd>(&self, simd: S, x: &[f32], to: &mut [f32]) {
         let entries = self.entries().next_multiple_of(LINE);
         let (scales, rest) = to.split_at_mut(entries);
-        let (sums, planes) = rest.split_at_mut(entries);
-        let mut entries = scales.chunks_exact_mut(self.repeats).zip(sums.chunks_exact_mut(self.repeats));
+        let (sums, rest) = rest.split_at_mut(entries);
+        let (starts, planes) = rest.split_at_mut(entries);
+        let [scales, sums, starts] = [scales, sums, starts].map(|list| list.chunks_exact_mut(self.repeats));
+        let mut entries = scales.zip(sums).zip(starts);
         let planes = &mut cast_slice_mut::<f32, u8>(planes)[..x.len()];
         let (mut bytes, plane_len) = ([0_u8; CHUNK], x.len() / self.fields);
         for (chunk, x) in x.chunks(CHUNK).enumerate() {
-            for ((x, to), (scales, sums)) in
+            for ((x, to), ((scales, sums), starts)) in
                 x.chunks_exact(self.block).zip(bytes.chunks_exact_mut(self.block)).zip(&mut entries)
             {
                 let (scale, sum) = round_block(simd, x, to);
                 scales.fill(scale);
                 sums.fill(sum as f32 / self.repeats as f32);
+                starts.fill(0.0);
+                starts[0] = f32::from_bits((-self.zero * sum).cast_unsigned());
             }
             let (bytes, planes) = (&bytes[..x.len()], &mut planes[chunk * CHUNK / self.fields..]);
             match self.fields {
@@ -162,95 +169,26 @@ impl<'a> RoundedRows<'a> {
         if self.shape[0] == 0 {
             return;
         }
-        if !self.are_few {
-            return self.add_tiles(first, codes, y);
-        }
-        macro_rules! by_bits {
-            ($simd:ident, $has_dot:literal: $($bits:literal)*) => {
-                match codes.format.packing.bits {
-                    $($bits => $simd.enable(#[inline(always)] || self.add_dots::<_, $bits, $has_dot>($simd, first, codes, y)),)*
-                    _ => unreachable!("a code has 2, 4 or 8 bits"),
-                }
-            };
-        }
-        crate::__select!(self.backend, |simd| if simd.has_dot() {
-            by_bits!(simd, true: 2 4 8)
-        } else {
-            by_bits!(simd, false: 2 4 8)
-        });
+        if self.are_few { self.add_dots(first, codes, y) } else { self.add_tiles(first, codes, y) }
     }
 
-    #[inline(always)]
-    fn add_dots<S: Simd, const BITS: u32, const HAS_DOT: bool>(
-        &self,
-        simd: S,
-        first: usize,
-        codes: &Codes<'_>,
-        mut y: Tile<'_>,
-    ) {
-        // This takes the test for the instruction out of the loop.
-        assert!(simd.has_dot() == HAS_DOT);
-        let (flips, zero) = codes.format.linear.unwrap_or_default();
-        let blocks = BlockOfWord::new(simd, self.repeats.ilog2());
-        let (words, plane_len) = (codes.shape[1] / (32 / BITS) as usize, self.shape[1] / self.fields);
-        let rows: [_; MOST_VECTORS] = std::array::from_fn(|row| self.row(row.min(self.shape[0] - 1), first));
-        for line in 0..codes.shape[0] {
-            let (bytes, scales) = (codes.bytes.from(line), codes.scales.from(line));
-            let zeros = if let Shifts::Zeros(zeros) = codes.shifts { Some(zeros.from(line)) } else { None };
-            for (row, y) in rows.iter().zip(y.rows()) {
-                let dot = {
-                    #[inline(always)]
-                    |word: usize| {
-                        simd.prefetch(bytes.as_ptr().wrapping_add(4 * word + AHEAD));
-                        let words = simd.load_quads(&bytes[4 * word..]) ^ flips;
-                        let mut sums = simd.splat(0);
-                        for field in 0..8 / BITS {
-                            let x = simd.load_quads(
-                                &row.bytes[field as usize * plane_len + 4 * word..][..4 * S::LANES],
-                            );
-                            sums = add_field::<S, BITS>(simd, sums, field_of::<S, BITS>(words, field), x);
-                        }
-                        let zeros = zeros.map_or(
-                            simd.splat(-zero),
-                            #[inline(always)]
-                            |zeros| simd.splat(-zero) - blocks.spread(zeros, word),
-                        );
-                        let centred = zeros.mul_add(simd.load(&row.sums[word..][..S::LANES]), sums.cast());
-                        centred * (blocks.spread(scales, word) * simd.load(&row.scales[word..][..S::LANES]))
-                    }
-                };
-                let mut total = simd.splat(0.0_f32);
-                for unit in 0..words / S::LANES {
-                    total += dot(unit * S::LANES);
-                }
-                if words % S::LANES > 0 {
-                    total += dot(words - words % S::LANES).first(words % S::LANES, simd.splat(0.0));
-                }
-                y[line] += total.sum();
-            }
-        }
+    /// What is left of the zero point that all blocks have, once the sums start from [`Parts::starts`]. It is `None` if
+    /// that is nothing, and the blocks have none of their own.
+    pub(super) fn rest_of_zero(&self, codes: &Codes<'_>) -> Option<f32> {
+        let rest = codes.format.linear.unwrap_or_default().1 - self.zero as f32;
+        (rest != 0.0 || !matches!(codes.shifts, Shifts::None)).then_some(rest)
     }
 }
 
 /// The extra line lets a last vector reach beyond the bytes.
 fn row_len(len: usize, entries: usize) -> usize {
-    2 * entries.next_multiple_of(LINE) + (len / 4).next_multiple_of(LINE) + LINE
+    3 * entries.next_multiple_of(LINE) + (len / 4).next_multiple_of(LINE) + LINE
 }
 
 /// One field of each byte, in its low bits.
 #[inline(always)]
 pub(super) fn field_of<S: Simd, const BITS: u32>(words: Vector<i32, S>, field: u32) -> Vector<i32, S> {
     if BITS == 8 { words } else { words >> (field * BITS) & i32::from_ne_bytes([((1 << BITS) - 1) as u8; 4]) }
-}
-
-#[inline(always)]
-fn add_field<S: Simd, const BITS: u32>(
-    simd: S,
-    sums: Vector<i32, S>,
-    codes: Vector<i32, S>,
-    x: Vector<i32, S>,
-) -> Vector<i32, S> {
-    if BITS == 8 { simd.add_dots(sums, codes, x) } else { simd.add_small_dots(sums, codes, x) }
 }
 
 /// Writes a block as signed bytes, and returns its scale and their sum. A block with NaN or infinity has the scale NaN.

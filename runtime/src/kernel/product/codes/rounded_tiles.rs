@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::sync::atomic::{Ordering, compiler_fence};
 
-use super::rounded::{CHUNK, Row, field_of};
+use super::rounded::{self, CHUNK, field_of};
 use super::{Codes, Lines, RoundedRows, Shifts};
 use crate::kernel::product::{Matrix, TILE_ROWS, Upcoming, WIDEST_PANEL};
 use crate::kernel::simd::Instructions;
@@ -14,6 +14,8 @@ use crate::kernel::{MAX_LANES, Simd, Vector, dispatch};
 
 /// The codes of a line in a panel, unless a block has more. The panel then stays in the level-1 cache.
 const DEPTH: usize = 256;
+/// The rows that share a panel.
+const MOST_ROWS: usize = 44 * TILE_ROWS;
 const MOST_BLOCKS: usize = DEPTH / MAX_LANES;
 
 /// A piece of the codes, with a column for each line.
@@ -26,6 +28,10 @@ struct Panel {
     zeros: [f32; MOST_BLOCKS * WIDEST_PANEL],
 }
 
+/// The results of a strip of lines so far. Those of the output may lie so far apart that they share a set of the cache.
+#[repr(align(64))]
+struct Totals([[f32; WIDEST_PANEL]; MOST_ROWS]);
+
 /// What the innermost loop needs beside its rows.
 struct Operands<'a> {
     panel: &'a Panel,
@@ -33,9 +39,9 @@ struct Operands<'a> {
     fields: usize,
     words: usize,
     plane_len: usize,
-    /// The zero point that all blocks have, beside any of their own.
-    zero: f32,
-    has_zeros: bool,
+    parts: rounded::Parts,
+    stride: usize,
+    zero: Option<f32>,
 }
 
 impl RoundedRows<'_> {
@@ -47,33 +53,47 @@ impl RoundedRows<'_> {
             scales: [0.0; MOST_BLOCKS * WIDEST_PANEL],
             zeros: [0.0; MOST_BLOCKS * WIDEST_PANEL],
         };
-        let tiles = Parts::new(self.shape[0], 1, TILE_ROWS);
-        for lines in steps(0..lines, width) {
-            for positions in steps(0..len, depth) {
-                panel.fill(self, codes, lines.clone(), positions.clone());
-                let operands = Operands {
-                    panel: &panel,
-                    blocks: positions.len() / self.block,
-                    fields: self.fields,
-                    words: self.block / self.fields / 4,
-                    plane_len: self.shape[1] / self.fields,
-                    zero: codes.format.linear.unwrap_or_default().1,
-                    has_zeros: !matches!(codes.shifts, Shifts::None),
-                };
-                let next = if positions.end < len { [lines.start, positions.end] } else { [lines.end, 0] };
-                let upcoming = upcoming(codes, next, [width, depth]);
-                let mut upcoming = upcoming.lines();
-                let burst = upcoming.total().div_ceil(tiles.count());
-                for rows in tiles.iter() {
-                    let x = std::array::from_fn(|row| {
-                        self.row((rows.start + row).min(rows.end - 1), first + positions.start)
-                    });
-                    let y = y.block(rows, lines.clone());
-                    crate::__select!(backend, |simd| {
-                        upcoming.by_ref().take(burst).for_each(|line| simd.prefetch(line));
-                        operands.run(simd, &x, y)
-                    });
+        let mut totals = Totals([[0.0; WIDEST_PANEL]; MOST_ROWS]);
+        for rows in Parts::new(self.shape[0], 1, MOST_ROWS).iter() {
+            let tiles = Parts::new(rows.len(), 1, TILE_ROWS);
+            for lines in steps(0..lines, width) {
+                for positions in steps(0..len, depth) {
+                    panel.fill(self, codes, lines.clone(), positions.clone());
+                    let operands = Operands {
+                        panel: &panel,
+                        blocks: positions.len() / self.block,
+                        fields: self.fields,
+                        words: self.block / self.fields / 4,
+                        plane_len: self.shape[1] / self.fields,
+                        parts: self.parts(first + positions.start),
+                        stride: self.stride(),
+                        zero: self.rest_of_zero(codes),
+                    };
+                    let next =
+                        if positions.end < len { [lines.start, positions.end] } else { [lines.end, 0] };
+                    let upcoming = upcoming(codes, next, [width, depth]);
+                    let mut upcoming = upcoming.lines();
+                    let burst = upcoming.total().div_ceil(tiles.count());
+                    for tile in tiles.iter() {
+                        let x = &self.data[(rows.start + tile.start) * operands.stride..];
+                        crate::__select!(backend, |simd| {
+                            upcoming.by_ref().take(burst).for_each(|line| simd.prefetch(line));
+                            operands.run(simd, x, &mut totals.0[tile])
+                        });
+                    }
                 }
+                let mut y = y.block(rows.clone(), lines);
+                dispatch!(backend, |simd| {
+                    for (y, totals) in y.rows().zip(&mut totals.0) {
+                        simd.update_with(
+                            y,
+                            [&totals[..y.len()]],
+                            #[inline(always)]
+                            |y, [total]| y + total,
+                        );
+                        *totals = [0.0; WIDEST_PANEL];
+                    }
+                });
             }
         }
     }
@@ -152,66 +172,70 @@ impl Panel {
 }
 
 impl Operands<'_> {
-    fn run<S: Simd>(&self, simd: S, x: &[Row<'_>; TILE_ROWS], y: Tile<'_>) {
-        let last_byte = (self.fields - 1) * self.plane_len + 4 * self.blocks * self.words;
-        let covers = |row: &Row<'_>| {
-            row.bytes.len() >= last_byte && row.scales.len().min(row.sums.len()) >= self.blocks
-        };
+    /// `x` starts with the rows, of which there is one for each of `totals`.
+    fn run<S: Simd>(&self, simd: S, x: &[f32], totals: &mut [[f32; WIDEST_PANEL]]) {
+        let rounded::Parts { scales, sums, starts, bytes } = self.parts;
+        let last_byte = bytes + (self.fields - 1) * self.plane_len + 4 * self.blocks * self.words;
+        let covers = last_byte <= self.stride * size_of::<f32>()
+            && scales.max(sums).max(starts) + self.blocks <= self.stride;
         let fits = self.blocks <= MOST_BLOCKS && self.blocks * self.fields * self.words <= CHUNK / 4;
-        assert!(fits && x.iter().all(covers), "the rows and the panel must cover the product");
+        assert!(
+            fits && covers && totals.len() * self.stride <= x.len(),
+            "the rows and the panel must cover the product"
+        );
         macro_rules! by_height {
             ($product:ident: $($rows:literal)+) => {
-                match y.shape()[0] {
+                match totals.len() {
                     // SAFETY: that was just checked.
-                    $(..=$rows => simd.enable(#[inline(always)] || unsafe { self.tile::<S, $product, $rows>(simd, x, y) }),)+
-                    _ => unreachable!("a tile has at most {TILE_ROWS} rows"),
+                    $($rows => simd.enable(#[inline(always)] || unsafe { self.tile::<S, $product, $rows>(simd, x.as_ptr(), totals) }),)+
+                    _ => unreachable!("there are enough rows for every tile to be at least half as high as can be"),
                 }
             };
         }
-        // There are enough rows for every tile to be at least half as high as can be.
-        #[allow(clippy::match_overlapping_arm)]
         match (simd.has_dot(), self.fields) {
-            (true, _) => by_height!(ONE_INSTRUCTION: 4 5 6),
-            (false, 1) => by_height!(ANY_BYTES: 4 5 6),
-            (false, _) => by_height!(SMALL_BYTES: 4 5 6),
+            (true, _) => by_height!(ONE_INSTRUCTION: 3 4 5 6),
+            (false, 1) => by_height!(ANY_BYTES: 3 4 5 6),
+            (false, _) => by_height!(SMALL_BYTES: 3 4 5 6),
         }
     }
 
     /// # Safety
-    /// Each row must have a scale and a sum for each block, and each of its planes the blocks' words. The panel must
-    /// have room for them.
+    /// `x` must have `ROWS` rows, each with an entry in its lists for each block and the blocks' words in each of its
+    /// planes. The panel must have room for them.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
     unsafe fn tile<S: Simd, const PRODUCT: u8, const ROWS: usize>(
         &self,
         simd: S,
-        x: &[Row<'_>; TILE_ROWS],
-        mut y: Tile<'_>,
+        x: *const f32,
+        totals: &mut [[f32; WIDEST_PANEL]],
     ) {
         const MOST_VECTORS: usize = WIDEST_PANEL / MAX_LANES;
         // This takes the test for the instruction out of the loop.
         assert!(simd.has_dot() == (PRODUCT == ONE_INSTRUCTION));
-        let width = S::LANES * S::TILE_VECTORS;
-        // The registers are all taken by the integers, so these stay in memory.
-        let mut totals = [[simd.splat(0.0_f32); MOST_VECTORS]; ROWS];
-        let totals = std::hint::black_box(&mut totals);
-        let mut words = self.panel.words.as_ptr();
-        for block in 0..self.blocks {
+        let Self { panel, blocks, fields, words, plane_len, parts, stride, zero } = *self;
+        let (width, totals) = (S::LANES * S::TILE_VECTORS, &mut totals[..ROWS]);
+        let mut codes_at = panel.words.as_ptr();
+        for block in 0..blocks {
+            // SAFETY: the caller's promise.
+            let entry = |list: usize, row: usize| unsafe { x.add(row * stride + list + block).read() };
             let mut sums = [[simd.splat_int(0); MOST_VECTORS]; ROWS];
-            for field in 0..self.fields {
-                let first = field * self.plane_len + 4 * block * self.words;
-                for word in 0..self.words {
+            for i in 0..ROWS {
+                sums[i] = [simd.splat_int(entry(parts.starts, i).to_bits().cast_signed()); MOST_VECTORS];
+            }
+            for field in 0..fields {
+                let mut quads =
+                    x.cast::<u8>().wrapping_add(parts.bytes + field * plane_len + 4 * block * words);
+                for _ in 0..words {
                     let mut codes = [simd.splat_int(0); MOST_VECTORS];
                     for j in 0..S::TILE_VECTORS {
                         // SAFETY: the caller's promise.
-                        codes[j] = unsafe { simd.read_quads(words.add(j * S::LANES).cast()) };
+                        codes[j] = unsafe { simd.read_quads(codes_at.add(j * S::LANES).cast()) };
                     }
                     for i in 0..ROWS {
                         // SAFETY: the caller's promise.
-                        let quad = unsafe {
-                            x[i].bytes.as_ptr().add(first + 4 * word).cast::<i32>().read_unaligned()
-                        };
-                        let quad = simd.splat_int(quad);
+                        let quad =
+                            simd.splat_int(unsafe { quads.cast::<i32>().add(i * stride).read_unaligned() });
                         for j in 0..S::TILE_VECTORS {
                             sums[i][j] = match PRODUCT {
                                 SMALL_BYTES => simd.dot_small_quads(sums[i][j], codes[j], quad),
@@ -221,35 +245,28 @@ impl Operands<'_> {
                         // Keeps the compiler from loading more than it has registers for.
                         compiler_fence(Ordering::SeqCst);
                     }
-                    words = words.wrapping_add(width);
+                    (codes_at, quads) = (codes_at.wrapping_add(width), quads.wrapping_add(4));
                 }
             }
-            for j in 0..S::TILE_VECTORS {
-                let at = block * width + j * S::LANES;
-                // SAFETY: the caller's promise.
-                let (scales, zeros) = unsafe {
-                    (
-                        self.panel.scales.get_unchecked(at..at + S::LANES),
-                        self.panel.zeros.get_unchecked(at..at + S::LANES),
-                    )
-                };
-                let scales = simd.load(scales);
-                let own = if self.has_zeros { simd.load(zeros) } else { simd.splat(0.0) };
-                let zeros = simd.splat(-self.zero) - own;
-                for i in 0..ROWS {
-                    // SAFETY: the caller's promise.
-                    let (scale, sum) =
-                        unsafe { (*x[i].scales.get_unchecked(block), *x[i].sums.get_unchecked(block)) };
-                    let centred =
-                        zeros.mul_add(sum, Vector::<i32, S>::of_ints(simd, sums[i][j]).cast::<f32>());
-                    totals[i][j] = centred.mul_add(scales * scale, totals[i][j]);
-                    compiler_fence(Ordering::SeqCst);
-                }
+            let (scales, zeros) =
+                (&panel.scales[block * width..][..width], &panel.zeros[block * width..][..width]);
+            macro_rules! scale {
+                (|$sum:ident, $i:ident, $j:ident| $centred:expr) => {{
+                    unrolled!($i < ROWS => {
+                        let scale = simd.splat(entry(parts.scales, $i));
+                        unrolled!($j < S::TILE_VECTORS => {
+                            let $sum = Vector::<i32, S>::of_ints(simd, sums[$i][$j]).cast::<f32>();
+                            let total = &mut totals[$i][$j * S::LANES..][..S::LANES];
+                            simd.store(total, $centred.mul_add(simd.load(&scales[$j * S::LANES..]) * scale, simd.load(total)));
+                        });
+                        compiler_fence(Ordering::SeqCst);
+                    });
+                }};
             }
-        }
-        for (y, totals) in y.rows().zip(totals) {
-            for (y, &total) in y.chunks_mut(S::LANES).zip(&*totals) {
-                simd.store(y, simd.load(y) + total);
+            match zero {
+                None => scale!(|sum, i, j| sum),
+                Some(zero) => scale!(|sum, i, j| (simd.load(&zeros[j * S::LANES..]) + zero)
+                    .mul_add(-entry(parts.sums, i), sum)),
             }
         }
     }

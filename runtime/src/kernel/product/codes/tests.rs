@@ -90,12 +90,15 @@ fn linear(bits: usize, is_signed: bool) -> Vec<f32> {
 fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
     let packings = [
+        (1, 1, false),
+        (1, 1, true),
         (2, 1, false),
         (2, 1, true),
         (2, 32, false),
         (4, 1, false),
         (4, 1, true),
         (4, 16, false),
+        (4, 32, true),
         (8, 1, false),
     ];
     for (bits, run, high_first) in packings {
@@ -145,6 +148,35 @@ fn every_format_decodes_and_multiplies_as_its_definition_says() {
         }
     }
     assert!(arranged_cases > 100);
+}
+
+#[test]
+fn lines_that_share_their_scales_are_summed_as_their_definition_says() {
+    let mut summed_cases = 0;
+    for Case { format, shift, .. } in cases().into_iter().filter(|case| case.block == 1) {
+        let shape @ [lines, len] = [19, 320];
+        let mut case = Case::new(format.packing, format.levels(), shape, 1, shift);
+        (case.scales, case.shifts) = (case.scales[..len].repeat(lines), case.shifts[..len].repeat(lines));
+        let shared = |list| Lines { stride: 0, ..list };
+        let shifts = match case.codes().shifts {
+            Shifts::None => Shifts::None,
+            Shifts::Zeros(zeros) => Shifts::Zeros(shared(zeros)),
+            Shifts::Offsets(offsets) => Shifts::Offsets(shared(offsets)),
+        };
+        let (codes, x) =
+            (Codes { scales: shared(case.codes().scales), shifts, ..case.codes() }, random(5, 2 * lines));
+        let sum =
+            |x: &[f32], at| (0..lines).map(|line| f64::from(x[line]) * case.weight(line, at)).sum::<f64>();
+        let want: Vec<_> = (0..2 * len).map(|at| 1.0 + sum(&x[at / len * lines..], at % len)).collect();
+        for backend in crate::kernel::Backend::all() {
+            let mut y = vec![1.0; 2 * len];
+            if codes.add_lines(backend, Matrix::row_major(&x, [2, lines]), Tile::new(&mut y, [2, len], len)) {
+                assert_close(&y, &want, 2e-5, (case.name(), backend));
+                summed_cases += 1;
+            }
+        }
+    }
+    assert!(summed_cases > 30);
 }
 
 #[test]

@@ -8,8 +8,9 @@
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::QUAD;
+use super::rescale::Columns;
 use crate::kernel::product::{TILE_ROWS, WIDEST_PANEL};
-use crate::kernel::tiles::LINE_BYTES;
+use crate::kernel::tiles::{LINE_BYTES, Tile};
 use crate::kernel::{Backend, Simd, Vector};
 
 /// A tile of sums, of which a panel's width is used.
@@ -20,6 +21,13 @@ impl Default for Sums {
     fn default() -> Self {
         Self([[0; WIDEST_PANEL]; TILE_ROWS])
     }
+}
+
+/// Where a tile goes. Results are rescaled on their way from the registers, and need rows of a panel's width.
+pub(super) enum Target<'a> {
+    Sums(&'a mut Sums),
+    Floats(&'a Columns, Tile<'a, f32>),
+    Bytes(&'a Columns, Tile<'a, u8>),
 }
 
 /// Which of an instruction set's products is used. They are numbers so that they can be generic parameters.
@@ -74,9 +82,9 @@ impl Dot {
         (a, stride): (&[u8], usize),
         panel: &[u8],
         ahead: &mut Ahead,
-        sums: &mut Sums,
+        target: &mut Target<'_>,
     ) {
-        let steps = panel.len() / (self.width * QUAD);
+        let steps = panel.len() >> (self.width * QUAD).ilog2();
         let needed =
             rows.saturating_sub(1).saturating_mul(stride).saturating_add(self.row_bytes(steps * QUAD));
         assert!(needed <= a.len(), "the rows must cover the product");
@@ -92,9 +100,9 @@ impl Dot {
         // SAFETY: the panel has `steps` rows of the backend's width, and the check covers the rows.
         crate::__select!(self.backend, |simd| unsafe {
             match self.product {
-                QUADS => tile.by_width::<_, QUADS>(simd, [rows, cols], sums),
-                SMALL_QUADS => tile.by_width::<_, SMALL_QUADS>(simd, [rows, cols], sums),
-                _ => tile.by_width::<_, PAIRS>(simd, [rows, cols], sums),
+                QUADS => tile.by_width::<_, QUADS>(simd, [rows, cols], target),
+                SMALL_QUADS => tile.by_width::<_, SMALL_QUADS>(simd, [rows, cols], target),
+                _ => tile.by_width::<_, PAIRS>(simd, [rows, cols], target),
             }
         });
     }
@@ -124,14 +132,14 @@ impl Operands {
         &self,
         simd: S,
         [rows, cols]: [usize; 2],
-        sums: &mut Sums,
+        target: &mut Target<'_>,
     ) {
         // SAFETY: the caller's promise, with no more vectors than a panel has.
         unsafe {
             if const { S::TILE_VECTORS > 2 } && cols > 2 * S::LANES {
-                self.by_height::<S, PRODUCT, 4>(simd, rows, sums);
+                self.by_height::<S, PRODUCT, 4>(simd, rows, target);
             } else {
-                self.by_height::<S, PRODUCT, 2>(simd, rows, sums);
+                self.by_height::<S, PRODUCT, 2>(simd, rows, target);
             }
         }
     }
@@ -142,13 +150,13 @@ impl Operands {
         &self,
         simd: S,
         rows: usize,
-        sums: &mut Sums,
+        target: &mut Target<'_>,
     ) {
         macro_rules! heights {
             ($($rows:literal)+) => {
                 match rows {
                     // SAFETY: the caller's promise.
-                    $($rows => simd.enable(#[inline(always)] || unsafe { self.tile::<S, PRODUCT, $rows, VECTORS>(simd, sums) }),)+
+                    $($rows => simd.enable(#[inline(always)] || unsafe { self.tile::<S, PRODUCT, $rows, VECTORS>(simd, target) }),)+
                     _ => unreachable!("a tile has from 1 to {TILE_ROWS} rows"),
                 }
             };
@@ -165,7 +173,7 @@ impl Operands {
     unsafe fn tile<S: Simd, const PRODUCT: u8, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
-        sums: &mut Sums,
+        target: &mut Target<'_>,
     ) {
         // This takes the test for the instruction out of the loop.
         assert!(PRODUCT != QUADS || simd.has_dot());
@@ -200,9 +208,37 @@ impl Operands {
             panel = panel.wrapping_add(S::TILE_VECTORS * S::LANES * QUAD);
             ahead = ahead.wrapping_add(ahead_step);
         }
-        for i in 0..ROWS {
-            for j in 0..VECTORS {
-                simd.store(&mut sums.0[i][j * S::LANES..], Vector::<i32, S>::of_ints(simd, held[i][j]));
+        macro_rules! rescale {
+            ($columns:ident, $to:ident) => {{
+                assert!($to.shape() == [ROWS, VECTORS * S::LANES], "the results must fill their tile");
+                unrolled!(j < VECTORS => {
+                    let rescaling = $columns.at(simd, j * S::LANES);
+                    unrolled!(i < ROWS => {
+                        let sums = Vector::<i32, S>::of_ints(simd, held[i][j]);
+                        rescaling.store(simd, &mut $to.row(i)[j * S::LANES..][..S::LANES], sums);
+                    });
+                });
+            }};
+        }
+        match target {
+            Target::Sums(sums) => {
+                for i in 0..ROWS {
+                    for j in 0..VECTORS {
+                        simd.store(
+                            &mut sums.0[i][j * S::LANES..],
+                            Vector::<i32, S>::of_ints(simd, held[i][j]),
+                        );
+                    }
+                }
+            }
+            _ if VECTORS < S::TILE_VECTORS => unreachable!("results are as wide as a panel"),
+            Target::Floats(columns, to) => {
+                let mut to = to.reborrow();
+                rescale!(columns, to);
+            }
+            Target::Bytes(columns, to) => {
+                let mut to = to.reborrow();
+                rescale!(columns, to);
             }
         }
     }

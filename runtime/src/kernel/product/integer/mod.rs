@@ -16,16 +16,18 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use self::dot::{Ahead, Dot, Sums};
+use self::dot::{Ahead, Dot, Sums, Target};
 use self::left::Rows;
 pub use self::left::{ByteMatrix, ByteRows};
 use self::outliers::Outlier;
 use self::panels::{pack_panel, panel_len, spare_len};
+use self::rescale::Columns;
 pub use self::rescale::{Grid, IntOutput, Rescale, Rescaling};
 pub use self::weights::{IntRight, PackedBytes};
 use super::{GemmShape, TILE_ROWS, WIDEST_PANEL};
 use crate::kernel::tiles::{Cpu, LINE_BYTES, Parts, Rect, Tile, Tiling, scratch_for, shares, steps};
 use crate::kernel::{Backend, Epilogue, Simd, dispatch};
+use crate::tensor::DataType;
 
 /// The most bytes of the left operand that a thread holds, unless a few rows are longer.
 const LEFT_BLOCK: usize = 256 << 10;
@@ -189,10 +191,37 @@ impl<'a, T: IntOutput> IntGemm<'a, T> {
         // Tiles of nearly equal height: a last tile of one or two rows would wait on its own sums.
         let tiles = Parts::new(rows, 1, TILE_ROWS);
         let mut ahead = Ahead::over(panel.next, tiles.count() * left.depth.div_ceil(QUAD));
+        let first = panel.cols.start;
+        let columns = dispatch!(backend, |simd| Columns::new::<_, T>(
+            simd,
+            &self.rescale,
+            first,
+            &column_sums[..cols],
+            shared_zero
+        ));
+        let needs_no_mending = panel.outliers.is_empty() && !is_by_row && row_sums.is_none();
+        if needs_no_mending && cols == dot.width && T::DATA_TYPE != DataType::I32 {
+            for tile in tiles.iter() {
+                let (a, c) = (&left.bytes[tile.start * left.stride..], c.block(tile.clone(), 0..cols));
+                let mut target = if size_of::<T>() == 1 {
+                    Target::Bytes(&columns, c.cast())
+                } else {
+                    Target::Floats(&columns, c.cast())
+                };
+                dot.multiply([tile.len(), cols], (a, left.stride), words, &mut ahead, &mut target);
+            }
+            return;
+        }
         let mut sums = Sums::default();
         for tile in tiles.iter() {
             let a = &left.bytes[tile.start * left.stride..];
-            dot.multiply([tile.len(), cols], (a, left.stride), words, &mut ahead, &mut sums);
+            dot.multiply(
+                [tile.len(), cols],
+                (a, left.stride),
+                words,
+                &mut ahead,
+                &mut Target::Sums(&mut sums),
+            );
             if !panel.outliers.is_empty() {
                 for (row, sums) in sums.0[..tile.len()].iter_mut().enumerate() {
                     outliers::add_products(panel.outliers, &a[row * left.stride..], sums);
@@ -215,8 +244,7 @@ impl<'a, T: IntOutput> IntGemm<'a, T> {
                     }
                 }
                 for col in (0..cols).step_by(simd.lanes()) {
-                    let rescaling = self.rescale.at::<_, T>(simd, panel.cols.start + col);
-                    let rescaling = rescaling.less(simd.load(&column_sums[col..]) * shared_zero);
+                    let rescaling = columns.at(simd, col);
                     for (row, sums) in c.rows().zip(&sums.0) {
                         rescaling.store(simd, &mut row[col..], simd.load(&sums[col..]));
                     }

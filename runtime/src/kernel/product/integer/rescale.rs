@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, cast_slice_mut};
 
+use crate::kernel::product::WIDEST_PANEL;
 use crate::kernel::{Number, Simd, Vector};
 use crate::tensor::DataType;
 
@@ -90,6 +91,50 @@ fn columns<S: Simd, T: Number<Acc = T>>(simd: S, list: &[T], first: usize, neutr
     }
 }
 
+/// A [`Rescale`] for the columns of one panel, with every list written out.
+#[repr(align(64))]
+pub(super) struct Columns {
+    bias: [i32; WIDEST_PANEL],
+    factors: [f32; WIDEST_PANEL],
+    addends: [f32; WIDEST_PANEL],
+    bounds: [f32; 2],
+    zero: i32,
+}
+
+impl Columns {
+    /// Those from `first` on, of which there is one for each of `sums`. Each bias is less that sum times `zero`.
+    #[inline(always)]
+    pub(super) fn new<S: Simd, T: IntOutput>(
+        simd: S,
+        rescale: &Rescale<'_>,
+        first: usize,
+        sums: &[i32],
+        zero: i32,
+    ) -> Self {
+        let (bias, factors, addends) = ([0; WIDEST_PANEL], [0.0; WIDEST_PANEL], [0.0; WIDEST_PANEL]);
+        let mut columns = Self { bias, factors, addends, bounds: [0.0; 2], zero: rescale.grid.zero.into() };
+        for col in (0..sums.len()).step_by(S::LANES) {
+            let rescaling = rescale.at::<S, T>(simd, first + col);
+            simd.store(&mut columns.bias[col..], rescaling.bias - simd.load(&sums[col..]) * zero);
+            simd.store(&mut columns.factors[col..], rescaling.factors);
+            simd.store(&mut columns.addends[col..], rescaling.addends);
+            columns.bounds = [rescaling.bounds[0].as_slice()[0], rescaling.bounds[1].as_slice()[0]];
+        }
+        columns
+    }
+
+    #[inline(always)]
+    pub(super) fn at<S: Simd>(&self, simd: S, col: usize) -> Rescaling<S> {
+        Rescaling {
+            bias: simd.load(&self.bias[col..]),
+            factors: simd.load(&self.factors[col..]),
+            addends: simd.load(&self.addends[col..]),
+            bounds: [simd.splat(self.bounds[0]), simd.splat(self.bounds[1])],
+            zero: simd.splat(self.zero),
+        }
+    }
+}
+
 /// A [`Rescale`] for one vector of columns.
 #[derive(Clone, Copy)]
 pub struct Rescaling<S: Simd> {
@@ -101,11 +146,6 @@ pub struct Rescaling<S: Simd> {
 }
 
 impl<S: Simd> Rescaling<S> {
-    #[inline(always)]
-    pub(super) fn less(self, excess: Vector<i32, S>) -> Self {
-        Self { bias: self.bias - excess, ..self }
-    }
-
     /// Writes what becomes of the sums, as far as `to` has room.
     #[inline(always)]
     pub fn store<T: IntOutput>(&self, simd: S, to: &mut [T], sums: Vector<i32, S>) {

@@ -1,0 +1,208 @@
+//! A few rounded rows times lines of codes, which go from registers into the sums. This is where a decoder spends its time.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use super::dots::{AHEAD, BlockOfWord};
+use super::rounded::{Parts, field_of};
+use super::{Codes, Lines, RoundedRows, Shifts};
+use crate::kernel::isa::prefetch;
+use crate::kernel::simd::Instructions;
+use crate::kernel::tiles::{Tile, steps};
+use crate::kernel::{MAX_LANES, Simd, Vector};
+
+/// The start of one line of codes, and of its scales and zero points.
+#[derive(Clone, Copy)]
+struct Line<'a> {
+    bytes: &'a [u8],
+    scales: &'a [f32],
+    zeros: Option<&'a [f32]>,
+}
+
+/// What all the lines share.
+struct Dots<S: Simd, const BITS: u32> {
+    simd: S,
+    blocks: BlockOfWord<S>,
+    flips: i32,
+    zero: Option<f32>,
+    parts: Parts,
+    plane_len: usize,
+    /// The words in a line, and the shift that takes the number of one to that of its block.
+    words: usize,
+    shift: u32,
+}
+
+impl RoundedRows<'_> {
+    pub(super) fn add_dots(&self, first: usize, codes: &Codes<'_>, y: Tile<'_>) {
+        macro_rules! by_bits {
+            ($simd:ident, $has_dot:literal: $($bits:literal)*) => {
+                match codes.format.packing.bits {
+                    $($bits => $simd.enable(#[inline(always)] || self.add_dots_of::<_, $bits, $has_dot>($simd, first, codes, y)),)*
+                    _ => unreachable!("a code has 2, 4 or 8 bits"),
+                }
+            };
+        }
+        crate::__select!(self.backend, |simd| if simd.has_dot() {
+            by_bits!(simd, true: 2 4 8)
+        } else {
+            by_bits!(simd, false: 2 4 8)
+        });
+    }
+
+    #[inline(always)]
+    fn add_dots_of<S: Simd, const BITS: u32, const HAS_DOT: bool>(
+        &self,
+        simd: S,
+        first: usize,
+        codes: &Codes<'_>,
+        mut y: Tile<'_>,
+    ) {
+        // This takes the test for the instruction out of the loop.
+        assert!(simd.has_dot() == HAS_DOT);
+        let (words, shift, stride) =
+            (codes.shape[1] / (32 / BITS) as usize, self.repeats.ilog2(), self.stride());
+        let dots = Dots::<S, BITS> {
+            simd,
+            blocks: BlockOfWord::new(simd, shift),
+            flips: codes.format.linear.unwrap_or_default().0,
+            zero: self.rest_of_zero(codes),
+            parts: self.parts(first),
+            plane_len: self.shape[1] / self.fields,
+            words,
+            shift,
+        };
+        let (Parts { scales, sums, starts, bytes }, padded) = (dots.parts, words.next_multiple_of(S::LANES));
+        let last_byte = bytes + (8 / BITS as usize - 1) * dots.plane_len + 4 * padded;
+        assert!(
+            last_byte <= 4 * stride && scales.max(sums).max(starts) + padded <= stride,
+            "a row must cover its last vector"
+        );
+        // The last lines may not have whole vectors after them.
+        let with_slack = |available: usize, needed: usize, stride: usize| {
+            available
+                .checked_sub(needed)
+                .map_or(0, |spare| spare.checked_div(stride).map_or(usize::MAX, |lines| lines + 1))
+        };
+        let in_list =
+            |list: Lines<'_, f32>| with_slack(list.data.len(), (padded >> shift) + MAX_LANES, list.stride);
+        let zeros = if let Shifts::Zeros(zeros) = codes.shifts { Some(zeros) } else { None };
+        let unchecked =
+            with_slack(codes.bytes.data.len(), 4 * padded, codes.bytes.stride).min(in_list(codes.scales));
+        let unchecked = zeros.map_or(unchecked, |zeros| unchecked.min(in_list(zeros))).min(codes.shape[0]);
+
+        codes.prefetch_start();
+        // Some lines stay in the cache from one row to the next.
+        for lines in steps(0..codes.shape[0], if self.shape[0] == 1 { usize::MAX / 2 } else { 4 }) {
+            for (x, y) in self.data.chunks_exact(stride).zip(y.rows()) {
+                let (quick, rest) =
+                    (lines.start..lines.end.min(unchecked), lines.start.max(unchecked)..lines.end);
+                // SAFETY: the row was checked above, and so are the lines that the loop does not check itself.
+                unsafe {
+                    match dots.zero {
+                        None => dots.add_lines::<false, false>(x, codes, quick, y),
+                        Some(_) => dots.add_lines::<false, true>(x, codes, quick, y),
+                    }
+                    dots.add_lines::<true, true>(x, codes, rest, y);
+                }
+            }
+        }
+    }
+}
+
+impl<S: Simd, const BITS: u32> Dots<S, BITS> {
+    /// # Safety
+    /// As for [`sum`](Self::sum), for each of the lines.
+    #[inline(always)]
+    unsafe fn add_lines<const CHECKS: bool, const HAS_ZEROS: bool>(
+        &self,
+        x: &[f32],
+        codes: &Codes<'_>,
+        lines: Range<usize>,
+        y: &mut [f32],
+    ) {
+        let codes = *codes;
+        for number in lines {
+            let zeros = match codes.shifts {
+                Shifts::Zeros(zeros) if HAS_ZEROS => Some(zeros.from(number)),
+                _ => None,
+            };
+            let line = Line { bytes: codes.bytes.from(number), scales: codes.scales.from(number), zeros };
+            codes.prefetch_scales(line.scales);
+            // SAFETY: the caller's promise.
+            y[number] += unsafe { self.sum::<CHECKS, HAS_ZEROS>(x, line) };
+        }
+    }
+
+    /// # Safety
+    /// Each part of `x` must have whole vectors for the words. So must the line, unless `CHECKS`, and its lists a vector
+    /// from each block on.
+    #[inline(always)]
+    unsafe fn sum<const CHECKS: bool, const HAS_ZEROS: bool>(&self, x: &[f32], line: Line<'_>) -> f32 {
+        let (simd, whole) = (self.simd, self.words - self.words % S::LANES);
+        let mut total = simd.splat(0.0_f32);
+        // SAFETY: the caller's promise.
+        unsafe {
+            for unit in 0..whole / S::LANES {
+                let (sums, scales) = self.vector::<CHECKS, HAS_ZEROS>(x, line, unit * S::LANES);
+                total = sums.mul_add(scales, total);
+            }
+            if whole < self.words {
+                let (sums, scales) = self.vector::<CHECKS, HAS_ZEROS>(x, line, whole);
+                total += (sums * scales).first(self.words - whole, simd.splat(0.0));
+            }
+        }
+        total.sum()
+    }
+
+    /// The sums and the scales of a vector of words.
+    ///
+    /// # Safety
+    /// As for [`sum`](Self::sum), and the vector must start within the words.
+    #[inline(always)]
+    unsafe fn vector<const CHECKS: bool, const HAS_ZEROS: bool>(
+        &self,
+        x: &[f32],
+        line: Line<'_>,
+        word: usize,
+    ) -> (Vector<f32, S>, Vector<f32, S>) {
+        let (simd, parts, block) = (self.simd, self.parts, word >> self.shift);
+        prefetch(line.bytes.as_ptr().wrapping_add(4 * word + AHEAD));
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (bytes, scales, zeros) = if CHECKS {
+                (&line.bytes[4 * word..], &line.scales[block..], line.zeros.map(|zeros| &zeros[block..]))
+            } else {
+                let zeros = line.zeros.map(|zeros| zeros.get_unchecked(block..block + S::LANES));
+                (
+                    line.bytes.get_unchecked(4 * word..4 * (word + S::LANES)),
+                    line.scales.get_unchecked(block..block + S::LANES),
+                    zeros,
+                )
+            };
+            let own = |list: usize| x.get_unchecked(list + word..list + word + S::LANES);
+            let (codes, mut sums) =
+                (simd.load_quads(bytes) ^ self.flips, simd.load(own(parts.starts)).to_bits());
+            for field in 0..8 / BITS {
+                let quads =
+                    x.as_ptr().cast::<u8>().add(parts.bytes + field as usize * self.plane_len + 4 * word);
+                let (codes, quads) =
+                    (field_of::<S, BITS>(codes, field), Vector::of_ints(simd, simd.read_quads(quads)));
+                sums = if BITS == 8 {
+                    simd.add_dots(sums, codes, quads)
+                } else {
+                    simd.add_small_dots(sums, codes, quads)
+                };
+            }
+            let mut sums = sums.cast::<f32>();
+            if HAS_ZEROS {
+                let mut all = simd.splat(-self.zero.unwrap_or(0.0));
+                if let Some(zeros) = zeros {
+                    all -= self.blocks.spread(zeros, 0);
+                }
+                sums = all.mul_add(simd.load(own(parts.sums)), sums);
+            }
+            (sums, self.blocks.spread(scales, 0) * simd.load(own(parts.scales)))
+        }
+    }
+}
