@@ -8,6 +8,9 @@ use opweave_ops::{Expr, concat, formula};
 use opweave_tests::counting::thread_bytes;
 use opweave_tests::onnx::{GraphParts, Model, NodeParts, graph, node};
 
+#[path = "../outside/swapped.rs"]
+mod swapped;
+
 use crate::ir::refusal;
 use crate::plans::step_ops;
 
@@ -166,5 +169,47 @@ fn an_input_that_is_not_implemented_is_refused_by_name() -> Result<()> {
     ];
     let said = refusal(grouped(" _ _ _ _ x").and_then(Session::new).and_then(|session| session.run(inputs)));
     assert!(said.contains("`head_sink` is not implemented"), "{said}");
+    Ok(())
+}
+
+#[test]
+fn an_authors_attention_and_weight_format_decode_as_the_built_in_ones_do() -> Result<()> {
+    const WIDTH: usize = 256;
+    let attention = node(
+        "com.microsoft.GroupQueryAttention",
+        "qkv _ _ keys values last total cos sin",
+        "y all_keys all_values",
+    )
+    .with("num_heads", 4_i64)
+    .with("kv_num_heads", HEADS as i64)
+    .with("do_rotary", 1_i64);
+    let main =
+        graph("x keys values last total", [node("MatMul", "x w", "qkv"), attention], "y all_keys all_values")
+            .typed("keys", heads("seen"))
+            .typed("values", heads("seen"))
+            .constant(
+                "w",
+                opweave::eval(opweave_ops::Mul, [wave(&[WIDTH, 8 * SIZE], 0.0), Tensor::scalar(0.1_f32)])?,
+            )
+            .constant("cos", wave(&[30, SIZE / 2], std::f32::consts::FRAC_PI_2))
+            .constant("sin", wave(&[30, SIZE / 2], 0.0));
+    let original = Model::new(21, main).importing("com.microsoft", 1).import()?;
+    let with_window = |window| {
+        let mut g = original.clone();
+        swapped::swap(&mut g, window).and_then(|()| Session::new(g))
+    };
+    let (x, past) = (wave(&[1, 1, WIDTH], 1.0), wave(&[1, HEADS, 20, SIZE], 2.0));
+    let (last, total) = (Tensor::from([20_i32]), Tensor::scalar(21_i32));
+    let inputs = [("x", &x), ("keys", &past), ("values", &past), ("last", &last), ("total", &total)];
+    let wanted = Session::new(original.clone())?.run(inputs)?[0].to_f64s()?;
+    let distance = |session: &Session| -> Result<f64> {
+        let got = session.run(inputs)?[0].to_f64s()?;
+        Ok(got.iter().zip(&wanted).fold(0.0, |most, (got, wanted)| (got - wanted).abs().max(most)))
+    };
+    assert!(distance(&with_window(17)?)? < 0.02 && distance(&with_window(2)?)? > 0.1);
+
+    let plan = with_window(2)?.plan(inputs)?;
+    let count = |op: &str| step_ops(&plan).iter().filter(|step| *step == op).count();
+    assert_eq!(["DecodedProduct", "Append", "ScaledDotProduct"].map(count), [1, 2, 1], "{plan}");
     Ok(())
 }

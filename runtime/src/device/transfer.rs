@@ -5,7 +5,8 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use super::memory::{Memory, Operands, Read};
 use crate::error::guard;
@@ -14,6 +15,15 @@ use crate::tensor::Excerpt;
 use crate::{Error, Result};
 
 const CHUNK_BYTES: usize = 128 << 10;
+/// How long a thread stays awake. Waking takes as long as reading several chunks.
+const PATIENCE: Duration = Duration::from_micros(200);
+
+/// With none, a thread for transfers would only hold up the one whose core it takes.
+fn has_spare_core(pool: &Pool) -> bool {
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    pool.threads() < *CORES
+}
 
 /// Part of the transfer that a launch started.
 struct Chunk<'a> {
@@ -43,7 +53,11 @@ impl<'a> Shared<'a> {
         self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn wait_while(&self, condition: impl FnMut(&mut Queue<'a>) -> bool) -> MutexGuard<'_, Queue<'a>> {
+    fn wait_while(&self, mut condition: impl FnMut(&mut Queue<'a>) -> bool) -> MutexGuard<'_, Queue<'a>> {
+        let since = Instant::now();
+        while condition(&mut self.lock()) && since.elapsed() < PATIENCE {
+            std::thread::yield_now();
+        }
         self.changed.wait_while(self.lock(), condition).unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -80,14 +94,14 @@ pub(super) struct Lane<'s, 'a> {
 pub(super) type Outcome<T> = Result<T, (usize, Error)>;
 
 impl<'a> Lane<'_, 'a> {
-    /// Calls `run` with a lane. Without `threaded`, a transfer is made when it is needed.
+    /// Calls `run` with a lane. Without `threaded` and a core for it, a transfer is made when it is needed.
     pub(super) fn with(
         memory: Memory<'a>,
         pool: &Pool,
         threaded: bool,
         run: impl FnOnce(&mut Lane<'_, 'a>) -> Outcome<()>,
     ) -> Outcome<()> {
-        let shared = Shared::default();
+        let (shared, threaded) = (Shared::default(), threaded && has_spare_core(pool));
         let run = || {
             let mut lane = Lane { memory, pool, shared: &shared, threaded, pending: VecDeque::new() };
             run(&mut lane)?;
@@ -141,7 +155,9 @@ impl<'a> Lane<'_, 'a> {
         let chunks = unsafe { &mut *into }.chunks_mut(CHUNK_BYTES).enumerate();
         let chunks = chunks.map(|(index, into)| Chunk { launch, source, first: index * CHUNK_BYTES, into });
         self.shared.lock().chunks.extend(chunks);
-        self.shared.changed.notify_all();
+        if self.threaded {
+            self.shared.changed.notify_all();
+        }
         Ok(())
     }
 

@@ -28,7 +28,7 @@ macro_rules! data_types {
         /// The type of a tensor's elements.
         ///
         /// It displays in lower case (`float32`) and parses from its upper-case [`name`](Self::name) (`FLOAT`).
-        /// Types narrower than a byte take a whole byte in memory, and are packed only in files.
+        /// Types narrower than a byte take a whole byte in a tensor, and are packed in files and in a model's weights.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
         pub enum DataType {

@@ -26,7 +26,8 @@ pub struct Arranged {
 impl Codes<'_> {
     /// The elements that [`arrange`](Self::arrange) needs for each row.
     pub fn arranged_len(&self) -> usize {
-        self.shape[1].next_multiple_of(MAX_LANES * self.format.per_word())
+        let per_word = self.format.per_word();
+        self.shape[1].div_ceil(MAX_LANES * per_word) * MAX_LANES * (per_word + 1)
     }
 
     /// Arranges rows that are as long as its lines, for any matrix of its format and blocks. Returns `None` if it is
@@ -53,9 +54,10 @@ impl Codes<'_> {
 
     #[inline(always)]
     fn arrange_row<S: Simd>(&self, simd: S, x: &[f32], to: &mut [f32]) -> bool {
-        let (packing, unit) = (self.format.packing, S::LANES * self.format.per_word());
-        let fields = packing.fields();
-        to[x.len() - x.len() % unit..].fill(0.0);
+        // After the vectors for the fields of a vector of words comes their sum, which the blocks' shifts are multiplied by.
+        let (packing, per_word) = (self.format.packing, self.format.per_word());
+        let (fields, unit) = (packing.fields(), S::LANES * (per_word + 1));
+        to[x.len() / (S::LANES * per_word) * unit..].fill(0.0);
         let mut put = |byte: usize, field: usize, x: f32| {
             let vector = byte % 4 * fields + if packing.high_first { fields - 1 - field } else { field };
             to[byte / (4 * S::LANES) * unit + vector * S::LANES + byte / 4 % S::LANES] = x;
@@ -66,6 +68,14 @@ impl Codes<'_> {
                     put(group * packing.run + within, field, x[field * packing.run + within]);
                 }
             }
+        }
+        for unit in to.chunks_exact_mut(unit) {
+            let (vectors, sum) = unit.split_at_mut(S::LANES * per_word);
+            let mut total = simd.splat(0.0_f32);
+            for vector in vectors.chunks_exact(S::LANES) {
+                total += simd.load(vector);
+            }
+            simd.store(sum, total);
         }
         let largest = simd.max_of(
             x,
@@ -133,7 +143,7 @@ impl Codes<'_> {
         let table = &self.format.table;
         let unit =
             Unit::<S, BITS, LEVELS, IS_SHIFTED> { simd, table, picks: simd.load(table), flips, zero, blocks };
-        let (words, per_unit) = (self.shape[1] / (32 / BITS) as usize, S::LANES * (32 / BITS) as usize);
+        let (words, per_unit) = (self.shape[1] / (32 / BITS) as usize, S::LANES * (32 / BITS + 1) as usize);
         let whole = words / S::LANES;
         for line in 0..self.shape[0] {
             let (bytes, scales) = (self.bytes.from(line), self.scales.from(line));
@@ -206,17 +216,6 @@ impl<S: Simd, const BITS: u32, const LEVELS: u8, const IS_SHIFTED: bool>
         (shifts, is_zero): (Option<&[f32]>, bool),
     ) -> Vector<f32, S> {
         let (simd, scales) = (self.simd, self.blocks.spread(scales, first));
-        let one = simd.splat(1.0);
-        // A level is first multiplied and added to, and the sum of the products is multiplied again.
-        let (before, addend, after) = match shifts {
-            Some(zeros) if IS_SHIFTED && is_zero => {
-                (one, simd.splat(-self.zero) - self.blocks.spread(zeros, first), scales)
-            }
-            Some(offsets) if IS_SHIFTED => {
-                (scales, scales.mul_add(-self.zero, self.blocks.spread(offsets, first)), one)
-            }
-            _ => (one, simd.splat(-self.zero), scales),
-        };
         let words =
             if LEVELS == LINEAR { simd.load_quads(bytes) ^ self.flips } else { simd.load_quads(bytes) };
         // Two sums take turns, to hide the latency of each step.
@@ -224,14 +223,18 @@ impl<S: Simd, const BITS: u32, const LEVELS: u8, const IS_SHIFTED: bool>
         for field in 0..32 / BITS {
             let codes = words >> (field * BITS);
             let levels = match LEVELS {
-                LINEAR => (codes & ((1 << BITS) - 1)).cast(),
+                LINEAR => (codes & ((1 << BITS) - 1)).cast::<f32>() - self.zero,
                 PICKED => self.picks.pick(codes),
                 _ => simd.look_up_bytes(self.table, codes),
             };
-            let levels = if IS_SHIFTED { levels.mul_add(before, addend) } else { levels };
             let x = simd.load(&x[field as usize * S::LANES..][..S::LANES]);
             sums = [sums[1], if field < 2 { levels * x } else { levels.mul_add(x, sums[0]) }];
         }
-        (sums[0] + sums[1]) * after
+        let (sum, of_x) = (sums[0] + sums[1], simd.load(&x[32 / BITS as usize * S::LANES..][..S::LANES]));
+        match shifts {
+            Some(zeros) if IS_SHIFTED && is_zero => (sum - self.blocks.spread(zeros, first) * of_x) * scales,
+            Some(offsets) if IS_SHIFTED => sum.mul_add(scales, self.blocks.spread(offsets, first) * of_x),
+            _ => sum * scales,
+        }
     }
 }

@@ -182,7 +182,7 @@ fn lines_that_share_their_scales_are_summed_as_their_definition_says() {
 #[test]
 fn rows_whose_unscaled_sums_could_overflow_are_not_arranged() {
     let case = Case::new(Packing::low_first(8), &linear(8, true), [1, 64], 64, Shift::None);
-    let (x, mut spare) = ([1e35_f32; 64], poisoned(64));
+    let (x, mut spare) = ([1e35_f32; 64], poisoned(case.codes().arranged_len()));
     assert!(
         case.codes()
             .arrange(crate::kernel::Backend::current(), Matrix::row_major(&x, [1, 64]), &mut spare)
