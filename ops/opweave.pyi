@@ -1,6 +1,7 @@
 # Written by opweave.write_stubs().
 from collections.abc import Callable
 from collections.abc import Collection
+from collections.abc import Iterable
 from collections.abc import Mapping
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -21,7 +22,7 @@ import enum
 import numpy as np
 import numpy.typing as npt
 import os
-__all__ = ['AccessType', 'AnchorReturnType', 'CancelledError', 'CommGroup', 'DataType', 'DataTypeError', 'DeadlineError', 'Error', 'ExchangeStrategy', 'ExecutionContext', 'ExecutionMode', 'FileError', 'Graph', 'GraphError', 'GraphOptimizationLevel', 'Hyper', 'InferenceSession', 'InternalError', 'InvalidArgumentError', 'Ir', 'LimitError', 'MemoryUsage', 'ModelMetadata', 'NodeArg', 'Op', 'OpSettings', 'Optimizer', 'OutOfMemoryError', 'Plan', 'RecomputeType', 'Region', 'ReplicaGrouping', 'ReplicatedStreamMode', 'RunOptions', 'Session', 'SessionOptions', 'Step', 'SyncState', 'Tensor', 'TensorClass', 'TensorInfo', 'TensorLocation', 'TensorStorage', 'TensorType', 'TileSet', 'Trainer', 'UnsupportedError', 'VariableRetrievalMode', 'VariableSettings', 'VariableUpdateType', '__version__', 'abs', 'abs_inplace', 'acos', 'acos_inplace', 'acosh', 'acosh_inplace', 'adagrad', 'adam', 'adam_update', 'adam_update_inplace', 'add', 'add_inplace', 'affine', 'affine_grid', 'and_', 'and_inplace', 'arg_max', 'arg_min', 'array_feature_extractor', 'asin', 'asin_inplace', 'asinh', 'asinh_inplace', 'assign', 'assign_inplace', 'atan', 'atan_inplace', 'atanh', 'atanh_inplace', 'attention', 'average_pool', 'batch_normalization', 'bernoulli', 'binarizer', 'binarizer_inplace', 'bit_cast', 'bit_shift', 'bit_shift_inplace', 'bitwise_and', 'bitwise_and_inplace', 'bitwise_not', 'bitwise_not_inplace', 'bitwise_or', 'bitwise_or_inplace', 'bitwise_xor', 'bitwise_xor_inplace', 'blackman_window', 'call', 'cast', 'cast_like', 'cast_then_pow2_scale', 'causal_conv_with_state', 'ceil', 'ceil_inplace', 'celu', 'celu_inplace', 'center_crop_pad', 'clip', 'clip_inplace', 'col2im', 'compress', 'concat', 'concat_from_sequence', 'constant', 'constant_of_shape', 'conv', 'conv_integer', 'conv_pow2_scaled', 'conv_transpose', 'cos', 'cos_inplace', 'cosh', 'cosh_inplace', 'crop', 'cum_prod', 'cum_prod_inplace', 'cum_sum', 'cum_sum_inplace', 'deform_conv', 'depth_to_space', 'dequantize_linear', 'dequantize_packed', 'det', 'dft', 'div', 'div_inplace', 'dropout', 'duplicate', 'dynamic_quantize_linear', 'dynamic_slice', 'einsum', 'elu', 'elu_inplace', 'equal', 'erf', 'erf_inplace', 'exp', 'exp_inplace', 'expand', 'expand_inplace', 'expm1', 'expm1_inplace', 'eye_like', 'flatten', 'flatten_inplace', 'flex_attention', 'floor', 'floor_inplace', 'gather', 'gather_elements', 'gather_nd', 'geglu', 'gelu', 'gelu_inplace', 'gemm', 'get_available_providers', 'get_device', 'global_average_pool', 'global_lp_pool', 'global_max_pool', 'greater', 'greater_or_equal', 'grid_sample', 'group_normalization', 'grouped_matmul', 'gru', 'hamming_window', 'hann_window', 'hard_sigmoid', 'hard_sigmoid_inplace', 'hard_swish', 'hard_swish_inplace', 'hardmax', 'hardmax_inplace', 'host_load', 'host_load_inplace', 'host_store', 'identity', 'identity_inplace', 'if_', 'image_scaler', 'init', 'instance_normalization', 'is_inf', 'is_nan', 'label_encoder', 'layer_normalization', 'leaky_relu', 'leaky_relu_inplace', 'less', 'less_or_equal', 'linear_attention', 'log', 'log1p', 'log1p_inplace', 'log_cum_sum_exp', 'log_cum_sum_exp_inplace', 'log_inplace', 'log_softmax', 'log_softmax_inplace', 'loop', 'lp_normalization', 'lp_pool', 'lrn', 'lstm', 'matmul', 'matmul_integer', 'matmul_pow2_scaled', 'max', 'max_pool', 'max_roi_pool', 'max_unpool', 'mean', 'mean_variance_normalization', 'mel_weight_matrix', 'memcpy_from_host', 'memcpy_to_host', 'min', 'mish', 'mish_inplace', 'mod', 'mod_inplace', 'momentum', 'momentum_update', 'momentum_update_inplace', 'mul', 'mul_inplace', 'multinomial', 'neg', 'neg_inplace', 'negative_log_likelihood_loss', 'non_max_suppression', 'non_zero', 'not_', 'not_inplace', 'one_hot', 'op', 'optional', 'optional_get_element', 'optional_has_element', 'or_', 'or_inplace', 'pack', 'pad', 'parametric_softplus', 'pow', 'pow2_scale_then_cast', 'prelu', 'prelu_inplace', 'qlinear_conv', 'qlinear_matmul', 'quantize_linear', 'random_normal', 'random_normal_like', 'random_uniform', 'random_uniform_like', 'range', 'reciprocal', 'reciprocal_inplace', 'reduce_l1', 'reduce_l2', 'reduce_log_sum', 'reduce_log_sum_exp', 'reduce_max', 'reduce_mean', 'reduce_min', 'reduce_prod', 'reduce_sum', 'reduce_sum_square', 'regex_full_match', 'relu', 'relu_inplace', 'remote_load', 'remote_load_inplace', 'remote_store', 'replica_index', 'replicated_all_gather', 'replicated_all_reduce', 'replicated_all_reduce_inplace', 'replicated_reduce_scatter', 'reshape', 'reshape_inplace', 'resize', 'restore', 'restore_inplace', 'reverse_sequence', 'rms_normalization', 'rnn', 'roi_align', 'rotary_embedding', 'round', 'round_inplace', 'scale', 'scaled_tanh', 'scan', 'scatter', 'scatter_elements', 'scatter_elements_inplace', 'scatter_nd', 'scatter_nd_inplace', 'selu', 'selu_inplace', 'sequence_at', 'sequence_construct', 'sequence_empty', 'sequence_erase', 'sequence_insert', 'sequence_length', 'sequence_map', 'set_default_logger_severity', 'sgd_update', 'sgd_update_inplace', 'shape', 'shrink', 'sigmoid', 'sigmoid_inplace', 'sign', 'sign_inplace', 'simplified_layer_normalization', 'sin', 'sin_inplace', 'sinh', 'sinh_inplace', 'size', 'slice', 'slice_inplace', 'softmax', 'softmax_cross_entropy_loss', 'softmax_inplace', 'softplus', 'softplus_inplace', 'softsign', 'softsign_inplace', 'space_to_depth', 'split', 'split_inplace', 'split_to_sequence', 'sqrt', 'sqrt_inplace', 'squeeze', 'squeeze_inplace', 'stash', 'stash_inplace', 'stft', 'string_concat', 'string_normalizer', 'string_split', 'sub', 'sub_inplace', 'sum', 'swiglu', 'swish', 'swish_inplace', 'tan', 'tan_inplace', 'tanh', 'tanh_inplace', 'tensor_scatter', 'tensor_scatter_inplace', 'tf_idf_vectorizer', 'thresholded_relu', 'thresholded_relu_inplace', 'tile', 'top_k', 'transpose', 'transpose_inplace', 'trilu', 'trilu_inplace', 'unique', 'unpack', 'unsqueeze', 'unsqueeze_inplace', 'upsample', 'where', 'write_stubs', 'xor', 'xor_inplace']
+__all__ = ['AccessType', 'AnchorReturnType', 'ArgumentError', 'CancelledError', 'CommGroup', 'DataType', 'DataTypeError', 'DeadlineError', 'Error', 'ExchangeStrategy', 'ExecutionContext', 'ExecutionMode', 'ExecutionOrder', 'FileError', 'Graph', 'GraphError', 'GraphOptimizationLevel', 'Hyper', 'IOBinding', 'InferenceSession', 'InternalError', 'InvalidArgumentError', 'Ir', 'LimitError', 'MemoryUsage', 'ModelMetadata', 'NodeArg', 'Op', 'OpSettings', 'Optimizer', 'OrtValue', 'OutOfMemoryError', 'Plan', 'RecomputeType', 'Region', 'ReplicaGrouping', 'ReplicatedStreamMode', 'RunOptions', 'Session', 'SessionOptions', 'Step', 'SyncState', 'Tensor', 'TensorClass', 'TensorInfo', 'TensorLocation', 'TensorStorage', 'TensorType', 'TileSet', 'Trainer', 'UnsupportedError', 'VariableRetrievalMode', 'VariableSettings', 'VariableUpdateType', '__version__', 'abs', 'abs_inplace', 'acos', 'acos_inplace', 'acosh', 'acosh_inplace', 'adagrad', 'adam', 'adam_update', 'adam_update_inplace', 'add', 'add_inplace', 'affine', 'affine_grid', 'and_', 'and_inplace', 'arg_max', 'arg_min', 'array_feature_extractor', 'asin', 'asin_inplace', 'asinh', 'asinh_inplace', 'assign', 'assign_inplace', 'atan', 'atan_inplace', 'atanh', 'atanh_inplace', 'attention', 'average_pool', 'batch_normalization', 'bernoulli', 'bias_gelu', 'binarizer', 'binarizer_inplace', 'bit_cast', 'bit_shift', 'bit_shift_inplace', 'bitwise_and', 'bitwise_and_inplace', 'bitwise_not', 'bitwise_not_inplace', 'bitwise_or', 'bitwise_or_inplace', 'bitwise_xor', 'bitwise_xor_inplace', 'blackman_window', 'call', 'cast', 'cast_like', 'cast_map', 'cast_then_pow2_scale', 'category_mapper', 'causal_conv_with_state', 'ceil', 'ceil_inplace', 'celu', 'celu_inplace', 'center_crop_pad', 'clip', 'clip_inplace', 'col2im', 'compress', 'concat', 'concat_from_sequence', 'constant', 'constant_of_shape', 'conv', 'conv_integer', 'conv_pow2_scaled', 'conv_transpose', 'cos', 'cos_inplace', 'cosh', 'cosh_inplace', 'crop', 'cum_prod', 'cum_prod_inplace', 'cum_sum', 'cum_sum_inplace', 'deform_conv', 'depth_to_space', 'dequantize_linear', 'dequantize_packed', 'det', 'dft', 'dict_vectorizer', 'disable_telemetry_events', 'div', 'div_inplace', 'dropout', 'duplicate', 'dynamic_quantize_linear', 'dynamic_quantize_matmul', 'dynamic_slice', 'einsum', 'elu', 'elu_inplace', 'embed_layer_normalization', 'enable_telemetry_events', 'equal', 'erf', 'erf_inplace', 'exp', 'exp_inplace', 'expand', 'expand_inplace', 'expm1', 'expm1_inplace', 'eye_like', 'fast_gelu', 'feature_vectorizer', 'flatten', 'flatten_inplace', 'flex_attention', 'floor', 'floor_inplace', 'fused_matmul', 'gather', 'gather_block_quantized', 'gather_elements', 'gather_nd', 'geglu', 'gelu', 'gelu_inplace', 'gemm', 'get_all_providers', 'get_available_providers', 'get_device', 'global_average_pool', 'global_lp_pool', 'global_max_pool', 'greater', 'greater_or_equal', 'grid_sample', 'group_normalization', 'group_query_attention', 'grouped_matmul', 'gru', 'hamming_window', 'hann_window', 'hard_sigmoid', 'hard_sigmoid_inplace', 'hard_swish', 'hard_swish_inplace', 'hardmax', 'hardmax_inplace', 'host_load', 'host_load_inplace', 'host_store', 'identity', 'identity_inplace', 'if_', 'image_scaler', 'imputer', 'init', 'instance_normalization', 'is_inf', 'is_nan', 'label_encoder', 'layer_normalization', 'leaky_relu', 'leaky_relu_inplace', 'less', 'less_or_equal', 'linear_attention', 'linear_classifier', 'linear_regressor', 'log', 'log1p', 'log1p_inplace', 'log_cum_sum_exp', 'log_cum_sum_exp_inplace', 'log_inplace', 'log_softmax', 'log_softmax_inplace', 'loop', 'lp_normalization', 'lp_pool', 'lrn', 'lstm', 'matmul', 'matmul_bnb4', 'matmul_integer', 'matmul_integer_to_float', 'matmul_n_bits', 'matmul_pow2_scaled', 'max', 'max_pool', 'max_roi_pool', 'max_unpool', 'mean', 'mean_variance_normalization', 'mel_weight_matrix', 'memcpy_from_host', 'memcpy_to_host', 'min', 'mish', 'mish_inplace', 'mod', 'mod_inplace', 'momentum', 'momentum_update', 'momentum_update_inplace', 'mul', 'mul_inplace', 'multi_head_attention', 'multinomial', 'neg', 'neg_inplace', 'negative_log_likelihood_loss', 'non_max_suppression', 'non_zero', 'normalizer', 'not_', 'not_inplace', 'one_hot', 'one_hot_encoder', 'op', 'optional', 'optional_get_element', 'optional_has_element', 'or_', 'or_inplace', 'pack', 'pad', 'parametric_softplus', 'pow', 'pow2_scale_then_cast', 'preload_dlls', 'prelu', 'prelu_inplace', 'q_gemm', 'qlinear_add', 'qlinear_average_pool', 'qlinear_concat', 'qlinear_conv', 'qlinear_global_average_pool', 'qlinear_leaky_relu', 'qlinear_matmul', 'qlinear_mul', 'qlinear_reduce_mean', 'qlinear_sigmoid', 'qlinear_softmax', 'qlinear_where', 'quantize_linear', 'quick_gelu', 'random_normal', 'random_normal_like', 'random_uniform', 'random_uniform_like', 'range', 'reciprocal', 'reciprocal_inplace', 'reduce_l1', 'reduce_l2', 'reduce_log_sum', 'reduce_log_sum_exp', 'reduce_max', 'reduce_mean', 'reduce_min', 'reduce_prod', 'reduce_sum', 'reduce_sum_square', 'regex_full_match', 'relu', 'relu_inplace', 'remote_load', 'remote_load_inplace', 'remote_store', 'replace_onnxruntime', 'replica_index', 'replicated_all_gather', 'replicated_all_reduce', 'replicated_all_reduce_inplace', 'replicated_reduce_scatter', 'reshape', 'reshape_inplace', 'resize', 'restore', 'restore_inplace', 'reverse_sequence', 'rms_normalization', 'rnn', 'roi_align', 'rotary_embedding', 'round', 'round_inplace', 'scale', 'scaled_tanh', 'scaler', 'scan', 'scatter', 'scatter_elements', 'scatter_elements_inplace', 'scatter_nd', 'scatter_nd_inplace', 'selu', 'selu_inplace', 'sequence_at', 'sequence_construct', 'sequence_empty', 'sequence_erase', 'sequence_insert', 'sequence_length', 'sequence_map', 'set_default_logger_severity', 'set_default_logger_verbosity', 'sgd_update', 'sgd_update_inplace', 'shape', 'shrink', 'sigmoid', 'sigmoid_inplace', 'sign', 'sign_inplace', 'simplified_layer_normalization', 'sin', 'sin_inplace', 'sinh', 'sinh_inplace', 'size', 'skip_layer_normalization', 'skip_simplified_layer_normalization', 'slice', 'slice_inplace', 'softmax', 'softmax_cross_entropy_loss', 'softmax_inplace', 'softplus', 'softplus_inplace', 'softsign', 'softsign_inplace', 'space_to_depth', 'split', 'split_inplace', 'split_to_sequence', 'sqrt', 'sqrt_inplace', 'squeeze', 'squeeze_inplace', 'stash', 'stash_inplace', 'stft', 'string_concat', 'string_normalizer', 'string_split', 'sub', 'sub_inplace', 'sum', 'svm_classifier', 'svm_regressor', 'swiglu', 'swish', 'swish_inplace', 'tan', 'tan_inplace', 'tanh', 'tanh_inplace', 'tensor_scatter', 'tensor_scatter_inplace', 'tf_idf_vectorizer', 'thresholded_relu', 'thresholded_relu_inplace', 'tile', 'top_k', 'transpose', 'transpose_inplace', 'tree_ensemble', 'tree_ensemble_classifier', 'tree_ensemble_regressor', 'trilu', 'trilu_inplace', 'unique', 'unpack', 'unsqueeze', 'unsqueeze_inplace', 'upsample', 'where', 'write_stubs', 'xor', 'xor_inplace', 'zip_map']
 class AccessType(enum.Enum):
     """What an op does to a region."""
     NONE = 0
@@ -136,6 +137,7 @@ class DataType(enum.Enum):
     FLOAT6E3M2 = 28
     SEQUENCE = 29
     OPTIONAL = 30
+    MAP = 31
 
 class Hyper(enum.Enum):
     """A hyper-parameter. Each is a variable, so changing it compiles nothing."""
@@ -306,8 +308,9 @@ The graph does not depend on the model's files, which may then change. The weigh
 a temporary file until they are needed. `limits` is as in `SessionOptions`."""
 
     @staticmethod
-    def _open(path_or_bytes: _Path | bytes, limits: dict[str, int | str] | None=None) -> Graph:
-        """As `load`, but the weights stay in the model's files, for a session to read."""
+    def _open(path_or_bytes: _Path | bytes, limits: dict[str, int | str] | None=None, folder: _Path | None=None) -> Graph:
+        """As `load`, but the weights stay in the model's files, for a session to read. `folder` has the external data of
+a model that is given as bytes."""
 
     def save(self, path: _Path, *, max_opset: int | None=None, external_above: int | None=None) -> None:
         """Writes it as an ONNX model, at the oldest opset that serves, and at most `max_opset`.
@@ -778,9 +781,16 @@ class RunOptions:
     log_severity_level: int
     log_verbosity_level: int
     logid: str
+    only_execute_path_to_fetches: bool
 
     def __new__(cls, *, deadline: float | None=None) -> Self:
         ...
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        """Keeps a setting of onnxruntime's. None has an effect."""
+
+    def get_run_config_entry(self, key: str) -> str:
+        """A setting that was added."""
 
 @final
 class Plan:
@@ -824,8 +834,14 @@ Several threads can run it at once. Runs that change variables or use remote buf
     def __init__(self, model: Graph | Ir, options: SessionOptions | None=None) -> None:
         ...
 
-    def run(self, output_names: Sequence[str] | None, input_feed: _Feeds, run_options: RunOptions | None=None) -> list[Any]:
+    def run(self, output_names: Iterable[str] | None, input_feed: _Feeds, run_options: RunOptions | None=None) -> list[Any]:
         """Runs the graph on a dict of arrays, and returns the outputs that are named, or with `None` all of them."""
+
+    def _start_profile(self) -> None:
+        """Times the steps of every run from now on."""
+
+    def _end_profile(self) -> str | None:
+        """Stops timing, and returns the text of the trace."""
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that have no default."""
@@ -976,10 +992,13 @@ pipeline: the devices of each replica, over which the micro-batches run as a pip
 class Error(Exception):
     """The base of the module's exceptions. The message says where, what, and what to do."""
 
-class InvalidArgumentError(Error, ValueError):
+class ArgumentError(Error):
+    """The base of the next two. It is onnxruntime's `InvalidArgument`."""
+
+class InvalidArgumentError(ArgumentError, ValueError):
     """A value, a shape or an attribute that makes no sense where it was given."""
 
-class DataTypeError(Error, TypeError):
+class DataTypeError(ArgumentError, TypeError):
     """A type that is not allowed."""
 
 class GraphError(Error):
@@ -1104,11 +1123,17 @@ class ExecutionMode(enum.IntEnum):
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
+class ExecutionOrder(enum.IntEnum):
+    """Has no effect."""
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
 @dataclasses.dataclass(kw_only=True, slots=True)
 class SessionOptions:
     """How a session compiles and runs.
 
-    intra_op_num_threads: the threads that share the work of one run; 0 is one for each core.
+    intra_op_num_threads: the threads that share the work of one run; 0 or less is one for each core.
     device: the device to simulate: "host", "ipu-mk2", or a profile's TOML file.
     devices: how many such devices share the model, whatever the profile says.
     replicas: the copies of the program that run side by side. Inputs and outputs gain an axis for them.
@@ -1119,8 +1144,11 @@ class SessionOptions:
     deadline: the seconds after which any run stops.
     cached_plans: how many plans are kept, and how many further sets of input shapes that they are bound to.
     limits: changes to the bounds on what a model may ask for, such as `{"tensor_bytes": "1GiB"}`.
+    enable_profiling: whether an `InferenceSession` times its runs, for `end_profiling` to write out.
+    profile_file_prefix: how the name of that file starts.
+    optimized_model_filepath: where an `InferenceSession` saves the model. It is optimised each time that it is loaded.
 
-    The options from `inter_op_num_threads` on are onnxruntime's, and have no effect.
+    The options from `inter_op_num_threads` on are onnxruntime's, and have no effect. Results are always deterministic.
     """
     intra_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -1134,33 +1162,187 @@ class SessionOptions:
     deadline: float | None = None
     cached_plans: int = 64
     limits: dict[str, int | str] | None = None
+    enable_profiling: bool = False
+    profile_file_prefix: str = 'onnxruntime_profile_'
+    optimized_model_filepath: str | os.PathLike[str] = ''
     inter_op_num_threads: int = 0
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ''
+    _entries: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        """Has no effect."""
+        """Only `session.model_external_initializers_file_folder_path` has an effect, on a model given as bytes."""
+
+    def get_session_config_entry(self, key: str) -> str:
+        """A setting that was added."""
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         """Has no effect: a plan takes its sizes from the inputs of a run."""
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
+        """Has no effect either."""
+
+    def register_custom_ops_library(self, path: str | os.PathLike[str]) -> None:
+        """Raises an error: such a library needs onnxruntime itself."""
+
+class OrtValue:
+    """An input or an output: an array, whose memory it shares, or what else a run gives."""
+    _value: Any
+
+    def __init__(self, value: Any) -> None:
+        ...
+
+    @classmethod
+    def ortvalue_from_numpy(cls, numpy_obj: Any, /, device_type: str='cpu', device_id: int=0) -> 'OrtValue':
+        """A value in the array's memory."""
+
+    @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Any, /, onnx_element_type: int) -> 'OrtValue':
+        """A value that reads the array's memory as another type of the same size."""
+
+    @classmethod
+    def ortvalue_from_shape_and_type(cls, shape: Sequence[int], element_type: Any, device_type: str='cpu', device_id: int=0) -> 'OrtValue':
+        """A value of zeros."""
+
+    @classmethod
+    def from_dlpack(cls, data: Any, /) -> 'OrtValue':
+        """A value in the memory of another library's tensor."""
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """The array itself."""
+
+    def update_inplace(self, data: Any) -> None:
+        """Copies an array of the same type and size into it."""
+
+    def shape(self) -> list[int]:
+        """The sizes of its axes."""
+
+    def data_type(self) -> str:
+        """Such as `tensor(float)`."""
+
+    def element_type(self) -> int:
+        """ONNX's number for its type."""
+
+    def data_ptr(self) -> int:
+        """The address of its first element, in row-major memory."""
+
+    def tensor_size_in_bytes(self) -> int:
+        """The size of its elements."""
+
+    def device_name(self) -> str:
+        """Always "cpu"."""
+
+    def has_value(self) -> bool:
+        """Whether it is anything but an absent optional."""
+
+    def is_tensor(self) -> bool:
+        """Whether it is an array."""
+
+    def is_tensor_sequence(self) -> bool:
+        """Whether it is a list of arrays."""
+
+    def is_sparse_tensor(self) -> bool:
+        """Never."""
+
+    def __array__(self, dtype: Any=None, copy: bool | None=None) -> np.ndarray[Any, Any]:
+        ...
+
+    def __dlpack__(self, **options: Any) -> Any:
+        ...
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        ...
+
+class IOBinding:
+    """Inputs and outputs for `run_with_iobinding`. An input is read when the run starts, and not when it is bound."""
+
+    def __init__(self, session: Session) -> None:
+        ...
+
+    def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
+        """Binds an array."""
+
+    def bind_input(self, name: str, device_type: str, device_id: int, element_type: Any, shape: Sequence[int], buffer_ptr: int) -> None:
+        """Binds row-major memory by its address. It must outlive the binding."""
+
+    def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
+        """Binds a value."""
+
+    def bind_output(self, name: str, device_type: str='cpu', device_id: int=0, element_type: Any=None, shape: Sequence[int] | None=None, buffer_ptr: int | None=None) -> None:
+        """Asks for an output. With `buffer_ptr` it is copied to that memory, which must outlive the binding."""
+
+    def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
+        """Asks for an output, which is copied into a value of its type and shape."""
+
+    def get_outputs(self) -> list[OrtValue]:
+        """The outputs of the last run, in the order in which they were bound."""
+
+    def copy_outputs_to_cpu(self) -> list[Any]:
+        """Copies of those outputs."""
+
+    def clear_binding_inputs(self) -> None:
+        """Forgets the inputs."""
+
+    def clear_binding_outputs(self) -> None:
+        """Forgets the outputs."""
+
+    def synchronize_inputs(self) -> None:
+        """Has nothing to wait for."""
+
+    def synchronize_outputs(self) -> None:
+        """Has nothing to wait for."""
+
+    def _run(self, session: Session, run_options: RunOptions | None) -> None:
+        ...
 
 class InferenceSession(Session):
     """A session with the constructor of onnxruntime's, for an ONNX model or a graph.
 
     `threads`, `device`, `memory` and `replicas` take the place of those in `sess_options`. Any provider but the CPU's
-    gets a warning.
+    gets a warning. `disabled_optimizers` names passes of onnxruntime's, and so has no effect.
 
     With no memory size, the session reads the whole model and needs its files no more. With one, it reads weights
     as it runs, and a run raises an error if a file has been written to.
     """
+    _default_memory: int | str | None = None
 
-    def __init__(self, path_or_bytes: str | bytes | os.PathLike[str] | Graph | Ir, sess_options: SessionOptions | None=None, providers: Sequence[str | tuple[str, dict[Any, Any]]] | None=None, provider_options: Sequence[dict[Any, Any]] | None=None, *, threads: int | None=None, device: str | os.PathLike[str] | None=None, memory: int | str | None=None, replicas: int | None=None) -> None:
+    def __init__(self, path_or_bytes: str | bytes | os.PathLike[str] | Graph | Ir, sess_options: SessionOptions | None=None, providers: Sequence[str | tuple[str, dict[Any, Any]]] | None=None, provider_options: Sequence[dict[Any, Any]] | None=None, *, threads: int | None=None, device: str | os.PathLike[str] | None=None, memory: int | str | None=None, replicas: int | None=None, disabled_optimizers: Iterable[str] | None=None, enable_fallback: bool | int=True, read_config_from_model: bool | int=False) -> None:
         ...
+
+    def run_async(self, output_names: Iterable[str] | None, input_feed: Mapping[str, Any], callback: Callable[[list[Any], Any, str], object], user_data: Any, run_options: RunOptions | None=None) -> None:
+        """Runs on another thread, which then calls `callback(outputs, user_data, error)`. With no error, that is "".
+
+        Such runs take turns, in the order of the calls.
+        """
+
+    def run_with_ort_values(self, output_names: Iterable[str] | None, input_dict_ort_values: Mapping[str, OrtValue], run_options: RunOptions | None=None) -> list[OrtValue]:
+        """As `run`, with `OrtValue`s."""
+
+    def io_binding(self) -> IOBinding:
+        """An empty binding."""
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None=None) -> None:
+        """Runs on the inputs of a binding, and leaves the outputs in it."""
+
+    def end_profiling(self) -> str:
+        """Writes the times of the runs so far as a JSON trace, and returns its path. With no profile, that is ""."""
+
+    def get_profiling_start_time_ns(self) -> int:
+        """When the profile began, since 1970."""
+
+    def disable_fallback(self) -> None:
+        """Has no effect: there is no other provider to fall back to."""
+
+    def enable_fallback(self) -> None:
+        """Has no effect either."""
 
     def get_modelmeta(self) -> ModelMetadata:
         """What the model says about itself."""
@@ -1180,11 +1362,33 @@ class InferenceSession(Session):
 def get_available_providers() -> list[str]:
     """The CPU's, which is the only one."""
 
+def get_all_providers() -> list[str]:
+    """The same."""
+
 def get_device() -> str:
     """Always "CPU"."""
 
 def set_default_logger_severity(severity: int) -> None:
     """Has no effect: nothing is logged."""
+
+def set_default_logger_verbosity(verbosity: int) -> None:
+    """Has no effect: nothing is logged."""
+
+def disable_telemetry_events() -> None:
+    """Has no effect: nothing is ever reported."""
+
+def enable_telemetry_events() -> None:
+    """Has no effect: nothing is ever reported."""
+
+def preload_dlls(cuda: bool=True, cudnn: bool=True, msvc: bool=True, directory: str | None=None) -> None:
+    """Has nothing to load."""
+
+def replace_onnxruntime(*, memory: int | str | None=None) -> None:
+    """Makes `import onnxruntime` give this module's sessions, here and in the workers of `multiprocessing`.
+
+    Call it before anything imports onnxruntime, which need not be installed. `memory` is the budget of each session
+    that has none of its own.
+    """
 
 def op(name: str, domain: str='ai.onnx', opset: int | None=None) -> Callable[..., Any]:
     """The function of a registered op, such as "Softmax", as it was in an opset; by default the newest."""
@@ -1458,6 +1662,14 @@ def bernoulli(probability: _Operand, *, dtype: _DType | None=None, seed: float |
     ...
 
 @overload
+def bias_gelu(a: Tensor, b: _Operand, *, name: str | None=None) -> Tensor:
+    """`Gelu` of `a + b`."""
+
+@overload
+def bias_gelu(a: _Operand, b: _Operand, *, name: str | None=None) -> Any:
+    ...
+
+@overload
 def binarizer(x: Tensor, *, threshold: float=0.0, name: str | None=None) -> Tensor:
     """One where `x` is above a threshold, and zero elsewhere."""
 
@@ -1592,11 +1804,27 @@ def cast_like(x: _Operand, like: _Operand, *, saturate: bool | int=True, round_m
     ...
 
 @overload
+def cast_map(map: Tensor, *, cast_to: Literal['TO_FLOAT', 'TO_STRING', 'TO_INT64']='TO_FLOAT', map_form: Literal['DENSE', 'SPARSE']='DENSE', max_map: int=1, name: str | None=None) -> Tensor:
+    """The values of a map with integer keys, as a row."""
+
+@overload
+def cast_map(map: _Operand, *, cast_to: Literal['TO_FLOAT', 'TO_STRING', 'TO_INT64']='TO_FLOAT', map_form: Literal['DENSE', 'SPARSE']='DENSE', max_map: int=1, name: str | None=None) -> Any:
+    ...
+
+@overload
 def cast_then_pow2_scale(x: Tensor, log2_scale: _Operand, *, to: _DType, name: str | None=None) -> Tensor:
     """Widens an 8-bit float and multiplies it by 2 to the power `log2_scale`, which is from -32 to 31."""
 
 @overload
 def cast_then_pow2_scale(x: _Operand, log2_scale: _Operand, *, to: _DType, name: str | None=None) -> Any:
+    ...
+
+@overload
+def category_mapper(x: Tensor, *, cats_int64s: Sequence[int], cats_strings: Sequence[str], default_int64: int=-1, default_string: str='_Unused', name: str | None=None) -> Tensor:
+    """Turns strings into the integers that are listed beside them, or integers into strings."""
+
+@overload
+def category_mapper(x: _Operand, *, cats_int64s: Sequence[int], cats_strings: Sequence[str], default_int64: int=-1, default_string: str='_Unused', name: str | None=None) -> Any:
     ...
 
 @overload
@@ -1860,6 +2088,14 @@ def dft(x: _Operand, dft_length: _Operand | None=None, axis: _Operand | None=Non
     ...
 
 @overload
+def dict_vectorizer(map: Tensor, *, int64_vocabulary: Sequence[int] | None=None, string_vocabulary: Sequence[str] | None=None, name: str | None=None) -> Tensor:
+    """A row that has each value of a map at its key's position in a vocabulary, and zeros or empty strings elsewhere."""
+
+@overload
+def dict_vectorizer(map: _Operand, *, int64_vocabulary: Sequence[int] | None=None, string_vocabulary: Sequence[str] | None=None, name: str | None=None) -> Any:
+    ...
+
+@overload
 def div(a: Tensor, b: _Operand, *, name: str | None=None) -> Tensor:
     """`a / b`. Integers round towards zero, and give zero when `b` is zero."""
 
@@ -1901,6 +2137,14 @@ def dynamic_quantize_linear(x: _Operand, *, name: str | None=None) -> Any:
     ...
 
 @overload
+def dynamic_quantize_matmul(a: Tensor, b: _Operand, b_scale: _Operand, b_zero_point: _Operand | None=None, bias: _Operand | None=None, *, name: str | None=None) -> Tensor:
+    """`MatMulIntegerToFloat`, of what `DynamicQuantizeLinear` makes of `a`."""
+
+@overload
+def dynamic_quantize_matmul(a: _Operand, b: _Operand, b_scale: _Operand, b_zero_point: _Operand | None=None, bias: _Operand | None=None, *, name: str | None=None) -> Any:
+    ...
+
+@overload
 def dynamic_slice(x: Tensor, starts: _Operand, ends: _Operand, axes: _Operand | None=None, *, name: str | None=None) -> Tensor:
     """`Slice` with its bounds as inputs, from before `Slice` had them."""
 
@@ -1934,6 +2178,14 @@ def elu_inplace(x: Tensor, *, alpha: float=1.0, name: str | None=None) -> Tensor
 
 @overload
 def elu_inplace(x: _Operand, *, alpha: float=1.0, name: str | None=None) -> Any:
+    ...
+
+@overload
+def embed_layer_normalization(input_ids: Tensor, segment_ids: _Operand | None, word_embedding: _Operand, position_embedding: _Operand, segment_embedding: _Operand | None, gamma: _Operand, beta: _Operand, mask: _Operand | None=None, position_ids: _Operand | None=None, *, epsilon: float=1e-12, mask_index_type: int=1, name: str | None=None) -> Tensor:
+    """The sum of each token's embeddings, normalised; the number of ones in each item's `mask`; and that sum."""
+
+@overload
+def embed_layer_normalization(input_ids: _Operand, segment_ids: _Operand | None, word_embedding: _Operand, position_embedding: _Operand, segment_embedding: _Operand | None, gamma: _Operand, beta: _Operand, mask: _Operand | None=None, position_ids: _Operand | None=None, *, epsilon: float=1e-12, mask_index_type: int=1, outputs: int | None=None, name: str | None=None) -> Any:
     ...
 
 @overload
@@ -2017,6 +2269,22 @@ def eye_like(x: _Operand, *, dtype: _DType | None=None, k: int=0, name: str | No
     ...
 
 @overload
+def fast_gelu(x: Tensor, bias: _Operand | None=None, *, name: str | None=None) -> Tensor:
+    """`Gelu` of `x + bias`, by its approximation through `tanh`."""
+
+@overload
+def fast_gelu(x: _Operand, bias: _Operand | None=None, *, name: str | None=None) -> Any:
+    ...
+
+@overload
+def feature_vectorizer(inputs: Sequence[Tensor], *, inputdimensions: Sequence[int], name: str | None=None) -> Tensor:
+    """The rows of the inputs, side by side. Each input is cut, or padded with zeros, to its length in `inputdimensions`."""
+
+@overload
+def feature_vectorizer(inputs: Sequence[_Operand], *, inputdimensions: Sequence[int], name: str | None=None) -> Any:
+    ...
+
+@overload
 def flatten(x: Tensor, *, axis: int=1, name: str | None=None) -> Tensor:
     """A matrix, whose rows are the axes before `axis` and whose columns are the others."""
 
@@ -2058,6 +2326,15 @@ def floor_inplace(x: _Operand, *, name: str | None=None) -> Any:
     ...
 
 @overload
+def fused_matmul(a: Tensor, b: _Operand, *, alpha: float=1.0, trans_a: bool | int=False, trans_b: bool | int=False, trans_batch_a: bool | int=False, trans_batch_b: bool | int=False, name: str | None=None) -> Tensor:
+    """`alpha` times the `MatMul` of two tensors. `transBatch` first moves a tensor's first axis to be its last but one, and
+`trans` then swaps its last two."""
+
+@overload
+def fused_matmul(a: _Operand, b: _Operand, *, alpha: float=1.0, trans_a: bool | int=False, trans_b: bool | int=False, trans_batch_a: bool | int=False, trans_batch_b: bool | int=False, name: str | None=None) -> Any:
+    ...
+
+@overload
 def gather(data: Tensor, indices: _Operand, *, axis: int=0, name: str | None=None) -> Tensor:
     """The slices of `data` along an axis at the given indices, whose axes replace that one.
 
@@ -2065,6 +2342,17 @@ A negative index counts from the end. Only the slices that are named are read.""
 
 @overload
 def gather(data: _Operand, indices: _Operand, *, axis: int=0, name: str | None=None) -> Any:
+    ...
+
+@overload
+def gather_block_quantized(data: Tensor, indices: _Operand, scales: _Operand, zero_points: _Operand | None=None, *, bits: int=4, block_size: int=128, gather_axis: int=0, quantize_axis: int=1, name: str | None=None) -> Tensor:
+    """`Gather` from a tensor that is quantised in blocks along `quantize_axis`.
+
+If `data` is `u8`, its last axis packs codes of `bits` bits, lowest first, as that of `zero_points` does, and with none,
+a zero point is half the number of codes. For any other type it is zero."""
+
+@overload
+def gather_block_quantized(data: _Operand, indices: _Operand, scales: _Operand, zero_points: _Operand | None=None, *, bits: int=4, block_size: int=128, gather_axis: int=0, quantize_axis: int=1, name: str | None=None) -> Any:
     ...
 
 @overload
@@ -2170,6 +2458,18 @@ each channel."""
 
 @overload
 def group_normalization(x: _Operand, scale: _Operand, bias: _Operand, *, epsilon: float=1e-05, num_groups: int, stash_type: _DType=..., name: str | None=None) -> Any:
+    ...
+
+@overload
+def group_query_attention(query: Tensor, key: _Operand | None, value: _Operand | None, past_key: _Operand | None, past_value: _Operand | None, seqlens_k: _Operand, total_sequence_length: _Operand, cos_cache: _Operand | None=None, sin_cache: _Operand | None=None, position_ids: _Operand | None=None, attention_bias: _Operand | None=None, head_sink: _Operand | None=None, k_scale: _Operand | None=None, v_scale: _Operand | None=None, q_norm_weight: _Operand | None=None, k_norm_weight: _Operand | None=None, query_seqlens: _Operand | None=None, *, num_heads: int, kv_num_heads: int, causal: bool | int=True, do_rotary: bool | int=False, rotary_interleaved: bool | int=False, local_window_size: int=-1, scale: float=0.0, softcap: float=0.0, qk_norm_epsilon: float=1e-06, q_norm_epsilon: float | None=None, k_norm_epsilon: float | None=None, smooth_softmax: int=-1, qk_output: int=0, sliding_window_cache: bool | int=False, kv_cache_bit_width: int=0, k_quant_type: str | None=None, v_quant_type: str | None=None, name: str | None=None) -> Tensor:
+    """Attention in which several heads of queries share one of keys and values, which are added to a cache.
+
+Without `key` and `value`, `query` holds all three side by side. `seqlens_k` is each item's length, new tokens
+included, less 1. If `total_sequence_length` is the number of new tokens they start the cache, and shorter items are
+padded at their ends. A past that is longer than that keeps its shape. A window counts the query's own token."""
+
+@overload
+def group_query_attention(query: _Operand, key: _Operand | None, value: _Operand | None, past_key: _Operand | None, past_value: _Operand | None, seqlens_k: _Operand, total_sequence_length: _Operand, cos_cache: _Operand | None=None, sin_cache: _Operand | None=None, position_ids: _Operand | None=None, attention_bias: _Operand | None=None, head_sink: _Operand | None=None, k_scale: _Operand | None=None, v_scale: _Operand | None=None, q_norm_weight: _Operand | None=None, k_norm_weight: _Operand | None=None, query_seqlens: _Operand | None=None, *, num_heads: int, kv_num_heads: int, causal: bool | int=True, do_rotary: bool | int=False, rotary_interleaved: bool | int=False, local_window_size: int=-1, scale: float=0.0, softcap: float=0.0, qk_norm_epsilon: float=1e-06, q_norm_epsilon: float | None=None, k_norm_epsilon: float | None=None, smooth_softmax: int=-1, qk_output: int=0, sliding_window_cache: bool | int=False, kv_cache_bit_width: int=0, k_quant_type: str | None=None, v_quant_type: str | None=None, outputs: int | None=None, name: str | None=None) -> Any:
     ...
 
 @overload
@@ -2298,6 +2598,14 @@ def image_scaler(x: Tensor, *, bias: Sequence[float]=(), scale: float=1.0, name:
 def image_scaler(x: _Operand, *, bias: Sequence[float]=(), scale: float=1.0, name: str | None=None) -> Any:
     ...
 
+@overload
+def imputer(x: Tensor, *, imputed_value_floats: Sequence[float] | None=None, imputed_value_int64s: Sequence[int] | None=None, replaced_value_float: float=0.0, replaced_value_int64: int=0, name: str | None=None) -> Tensor:
+    """Replaces a value that marks what is missing, which may be NaN, by one number or by one for each feature."""
+
+@overload
+def imputer(x: _Operand, *, imputed_value_floats: Sequence[float] | None=None, imputed_value_int64s: Sequence[int] | None=None, replaced_value_float: float=0.0, replaced_value_int64: int=0, name: str | None=None) -> Any:
+    ...
+
 def init(*, shape: Sequence[int], data_type: _DType, init_type: int | None=None, tensor_type: int | None=None, batch_axis: int | None=None, meta_shape: Sequence[int] | None=None, name: str | None=None) -> Any:
     """A new tensor of zeros, usually to give a load its type and shape."""
 
@@ -2384,6 +2692,22 @@ It returns the result, the last state and the state after each token."""
 
 @overload
 def linear_attention(query: _Operand, key: _Operand, value: _Operand, past_state: _Operand | None=None, decay: _Operand | None=None, beta: _Operand | None=None, *, chunk_size: int=64, kv_num_heads: int, q_num_heads: int, scale: float=0.0, update_rule: Literal['linear', 'gated', 'delta', 'gated_delta']='gated_delta', v_num_heads: int=0, outputs: int | None=None, name: str | None=None) -> Any:
+    ...
+
+@overload
+def linear_classifier(x: Tensor, *, classlabels_ints: Sequence[int] | None=None, classlabels_strings: Sequence[str] | None=None, coefficients: Sequence[float], intercepts: Sequence[float]=(), multi_class: int=0, post_transform: Literal['NONE', 'SOFTMAX', 'LOGISTIC', 'SOFTMAX_ZERO', 'PROBIT']='NONE', name: str | None=None) -> tuple[Tensor, Tensor]:
+    """The best label for each sample, and the scores of all. Two classes may have one row of `coefficients`, for the second."""
+
+@overload
+def linear_classifier(x: _Operand, *, classlabels_ints: Sequence[int] | None=None, classlabels_strings: Sequence[str] | None=None, coefficients: Sequence[float], intercepts: Sequence[float]=(), multi_class: int=0, post_transform: Literal['NONE', 'SOFTMAX', 'LOGISTIC', 'SOFTMAX_ZERO', 'PROBIT']='NONE', name: str | None=None) -> Any:
+    ...
+
+@overload
+def linear_regressor(x: Tensor, *, coefficients: Sequence[float], intercepts: Sequence[float]=(), post_transform: Literal['NONE', 'SOFTMAX', 'LOGISTIC', 'SOFTMAX_ZERO', 'PROBIT']='NONE', targets: int=1, name: str | None=None) -> Tensor:
+    """`x` times a row of `coefficients` for each target, plus its intercept."""
+
+@overload
+def linear_regressor(x: _Operand, *, coefficients: Sequence[float], intercepts: Sequence[float]=(), post_transform: Literal['NONE', 'SOFTMAX', 'LOGISTIC', 'SOFTMAX_ZERO', 'PROBIT']='NONE', targets: int=1, name: str | None=None) -> Any:
     ...
 
 @overload
@@ -2499,12 +2823,44 @@ def matmul(a: _Operand, b: _Operand, *, name: str | None=None) -> Any:
     ...
 
 @overload
+def matmul_bnb4(a: Tensor, b: _Operand, absmax: _Operand, *, k: int, n: int, block_size: int, quant_type: int, training_mode: bool | int=False, trans_b: bool | int=True, name: str | None=None) -> Tensor:
+    """`a` times the transpose of a weight of `[N, K]`, or without `transB`, times the weight itself. Each weight is the level
+of a 4-bit code times the `absmax` of its block, as bitsandbytes stores them.
+
+`quant_type` is 0 for FP4 and 1 for NF4. The first code of a byte has its highest bits, and blocks run on from row to row."""
+
+@overload
+def matmul_bnb4(a: _Operand, b: _Operand, absmax: _Operand, *, k: int, n: int, block_size: int, quant_type: int, training_mode: bool | int=False, trans_b: bool | int=True, name: str | None=None) -> Any:
+    ...
+
+@overload
 def matmul_integer(a: Tensor, b: _Operand, a_zero_point: _Operand | None=None, b_zero_point: _Operand | None=None, *, name: str | None=None) -> Tensor:
     """The exact matrix product of bytes less their zero points. A vector of zero points has one for each row
 of `a`, or each column of `b`."""
 
 @overload
 def matmul_integer(a: _Operand, b: _Operand, a_zero_point: _Operand | None=None, b_zero_point: _Operand | None=None, *, name: str | None=None) -> Any:
+    ...
+
+@overload
+def matmul_integer_to_float(a: Tensor, b: _Operand, a_scale: _Operand, b_scale: _Operand, a_zero_point: _Operand | None=None, b_zero_point: _Operand | None=None, bias: _Operand | None=None, *, name: str | None=None) -> Tensor:
+    """`MatMulInteger`, times the scales of both factors, plus a bias."""
+
+@overload
+def matmul_integer_to_float(a: _Operand, b: _Operand, a_scale: _Operand, b_scale: _Operand, a_zero_point: _Operand | None=None, b_zero_point: _Operand | None=None, bias: _Operand | None=None, *, name: str | None=None) -> Any:
+    ...
+
+@overload
+def matmul_n_bits(a: Tensor, b: _Operand, scales: _Operand, zero_points: _Operand | None=None, g_idx: _Operand | None=None, bias: _Operand | None=None, *, k: int, n: int, bits: int=4, block_size: int, accuracy_level: int=0, weight_prepacked: int=0, name: str | None=None) -> Tensor:
+    """`a` times the transpose of a weight of `[N, K]`, plus a bias. Each weight is a code of `bits` bits, less the zero
+point of its block of a row, times that block's scale.
+
+The first code of a byte has its lowest bits. Zero points are packed like codes, with each row in whole bytes, or are
+floats; with none, each is half the number of codes. `g_idx` gives the block of each column, in place of its position.
+An `accuracy_level` of 4 first rounds each block of `a` to 8 bits, unless zero points are floats or there is `g_idx`."""
+
+@overload
+def matmul_n_bits(a: _Operand, b: _Operand, scales: _Operand, zero_points: _Operand | None=None, g_idx: _Operand | None=None, bias: _Operand | None=None, *, k: int, n: int, bits: int=4, block_size: int, accuracy_level: int=0, weight_prepacked: int=0, name: str | None=None) -> Any:
     ...
 
 @overload
@@ -2663,6 +3019,18 @@ def mul_inplace(a: _Operand, b: _Operand, *, name: str | None=None) -> Any:
     ...
 
 @overload
+def multi_head_attention(query: Tensor, key: _Operand | None=None, value: _Operand | None=None, bias: _Operand | None=None, key_padding_mask: _Operand | None=None, attention_bias: _Operand | None=None, past_key: _Operand | None=None, past_value: _Operand | None=None, past_sequence_length: _Operand | None=None, cache_indirection: _Operand | None=None, *, num_heads: int, mask_filter_value: float=-10000.0, scale: float=0.0, unidirectional: bool | int=False, name: str | None=None) -> Tensor:
+    """Attention on queries, keys and values that are projected already, but for their `bias`.
+
+Keys and values are `[batch, length, heads * size]`, or `[batch, heads, length, size]` with their bias in them. A key or a
+query of five axes packs the later inputs along its fourth. `key_padding_mask` has ones for the keys that count, or each
+item's length, and the others get `mask_filter_value` added."""
+
+@overload
+def multi_head_attention(query: _Operand, key: _Operand | None=None, value: _Operand | None=None, bias: _Operand | None=None, key_padding_mask: _Operand | None=None, attention_bias: _Operand | None=None, past_key: _Operand | None=None, past_value: _Operand | None=None, past_sequence_length: _Operand | None=None, cache_indirection: _Operand | None=None, *, num_heads: int, mask_filter_value: float=-10000.0, scale: float=0.0, unidirectional: bool | int=False, outputs: int | None=None, name: str | None=None) -> Any:
+    ...
+
+@overload
 def multinomial(x: Tensor, *, dtype: _DType=..., sample_size: int=1, seed: float | None=None, name: str | None=None) -> Tensor:
     """Draws `sample_size` classes for each row, whose values are the logarithms of the classes' odds."""
 
@@ -2715,6 +3083,14 @@ def non_zero(x: _Operand, *, name: str | None=None) -> Any:
     ...
 
 @overload
+def normalizer(x: Tensor, *, norm: Literal['MAX', 'L1', 'L2']='MAX', name: str | None=None) -> Tensor:
+    """Divides each row by its norm, unless that is zero."""
+
+@overload
+def normalizer(x: _Operand, *, norm: Literal['MAX', 'L1', 'L2']='MAX', name: str | None=None) -> Any:
+    ...
+
+@overload
 def not_(x: Tensor, *, name: str | None=None) -> Tensor:
     """Whether `x` is false."""
 
@@ -2738,6 +3114,14 @@ A negative index counts from the end, and one out of range selects nothing."""
 
 @overload
 def one_hot(indices: _Operand, depth: _Operand, values: _Operand, *, axis: int=-1, name: str | None=None) -> Any:
+    ...
+
+@overload
+def one_hot_encoder(x: Tensor, *, cats_int64s: Sequence[int] | None=None, cats_strings: Sequence[str] | None=None, zeros: bool | int=True, name: str | None=None) -> Tensor:
+    """For each element, along a new last axis, a one at its category and zeros at the others. Floats are truncated first."""
+
+@overload
+def one_hot_encoder(x: _Operand, *, cats_int64s: Sequence[int] | None=None, cats_strings: Sequence[str] | None=None, zeros: bool | int=True, name: str | None=None) -> Any:
     ...
 
 def optional(x: _Operand | None=None, *, type: TensorInfo | _DType | None=None, name: str | None=None) -> Any:
@@ -2831,11 +3215,60 @@ def prelu_inplace(x: _Operand, slope: _Operand, *, name: str | None=None) -> Any
     ...
 
 @overload
+def q_gemm(a: Tensor, a_scale: _Operand, a_zero_point: _Operand, b: _Operand, b_scale: _Operand, b_zero_point: _Operand, c: _Operand | None=None, y_scale: _Operand | None=None, y_zero_point: _Operand | None=None, *, alpha: float=1.0, trans_a: bool | int=False, trans_b: bool | int=False, name: str | None=None) -> Tensor:
+    """`alpha * (a * b + c)` for quantised matrices, which may first be transposed. `c` is in steps of their products. The
+result is quantised if there is a `y_scale`, and is otherwise `f32`."""
+
+@overload
+def q_gemm(a: _Operand, a_scale: _Operand, a_zero_point: _Operand, b: _Operand, b_scale: _Operand, b_zero_point: _Operand, c: _Operand | None=None, y_scale: _Operand | None=None, y_zero_point: _Operand | None=None, *, alpha: float=1.0, trans_a: bool | int=False, trans_b: bool | int=False, name: str | None=None) -> Any:
+    ...
+
+@overload
+def qlinear_add(a: Tensor, a_scale: _Operand, a_zero_point: _Operand | None, b: _Operand, b_scale: _Operand, b_zero_point: _Operand | None, c_scale: _Operand, c_zero_point: _Operand | None=None, *, name: str | None=None) -> Tensor:
+    """The sum of two quantised tensors, which broadcast together."""
+
+@overload
+def qlinear_add(a: _Operand, a_scale: _Operand, a_zero_point: _Operand | None, b: _Operand, b_scale: _Operand, b_zero_point: _Operand | None, c_scale: _Operand, c_zero_point: _Operand | None=None, *, name: str | None=None) -> Any:
+    ...
+
+@overload
+def qlinear_average_pool(x: Tensor, x_scale: _Operand, x_zero_point: _Operand | None, y_scale: _Operand, y_zero_point: _Operand | None=None, *, auto_pad: Literal['NOTSET', 'SAME_UPPER', 'SAME_LOWER', 'VALID']='NOTSET', ceil_mode: bool | int=False, channels_last: bool | int=False, count_include_pad: bool | int=False, kernel_shape: Sequence[int], pads: Sequence[int] | None=None, strides: Sequence[int] | None=None, name: str | None=None) -> Tensor:
+    """`AveragePool` of a quantised tensor."""
+
+@overload
+def qlinear_average_pool(x: _Operand, x_scale: _Operand, x_zero_point: _Operand | None, y_scale: _Operand, y_zero_point: _Operand | None=None, *, auto_pad: Literal['NOTSET', 'SAME_UPPER', 'SAME_LOWER', 'VALID']='NOTSET', ceil_mode: bool | int=False, channels_last: bool | int=False, count_include_pad: bool | int=False, kernel_shape: Sequence[int], pads: Sequence[int] | None=None, strides: Sequence[int] | None=None, name: str | None=None) -> Any:
+    ...
+
+@overload
+def qlinear_concat(y_scale: Tensor, y_zero_point: _Operand, inputs: Sequence[_Operand], *, axis: int, name: str | None=None) -> Tensor:
+    """`Concat` of quantised tensors. Each is followed, among the inputs, by its scale and its zero point."""
+
+@overload
+def qlinear_concat(y_scale: _Operand, y_zero_point: _Operand, inputs: Sequence[_Operand], *, axis: int, name: str | None=None) -> Any:
+    ...
+
+@overload
 def qlinear_conv(x: Tensor, x_scale: _Operand, x_zero_point: _Operand, w: _Operand, w_scale: _Operand, w_zero_point: _Operand, y_scale: _Operand, y_zero_point: _Operand, b: _Operand | None=None, *, auto_pad: Literal['NOTSET', 'SAME_UPPER', 'SAME_LOWER', 'VALID']='NOTSET', dilations: Sequence[int] | None=None, group: int=1, kernel_shape: Sequence[int] | None=None, pads: Sequence[int] | None=None, strides: Sequence[int] | None=None, name: str | None=None) -> Tensor:
     """The convolution of quantised images with quantised filters, plus a bias, quantised again."""
 
 @overload
 def qlinear_conv(x: _Operand, x_scale: _Operand, x_zero_point: _Operand, w: _Operand, w_scale: _Operand, w_zero_point: _Operand, y_scale: _Operand, y_zero_point: _Operand, b: _Operand | None=None, *, auto_pad: Literal['NOTSET', 'SAME_UPPER', 'SAME_LOWER', 'VALID']='NOTSET', dilations: Sequence[int] | None=None, group: int=1, kernel_shape: Sequence[int] | None=None, pads: Sequence[int] | None=None, strides: Sequence[int] | None=None, name: str | None=None) -> Any:
+    ...
+
+@overload
+def qlinear_global_average_pool(x: Tensor, x_scale: _Operand, x_zero_point: _Operand, y_scale: _Operand, y_zero_point: _Operand, *, channels_last: bool | int=False, name: str | None=None) -> Tensor:
+    """`GlobalAveragePool` of a quantised tensor."""
+
+@overload
+def qlinear_global_average_pool(x: _Operand, x_scale: _Operand, x_zero_point: _Operand, y_scale: _Operand, y_zero_point: _Operand, *, channels_last: bool | int=False, name: str | None=None) -> Any:
+    ...
+
+@overload
+def qlinear_leaky_relu(x: Tensor, x_scale: _Operand, x_zero_point: _Operand | None, y_scale: _Operand, y_zero_point: _Operand | None=None, *, alpha: float=0.01, name: str | None=None) -> Tensor:
+    """`LeakyRelu` of a quantised tensor."""
+
+@overload
+def qlinear_leaky_relu(x: _Operand, x_scale: _Operand, x_zero_point: _Operand | None, y_scale: _Operand, y_zero_point: _Operand | None=None, *, alpha: float=0.01, name: str | None=None) -> Any:
     ...
 
 @overload
@@ -2847,6 +3280,46 @@ def qlinear_matmul(a: _Operand, a_scale: _Operand, a_zero_point: _Operand, b: _O
     ...
 
 @overload
+def qlinear_mul(a: Tensor, a_scale: _Operand, a_zero_point: _Operand | None, b: _Operand, b_scale: _Operand, b_zero_point: _Operand | None, c_scale: _Operand, c_zero_point: _Operand | None=None, *, name: str | None=None) -> Tensor:
+    """The product of two quantised tensors, which broadcast together."""
+
+@overload
+def qlinear_mul(a: _Operand, a_scale: _Operand, a_zero_point: _Operand | None, b: _Operand, b_scale: _Operand, b_zero_point: _Operand | None, c_scale: _Operand, c_zero_point: _Operand | None=None, *, name: str | None=None) -> Any:
+    ...
+
+@overload
+def qlinear_reduce_mean(data: Tensor, data_scale: _Operand, data_zero_point: _Operand | None, reduced_scale: _Operand, reduced_zero_point: _Operand | None=None, *, axes: Sequence[int], keepdims: bool | int, name: str | None=None) -> Tensor:
+    """`ReduceMean` of a quantised tensor."""
+
+@overload
+def qlinear_reduce_mean(data: _Operand, data_scale: _Operand, data_zero_point: _Operand | None, reduced_scale: _Operand, reduced_zero_point: _Operand | None=None, *, axes: Sequence[int], keepdims: bool | int, name: str | None=None) -> Any:
+    ...
+
+@overload
+def qlinear_sigmoid(x: Tensor, x_scale: _Operand, x_zero_point: _Operand | None, y_scale: _Operand, y_zero_point: _Operand | None=None, *, name: str | None=None) -> Tensor:
+    """`Sigmoid` of a quantised tensor."""
+
+@overload
+def qlinear_sigmoid(x: _Operand, x_scale: _Operand, x_zero_point: _Operand | None, y_scale: _Operand, y_zero_point: _Operand | None=None, *, name: str | None=None) -> Any:
+    ...
+
+@overload
+def qlinear_softmax(x: Tensor, x_scale: _Operand, x_zero_point: _Operand | None, y_scale: _Operand, y_zero_point: _Operand, *, axis: int=-1, opset: int, name: str | None=None) -> Tensor:
+    """`Softmax` of a quantised tensor, as it was in `opset`: before 13, all the axes from `axis` on count as one."""
+
+@overload
+def qlinear_softmax(x: _Operand, x_scale: _Operand, x_zero_point: _Operand | None, y_scale: _Operand, y_zero_point: _Operand, *, axis: int=-1, opset: int, name: str | None=None) -> Any:
+    ...
+
+@overload
+def qlinear_where(condition: Tensor, x: _Operand, x_scale: _Operand, x_zero_point: _Operand, y: _Operand, y_scale: _Operand, y_zero_point: _Operand, z_scale: _Operand, z_zero_point: _Operand, *, name: str | None=None) -> Tensor:
+    """`Where` between two quantised tensors."""
+
+@overload
+def qlinear_where(condition: _Operand, x: _Operand, x_scale: _Operand, x_zero_point: _Operand, y: _Operand, y_scale: _Operand, y_zero_point: _Operand, z_scale: _Operand, z_zero_point: _Operand, *, name: str | None=None) -> Any:
+    ...
+
+@overload
 def quantize_linear(x: Tensor, scale: _Operand, zero_point: _Operand | None=None, *, axis: int=1, block_size: int=0, output_dtype: _DType=..., precision: _DType=..., saturate: bool | int=True, name: str | None=None) -> Tensor:
     """`x / scale`, rounded to the nearest even and offset by `zero_point`, within the range of the output's type.
 
@@ -2855,6 +3328,14 @@ That type is the one of `zero_point`, or else `output_dtype`, or else `u8`. The 
 
 @overload
 def quantize_linear(x: _Operand, scale: _Operand, zero_point: _Operand | None=None, *, axis: int=1, block_size: int=0, output_dtype: _DType=..., precision: _DType=..., saturate: bool | int=True, name: str | None=None) -> Any:
+    ...
+
+@overload
+def quick_gelu(x: Tensor, *, alpha: float=1.702, name: str | None=None) -> Tensor:
+    """`x * sigmoid(alpha * x)`."""
+
+@overload
+def quick_gelu(x: _Operand, *, alpha: float=1.702, name: str | None=None) -> Any:
     ...
 
 def random_normal(*, shape: Sequence[int], dtype: _DType=..., mean: float=0.0, scale: float=1.0, seed: float | None=None, name: str | None=None) -> Any:
@@ -3207,6 +3688,14 @@ def scaled_tanh(x: Tensor, *, alpha: float, beta: float, name: str | None=None) 
 def scaled_tanh(x: _Operand, *, alpha: float, beta: float, name: str | None=None) -> Any:
     ...
 
+@overload
+def scaler(x: Tensor, *, offset: Sequence[float]=(0.0,), scale: Sequence[float]=(1.0,), name: str | None=None) -> Tensor:
+    """`(x - offset) * scale`. Each list has one number, or one for each feature."""
+
+@overload
+def scaler(x: _Operand, *, offset: Sequence[float]=(0.0,), scale: Sequence[float]=(1.0,), name: str | None=None) -> Any:
+    ...
+
 def scan(inputs: Sequence[_Operand], *, body: Graph, num_scan_inputs: int, scan_input_axes: Sequence[int] | None=None, scan_input_directions: Sequence[int] | None=None, scan_output_axes: Sequence[int] | None=None, scan_output_directions: Sequence[int] | None=None, outputs: int, name: str | None=None) -> Any:
     """Runs a graph for each slice of some inputs, carrying states along, and stacks its further outputs."""
 
@@ -3425,6 +3914,22 @@ def size(x: _Operand, *, name: str | None=None) -> Any:
     ...
 
 @overload
+def skip_layer_normalization(input: Tensor, skip: _Operand, gamma: _Operand, beta: _Operand | None=None, bias: _Operand | None=None, *, epsilon: float=1e-12, name: str | None=None) -> Tensor:
+    """`LayerNormalization` of `input + skip + bias`. It also returns the mean, one over the deviation, and that sum."""
+
+@overload
+def skip_layer_normalization(input: _Operand, skip: _Operand, gamma: _Operand, beta: _Operand | None=None, bias: _Operand | None=None, *, epsilon: float=1e-12, outputs: int | None=None, name: str | None=None) -> Any:
+    ...
+
+@overload
+def skip_simplified_layer_normalization(input: Tensor, skip: _Operand, gamma: _Operand, bias: _Operand | None=None, *, epsilon: float=1e-12, name: str | None=None) -> Tensor:
+    """`RMSNormalization` of `input + skip + bias`. The mean that it returns is zero."""
+
+@overload
+def skip_simplified_layer_normalization(input: _Operand, skip: _Operand, gamma: _Operand, bias: _Operand | None=None, *, epsilon: float=1e-12, outputs: int | None=None, name: str | None=None) -> Any:
+    ...
+
+@overload
 def slice(x: Tensor, starts: _Operand, ends: _Operand, axes: _Operand | None=None, steps: _Operand | None=None, *, name: str | None=None) -> Tensor:
     """Takes every `step`th element from `start` up to `end`, along each of `axes`.
 
@@ -3625,6 +4130,23 @@ def sum(inputs: Sequence[_Operand], *, name: str | None=None) -> Any:
     ...
 
 @overload
+def svm_classifier(x: Tensor, *, classlabels_ints: Sequence[int] | None=None, classlabels_strings: Sequence[str] | None=None, coefficients: Sequence[float], kernel_params: Sequence[float]=(), kernel_type: Literal['LINEAR', 'POLY', 'RBF', 'SIGMOID']='LINEAR', post_transform: Literal['NONE', 'SOFTMAX', 'LOGISTIC', 'SOFTMAX_ZERO', 'PROBIT']='NONE', prob_a: Sequence[float]=(), prob_b: Sequence[float]=(), rho: Sequence[float]=(), support_vectors: Sequence[float]=(), vectors_per_class: Sequence[int]=(), name: str | None=None) -> tuple[Tensor, Tensor]:
+    """The label that wins most contests between two classes. The scores are those contests' decisions or, with `prob_a` and
+`prob_b`, the classes' probabilities. With no support vectors, it is a linear classifier."""
+
+@overload
+def svm_classifier(x: _Operand, *, classlabels_ints: Sequence[int] | None=None, classlabels_strings: Sequence[str] | None=None, coefficients: Sequence[float], kernel_params: Sequence[float]=(), kernel_type: Literal['LINEAR', 'POLY', 'RBF', 'SIGMOID']='LINEAR', post_transform: Literal['NONE', 'SOFTMAX', 'LOGISTIC', 'SOFTMAX_ZERO', 'PROBIT']='NONE', prob_a: Sequence[float]=(), prob_b: Sequence[float]=(), rho: Sequence[float]=(), support_vectors: Sequence[float]=(), vectors_per_class: Sequence[int]=(), name: str | None=None) -> Any:
+    ...
+
+@overload
+def svm_regressor(x: Tensor, *, coefficients: Sequence[float], kernel_params: Sequence[float]=(), kernel_type: Literal['LINEAR', 'POLY', 'RBF', 'SIGMOID']='LINEAR', n_supports: int=0, one_class: bool | int=False, post_transform: Literal['NONE', 'SOFTMAX', 'LOGISTIC', 'SOFTMAX_ZERO', 'PROBIT']='NONE', rho: Sequence[float]=(), support_vectors: Sequence[float]=(), name: str | None=None) -> Tensor:
+    """A weighted sum of each sample's likeness to the support vectors, or with none, of its features."""
+
+@overload
+def svm_regressor(x: _Operand, *, coefficients: Sequence[float], kernel_params: Sequence[float]=(), kernel_type: Literal['LINEAR', 'POLY', 'RBF', 'SIGMOID']='LINEAR', n_supports: int=0, one_class: bool | int=False, post_transform: Literal['NONE', 'SOFTMAX', 'LOGISTIC', 'SOFTMAX_ZERO', 'PROBIT']='NONE', rho: Sequence[float]=(), support_vectors: Sequence[float]=(), name: str | None=None) -> Any:
+    ...
+
+@overload
 def swiglu(a: Tensor, b: _Operand, *, alpha: float=1.0, name: str | None=None) -> Tensor:
     """`Swish(a) * b`."""
 
@@ -3755,6 +4277,33 @@ def transpose_inplace(x: _Operand, *, perm: Sequence[int] | None=None, name: str
     ...
 
 @overload
+def tree_ensemble(x: Tensor, *, aggregate_function: int=1, leaf_targetids: Sequence[int], leaf_weights: npt.ArrayLike, membership_values: npt.ArrayLike | None=None, n_targets: int, nodes_falseleafs: Sequence[int], nodes_falsenodeids: Sequence[int], nodes_featureids: Sequence[int], nodes_hitrates: npt.ArrayLike | None=None, nodes_missing_value_tracks_true: Sequence[int]=(), nodes_modes: npt.ArrayLike, nodes_splits: npt.ArrayLike, nodes_trueleafs: Sequence[int], nodes_truenodeids: Sequence[int], post_transform: int=0, tree_roots: Sequence[int], name: str | None=None) -> Tensor:
+    """The scores that some trees give each row, for each target. Branches and leaves are named by their positions in the lists."""
+
+@overload
+def tree_ensemble(x: _Operand, *, aggregate_function: int=1, leaf_targetids: Sequence[int], leaf_weights: npt.ArrayLike, membership_values: npt.ArrayLike | None=None, n_targets: int, nodes_falseleafs: Sequence[int], nodes_falsenodeids: Sequence[int], nodes_featureids: Sequence[int], nodes_hitrates: npt.ArrayLike | None=None, nodes_missing_value_tracks_true: Sequence[int]=(), nodes_modes: npt.ArrayLike, nodes_splits: npt.ArrayLike, nodes_trueleafs: Sequence[int], nodes_truenodeids: Sequence[int], post_transform: int=0, tree_roots: Sequence[int], name: str | None=None) -> Any:
+    ...
+
+@overload
+def tree_ensemble_classifier(x: Tensor, *, base_values: Sequence[float]=(), base_values_as_tensor: npt.ArrayLike | None=None, class_ids: Sequence[int]=(), class_nodeids: Sequence[int]=(), class_treeids: Sequence[int]=(), class_weights: Sequence[float]=(), class_weights_as_tensor: npt.ArrayLike | None=None, classlabels_int64s: Sequence[int] | None=None, classlabels_strings: Sequence[str] | None=None, nodes_falsenodeids: Sequence[int]=(), nodes_featureids: Sequence[int]=(), nodes_hitrates: Sequence[float] | None=None, nodes_hitrates_as_tensor: npt.ArrayLike | None=None, nodes_missing_value_tracks_true: Sequence[int]=(), nodes_modes: Sequence[str], nodes_nodeids: Sequence[int]=(), nodes_treeids: Sequence[int]=(), nodes_truenodeids: Sequence[int]=(), nodes_values: Sequence[float]=(), nodes_values_as_tensor: npt.ArrayLike | None=None, post_transform: Literal['NONE', 'SOFTMAX', 'LOGISTIC', 'SOFTMAX_ZERO', 'PROBIT']='NONE', name: str | None=None) -> tuple[Tensor, Tensor]:
+    """The label to which some trees give the best score, for each row, and the scores of all.
+
+Where there are two classes and all the weights have one id, they are for the second. Their sum is its probability, unless
+there is a sigmoid to follow or a negative weight; then it is a margin, whose negative is the first's score."""
+
+@overload
+def tree_ensemble_classifier(x: _Operand, *, base_values: Sequence[float]=(), base_values_as_tensor: npt.ArrayLike | None=None, class_ids: Sequence[int]=(), class_nodeids: Sequence[int]=(), class_treeids: Sequence[int]=(), class_weights: Sequence[float]=(), class_weights_as_tensor: npt.ArrayLike | None=None, classlabels_int64s: Sequence[int] | None=None, classlabels_strings: Sequence[str] | None=None, nodes_falsenodeids: Sequence[int]=(), nodes_featureids: Sequence[int]=(), nodes_hitrates: Sequence[float] | None=None, nodes_hitrates_as_tensor: npt.ArrayLike | None=None, nodes_missing_value_tracks_true: Sequence[int]=(), nodes_modes: Sequence[str], nodes_nodeids: Sequence[int]=(), nodes_treeids: Sequence[int]=(), nodes_truenodeids: Sequence[int]=(), nodes_values: Sequence[float]=(), nodes_values_as_tensor: npt.ArrayLike | None=None, post_transform: Literal['NONE', 'SOFTMAX', 'LOGISTIC', 'SOFTMAX_ZERO', 'PROBIT']='NONE', name: str | None=None) -> Any:
+    ...
+
+@overload
+def tree_ensemble_regressor(x: Tensor, *, aggregate_function: Literal['AVERAGE', 'SUM', 'MIN', 'MAX']='SUM', base_values: Sequence[float]=(), base_values_as_tensor: npt.ArrayLike | None=None, n_targets: int, nodes_falsenodeids: Sequence[int]=(), nodes_featureids: Sequence[int]=(), nodes_hitrates: Sequence[float] | None=None, nodes_hitrates_as_tensor: npt.ArrayLike | None=None, nodes_missing_value_tracks_true: Sequence[int]=(), nodes_modes: Sequence[str], nodes_nodeids: Sequence[int]=(), nodes_treeids: Sequence[int]=(), nodes_truenodeids: Sequence[int]=(), nodes_values: Sequence[float]=(), nodes_values_as_tensor: npt.ArrayLike | None=None, post_transform: Literal['NONE', 'SOFTMAX', 'LOGISTIC', 'SOFTMAX_ZERO', 'PROBIT']='NONE', target_ids: Sequence[int]=(), target_nodeids: Sequence[int]=(), target_treeids: Sequence[int]=(), target_weights: Sequence[float]=(), target_weights_as_tensor: npt.ArrayLike | None=None, name: str | None=None) -> Tensor:
+    """The scores that some trees give each row, for each target. A node is named by its tree's id and its own."""
+
+@overload
+def tree_ensemble_regressor(x: _Operand, *, aggregate_function: Literal['AVERAGE', 'SUM', 'MIN', 'MAX']='SUM', base_values: Sequence[float]=(), base_values_as_tensor: npt.ArrayLike | None=None, n_targets: int, nodes_falsenodeids: Sequence[int]=(), nodes_featureids: Sequence[int]=(), nodes_hitrates: Sequence[float] | None=None, nodes_hitrates_as_tensor: npt.ArrayLike | None=None, nodes_missing_value_tracks_true: Sequence[int]=(), nodes_modes: Sequence[str], nodes_nodeids: Sequence[int]=(), nodes_treeids: Sequence[int]=(), nodes_truenodeids: Sequence[int]=(), nodes_values: Sequence[float]=(), nodes_values_as_tensor: npt.ArrayLike | None=None, post_transform: Literal['NONE', 'SOFTMAX', 'LOGISTIC', 'SOFTMAX_ZERO', 'PROBIT']='NONE', target_ids: Sequence[int]=(), target_nodeids: Sequence[int]=(), target_treeids: Sequence[int]=(), target_weights: Sequence[float]=(), target_weights_as_tensor: npt.ArrayLike | None=None, name: str | None=None) -> Any:
+    ...
+
+@overload
 def trilu(x: Tensor, k: _Operand | None=None, *, upper: bool | int=True, name: str | None=None) -> Tensor:
     """Keeps the upper or the lower triangle of each matrix, and sets the rest to zero."""
 
@@ -3835,4 +4384,12 @@ def xor_inplace(a: Tensor, b: _Operand, *, name: str | None=None) -> Tensor:
 
 @overload
 def xor_inplace(a: _Operand, b: _Operand, *, name: str | None=None) -> Any:
+    ...
+
+@overload
+def zip_map(scores: Tensor, *, classlabels_int64s: Sequence[int] | None=None, classlabels_strings: Sequence[str] | None=None, name: str | None=None) -> Tensor:
+    """For each row of scores, a map from the labels to them."""
+
+@overload
+def zip_map(scores: _Operand, *, classlabels_int64s: Sequence[int] | None=None, classlabels_strings: Sequence[str] | None=None, name: str | None=None) -> Any:
     ...

@@ -47,6 +47,7 @@ use proc_macro::TokenStream;
 /// | `#[saved]` | An optional output that only the gradient hook gets |
 /// | `#[per_thread]` | A `Scratch` for each thread |
 /// | `#[prepare(path, from = w)]` | State computed once from a constant input. With `restore = path`, it replaces that input |
+/// | `#[derived(path)]` | State computed once from the attributes |
 /// | `#[sharded]`, `#[sharded(set = a)]` | The tensors that may be shards, sharded alike within a set |
 /// | `#[buffer(id = bufferid, row = offset, like = x)]` | What a `Remote` touches |
 /// | `#[known]` | An input of a composite whose values it reads |

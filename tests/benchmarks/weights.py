@@ -21,6 +21,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+
 from formulas import RANDOM, Bench, Model, normal, onnxruntime
 from memory import peak_rss
 
@@ -43,7 +44,10 @@ def formats() -> dict[str, tuple[str, dict[str, Any]]]:
             {"codes": codes(SIZE, 64, 32), "scales": normal(SIZE, 64, 1), "levels": normal(16)}
             | {"mask": np.uint8(15), "four": np.uint8(4)},
         ),
-        "int8 by columns": ("w = DequantizeLinear(codes, scales)", {"codes": codes(SIZE, SIZE, dtype=np.int8), "scales": normal(SIZE)}),
+        "int8 by columns": (
+            "w = DequantizeLinear(codes, scales)",
+            {"codes": codes(SIZE, SIZE, dtype=np.int8), "scales": normal(SIZE)},
+        ),
         "int8 by rows": (
             "t = DequantizeLinear<axis=0>(codes, scales) w = Transpose(t)",
             {"codes": codes(SIZE, SIZE, dtype=np.int8), "scales": normal(SIZE)},
@@ -55,7 +59,7 @@ def formats() -> dict[str, tuple[str, dict[str, Any]]]:
         ),
         "2 bits with offsets": (
             f"{fields} n = Cast<to=1>(c) m = Mul(n, scales) b = Add(m, offsets) {turned}",
-            {"codes": codes(SIZE, 64, 16, 1), "shifts": np.uint8([0, 2, 4, 6]), "mask": np.uint8(3)}
+            {"codes": codes(SIZE, 64, 16, 1), "shifts": np.array([0, 2, 4, 6], np.uint8), "mask": np.uint8(3)}
             | {"scales": normal(SIZE, 64, 1, 1), "offsets": normal(SIZE, 64, 1, 1)},
         ),
         "1 bit": (
@@ -76,7 +80,8 @@ def formats() -> dict[str, tuple[str, dict[str, Any]]]:
             {"codes": codes(SIZE, SIZE // 4), "vectors": normal(256, 4), "scales": normal(SIZE, 1, 1)},
         ),
         "4 bits in words": (
-            f"{fields} n = Cast<to=1>(c) r = Reshape(n, groups) m = Sub(r, zeros) b = Mul(m, scales) w = Reshape(b, square)",
+            f"{fields} n = Cast<to=1>(c) r = Reshape(n, groups) m = Sub(r, zeros) "
+            "b = Mul(m, scales) w = Reshape(b, square)",
             {"codes": codes(SIZE // 8, 1, 4 * SIZE).view(np.uint32), "mask": np.uint32(15)}
             | {"shifts": np.arange(0, 32, 4, dtype=np.uint32)[:, None], "groups": np.array([32, 128, SIZE])}
             | {"scales": normal(32, 1, SIZE), "zeros": normal(32, 1, SIZE)},
@@ -117,13 +122,17 @@ def against_onnxruntime(bench: Bench, only: str) -> Iterator[tuple[str, str]]:
     options.intra_op_num_threads = bench.threads
     # Otherwise its threads go on spinning while ours are timed.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    for (bits, block), level, (rows, runs) in itertools.product([(4, 32), (4, 128), (8, 32), (2, 32)], [0, 4], [(1, 40), (128, 7)]):
+    for (bits, block), level, (rows, runs) in itertools.product(
+        [(4, 32), (4, 128), (8, 32), (2, 32)], [0, 4], [(1, 40), (128, 7)]
+    ):
         if only not in (name := f"{bits} bits by {block}, level {level}, {rows} rows"):
             continue
         attributes = f"K={SIZE}, N={SIZE}, bits={bits}, block_size={block}, accuracy_level={level}"
         weights = {"codes": codes(SIZE, SIZE // block, block * bits // 8), "scales": normal(SIZE, SIZE // block)}
         feeds = {"x": normal(rows, SIZE)}
-        model = Model(f"y = com.microsoft.MatMulNBits<{attributes}>(x, codes, scales)", feeds, weights).write(bench.folder)
+        model = Model(f"y = com.microsoft.MatMulNBits<{attributes}>(x, codes, scales)", feeds, weights).write(
+            bench.folder
+        )
         theirs = functools.partial(their_milliseconds, onnxruntime.InferenceSession(model[0], options), feeds, runs)
         own, other = np.min([[bench.milliseconds(model, runs), theirs()] for _ in range(ROUNDS)], axis=0)
         yield name, f"{own / other:4.2f} ({own:6.2f} ms)"

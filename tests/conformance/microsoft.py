@@ -9,6 +9,7 @@ Each case runs twice: with its weights as initialisers, and with them as inputs.
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import os
 import re
 import shutil
@@ -20,13 +21,14 @@ from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-import microsoft_quantised  # noqa: F401
-import microsoft_transformers  # noqa: F401
 import numpy as np
 import onnxruntime
-from microsoft_cases import GENERATORS, Case, Draw
 
+import microsoft_fused  # noqa: F401
+import microsoft_quantised  # noqa: F401
+import microsoft_transformers  # noqa: F401
 import onnx
+from microsoft_cases import GENERATORS, Case, Draw
 from onnx import helper, numpy_helper
 
 
@@ -40,12 +42,16 @@ def write(case: Case, folder: Path, has_weights: bool) -> dict[str, np.ndarray]:
     outputs = [f"o{index}" if index in case.outputs else "" for index in range(max(case.outputs) + 1)]
     attributes = {name: value for name, value in case.attributes.items() if value is not None}
     node = helper.make_node(case.op, names, outputs, domain=case.domain, **attributes)
-    inputs = [helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape) for k, v in feeds.items()]
+    inputs = [
+        helper.make_tensor_value_info(k, helper.np_dtype_to_tensor_dtype(v.dtype), v.shape) for k, v in feeds.items()
+    ]
     weights = [numpy_helper.from_array(value, name) for name, value in values.items() if name not in feeds]
-    graph = helper.make_graph([node], "case", inputs, [onnx.ValueInfoProto(name=name) for name in outputs if name], weights)
+    graph = helper.make_graph(
+        [node], "case", inputs, [onnx.ValueInfoProto(name=name) for name in outputs if name], weights
+    )
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), folder / "model.onnx")
-    np.savez(folder / "inputs.npz", **feeds)
+    np.savez(folder / "inputs.npz", allow_pickle=True, **feeds)
     return feeds
 
 
@@ -54,15 +60,19 @@ def expected(case: Case, folder: Path) -> list[np.ndarray]:
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     # Its quickest products of bytes saturate on AVX2.
     options.add_session_config_entry("session.x64quantprecision", "1")
-    feeds = write(case, folder, has_weights=True)
+    feeds = write(dataclasses.replace(case, inputs=case.peer_inputs or case.inputs), folder, has_weights=True)
     return list(onnxruntime.InferenceSession(folder / "model.onnx", options).run(None, feeds))
 
 
 def compare(got: np.ndarray, wanted: np.ndarray, tolerance: float) -> None:
-    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), f"{got.dtype} {got.shape}, not {wanted.dtype} {wanted.shape}"
+    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), (
+        f"{got.dtype} {got.shape}, not {wanted.dtype} {wanted.shape}"
+    )
     if wanted.dtype.kind == "f":
         least = 4e-3 if wanted.dtype == np.float16 else 0
-        np.testing.assert_allclose(got, wanted, rtol=0, atol=max(tolerance, least) * float(np.abs(wanted).max(initial=0)))
+        np.testing.assert_allclose(
+            got, wanted, rtol=0, atol=max(tolerance, least) * float(np.abs(wanted).max(initial=0))
+        )
     elif wanted.dtype.itemsize <= 2:
         # A value that lies between two steps may be rounded to either.
         np.testing.assert_allclose(got.astype(int), wanted.astype(int), rtol=0, atol=1)
@@ -75,7 +85,15 @@ def check(binary: str, case: Case, folder: Path) -> None:
     wanted = expected(case, folder)
     for has_weights in True, False:
         write(case, folder, has_weights)
-        command = [binary, "run", folder / "model.onnx", "--inputs", folder / "inputs.npz", "--output", folder / "out.npz"]
+        command = [
+            binary,
+            "run",
+            folder / "model.onnx",
+            "--inputs",
+            folder / "inputs.npz",
+            "--output",
+            folder / "out.npz",
+        ]
         result = subprocess.run(list(map(str, command)), capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
         with np.load(folder / "out.npz") as got:

@@ -26,6 +26,8 @@ class Case:
     domain: str = "com.microsoft"
     # The part of an output that has a meaning.
     defined: Callable[[int, np.ndarray], np.ndarray] = lambda index, output: output
+    # Inputs that mean the same, for onnxruntime, where it computes the given ones wrongly.
+    peer_inputs: list[Any] | None = None
 
     def __str__(self) -> str:
         inputs = ["-" if value is None else f"{value.dtype}{list(value.shape)}" for value in self.inputs]
@@ -38,7 +40,7 @@ class Draw:
     def __init__(self, seed: list[int]) -> None:
         self.random = np.random.default_rng(seed)
 
-    def one(self, *choices: T) -> T:
+    def one(self, *choices: Any) -> Any:
         return choices[self.random.integers(len(choices))]
 
     def maybe(self, value: T) -> T | None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+
 from microsoft_cases import Case, Draw, cases
 
 
@@ -25,7 +26,11 @@ def byte_type(draw: Draw) -> Any:
 
 @cases
 def mat_mul_n_bits(draw: Draw) -> Case:
-    bits, block, dtype = draw.one(2, 4, 4, 8), draw.one(16, 32, 64, 128, 256), draw.one(np.float32, np.float32, np.float16)
+    bits, block, dtype = (
+        draw.one(2, 4, 4, 8),
+        draw.one(16, 32, 64, 128, 256),
+        draw.one(np.float32, np.float32, np.float16),
+    )
     rows, n, k = draw.one([1], [3], [2, 5], [37]), draw.one(1, 7, 96, 333), draw.one(16, 100, 256, 960, 1280)
     blocks = -(-k // block)
     packed = draw.integers(np.uint8, n, -(-blocks * bits // 8))
@@ -37,13 +42,22 @@ def mat_mul_n_bits(draw: Draw) -> Case:
     attributes = {"K": k, "N": n, "bits": bits, "block_size": block, "accuracy_level": (level := draw.one(0, 1, 4, 4))}
     # Either engine may take a level as leave to round, or not.
     tolerance = 2e-2 if level == 4 else 2e-5
-    return Case("MatMulNBits", [a, b, scales, zeros, groups, draw.maybe(draw.normal(n, dtype=dtype))], attributes, tolerance=tolerance)
+    return Case(
+        "MatMulNBits",
+        [a, b, scales, zeros, groups, draw.maybe(draw.normal(n, dtype=dtype))],
+        attributes,
+        tolerance=tolerance,
+    )
 
 
 @cases
 def mat_mul_bnb4(draw: Draw) -> Case:
     block, n, k = draw.one(16, 64, 128), draw.one(5, 96, 301), draw.one(24, 128, 200, 512)
-    inputs = [draw.normal(draw.one(1, 2, 19), k), draw.integers(np.uint8, n * k // 2), draw.scales(1, -(-n * k // block))]
+    inputs = [
+        draw.normal(draw.one(1, 2, 19), k),
+        draw.integers(np.uint8, n * k // 2),
+        draw.scales(1, -(-n * k // block)),
+    ]
     return Case("MatMulBnb4", inputs, {"K": k, "N": n, "block_size": block, "quant_type": draw.one(0, 1)})
 
 
@@ -56,10 +70,14 @@ def gather_block_quantized(draw: Draw) -> Case:
         data, zeros = (draw.integers(np.uint8, rows, -(-length * bits // 8)) for length in (columns, blocks))
     else:
         least = int(ml_dtypes.iinfo(kind).min)
-        data, zeros = (draw.random.integers(least, least + 16, (rows, length)).astype(kind) for length in (columns, blocks))
+        data, zeros = (
+            draw.random.integers(least, least + 16, (rows, length)).astype(kind) for length in (columns, blocks)
+        )
     indices = draw.random.integers(-rows, rows, draw.one([1], [2, 7])).astype(draw.one(np.int32, np.int64))
     scales = draw.scales(0.1, rows, blocks, dtype=draw.one(np.float32, np.float16))
-    return Case("GatherBlockQuantized", [data, indices, scales, draw.maybe(zeros)], {"bits": bits, "block_size": block}, fed=[1])
+    return Case(
+        "GatherBlockQuantized", [data, indices, scales, draw.maybe(zeros)], {"bits": bits, "block_size": block}, fed=[1]
+    )
 
 
 @cases
@@ -88,13 +106,21 @@ def dynamic_quantize_mat_mul(draw: Draw) -> Case:
     n, k, right = draw.one(3, 70), draw.one(5, 130), byte_type(draw)
     each = draw.one([1], [n])
     inputs = [draw.normal(*draw.one([1], [2, 9]), k), draw.integers(right, k, n), draw.scales(0.01, *each)]
-    return Case("DynamicQuantizeMatMul", [*inputs, draw.maybe(draw.integers(right, *each)), draw.maybe(draw.normal(n))], tolerance=2e-3)
+    return Case(
+        "DynamicQuantizeMatMul",
+        [*inputs, draw.maybe(draw.integers(right, *each)), draw.maybe(draw.normal(n))],
+        tolerance=2e-3,
+    )
 
 
 @cases
 def q_linear_of_two(draw: Draw) -> Case:
     dtype = byte_type(draw)
-    inputs = quantised(draw, dtype, 3, 5, 37) + quantised(draw, dtype, *draw.one([3, 5, 37], [37], [5, 1], [1])) + grid(draw, dtype, 0.08)
+    inputs = (
+        quantised(draw, dtype, 3, 5, 37)
+        + quantised(draw, dtype, *draw.one([3, 5, 37], [37], [5, 1], [1]))
+        + grid(draw, dtype, 0.08)
+    )
     return Case(draw.one("QLinearAdd", "QLinearMul"), inputs[: draw.one(7, 8)], fed=[0, 3])
 
 
@@ -114,7 +140,12 @@ def q_linear_of_one(draw: Draw) -> Case:
 def q_linear_pools(draw: Draw) -> Case:
     dtype, last = byte_type(draw), draw.one(0, 1)
     inputs = quantised(draw, dtype, 2, 9, 7, 11) + grid(draw, dtype, 0.02)
-    window = {"kernel_shape": [3, 2], "strides": draw.maybe([2, 1]), "pads": draw.maybe([1, 0, 1, 1]), "count_include_pad": draw.one(0, 1)}
+    window = {
+        "kernel_shape": [3, 2],
+        "strides": draw.maybe([2, 1]),
+        "pads": draw.maybe([1, 0, 1, 1]),
+        "count_include_pad": draw.one(0, 1),
+    }
     return draw.one(
         Case("QLinearGlobalAveragePool", inputs, {"channels_last": last}),
         Case("QLinearAveragePool", inputs, {"channels_last": last} | window),
@@ -139,5 +170,14 @@ def q_linear_conv(draw: Draw) -> Case:
     x = quantised(draw, dtype, *([2, 9, 8, channels] if last else [2, channels, 9, 8]))
     w = [draw.integers(np.int8, group * outputs, inputs, size, size), draw.scales(0.01, *each), np.zeros(each, np.int8)]
     bias = draw.maybe(draw.random.integers(-3000, 3000, group * outputs).astype(np.int32))
-    attributes = {"channels_last": last, "group": group, "strides": draw.maybe([2, 2]), "pads": draw.maybe([1, 1, 0, 1])}
-    return Case("QLinearConv", [*x, *w, *grid(draw, dtype, 0.2), bias], attributes)
+    attributes = {
+        "channels_last": last,
+        "group": group,
+        "strides": draw.maybe([2, 2]),
+        "pads": draw.maybe([1, 1, 0, 1]),
+    }
+    rest = [*grid(draw, dtype, 0.2), bias]
+    # With AVX2, onnxruntime saturates on unsigned inputs and signed weights, and its option against that skips this op.
+    unsigned = [w[0].view(np.uint8) ^ 128, w[1], np.full(each, 128, np.uint8)]
+    peer_inputs = [*x, *unsigned, *rest] if dtype == np.uint8 else None
+    return Case("QLinearConv", [*x, *w, *rest], attributes, peer_inputs=peer_inputs)

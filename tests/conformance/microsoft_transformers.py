@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+
 from microsoft_cases import Case, Draw, cases
 
 
@@ -28,8 +29,17 @@ def grouped(draw: Draw, new: int, starts: np.ndarray, ends: np.ndarray, held: in
     positions = draw.one(None, None, 7 + starts[:, None] + np.arange(new)) if rotates else None
     bias = draw.one(None, None, draw.normal(draw.one(1, batch), draw.one(1, heads), new, total, dtype=dtype))
     inputs = [*projected, *past, (ends - 1).astype(np.int32), np.int32(total), *caches, positions, bias]
-    attributes = {"num_heads": heads, "kv_num_heads": shared, "do_rotary": rotates, "rotary_interleaved": draw.one(0, 1)}
-    attributes |= {"scale": draw.one(None, 0.0, 0.3), "softcap": draw.maybe(2.0), "local_window_size": draw.one(-1, -1, 1, 5)}
+    attributes = {
+        "num_heads": heads,
+        "kv_num_heads": shared,
+        "do_rotary": rotates,
+        "rotary_interleaved": draw.one(0, 1),
+    }
+    attributes |= {
+        "scale": draw.one(None, 0.0, 0.3),
+        "softcap": draw.maybe(2.0),
+        "local_window_size": draw.one(-1, -1, 1, 5),
+    }
 
     def without_padding(index: int, output: np.ndarray) -> np.ndarray:
         is_real = np.arange(output.shape[-2]) < (ends if index else ends - starts)[:, None]
@@ -71,9 +81,23 @@ def multi_head_attention(draw: Draw) -> Case:
     if not held and not is_causal and draw.one(0, 1):
         k, v = (draw.normal(batch, heads, keys, size) for _ in "kv")
     bias = draw.maybe(draw.normal(3 * heads * size))
-    masks = [draw.one(*padding(draw, batch, queries, held + keys)), draw.maybe(draw.normal(1, heads, queries, held + keys))]
-    attributes = {"num_heads": heads, "unidirectional": is_causal, "scale": draw.maybe(0.3), "mask_filter_value": draw.maybe(-3.0)}
-    return Case("MultiHeadAttention", [q, k, v, bias, *masks, *past], attributes, fed=[0, 1, 2, 4, 6, 7], outputs=[0, 1, 2] if held else [0])
+    masks = [
+        draw.one(*padding(draw, batch, queries, held + keys)),
+        draw.maybe(draw.normal(1, heads, queries, held + keys)),
+    ]
+    attributes = {
+        "num_heads": heads,
+        "unidirectional": is_causal,
+        "scale": draw.maybe(0.3),
+        "mask_filter_value": draw.maybe(-3.0),
+    }
+    return Case(
+        "MultiHeadAttention",
+        [q, k, v, bias, *masks, *past],
+        attributes,
+        fed=[0, 1, 2, 4, 6, 7],
+        outputs=[0, 1, 2] if held else [0],
+    )
 
 
 @cases
@@ -83,10 +107,18 @@ def attention(draw: Draw) -> Case:
     masks = padding(draw, batch, length, held + length)
     mask = draw.one(*masks, np.concatenate([masks[1], masks[1] // 2]))
     inputs = [draw.normal(batch, length, 24), draw.normal(24, sum(sizes)) / 5, draw.normal(sum(sizes)), mask]
-    inputs += [draw.normal(2, batch, heads, held, 8)] if held else [None, draw.maybe(draw.normal(batch, heads, length, length))]
+    inputs += (
+        [draw.normal(2, batch, heads, held, 8)]
+        if held
+        else [None, draw.maybe(draw.normal(batch, heads, length, length))]
+    )
     # Where the only keys that a query may see are padding, the two masks are not alike in onnxruntime.
     is_causal = draw.one(0, 1) if mask is None or mask.shape != (2 * batch,) else 0
-    attributes = {"num_heads": heads, "unidirectional": is_causal, "qkv_hidden_sizes": sizes if sizes[2] != sizes[0] else None}
+    attributes = {
+        "num_heads": heads,
+        "unidirectional": is_causal,
+        "qkv_hidden_sizes": sizes if sizes[2] != sizes[0] else None,
+    }
     return Case("Attention", inputs, attributes, fed=[0, 3, 4], outputs=[0, 1] if held else [0])
 
 
@@ -95,7 +127,11 @@ def rotary_embedding(draw: Draw) -> Case:
     batch, heads, length, dtype, rotated = draw.one(1, 2), 3, draw.one(1, 6), float_type(draw), draw.one(0, 8)
     x = draw.normal(*draw.one([batch, length, heads * 16], [batch, heads, length, 16]), dtype=dtype)
     positions = draw.one(np.array([9]), draw.random.integers(100, size=(batch, length)))
-    attributes = {"interleaved": draw.one(0, 1), "rotary_embedding_dim": rotated, "num_heads": heads if rotated else draw.maybe(heads)}
+    attributes = {
+        "interleaved": draw.one(0, 1),
+        "rotary_embedding_dim": rotated,
+        "num_heads": heads if rotated else draw.maybe(heads),
+    }
     return Case("RotaryEmbedding", [x, positions, *angles(draw, (rotated or 16) // 2, dtype)], attributes, fed=[0, 1])
 
 
@@ -105,7 +141,13 @@ def skip_norms(draw: Draw) -> Case:
     x, skip = draw.normal(2, 3, width, dtype=dtype), draw.normal(*draw.one([2, 3], [1, 3], [3]), width, dtype=dtype)
     rest = [draw.maybe(draw.normal(width, dtype=dtype)) for _ in range(2 - is_simplified)]
     op = "SkipSimplifiedLayerNormalization" if is_simplified else "SkipLayerNormalization"
-    return Case(op, [x, skip, draw.normal(width, dtype=dtype), *rest], {"epsilon": draw.maybe(0.1)}, fed=[0, 1], outputs=draw.one([0], [0, 3]))
+    return Case(
+        op,
+        [x, skip, draw.normal(width, dtype=dtype), *rest],
+        {"epsilon": draw.maybe(0.1)},
+        fed=[0, 1],
+        outputs=draw.one([0], [0, 3]),
+    )
 
 
 @cases
@@ -114,7 +156,15 @@ def embed_layer_normalization(draw: Draw) -> Case:
         return draw.random.integers(below, size=(2, 6), dtype=np.int32)
 
     segments = draw.one([None, None], [ids(2), draw.normal(2, 32)])
-    inputs = [ids(50), segments[0], draw.normal(50, 32), draw.normal(9, 32), segments[1], draw.normal(32), draw.normal(32)]
+    inputs = [
+        ids(50),
+        segments[0],
+        draw.normal(50, 32),
+        draw.normal(9, 32),
+        segments[1],
+        draw.normal(32),
+        draw.normal(32),
+    ]
     inputs += [draw.maybe(padding(draw, 2, 1, 6)[2]), draw.maybe(ids(9))]
     return Case("EmbedLayerNormalization", inputs, fed=[0, 1, 7, 8], outputs=draw.one([0, 1], [0, 1, 2]))
 

@@ -36,10 +36,10 @@ MARKS = {OpSchema.FormalParameterOption.Optional: "?", OpSchema.FormalParameterO
 
 
 def rust_name(onnx_type: str) -> str | None:
-    """None for a map, which opweave does not have."""
+    """None for a sparse tensor, which opweave reads as a dense one."""
     kind, _, rest = onnx_type.partition("(")
     if kind != "tensor":
-        return {"seq": "Sequence", "optional": "Optional"}.get(kind)
+        return {"seq": "Sequence", "optional": "Optional", "map": "Map"}.get(kind)
     name = rest.removesuffix(")")
     if integer := re.fullmatch(r"(u?)int(\d+)", name):
         short = (integer[1] or "i") + integer[2]

@@ -54,9 +54,10 @@ class Decoder:
 # ANCHOR: chat
 def chat(folder: Path, memory: str | None = None) -> None:
     decoder, tokenizer = Decoder(folder / "model.onnx", memory), Tokenizer.from_file(str(folder / "tokenizer.json"))
+    (end,) = tokenizer.encode("<|im_end|>").ids
     for line in sys.stdin:
         prompt = tokenizer.encode(f"\n<|im_start|>user\n{line.strip()}<|im_end|>\n<|im_start|>assistant\n").ids
-        print(tokenizer.decode(list(decoder.generate(prompt, tokenizer.token_to_id("<|im_end|>")))), flush=True)
+        print(tokenizer.decode(list(decoder.generate(prompt, end))), flush=True)
 
 
 # ANCHOR_END: chat

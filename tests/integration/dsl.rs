@@ -5,6 +5,7 @@
 mod builder;
 mod contracts;
 mod declarations;
+mod derived;
 mod elementwise;
 mod kernels;
 mod structure;

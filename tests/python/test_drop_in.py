@@ -164,7 +164,7 @@ def test_a_refused_run_leaves_the_session_usable(names: Any, feeds: Any, error: 
         ("missing.onnx", {}, opweave.FileError, "missing.onnx"),
         (DENSE[:40], {}, opweave.FileError, "."),
         (3, {}, opweave.DataTypeError, "the model"),
-        (DENSE, {"threads": -1}, opweave.InvalidArgumentError, "intra_op_num_threads"),
+        (DENSE, {"threads": "all"}, opweave.DataTypeError, "intra_op_num_threads"),
         (DENSE, {"memory": "lots"}, opweave.InvalidArgumentError, "the option `memory`"),
         (DENSE, {"device": "abacus"}, opweave.Error, "abacus"),
         (DENSE, {"sess_options": onnxruntime.SessionOptions()}, opweave.DataTypeError, "SessionOptions"),

@@ -90,6 +90,7 @@ pub(super) enum Role {
     Dim,
     OutputCount,
     Prepared { with: Path, from: Ident, restore: Option<Path> },
+    Derived(Path),
     Remote { writes: bool, buffer: Buffer },
     Epilogue,
     Rng,

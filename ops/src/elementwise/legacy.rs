@@ -121,7 +121,8 @@ fn convert_clip(op: &ClipV6, g: &mut Graph, node: &Exported) -> Result<Vec<Value
 /// The form that also takes integers.
 #[op(domain = ONNX, name = "Erf", since = 9, composite, opsets = unchanged, convert = convert_erf)]
 fn erf_v9<T: Number>(g: &mut Graph, x: Value<T>) -> Result<Value<T>> {
-    let real = to_real(g, x)?;
+    // A cast around a 16-bit float would hide a GELU from its pattern.
+    let real = if T::DATA_TYPE.is_float() { x.erase() } else { to_real(g, x)? };
     let y = Erf.apply(g, real)?;
     cast_like(g, y, x)
 }

@@ -75,27 +75,43 @@ pub(super) fn sample_points<T: Float>(
     let sampler = Sampler { mode, padding: padding_mode, align_corners };
     // A thread finds the neighbours of a point once, for all of an image's channels in its share.
     pool.rows(&mut y, points, |mut plane, mut rest| {
-        let mut taps = Taps::new();
+        let (mut taps, mut held, mut counts) = (Taps::new(), Vec::new(), Vec::new());
         while !rest.is_empty() {
             let (count, positions) =
                 ((c - plane % c).min(rest.len() / points), &grid[plane / c * points * rank..]);
             let Some(results) = rest.split_off_mut(..count * points) else { break };
+            let mut first = 0;
             for (point, position) in interruptible(positions.chunks_exact(rank).take(points).enumerate()) {
                 taps.clear();
                 taps.push((0, 1.0));
                 for (&dim, &coordinate) in x.shape()[2..].iter().zip(position.iter().rev()) {
                     sampler.extend(&mut taps, sampler.locate(coordinate, dim), dim);
                 }
-                for channel in 0..count {
-                    let values = &x[(plane + channel) * image..];
-                    let terms = taps.iter().map(|&(at, weight)| values[at].to_f64() * weight);
-                    results[channel * points + point] = T::of(terms.fold(0.0, |sum, term| sum + term));
+                held.extend_from_slice(&taps);
+                counts.push(taps.len());
+                if held.len().max(counts.len()) < HELD_TAPS && point + 1 < points {
+                    continue;
                 }
+                for (channel, results) in results.chunks_exact_mut(points).enumerate() {
+                    let (values, mut rest) = (&x[(plane + channel) * image..][..image], &held[..]);
+                    for (result, &count) in results[first..].iter_mut().zip(&counts) {
+                        let own = rest.split_off(..count).unwrap_or_default();
+                        *result = T::of(
+                            own.iter().fold(0.0, |sum, &(at, weight)| sum + values[at].to_f64() * weight),
+                        );
+                    }
+                }
+                first = point + 1;
+                held.clear();
+                counts.clear();
             }
             plane += count;
         }
     });
 }
+
+/// The neighbours of several points are held, so that one channel is read for all of them before the next is.
+const HELD_TAPS: usize = 1024;
 
 /// Each axis multiplies the neighbours of a point by up to four.
 const MAX_RANK: usize = 8;

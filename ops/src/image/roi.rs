@@ -32,7 +32,7 @@ pub enum RoiCoordinates {
 const MAX_SAMPLES: usize = 1 << 16;
 
 /// Cuts each region into bins, and pools linearly interpolated samples in each.
-#[op(domain = ONNX, since = [16, 22], samples = samples::roi_align)]
+#[op(domain = ONNX, since = [16, 22], independent(count), samples = samples::roi_align)]
 pub fn roi_align<T: Float>(
     #[shape(n, c, h, w)] x: In<T>,
     /// The corners of each region: left, top, right, bottom.
@@ -62,23 +62,34 @@ pub fn roi_align<T: Float>(
             std::array::from_fn(|i| (rois[4 * roi + i] * T::of(spatial_scale)).to_f64());
         rows.place(top..bottom, output_height, h, sampling_ratio, coordinate_transformation_mode)?;
         columns.place(left..right, output_width, w, sampling_ratio, coordinate_transformation_mode)?;
-        for (at, result) in interruptible(results.iter_mut().enumerate()) {
-            let (image, bin) = (&images[at / bins * h * w..], at % bins);
-            let (rows_in, columns_in) = (rows.bin(bin / output_width), columns.bin(bin % output_width));
-            let terms = rows_in.iter().flat_map(|&(row, down)| {
-                columns_in
-                    .iter()
-                    .map(move |&(column, across)| image[row * w + column].to_f64() * down * across)
-            });
-            let samples = rows.samples * columns.samples;
-            *result = T::of(match mode {
-                RoiPooling::Avg => terms.sum::<f64>() / samples.max(1) as f64,
-                // A sample outside the image counts as zero.
-                RoiPooling::Max if samples == 0 || rows_in.len() * columns_in.len() < 4 * samples => {
-                    terms.fold(0.0, f64::max)
+        let samples = rows.samples * columns.samples;
+        let share = 1.0 / samples.max(1) as f64;
+        for (channel, results) in results.chunks_exact_mut(bins.max(1)).enumerate() {
+            let image = &images[channel * h * w..][..h * w];
+            for (bin, results) in interruptible(results.chunks_exact_mut(output_width).enumerate()) {
+                let rows_in = rows.bin(bin);
+                for (bin, result) in results.iter_mut().enumerate() {
+                    let columns_in = columns.bin(bin);
+                    let line = |row: usize| {
+                        let line = &image[row * w..][..w];
+                        columns_in.iter().map(move |&(column, across)| line[column].to_f64() * across)
+                    };
+                    *result = T::of(match mode {
+                        RoiPooling::Avg => {
+                            rows_in.iter().map(|&(row, down)| line(row).sum::<f64>() * down).sum::<f64>()
+                                * share
+                        }
+                        RoiPooling::Max => {
+                            // A sample outside the image counts as zero.
+                            let is_cut = samples == 0 || rows_in.len() * columns_in.len() < 4 * samples;
+                            let terms = rows_in
+                                .iter()
+                                .flat_map(|&(row, down)| line(row).map(move |term| term * down));
+                            terms.fold(if is_cut { 0.0 } else { f64::NEG_INFINITY }, f64::max)
+                        }
+                    });
                 }
-                RoiPooling::Max => terms.fold(f64::NEG_INFINITY, f64::max),
-            });
+            }
         }
     }
     Ok(())
@@ -186,14 +197,21 @@ pub fn max_roi_pool<T: Float>(
         let images = &x[image_index(roi[0].cast(), n)? * c * h * w..];
         let [left, top, right, bottom] =
             std::array::from_fn(|i| (roi[i + 1].to_f32() * spatial_scale).round());
-        for (at, result) in interruptible(results.iter_mut().enumerate()) {
-            let image = &images[at / (height * width) * h * w..];
-            let (rows, columns) = (
-                pixels(top, bottom, at / width % height, height, h),
-                pixels(left, right, at % width, width, w),
-            );
-            let values = rows.flat_map(|row| &image[row * w..][columns.clone()]).copied();
-            *result = values.reduce(T::maximum).unwrap_or(T::ZERO);
+        let rows: Vec<_> = (0..height).map(|bin| pixels(top, bottom, bin, height, h)).collect();
+        let columns: Vec<_> = (0..width).map(|bin| pixels(left, right, bin, width, w)).collect();
+        for (channel, results) in interruptible(results.chunks_exact_mut((height * width).max(1)).enumerate())
+        {
+            let image = &images[channel * h * w..];
+            for (rows, results) in rows.iter().zip(results.chunks_exact_mut(width)) {
+                for (columns, result) in columns.iter().zip(results) {
+                    let mut top =
+                        if rows.is_empty() || columns.is_empty() { T::ZERO } else { T::NEG_INFINITY };
+                    for row in rows.clone() {
+                        top = image[row * w..][columns.clone()].iter().copied().fold(top, T::maximum);
+                    }
+                    *result = top;
+                }
+            }
         }
     }
     Ok(())

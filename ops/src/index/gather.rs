@@ -32,18 +32,24 @@ pub fn gather<I: Int>(
 ) -> Result<()> {
     let axis = normalize_axis(axis, data.shape().len())?;
     let (dim, stride) = (data.shape()[axis], data.layout().strides()[axis]);
-    indices.iter().try_for_each(|index| position(index.to_i64(), axis, dim).map(drop))?;
+    check_indices(&indices, axis, dim)?;
     if y.bytes_mut().is_empty() {
         return Ok(());
     }
     let (blocks, starts) = (Blocks::new(&data, axis + 1)?, leading(data.layout(), axis)?);
     let (size, indices) = (blocks.size(), indices.as_slice());
+    let (bytes, element_size) = (data.bytes(), data.dtype().size().unwrap_or(0));
     copy_rows(pool, y.bytes_mut(), size, |first, mut rest| {
         // A thread's share may begin and end part of the way through the indices.
         let mut pending = &indices[first % indices.len()..];
         for start in starts.offsets().skip(first / indices.len()) {
             let len = rest.len().min(pending.len() * size);
             let Some(slots) = rest.split_off_mut(..len).filter(|slots| !slots.is_empty()) else { break };
+            if stride == 1 && size == element_size {
+                pick(&bytes[start * size..][..dim * size], pending, size, slots);
+                pending = indices;
+                continue;
+            }
             let offset =
                 |index: &I| start.wrapping_add_signed(from_front(index.to_i64(), dim) as isize * stride);
             blocks.copy(pending.iter().map(offset).zip(slots.chunks_exact_mut(size)));
@@ -51,6 +57,27 @@ pub fn gather<I: Int>(
         }
     });
     Ok(())
+}
+
+fn check_indices<I: Int>(indices: &[I], axis: usize, dim: usize) -> Result<()> {
+    indices.iter().try_for_each(|index| position(index.to_i64(), axis, dim).map(drop))
+}
+
+/// Fills `y` with the elements of one row at some indices, which have been checked.
+fn pick<I: Int>(row: &[u8], indices: &[I], size: usize, y: &mut [u8]) {
+    fn of_size<I: Int, const N: usize>(row: &[u8], indices: &[I], y: &mut [u8]) {
+        let row = row.as_chunks::<N>().0;
+        for (slot, index) in y.as_chunks_mut().0.iter_mut().zip(indices) {
+            *slot = row[from_front(index.to_i64(), row.len())];
+        }
+    }
+    match size {
+        1 => of_size::<I, 1>(row, indices, y),
+        2 => of_size::<I, 2>(row, indices, y),
+        4 => of_size::<I, 4>(row, indices, y),
+        8 => of_size::<I, 8>(row, indices, y),
+        _ => of_size::<I, 16>(row, indices, y),
+    }
 }
 
 fn infer_gather(op: &Gather, cx: &mut Infer) -> Result<()> {
@@ -87,7 +114,17 @@ pub fn gather_elements<I: Int>(
     #[attr(default = 0)] axis: i64,
     #[shape(..all)] mut y: Out<Any>,
 ) -> Result<()> {
-    locate::elements(data.shape(), indices, axis, copier(data, 1, y.bytes_mut()))
+    let (shape, along) = (data.shape(), normalize_axis(axis, data.shape().len())?);
+    if along + 1 < shape.len() || shape[..along] != indices.shape()[..along] || indices.is_empty() {
+        return locate::elements(shape, indices, axis, copier(data, 1, y.bytes_mut()));
+    }
+    check_indices(&indices, along, shape[along])?;
+    let (size, count) = (data.element_size(), indices.shape()[along]);
+    let rows = data.bytes().chunks_exact(shape[along] * size).zip(indices.chunks_exact(count));
+    for ((row, indices), y) in rows.zip(y.bytes_mut().chunks_exact_mut(count * size)) {
+        pick(row, indices, size, y);
+    }
+    Ok(())
 }
 
 fn infer_elements(op: &GatherElements, cx: &mut Infer) -> Result<()> {

@@ -49,26 +49,34 @@ fn select(g: &mut Graph, x: Value, k: usize, axis: i64, largest: bool) -> Result
 }
 
 /// The indices of the `k` most extreme elements of each row.
-#[op(domain = OPWEAVE, private, infer = infer_indices, grad = none)]
+#[op(domain = OPWEAVE, private, independent(rows), infer = infer_indices, grad = none)]
 fn top_indices<T: Number>(
     #[shape(..rows, n)] x: In<T>,
     #[attr] k: usize,
     #[attr(default = true)] largest: bool,
-    #[shape(2 * k + 32, 2)] mut candidates: Scratch<u64>,
+    #[shape(2 * k + 8, 2)] mut candidates: Scratch<u64>,
     #[shape(..rows, k)] mut y: Out<i64>,
     #[dim] n: usize,
 ) {
+    const PART: usize = 16;
     let (candidates, flip) = (candidates.as_chunks_mut().0, if largest { u64::MAX } else { 0 });
     for (row, indices) in x.chunks_exact(n.max(1)).zip(y.chunks_exact_mut(k.max(1))) {
-        // Once `k` candidates are known to beat a key, most of a long row fails one comparison.
-        let (mut len, mut worst) = (0, u64::MAX);
-        for (&value, at) in row.iter().zip(0..) {
-            let key = sort_key(value) ^ flip;
-            if key <= worst {
+        // Once `k` candidates are known to beat a value, most parts of a long row fail one vector comparison.
+        let (mut len, mut worst, mut bar) = (0, u64::MAX, None);
+        for (number, part) in row.chunks(PART).enumerate() {
+            if let (Some(bar), Some(part)) = (bar, part.first_chunk::<PART>()) {
+                let loses = |value: T| if largest { value < bar } else { value > bar };
+                if part.iter().fold(true, |all, &value| all & loses(value)) {
+                    continue;
+                }
+            }
+            for (&value, at) in part.iter().zip((number * PART) as u64..) {
+                let key = sort_key(value) ^ flip;
                 candidates[len] = [key, at];
-                len += 1;
+                len += usize::from(key <= worst);
                 if len == candidates.len() {
-                    (len, worst) = (k, keep_least(candidates, k));
+                    let [key, at] = *candidates.select_nth_unstable(k - 1).1;
+                    (len, worst, bar) = (k, key, Some(row[at as usize]));
                 }
             }
         }
@@ -80,11 +88,6 @@ fn infer_indices(op: &TopIndices, cx: &mut Infer) -> Result<()> {
     let n = cx.shape("x")?.last().copied().unwrap_or(0);
     ensure!(op.k <= n, Shape: "`k` is {}, but the axis has only {n} elements", op.k);
     Ok(())
-}
-
-/// Moves the `k` least candidates to the front, and returns the key of the last of them.
-fn keep_least(candidates: &mut [[u64; 2]], k: usize) -> u64 {
-    candidates.select_nth_unstable(k - 1).1[0]
 }
 
 fn write_least(candidates: &mut [[u64; 2]], indices: &mut [i64]) {

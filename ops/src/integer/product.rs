@@ -46,6 +46,7 @@ pub(crate) fn byte_product<A: Byte, B: Byte, Y: IntOutput>(
     Ok(())
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one for each call, on the stack")]
 enum Weights<'a> {
     Plain(Operand<'a>),
     Packed(&'a PackedBytes),

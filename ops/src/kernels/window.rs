@@ -105,6 +105,7 @@ impl Axis {
 /// Folds each channel's window on its own. `channel` is the first of a vector of them.
 pub(super) trait Fold: Sync {
     const START: f32 = 0.0;
+    const HAS_WEIGHTS: bool = false;
 
     /// The weights, if it has any, from position `first` of `[tap, channel]`.
     #[inline(always)]
@@ -141,6 +142,8 @@ pub(super) struct Slide<'a, E: Ends, F> {
 
 /// Vectors of channels that are folded side by side, to hide the latency of each step.
 const CHAINS: usize = 4;
+/// Neighbouring pixels that are folded side by side. They share their weights, and the work of finding each tap.
+const PIXELS: usize = 4;
 /// Output elements in a task.
 const TASK: usize = 8 * 1024;
 const USUAL_TAPS: usize = 1024;
@@ -155,88 +158,137 @@ impl<E: Ends, F: Fold> Slide<'_, E, F> {
         let cpu = cpu.for_work(&[y.len(), self.window.taps(), CHAINS]);
         // A task of vast windows is shorter, so that a deadline need not wait for it.
         let task = TASK / self.window.taps().div_ceil(USUAL_TAPS).max(1);
-        let each = Parts::new(pixels, 1, task / channels).longest();
+        let each =
+            Parts::new(pixels, 1, (task / channels).max(if self.window.is_vast() { 1 } else { 8 * PIXELS }))
+                .longest();
         cpu.pool.for_each(y.chunks_mut(each * channels).enumerate(), |(task, y)| {
             dispatch!(cpu.backend, |simd| self.fold_pixels(simd, task * each, y));
-            epilogue.apply_rows(task * each * channels, channels, y.chunks_exact_mut(channels));
+            epilogue.apply(task * each * channels, y);
         });
     }
 
     #[inline(always)]
-    fn fold_pixels<S: Simd>(&self, simd: S, first: usize, y: &mut [E::Output]) {
+    fn fold_pixels<S: Simd>(&self, simd: S, first: usize, mut y: &mut [E::Output]) {
         let [down, across] = Axis::both(self.window, self.images);
         let pixels = first..first + y.len() / self.channels;
         // A step that overflows leaves the image, so it is never taken.
-        let steps = [down.dilation.wrapping_mul(across.input), across.dilation]
+        let steps = [down.dilation.wrapping_mul(across.input), across.dilation, across.stride]
             .map(|step| step.wrapping_mul(self.channels));
-        let mut outputs = y.chunks_exact_mut(self.channels);
         for (image, row, cols) in image_rows(self.images.output, pixels) {
             let row_taps = down.inside(row);
-            for (cols, col_taps) in across.runs(cols) {
-                for (col, y) in cols.zip(&mut outputs) {
-                    let taps = [row_taps.len(), col_taps.len()];
+            for (mut cols, col_taps) in across.runs(cols) {
+                let taps = [row_taps.len(), col_taps.len()];
+                let first_weight = (row_taps.start * across.size + col_taps.start) * self.channels;
+                while !cols.is_empty() {
                     let source = || {
                         (image * down.input + down.source(row, row_taps.start)) * across.input
-                            + across.source(col, col_taps.start)
+                            + across.source(cols.start, col_taps.start)
                     };
                     let first = if taps.contains(&0) { 0 } else { source() * self.channels };
-                    let first_weight = (row_taps.start * across.size + col_taps.start) * self.channels;
-                    let pixel = Pixel { first, first_weight, taps, steps };
-                    let factor = simd.splat(self.fold.factor([row, col]));
-                    let mut groups = y.chunks_exact_mut(CHAINS * S::LANES);
-                    let mut channel = 0;
-                    for y in &mut groups {
-                        self.fold_channels::<S, CHAINS>(simd, &pixel, factor, channel, y);
-                        channel += y.len();
+                    let windows = Windows { output: [row, cols.start], first, first_weight, taps, steps };
+                    let count = if cols.len() >= PIXELS { PIXELS } else { 1 };
+                    let own = y.split_off_mut(..count * self.channels).unwrap_or_default();
+                    // The usual width is a constant, so that its loop is unrolled.
+                    if count == PIXELS && taps[1] == 3 {
+                        self.fold_windows::<S, PIXELS, 2>(
+                            simd,
+                            &Windows { taps: [taps[0], 3], ..windows },
+                            own,
+                        );
+                    } else if count == PIXELS {
+                        self.fold_windows::<S, PIXELS, 2>(simd, &windows, own);
+                    } else {
+                        self.fold_windows::<S, 1, CHAINS>(simd, &windows, own);
                     }
-                    for y in groups.into_remainder().chunks_mut(S::LANES) {
-                        self.fold_channels::<S, 1>(simd, &pixel, factor, channel, y);
-                        channel += y.len();
-                    }
+                    cols.start += count;
                 }
             }
+        }
+    }
+
+    /// Folds all the channels of `P` pixels, `N` vectors at a time.
+    #[inline(always)]
+    fn fold_windows<S: Simd, const P: usize, const N: usize>(
+        &self,
+        simd: S,
+        windows: &Windows,
+        y: &mut [E::Output],
+    ) {
+        let [row, col] = windows.output;
+        let mut factors = [1.0; P];
+        for (pixel, factor) in factors.iter_mut().enumerate() {
+            *factor = self.fold.factor([row, col + pixel]);
+        }
+        let mut channel = 0;
+        while channel + N * S::LANES <= self.channels {
+            self.fold_channels::<S, P, N>(simd, windows, factors, (channel, N * S::LANES), y);
+            channel += N * S::LANES;
+        }
+        while channel < self.channels {
+            self.fold_channels::<S, P, 1>(
+                simd,
+                windows,
+                factors,
+                (channel, S::LANES.min(self.channels - channel)),
+                y,
+            );
+            channel += S::LANES;
         }
     }
 
     #[inline(always)]
-    fn fold_channels<S: Simd, const N: usize>(
+    fn fold_channels<S: Simd, const P: usize, const N: usize>(
         &self,
         simd: S,
-        pixel: &Pixel,
-        factor: Vector<f32, S>,
-        channel: usize,
+        windows: &Windows,
+        factors: [f32; P],
+        (channel, len): (usize, usize),
         y: &mut [E::Output],
     ) {
-        let mut folded = [simd.splat(F::START); N];
-        let len = if N == 1 { y.len() } else { N * S::LANES };
-        let (mut line, mut line_of_weights) = (pixel.first + channel, pixel.first_weight + channel);
-        for _ in 0..pixel.taps[0] {
-            let (mut at, mut weight) = (line, line_of_weights);
-            for _ in 0..pixel.taps[1] {
-                let (x, weights) = (&self.x[at..at + len], self.fold.weights(weight, len));
-                for (i, folded) in folded.iter_mut().enumerate() {
-                    let weights = weights.get(i * S::LANES..).unwrap_or_default();
-                    *folded =
-                        self.fold.step(simd, *folded, self.ends.load(simd, &x[i * S::LANES..]), weights);
+        let mut folded = [[simd.splat(F::START); N]; P];
+        let [down, across, onward] = windows.steps;
+        let span = (P - 1).wrapping_mul(onward).wrapping_add(len);
+        let (mut line, mut line_of_weights) = (windows.first + channel, windows.first_weight + channel);
+        let cols = windows.taps[1];
+        for _ in 0..if cols == 0 { 0 } else { windows.taps[0] } {
+            // These have the same lengths in every line, so what is cut from them is checked once.
+            let x = &self.x[line..][..(cols - 1) * across + span];
+            let weights = self.fold.weights(line_of_weights, (cols - 1) * self.channels + len);
+            for col in 0..cols {
+                let x = &x[col * across..][..span];
+                let weights = if F::HAS_WEIGHTS { &weights[col * self.channels..][..len] } else { weights };
+                for pixel in 0..P {
+                    let x = &x[pixel * onward..][..len];
+                    for i in 0..N {
+                        let weights = weights.get(i * S::LANES..).unwrap_or_default();
+                        let x = self.ends.load(simd, &x[i * S::LANES..]);
+                        folded[pixel][i] = self.fold.step(simd, folded[pixel][i], x, weights);
+                    }
                 }
-                (at, weight) = (at.wrapping_add(pixel.steps[1]), weight + self.channels);
             }
-            line = line.wrapping_add(pixel.steps[0]);
+            line = line.wrapping_add(down);
             line_of_weights += self.window.size[1] * self.channels;
         }
-        for (i, folded) in folded.into_iter().enumerate() {
-            let folded = self.fold.finish(simd, folded, channel + i * S::LANES);
-            self.ends.store(simd, &mut y[i * S::LANES..], folded * factor, channel + i * S::LANES);
+        for pixel in 0..P {
+            let y = &mut y[pixel * self.channels + channel..][..len];
+            for i in 0..N {
+                let channel = channel + i * S::LANES;
+                let folded = self.fold.finish(simd, folded[pixel][i], channel);
+                self.ends.store(simd, &mut y[i * S::LANES..], folded * factors[pixel], channel);
+            }
         }
     }
 }
 
-/// The taps of an output pixel that are inside the image.
-struct Pixel {
-    /// Where the first is, in the input and in the weights.
+/// The taps that are inside the image, for some neighbouring output pixels that have the same.
+struct Windows {
+    /// The row and the column of the first pixel.
+    output: [usize; 2],
+    /// Where its first tap is, in the input and in the weights.
     first: usize,
     first_weight: usize,
-    /// How many there are, down and across, and how far apart in the input.
+    /// How many there are, down and across.
     taps: [usize; 2],
-    steps: [usize; 2],
+    /// How far apart in the input are the taps down and across, and the pixels.
+    steps: [usize; 3],
 }

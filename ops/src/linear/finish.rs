@@ -30,8 +30,10 @@ fn apply<'a>([before, factors, after]: [&[f32]; 3], row: &'a mut [f32]) -> &'a m
     vectorize(
         #[inline(always)]
         || {
-            for (((y, before), factor), after) in row.iter_mut().zip(before).zip(factors).zip(after) {
-                *y = (*y + before) * factor + after;
+            for row in row.chunks_mut(before.len()) {
+                for (((y, before), factor), after) in row.iter_mut().zip(before).zip(factors).zip(after) {
+                    *y = (*y + before) * factor + after;
+                }
             }
         },
     );

@@ -2,7 +2,7 @@
 
 use opweave::prelude::*;
 
-use super::{MICROSOFT, refuse};
+use super::{MICROSOFT, MatMulIntegerToFloat, refuse};
 use crate::attention::{join_heads, split_heads};
 use crate::compose::math::cast;
 use crate::compose::shape::{concat, reshape, slice, transpose};
@@ -186,6 +186,39 @@ fn microsoft_attention<T: Float>(
     Ok((y.assume(), present.map(Value::assume)))
 }
 
+/// `Attention`, whose projection is a product of bytes.
+#[op(domain = MICROSOFT, composite, overridable, private, types(A = [u8, i8], B = [u8, i8]), samples = quantized_samples)]
+fn q_attention<A: Int, B: Int>(
+    g: &mut Graph,
+    #[shape(_, _, width)] input: Value<A>,
+    #[shape(width, all)] weight: Value<B>,
+    #[shape(all)] bias: Value<f32>,
+    input_scale: Value<f32>,
+    weight_scale: Value<f32>,
+    mask_index: Option<Value<i32>>,
+    input_zero_point: Option<Value<A>>,
+    weight_zero_point: Option<Value<B>>,
+    #[shape(2, _, _, _, _)] past: Option<Value<f32>>,
+    #[attr] num_heads: usize,
+    #[attr(default = -10000.0)] mask_filter_value: f32,
+    #[attr(default = 0.0)] scale: f32,
+    #[attr(default = false)] unidirectional: bool,
+    #[attr(default = false)] do_rotary: bool,
+    #[attr(default = false)] past_present_share_buffer: bool,
+    #[outputs] count: usize,
+) -> Result<(Value<f32>, Option<Value<f32>>)> {
+    refuse(&[("do_rotary", do_rotary), ("past_present_share_buffer", past_present_share_buffer)])?;
+    let factors = [input.erase(), weight.erase(), input_scale.erase(), weight_scale.erase()].map(Some);
+    let others =
+        [input_zero_point.map(Value::erase), weight_zero_point.map(Value::erase), Some(bias.erase())];
+    let projected = g.apply(MatMulIntegerToFloat, &[&factors[..], &others].concat(), 1)?[0];
+    let masked =
+        Masked { padding: mask_index, bias: None, fill: mask_filter_value, scale, is_causal: unidirectional };
+    let (y, present) =
+        attend_projected(g, &masked, (projected, None), num_heads, (past.map(Value::erase), count > 1))?;
+    Ok((y.assume(), present.map(Value::assume)))
+}
+
 /// Attention on queries, keys and values that lie side by side. With a past, or if it is wanted, there is a present too.
 fn attend_projected(
     g: &mut Graph,
@@ -262,7 +295,20 @@ fn projected() -> MicrosoftAttention {
     }
 }
 
+fn quantized() -> QAttention {
+    QAttention {
+        num_heads: 2,
+        mask_filter_value: -10000.0,
+        scale: 0.0,
+        unidirectional: false,
+        do_rotary: false,
+        past_present_share_buffer: false,
+    }
+}
+
 samples! {
+    quantized_samples: quantized() => random([1, 2, 3]).random([3, 6]).random([6]).input([0.25_f32]).input([0.125_f32]).input([1_i32])
+        .random([1]).absent().absent().outputs(2);
     multi_head_samples:
         multi_head() => random([1, 2, 4]).random([1, 3, 4]).random([1, 3, 2]).random([10]).input([2_i32]).outputs(3),
         multi_head() => random([1, 2, 2, 3, 2]).outputs(1);

@@ -70,6 +70,7 @@ pub fn embed_layer_normalization<T: Float>(
     let segments = segment_embedding.zip(segment_ids).map(|(table, ids)| table.take(0, ids));
     let sum = plus(word_embedding.take(0, input_ids) + position_embedding.take(0, positions), segments);
     let (y, ..) = LayerNormalization { epsilon, ..Default::default() }.of(sum, gamma, Some(beta));
+    #[expect(clippy::erasing_op, reason = "the zeros take their shape from it")]
     let ones = mask.map_or_else(|| input_ids * 0, |mask| mask.eq(1).cast());
     Ok((y, Some(ones.sum(1).squeeze(1)), Some(sum)))
 }

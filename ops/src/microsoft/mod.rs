@@ -5,10 +5,13 @@
 
 mod attention;
 mod blocks;
+mod classical;
+mod fused;
 mod grouped;
 mod layers;
 mod products;
 mod quantized;
+mod quantized_layers;
 
 use opweave::prelude::*;
 

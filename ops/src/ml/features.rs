@@ -1,13 +1,12 @@
-//! Selecting, thresholding and relabelling features.
-
-use std::collections::HashMap;
+//! Selecting, scaling and completing features.
 
 use opweave::prelude::*;
 
 use super::ML;
-use crate::OPWEAVE;
-use crate::compose::shape::{concat, flatten, gather, reshape};
-use crate::text::token::{tokens, words};
+use super::scores::as_rows;
+use crate::compose::shape::{concat, flatten, gather, reshape, slice, zeros};
+use crate::sampling::samples;
+use crate::{Expr, formula};
 
 /// The entries at some positions along the last axis. A vector is taken as a matrix of one row.
 #[op(domain = ML, composite, samples = extractions)]
@@ -27,116 +26,104 @@ pub fn binarizer<T: Number>(x: T, #[attr(default = 0.0)] threshold: f32) -> T {
     if x.to_f64() > f64::from(threshold) { T::ONE } else { T::ZERO }
 }
 
-/// Replaces each element that is among the keys by that key's value, and any other by a default.
-///
-/// Exactly one `keys_` and one `values_` attribute must be given. Of two equal keys, the later counts.
-#[op(domain = ML, since = [2, 4], composite, samples = encodings)]
-pub fn label_encoder(
-    g: &mut Graph,
-    x: Value,
-    #[attr] keys_floats: Option<&[f32]>,
-    #[attr] keys_int64s: Option<&[i64]>,
-    #[attr] keys_strings: Option<&[String]>,
-    #[attr] keys_tensor: Option<&Tensor>,
-    #[attr] values_floats: Option<&[f32]>,
-    #[attr] values_int64s: Option<&[i64]>,
-    #[attr] values_strings: Option<&[String]>,
-    #[attr] values_tensor: Option<&Tensor>,
-    #[attr(default = -0.0)] default_float: f32,
-    #[attr(default = -1)] default_int64: i64,
-    #[attr(default = "_Unused")] default_string: &str,
-    #[attr] default_tensor: Option<&Tensor>,
-) -> Result<Value> {
-    let keys = only("keys", keys_floats, keys_int64s, keys_strings, keys_tensor)?;
-    let values = only("values", values_floats, values_int64s, values_strings, values_tensor)?;
-    ensure!(keys.len() == values.len(), Attribute: "there are {} keys, but {} values", keys.len(), values.len());
-    let default = match (default_tensor, values.dtype()) {
-        (Some(default), _) => default.reshaped([1])?,
-        (None, DataType::String) => words(&[default_string])?,
-        (None, DataType::F32) => Tensor::vector([default_float]),
-        (None, DataType::F64) => Tensor::vector([f64::from(default_float)]),
-        (None, DataType::I16) => Tensor::vector([default_int64 as i16]),
-        (None, DataType::I32) => Tensor::vector([default_int64 as i32]),
-        (None, _) => Tensor::vector([default_int64]),
+/// `(x - offset) * scale`. Each list has one number, or one for each feature.
+#[op(domain = ML, composite, types(T = [f32, f64, i32, i64]), samples = scalings)]
+pub fn scaler<T: Number>(
+    #[shape(..rows, features)] x: Expr<T>,
+    #[attr(default = &[0.0])] offset: &[f32],
+    #[attr(default = &[1.0])] scale: &[f32],
+    #[dim] features: usize,
+) -> Result<Expr<f32>> {
+    let offset = per_feature("offset", Tensor::vector(offset), features)?;
+    let scale = per_feature("scale", Tensor::vector(scale), features)?;
+    // A large offset would cancel the digits that a double loses as a float.
+    if T::DATA_TYPE == DataType::F64 {
+        return Ok(((x.cast::<f64>() - offset.cast::<f64>()) * scale.cast::<f64>()).cast());
+    }
+    Ok((x.cast::<f32>() - offset.typed::<f32>()) * scale.typed::<f32>())
+}
+
+fn per_feature(name: &str, list: Tensor, features: usize) -> Result<Expr> {
+    ensure!([1, features].contains(&list.len()), Attribute: "`{name}` has {} numbers, but there are {features} features", list.len());
+    Ok(Expr::constant(list))
+}
+
+/// What [`Normalizer`] divides a row by.
+#[derive(Attr, Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RowNormKind {
+    /// Its greatest element.
+    #[attr(name = "MAX")]
+    Max,
+    /// The sum of its magnitudes.
+    #[attr(name = "L1")]
+    L1,
+    /// Its Euclidean length.
+    #[attr(name = "L2")]
+    L2,
+}
+
+/// Divides each row by its norm, unless that is zero.
+#[op(domain = ML, composite, types(T = [f32, f64, i32, i64]), grad = none, samples = normalizations)]
+pub fn normalizer<T: Number>(x: Expr<T>, #[attr(default = RowNormKind::Max)] norm: RowNormKind) -> Expr<f32> {
+    let x = x.cast::<f32>();
+    let divisor = match norm {
+        RowNormKind::Max => x.max(-1),
+        RowNormKind::L1 => x.abs().sum(-1),
+        RowNormKind::L2 => x.norm(-1),
     };
-    let given = g.dtype(x)?;
-    ensure!(given == keys.dtype(), Type: "`x` is {}, but the keys are {}", given.rust_name(), keys.dtype().rust_name());
-    let parts = [values, default].map(|part| g.constant(part));
-    let (table, positions) = (concat(g, &parts, 0)?, FindKeys { keys }.apply(g, x)?);
-    gather(g, table, 0, positions)
+    x / divisor.eq(0.0).select(Expr::<f32>::scalar(1.0), divisor)
 }
 
-/// Turns strings into their positions among some classes, or positions into strings.
-#[op(domain = ML, name = "LabelEncoder", composite, samples = classes)]
-fn label_encoder_v1(
-    g: &mut Graph,
-    x: Value,
-    #[attr] classes_strings: Option<&[String]>,
-    #[attr(default = -1)] default_int64: i64,
-    #[attr(default = "_Unused")] default_string: &str,
-) -> Result<Value> {
-    let classes = classes_strings.unwrap_or_default();
-    let (strings, positions) = (Some(classes.to_vec()), Some((0..classes.len() as i64).collect()));
-    let base =
-        LabelEncoder { default_int64, default_string: default_string.into(), ..LabelEncoder::default() };
-    match g.dtype(x)? {
-        DataType::String => {
-            LabelEncoder { keys_strings: strings, values_int64s: positions, ..base }.apply(g, x)
+/// Replaces a value that marks what is missing, which may be NaN, by one number or by one for each feature.
+#[op(domain = ML, composite, types(T = [f32, f64, i32, i64]), grad = none, samples = imputations)]
+pub fn imputer<T: Number>(
+    #[shape(..rows, features)] x: Expr<T>,
+    #[attr] imputed_value_floats: Option<&[f32]>,
+    #[attr] imputed_value_int64s: Option<&[i64]>,
+    #[attr(default = 0.0)] replaced_value_float: f32,
+    #[attr(default = 0)] replaced_value_int64: i64,
+    #[dim] features: usize,
+) -> Result<Expr<T>> {
+    let (is_missing, values) = match (T::DATA_TYPE.is_float(), imputed_value_floats, imputed_value_int64s) {
+        (true, Some(values), _) => {
+            let wide = x.cast::<f64>();
+            let is_missing =
+                if replaced_value_float.is_nan() { wide.is_nan() } else { wide.eq(replaced_value_float) };
+            (is_missing, Tensor::vector(values))
         }
-        _ => LabelEncoder { keys_int64s: positions, values_strings: strings, ..base }.apply(g, x),
+        (false, _, Some(values)) => (x.cast::<i64>().eq(replaced_value_int64), Tensor::vector(values)),
+        _ => {
+            bail!(Attribute: "`x` is {}, and there are no imputed values of that kind", T::DATA_TYPE.rust_name())
+        }
+    };
+    Ok(is_missing.select(per_feature("imputed_value", values, features)?.cast::<T>(), x))
+}
+
+/// The rows of the inputs, side by side. Each input is cut, or padded with zeros, to its length in `inputdimensions`.
+#[op(domain = ML, composite, samples = vectorizations)]
+pub fn feature_vectorizer(
+    g: &mut Graph,
+    inputs: &[Value],
+    #[attr] inputdimensions: &[usize],
+) -> Result<Value<f32>> {
+    ensure!(inputs.len() == inputdimensions.len(), Attribute: "there are {} inputs, but {} lengths", inputs.len(), inputdimensions.len());
+    let mut parts = Vec::new();
+    for (&x, &wanted) in inputs.iter().zip(inputdimensions) {
+        let x = formula(g, || as_rows(Expr::from(x)).map(Expr::cast::<f32>))?;
+        let shape = g.shape(x)?;
+        parts.push(slice(g, x, 1, 0..wanted.min(shape[1]))?);
+        if wanted > shape[1] {
+            parts.push(zeros(g, x, &[shape[0], wanted - shape[1]])?);
+        }
     }
+    concat(g, &parts, 1)
 }
 
-/// The position of each element among some keys, or else the number of keys.
-#[op(domain = OPWEAVE, private, grad = none, samples = searches)]
-fn find_keys(
-    #[shape(..all)] x: Host<Tensor>,
-    #[attr] keys: &Tensor,
-    #[shape(..all)] mut positions: Out<i64>,
-) -> Result<()> {
-    let (table, missing): (HashMap<_, _>, _) =
-        (tokens(keys)?.into_iter().zip(0..).collect(), keys.len() as i64);
-    let found = tokens(&x)?.into_iter().map(|token| table.get(&token).copied().unwrap_or(missing));
-    positions.iter_mut().zip(found).for_each(|(position, found)| *position = found);
-    Ok(())
-}
-
-/// The one list that is given, as a vector.
-fn only(
-    what: &str,
-    floats: Option<&[f32]>,
-    ints: Option<&[i64]>,
-    strings: Option<&[String]>,
-    tensor: Option<&Tensor>,
-) -> Result<Tensor> {
-    let lists = [
-        floats.map(Tensor::vector),
-        ints.map(Tensor::vector),
-        strings.map(words).transpose()?,
-        tensor.cloned(),
-    ];
-    match &*lists.into_iter().flatten().collect::<Vec<_>>() {
-        [list] => list.reshaped([list.len()]),
-        lists => bail!(Attribute: "it needs exactly one `{what}_` attribute, but has {}", lists.len()),
-    }
-}
-
-fn extractions() -> Result<Vec<Sample>> {
-    Ok(vec![Sample::new(ArrayFeatureExtractor).random([2, 3]).input([2_i64, 0])])
-}
-
-fn encodings() -> Result<Vec<Sample>> {
-    let (keys_int64s, values_floats) = (Some(vec![4, 5]), Some(vec![0.5, 1.5]));
-    Ok(vec![
-        Sample::new(LabelEncoder { keys_int64s, values_floats, ..LabelEncoder::default() }).input([5_i64, 6]),
-    ])
-}
-
-fn classes() -> Result<Vec<Sample>> {
-    let op = LabelEncoderV1 { classes_strings: Some(vec!["cat".into()]), ..LabelEncoderV1::default() };
-    Ok(vec![Sample::new(op).input(words(&["dog", "cat"])?)])
-}
-
-fn searches() -> Result<Vec<Sample>> {
-    Ok(vec![Sample::new(FindKeys { keys: Tensor::vector([4_i64, 5]) }).input([5_i64, 6])])
+samples! {
+    extractions: ArrayFeatureExtractor => random([2, 3]).input([2_i64, 0]);
+    scalings: Scaler { offset: vec![1.0, 2.0, 3.0], scale: vec![0.5] } => random([2, 3]);
+    normalizations: Normalizer { norm: RowNormKind::L2 } => random([2, 3]);
+    imputations: Imputer { imputed_value_floats: Some(vec![1.0, 2.0]), imputed_value_int64s: Some(vec![3]), ..Imputer::default() } => random([3, 2]);
+    vectorizations: FeatureVectorizer { inputdimensions: vec![1, 3] } => random([2, 2]).random([2, 2]);
 }

@@ -1,9 +1,23 @@
-//! ONNX's two lesser domains: feature preparation, and one step of an optimizer.
+//! ONNX's two lesser domains: classical machine learning, and one step of an optimizer.
 
+mod categories;
 mod features;
+mod linear;
+mod maps;
+mod scores;
+mod svm;
 mod training;
+mod trees;
 
-pub use features::{ArrayFeatureExtractor, Binarizer, LabelEncoder};
+pub use categories::{CategoryMapper, LabelEncoder, OneHotEncoder};
+pub use features::{
+    ArrayFeatureExtractor, Binarizer, FeatureVectorizer, Imputer, Normalizer, RowNormKind, Scaler,
+};
+pub use linear::{LinearClassifier, LinearRegressor};
+pub use maps::{CastMap, CastMapType, DictVectorizer, MapForm, ZipMap};
+pub use scores::PostTransform;
+pub use svm::{SvmClassifier, SvmKernel, SvmRegressor};
+pub use trees::{Aggregate, TreeEnsemble, TreeEnsembleClassifier, TreeEnsembleRegressor};
 
 const ML: &str = "ai.onnx.ml";
 const TRAINING: &str = "ai.onnx.preview.training";

@@ -126,12 +126,26 @@ fn scan<T: Number, A: Number>(
     start: A,
     combine: impl Fn(A, A) -> A,
 ) {
-    for mut lane in lanes.iter() {
-        let mut running = start;
-        while let Some(at) = if reverse { lane.next_back() } else { lane.next() } {
-            let next = combine(running, x[at].cast());
-            x[at] = (if exclusive { running } else { next }).cast();
-            running = next;
+    const SIDE_BY_SIDE: usize = 256;
+    let step = |running: &mut A, x: &mut T| {
+        let next = combine(*running, (*x).cast());
+        *x = (if exclusive { *running } else { next }).cast();
+        *running = next;
+    };
+    let Lanes { len, inner, .. } = lanes;
+    let position = |step: usize| if reverse { len - 1 - step } else { step };
+    for matrix in x.chunks_exact_mut((len * inner).max(1)) {
+        if inner == 1 {
+            let mut running = start;
+            (0..len).for_each(|at| step(&mut running, &mut matrix[position(at)]));
+            continue;
+        }
+        for first in (0..inner).step_by(SIDE_BY_SIDE) {
+            let mut running = [start; SIDE_BY_SIDE];
+            for at in 0..len {
+                let row = &mut matrix[position(at) * inner..][first..inner];
+                running.iter_mut().zip(row).for_each(|(running, x)| step(running, x));
+            }
         }
     }
 }

@@ -33,7 +33,16 @@ pub fn arg_min<T: Number>(
 /// One at the first greatest value along an axis, and zero elsewhere.
 #[op(domain = ONNX, since = 13, grad = none, opsets = super::export::along_last_axis, checks_first)]
 pub fn hardmax<T: Float>(mut x: InOut<T>, #[attr(default = -1)] axis: i64) -> Result<()> {
-    for lane in Lanes::along(x.shape(), axis)?.iter() {
+    let lanes = Lanes::along(x.shape(), axis)?;
+    if lanes.inner == 1 {
+        for row in x.chunks_exact_mut(lanes.len.max(1)) {
+            let top = extreme_of_row(row, false, |value, best| value > best);
+            row.fill(T::ZERO);
+            row[top] = T::ONE;
+        }
+        return Ok(());
+    }
+    for lane in lanes.iter() {
         let top = extreme(lane.clone().map(|at| x[at]), false, |value, best| value > best);
         lane.enumerate().for_each(|(index, at)| x[at] = if index == top { T::ONE } else { T::ZERO });
     }
@@ -47,10 +56,37 @@ fn locate<T: Number>(
     indices: &mut [i64],
     beats: impl Fn(T, T) -> bool + Copy,
 ) -> Result<()> {
-    for (index, lane) in indices.iter_mut().zip(Lanes::along(x.shape(), axis)?.iter()) {
+    let lanes = Lanes::along(x.shape(), axis)?;
+    if lanes.inner == 1 {
+        for (index, row) in indices.iter_mut().zip(x.chunks_exact(lanes.len.max(1))) {
+            *index = extreme_of_row(row, last, beats) as i64;
+        }
+        return Ok(());
+    }
+    for (index, lane) in indices.iter_mut().zip(lanes.iter()) {
         *index = extreme(lane.map(|at| x[at]), last, beats) as i64;
     }
     Ok(())
+}
+
+/// As [`extreme`], for a row that is not empty. Most of its parts lose outright, which takes a few vector instructions to see.
+fn extreme_of_row<T: Number>(row: &[T], last: bool, beats: impl Fn(T, T) -> bool + Copy) -> usize {
+    const PART: usize = 16;
+    let mut found = 0;
+    for (number, part) in row.chunks(PART).enumerate() {
+        let best = row[found];
+        if part
+            .first_chunk::<PART>()
+            .is_some_and(|part| part.iter().fold(true, |all, &value| all & beats(best, value)))
+        {
+            continue;
+        }
+        let winner = extreme(std::iter::once(best).chain(part.iter().copied()), last, beats);
+        if winner > 0 {
+            found = number * PART + winner - 1;
+        }
+    }
+    found
 }
 
 fn extreme<T: Number>(

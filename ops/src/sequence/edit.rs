@@ -77,7 +77,7 @@ fn index(position: i64, len: usize, may_be_end: bool) -> Result<usize> {
 /// Checks that a value is a tensor, and of the type of a sequence's first.
 pub(super) fn check_item(item: &Tensor, first: Option<&Tensor>) -> Result<()> {
     let dtype = item.dtype();
-    ensure!(!matches!(dtype, DataType::Sequence | DataType::Optional), Type: "expected a tensor, but found {dtype}");
+    ensure!(!dtype.is_container(), Type: "expected a tensor, but found {dtype}");
     let held = first.map_or(dtype, Tensor::dtype);
     ensure!(held == dtype, Type: "a sequence of {} cannot hold {}", held.rust_name(), dtype.rust_name());
     Ok(())

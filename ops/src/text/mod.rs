@@ -6,4 +6,5 @@ mod strings;
 pub(crate) mod token;
 
 pub use ngrams::{TfIdfVectorizer, Weighting};
+pub(crate) use strings::regex;
 pub use strings::{CaseChange, RegexFullMatch, StringConcat, StringNormalizer, StringSplit};

@@ -6,7 +6,7 @@ use opweave::error;
 use opweave::prelude::*;
 
 use super::samples;
-use super::token::{Token, tokens};
+use super::token::{Vocabulary, tokens, words};
 use crate::ONNX;
 use crate::compose::arguments::{size, sizes};
 
@@ -40,31 +40,32 @@ pub fn tf_idf_vectorizer(
     ngram_counts: &[i64],
     /// The output's column for each n-gram of the pool.
     #[attr]
-    ngram_indexes: &[i64],
+    _ngram_indexes: &[i64],
     #[attr] pool_int64s: Option<&[i64]>,
     #[attr] pool_strings: Option<&[String]>,
     /// The weight of each column; by default 1.
     #[attr]
     weights: Option<&[f32]>,
+    #[derived(index_pool)] pool: &Ngrams,
     mut y: Out<f32>,
 ) -> Result<()> {
-    let pool: Vec<_> = match (x.dtype(), pool_strings, pool_int64s) {
-        (DataType::String, Some(pool), _) => pool.iter().map(|text| Token::Text(text)).collect(),
-        (DataType::I32 | DataType::I64, _, Some(pool)) => pool.iter().copied().map(Token::Int).collect(),
-        (dtype, ..) => bail!(Type: "`x` is {}, and there is no pool of that type", dtype.rust_name()),
+    let has_pool = match x.dtype() {
+        DataType::String => pool_strings.is_some(),
+        dtype => matches!(dtype, DataType::I32 | DataType::I64) && pool_int64s.is_some(),
     };
-    let columns = columns(&pool, ngram_counts, ngram_indexes)?;
+    ensure!(has_pool, Type: "`x` is {}, and there is no pool of that type", x.dtype().rust_name());
+    let numbered: Vec<_> = tokens(&x)?.into_iter().map(|token| pool.vocabulary.position(token)).collect();
     let row_len = |shape: &[usize]| shape.last().copied().unwrap_or(1).max(1);
     let (x_len, y_len, mut gram) = (row_len(x.shape()), row_len(y.shape()), Vec::new());
     y.fill(0.0);
-    for (row, counts) in tokens(&x)?.chunks(x_len).zip(y.chunks_mut(y_len)) {
+    for (row, counts) in numbered.chunks(x_len).zip(y.chunks_mut(y_len)) {
         for len in min_gram_length.max(1)..=max_gram_length.min(ngram_counts.len()) {
             let longest_step = if len == 1 { 1 } else { (row.len() - 1) / (len - 1) };
             for step in interruptible(1..=longest_step.min(max_skip_count + 1)) {
                 for window in row.windows((len - 1) * step + 1) {
                     gram.clear();
                     gram.extend(window.iter().step_by(step));
-                    columns.get(&*gram).into_iter().for_each(|&column| counts[column] += 1.0);
+                    pool.columns.get(&*gram).into_iter().for_each(|&column| counts[column] += 1.0);
                 }
             }
         }
@@ -77,22 +78,31 @@ pub fn tf_idf_vectorizer(
     Ok(())
 }
 
-/// The output's column for each n-gram.
-fn columns<'a>(
-    pool: &'a [Token<'a>],
-    starts: &[i64],
-    indexes: &[i64],
-) -> Result<HashMap<&'a [Token<'a>], usize>> {
-    let (starts, mut grams) = (sizes("ngram_counts", starts)?, Vec::new());
+pub(super) struct Ngrams {
+    vocabulary: Vocabulary,
+    /// The output's column for each n-gram, whose tokens are numbered by the vocabulary.
+    columns: HashMap<Vec<Option<usize>>, usize>,
+}
+
+fn index_pool(op: &TfIdfVectorizer) -> Result<Ngrams> {
+    let elements = match (op.pool_strings.as_deref(), op.pool_int64s.as_deref()) {
+        (Some(strings @ [_, ..]), _) => words(strings)?,
+        (_, numbers) => Tensor::vector(numbers.unwrap_or_default()),
+    };
+    let vocabulary = Vocabulary::of(&elements)?;
+    let pool: Vec<_> = tokens(&elements)?.into_iter().map(|token| vocabulary.position(token)).collect();
+    let starts = sizes("ngram_counts", &op.ngram_counts)?;
+    let mut grams = Vec::new();
     for (&start, len) in starts.iter().zip(1..) {
         let part = pool.get(start..starts.get(len).copied().unwrap_or(pool.len()));
         let Some(part) = part.filter(|part| part.len() % len == 0) else {
             bail!(Attribute: "`ngram_counts` does not mark out whole {len}-grams in a pool of {}", pool.len())
         };
-        grams.extend(part.chunks(len));
+        grams.extend(part.chunks(len).map(<[_]>::to_vec));
     }
+    let indexes = sizes("ngram_indexes", &op.ngram_indexes)?;
     ensure!(grams.len() <= indexes.len(), Attribute: "the pool has {} n-grams, but `ngram_indexes` has {}", grams.len(), indexes.len());
-    Ok(grams.into_iter().zip(sizes("ngram_indexes", indexes)?.iter().copied()).collect())
+    Ok(Ngrams { vocabulary, columns: grams.into_iter().zip(indexes.iter().copied()).collect() })
 }
 
 fn infer_columns(op: &TfIdfVectorizer, cx: &mut Infer) -> Result<()> {

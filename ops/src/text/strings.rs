@@ -142,14 +142,20 @@ pub fn string_normalizer(
 #[op(domain = ONNX, since = 20, grad = none, samples = samples::matches)]
 pub fn regex_full_match(
     #[shape(..all)] x: Host<String>,
-    #[attr] pattern: Option<&str>,
+    #[attr] _pattern: Option<&str>,
+    #[derived(anchored)] whole: &Regex,
     #[shape(..all)] mut y: Out<bool>,
-) -> Result<()> {
-    let pattern = pattern.unwrap_or_default();
-    // Compiled alone first, so that a stray `)` cannot close the group that anchors it.
-    let whole = Regex::new(pattern).and_then(|_| Regex::new(&format!(r"\A(?:{pattern})\z")));
-    let whole =
-        whole.map_err(|fault| error!(Attribute: "the pattern {pattern:?} cannot be used: {fault}"))?;
+) {
     interruptible(y.iter_mut().zip(x.iter())).for_each(|(matches, text)| *matches = whole.is_match(text));
-    Ok(())
+}
+
+fn anchored(op: &RegexFullMatch) -> Result<Regex> {
+    let pattern = op.pattern.as_deref().unwrap_or_default();
+    // Compiled alone first, so that a stray `)` cannot close the group that anchors it.
+    regex(pattern)?;
+    regex(&format!(r"\A(?:{pattern})\z"))
+}
+
+pub(crate) fn regex(pattern: &str) -> Result<Regex> {
+    Regex::new(pattern).map_err(|fault| error!(Attribute: "the pattern {pattern:?} cannot be used: {fault}"))
 }

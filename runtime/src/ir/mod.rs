@@ -47,7 +47,7 @@ pub use inference::infer::Infer;
 pub(crate) use inference::infer::{Inferred, OutputFacts, Signature, infer, infer_declared};
 pub(crate) use inference::traversal::{Calls, Contents};
 pub(crate) use inference::{composite, view};
-pub(crate) use recorded::{fold_varying, have_same_nodes, have_same_op, record_expansion};
+pub(crate) use recorded::{Expansions, fold_varying, have_same_nodes, have_same_op};
 pub use structure::build::Values;
 pub use structure::edit::{Copied, Retain};
 pub use structure::graph::Graph;

@@ -211,7 +211,8 @@ pub trait Int:
 /// A real number: a float, or a dual number that carries a derivative.
 ///
 /// There is no way from here to a plain number, so a derivative cannot be dropped unseen. For `f32`, the
-/// functions `exp`, `exp_m1`, `ln`, `ln_1p`, `tanh`, `sigmoid` and `erf` vectorise, and are within 2 ulp.
+/// functions `exp`, `exp_m1`, `ln`, `ln_1p`, `tanh`, `sigmoid`, `erf`, `sin`, `cos`, `asin`, `acos` and `atan`
+/// vectorise, and are tested to 2 ulp.
 #[diagnostic::on_unimplemented(message = "`{Self}` is outside the bound `Real`")]
 pub trait Real: Arith + Neg<Output = Self> {
     /// Positive infinity.

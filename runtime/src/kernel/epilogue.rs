@@ -30,7 +30,7 @@ impl<'a, T> Epilogue<'a, T> {
     pub const NONE: Self = Self(Steps::None);
 
     /// One that calls `finish` with the arguments of [`apply_rows`](Self::apply_rows). With it, a kernel puts steps
-    /// of its own between a product and the fused ops.
+    /// of its own between a product and the fused ops. Whole rows that follow each other may come to it as one.
     pub fn new(finish: &'a (impl Fn(usize, usize, &mut dyn Iterator<Item = &mut [T]>) + Sync)) -> Self {
         Self(Steps::Own(finish))
     }

@@ -1,10 +1,12 @@
 //! One call of a whole-tensor kernel: everything that its parameters are made from.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::buffers::{Sink, Source};
 use super::epilogue::{Epilogue, Tail};
-use super::{Input, Output, Pool, Remote, Replica, Rng};
+use super::{Derived, Input, Output, Pool, Remote, Replica, Rng};
 use crate::tensor::DataType;
 use crate::{Error, Result, error};
 
@@ -37,6 +39,7 @@ pub struct Frame<'a> {
     pub(crate) output_count: usize,
     pub(crate) pool: &'a Pool,
     pub(crate) prepared: Option<&'a dyn Prepared>,
+    pub(crate) derived: Option<&'a Derived>,
     pub(crate) remote: Option<&'a mut Remote>,
     pub(crate) replica: Option<&'a Replica<'a>>,
     pub(crate) tail: Option<&'a dyn Tail>,
@@ -55,6 +58,7 @@ impl<'a> Frame<'a> {
             output_count,
             pool,
             prepared: None,
+            derived: None,
             remote: None,
             replica: None,
             tail: None,
@@ -120,6 +124,11 @@ impl<'a> Frame<'a> {
     /// The prepared state, if there is any.
     pub fn prepared<S: Prepared>(&self) -> Option<&'a S> {
         self.prepared.and_then(|state| (state as &dyn std::any::Any).downcast_ref())
+    }
+
+    /// What `derive` makes of the op's attributes. It is called once for a node.
+    pub fn derived<S: Send + Sync + 'static>(&self, derive: impl FnOnce() -> Result<S>) -> Result<Arc<S>> {
+        Derived::get(self.derived, derive)
     }
 
     /// The threads.

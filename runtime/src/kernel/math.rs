@@ -3,6 +3,8 @@
 //! Each is straight-line code whose only choices are selects. None fuses a multiplication with an addition unless
 //! it is told to, so each gives the same bits on every instruction set. The polynomials are minimax fits, highest power first.
 
+use std::f32::consts::FRAC_PI_2;
+
 use half::{bf16, f16};
 
 /// ln 2 in two parts; the first has so few bits that its product with an exponent is exact.
@@ -214,6 +216,92 @@ pub(super) fn normal_cdf(x: f32) -> f32 {
     if x < 0.0 { tail } else { 1.0 - tail }
 }
 
+/// 1/2π in parts. All but the last have 29 bits, so their products with an `f32` are exact in an `f64`.
+const TURNS_PER_RADIAN: [f64; 6] = [
+    0.159_154_942_724_853_75,
+    3.670_415_811_563_021_4e-10,
+    5.690_025_167_992_954e-19,
+    1.470_303_684_693_260_8e-27,
+    2.586_717_175_209_053_7e-36,
+    9.458_140_970_740_169e-46,
+];
+
+/// An angle that is not negative, in turns, less some whole ones. It is right for every `f32`, however large.
+#[inline(always)]
+fn turns(angle: f32) -> f64 {
+    // From here on, every `f64` is whole.
+    const WHOLE: f64 = (1_u64 << 52) as f64;
+    let angle = f64::from(angle);
+    let mut sum = 0.0;
+    let mut i = 0;
+    while i < 5 {
+        let part = angle * TURNS_PER_RADIAN[i];
+        let part = if part > WHOLE { WHOLE } else { part };
+        sum += part - ((part + WHOLE) - WHOLE);
+        i += 1;
+    }
+    sum + angle * TURNS_PER_RADIAN[5]
+}
+
+/// The sine of a few turns.
+#[inline(always)]
+fn sin_of_turns(turns: f64) -> f32 {
+    const WIDE_ROUNDER: f64 = 1.5 * (1_u64 << 52) as f64;
+    let shifted = 2.0 * turns + WIDE_ROUNDER;
+    let r = turns - 0.5 * (shifted - WIDE_ROUNDER);
+    let z = r * r;
+    let y = r
+        * ((((39.710_912_89 * z - 76.574_991_49) * z + 81.602_231_21) * z - 41.341_677_48) * z
+            + 6.283_185_274);
+    // Each half turn changes the sign.
+    f64::from_bits(y.to_bits() ^ shifted.to_bits() << 63) as f32
+}
+
+#[inline(always)]
+pub(super) fn sin(x: f32) -> f32 {
+    f32::from_bits(sin_of_turns(turns(x.abs())).to_bits() ^ x.to_bits() & 1 << 31)
+}
+
+#[inline(always)]
+pub(super) fn cos(x: f32) -> f32 {
+    sin_of_turns(turns(x.abs()) + 0.25)
+}
+
+/// What an `f32` leaves out of π/2.
+const HALF_PI_LOW: f32 = -4.371_139e-8;
+
+#[inline(always)]
+pub(super) fn atan(x: f32) -> f32 {
+    let is_steep = x.abs() > 1.0;
+    let a = if is_steep { 1.0 / x.abs() } else { x.abs() };
+    let z = a * a;
+    let high = cubic(z, [0.002_920_687_7, -0.016_367_91, 0.043_211_833, -0.075_522_12]);
+    let low = cubic(z, [0.106_660_04, -0.142_110_56, 0.199_937_73, -0.333_331_53]);
+    let excess = a * z * (high * (z * z) * (z * z) + low);
+    (if is_steep { (FRAC_PI_2 - a) + (HALF_PI_LOW - excess) } else { a + excess }).copysign(x)
+}
+
+/// The arcsine of `a`, if that is at most a half. Otherwise, half of its arccosine.
+#[inline(always)]
+fn small_arc(a: f32) -> f32 {
+    let z = if a > 0.5 { 0.5 * (1.0 - a) } else { a * a };
+    let sine = if a > 0.5 { z.sqrt() } else { a };
+    sine + sine * z * polynomial(z, [0.042_218_59, 0.024_147_589, 0.045_477_1, 0.074_952_42, 0.166_667_54])
+}
+
+#[inline(always)]
+pub(super) fn asin(x: f32) -> f32 {
+    let arc = small_arc(x.abs());
+    (if x.abs() > 0.5 { (FRAC_PI_2 - 2.0 * arc) + HALF_PI_LOW } else { arc }).copysign(x)
+}
+
+#[inline(always)]
+pub(super) fn acos(x: f32) -> f32 {
+    let arc = small_arc(x.abs());
+    let near_an_end = if x > 0.0 { 2.0 * arc } else { 2.0 * (FRAC_PI_2 - (arc - HALF_PI_LOW)) };
+    if x.abs() > 0.5 { near_an_end } else { FRAC_PI_2 - (arc.copysign(x) - HALF_PI_LOW) }
+}
+
 // The conversions of `half` test for a CPU feature at every call, which stops a loop from vectorising.
 
 #[inline(always)]
@@ -287,7 +375,14 @@ mod tests {
             ("sigmoid", sigmoid, |x| 1.0 / (1.0 + libm::exp(-x))),
             ("erf", erf, libm::erf),
         ];
-        for (name, ours, exact) in cases {
+        let angles: [Case; 5] = [
+            ("sin", sin, libm::sin),
+            ("cos", cos, libm::cos),
+            ("asin", asin, libm::asin),
+            ("acos", acos, libm::acos),
+            ("atan", atan, libm::atan),
+        ];
+        for (name, ours, exact) in cases.into_iter().chain(angles) {
             for x in arguments() {
                 let (got, want) = (ours(x), exact(x.into()) as f32);
                 let tolerance = if want.is_finite() { 2 } else { 0 };

@@ -5,6 +5,7 @@
 mod block;
 mod bounds;
 mod buffers;
+mod derived;
 mod dual;
 mod epilogue;
 mod file_rows;
@@ -35,6 +36,7 @@ pub use block::Block;
 pub use bounds::{Arith, Byte, Float, Int, Number, Primitive, Real};
 pub use buffers::{Any, Stored};
 pub(crate) use buffers::{Sink, Source, Target};
+pub(crate) use derived::Derived;
 pub use dual::Dual;
 pub use epilogue::Epilogue;
 pub(crate) use epilogue::Tail;

@@ -44,7 +44,10 @@ pub(super) const SOURCE_FILE: &str = "<opweave>";
 const SOURCES: &[&str] = &[
     include_str!("source/errors.py"),
     include_str!("source/records.py"),
+    include_str!("source/options.py"),
+    include_str!("source/values.py"),
     include_str!("source/inference.py"),
+    include_str!("source/stand_in.py"),
     include_str!("source/functions.py"),
     include_str!("source/stubs.py"),
 ];
@@ -96,6 +99,7 @@ pub fn fill_module(module: &Bound<'_, PyModule>, path: &str, version: &str) -> P
     names(py).set_item("_NATIVE_STUBS", stubs.collect::<Vec<_>>())?;
     names(py).set_item("_SOURCE_FILE", SOURCE_FILE)?;
     names(py).set_item("_Entry", py.get_type::<graph::PyEntry>())?;
+    convert::dtypes::add_functions(names(py))?;
     sources.iter().try_for_each(|source| run_source(module, &package, source))?;
 
     let own_crate = path.split("::").next();

@@ -259,11 +259,18 @@ impl Session {
     /// Runs the graph, and returns the whole plan that it followed, with the time of each step. The nodes
     /// that run on the host, between segments, are among the steps.
     pub fn run_timed<'a>(&self, inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> Result<Plan> {
+        self.run_traced(inputs).map(|(_, plan)| plan)
+    }
+
+    /// As [`run_timed`](Self::run_timed), with the outputs too.
+    pub(crate) fn run_traced<'a>(
+        &self,
+        inputs: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
+    ) -> Result<(Vec<Tensor>, Plan)> {
         let feeds = self.feeds(inputs).map_err(|error| self.refuse_run(error))?;
         self.with_runner(0, |runner| {
             runner.trace = Some(Trace::default());
-            self.step(runner, &feeds)?;
-            Ok(Plan::new(runner))
+            Ok((self.step(runner, &feeds)?, Plan::new(runner)))
         })
         .map_err(|error| self.with_least_memory(error, &feeds, Knowledge::Runtime))
     }

@@ -129,6 +129,7 @@ fn first_elements(tensor: &Tensor) -> Result<Vec<String>> {
     Ok(match tensor.dtype() {
         DataType::Sequence => each(head.items()?),
         DataType::Optional => each(head.content()?.as_slice()),
+        DataType::Map => each(&head.entries()?),
         DataType::String => each(head.strings()?),
         DataType::Bool => each(head.data::<bool>()?),
         DataType::U64 => each(head.data::<u64>()?),

@@ -114,6 +114,8 @@ data_types! {
     Sequence "SEQUENCE" "sequence" "Sequence" 0 0 Other
     /// A value that may be absent, held on the host. Its shape is always `[]`.
     Optional "OPTIONAL" "optional" "Optional" 0 0 Other
+    /// Keys, each with a value, held on the host. Its shape is always `[]`.
+    Map "MAP" "map" "Map" 0 0 Other
 }
 
 impl DataType {
@@ -167,6 +169,11 @@ impl DataType {
         self.is_int() || matches!(self, Self::Bool)
     }
 
+    /// Whether it is a sequence, an optional or a map, which hold tensors.
+    pub const fn is_container(self) -> bool {
+        matches!(self, Self::Sequence | Self::Optional | Self::Map)
+    }
+
     /// The type to keep a long sum in: `f32` for the 16-bit floats, and otherwise the same.
     pub const fn accumulator(self) -> Self {
         match self {
@@ -175,7 +182,7 @@ impl DataType {
         }
     }
 
-    /// Its number in ONNX files. Sequences and optionals have none, and give 0 as `Undefined` does.
+    /// Its number in ONNX files. Containers have none, and give 0 as `Undefined` does.
     pub const fn onnx_code(self) -> i32 {
         self.facts().onnx_code
     }

@@ -13,7 +13,7 @@ use super::{DataType, Element, Layout, Shape, SourceFile, TensorInfo, copy_strid
 use crate::error::abandon;
 use crate::{Error, Result, bail, ensure, error};
 
-/// A value on the host: numbers or strings in row-major order, a sequence of tensors, or an optional one.
+/// A value on the host: numbers or strings in row-major order, a sequence of tensors, an optional one, or a map.
 ///
 /// Clones share their storage until one of them is written to. Tensors are equal if their infos and bits are,
 /// so NaN equals itself and 0.0 differs from -0.0.
@@ -37,7 +37,7 @@ pub struct Tensor {
 enum Data {
     Fixed(Storage),
     Strings(Arc<Vec<String>>),
-    /// A sequence, or an optional as a sequence of at most one.
+    /// A sequence; an optional, as a sequence of at most one; or a map, as its keys and its values.
     Items(Arc<Vec<Tensor>>),
 }
 
@@ -64,7 +64,7 @@ impl Tensor {
         Self::of(&[data.as_ref().len()], data.as_ref())
     }
 
-    /// A tensor of zero bits or empty strings, an empty sequence or an absent optional. The pages of a large
+    /// A tensor of zero bits or empty strings, an empty sequence or map, or an absent optional. The pages of a large
     /// one take no memory until they are written.
     pub fn zeros(info: TensorInfo) -> Result<Self> {
         let data = match info.dtype() {
@@ -73,6 +73,9 @@ impl Tensor {
                 let mut strings = room_for_strings(info.len(), 0)?;
                 strings.resize(info.len(), String::new());
                 Data::Strings(strings.into())
+            }
+            DataType::Map if info.rank() == 0 => {
+                return Self::map(Self::vector::<i64>([]), Self::vector::<f32>([]));
             }
             DataType::Sequence | DataType::Optional if info.rank() == 0 => Data::Items(Arc::default()),
             _ => Data::Fixed(Storage::zeroed(info.bytes()?)?),
@@ -134,6 +137,15 @@ impl Tensor {
         }
     }
 
+    /// A map from a vector of integers or strings to a vector of as many values.
+    pub fn map(keys: Tensor, values: Tensor) -> Result<Self> {
+        let are_keys = keys.dtype().is_int() || keys.dtype() == DataType::String;
+        ensure!(are_keys, Type: "the keys of a map are integers or strings, not {}", keys.dtype());
+        let are_paired = keys.shape().len() == 1 && keys.shape() == values.shape();
+        ensure!(are_paired, Shape: "a map needs two vectors of one length, but has {:?} and {:?}", keys.info, values.info);
+        Ok(Self { info: TensorInfo::new(DataType::Map, []), data: Data::Items(vec![keys, values].into()) })
+    }
+
     /// The data type and shape.
     #[inline]
     pub fn info(&self) -> &TensorInfo {
@@ -152,7 +164,7 @@ impl Tensor {
         self.info.shape()
     }
 
-    /// The number of elements. A sequence or an optional is one element.
+    /// The number of elements. A container is one element.
     #[inline]
     pub fn len(&self) -> usize {
         self.info.len()
@@ -172,8 +184,7 @@ impl Tensor {
         }
     }
 
-    /// The elements as stored, which may be misaligned if they are borrowed. Empty for strings, sequences and
-    /// optionals.
+    /// The elements as stored, which may be misaligned if they are borrowed. Empty for strings and containers.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         self.try_bytes().unwrap_or_else(|error| fail(error))
@@ -259,6 +270,11 @@ impl Tensor {
         self.items_of(DataType::Optional).map(<[_]>::first)
     }
 
+    /// The keys of a map, and its values.
+    pub fn entries(&self) -> Result<[&Tensor; 2]> {
+        self.items_of(DataType::Map).map(|items| [&items[0], &items[1]])
+    }
+
     fn items_of(&self, dtype: DataType) -> Result<&[Tensor]> {
         match &self.data {
             Data::Items(items) if self.dtype() == dtype => Ok(items),
@@ -291,7 +307,7 @@ impl Tensor {
     }
 
     /// The elements that a layout picks out. They are shared if it is contiguous, and otherwise copied.
-    /// A sequence or an optional is returned as it is.
+    /// A container is returned as it is.
     pub fn view(&self, layout: &Layout) -> Result<Self> {
         let (info, span) = (self.info.with_shape(layout.shape()), layout.span());
         match &self.data {

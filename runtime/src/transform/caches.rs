@@ -19,7 +19,7 @@ pub(crate) fn grow_caches(graph: &mut Graph, context: &mut PassContext<'_>) -> R
     for &(past, open_axes) in &context.open_inputs {
         let &[slot] = &graph[past].uses[..] else { continue };
         let Some((axis, new, present)) = joining(graph, &graph[slot.node], past) else { continue };
-        if !open_axes.checked_shr(axis as u32).is_some_and(|axes| axes & 1 == 1)
+        if open_axes.checked_shr(axis as u32).is_none_or(|axes| axes & 1 == 0)
             || graph.topo_cons.involves(slot.node)
         {
             continue;

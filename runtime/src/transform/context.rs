@@ -3,7 +3,7 @@
 use super::Folder;
 use super::offload::OwnBuffers;
 use super::pattern::{Admits, Explanations, Lineage};
-use crate::ir::ValueId;
+use crate::ir::{Expansions, ValueId};
 use crate::profile::Profile;
 
 pub(crate) struct PassContext<'a> {
@@ -11,6 +11,7 @@ pub(crate) struct PassContext<'a> {
     /// How many replicas run the plan.
     pub replicas: usize,
     pub folder: Folder<'a>,
+    pub expansions: Expansions,
     /// The composites that a pattern may name.
     pub lineage: Lineage,
     /// Set if the session is to say why patterns did not match.
@@ -32,6 +33,7 @@ impl<'a> PassContext<'a> {
             device,
             replicas,
             folder,
+            expansions: Expansions::default(),
             lineage: Lineage::default(),
             explanations: None,
             keeps_gradients: false,

@@ -33,7 +33,7 @@ pub fn tensor_file(bytes: &[u8]) -> bool {
         assert_eq!(read_npy(&copy).unwrap(), tensor);
         found.push(tensor);
     }
-    for kind in [None, Some(DataType::Sequence), Some(DataType::Optional)] {
+    for kind in [None, Some(DataType::Sequence), Some(DataType::Optional), Some(DataType::Map)] {
         let Some(tensor) = accepted(read_pb(&path, kind)) else { continue };
         if accepted(write_pb(&copy, "x", &tensor)).is_some() {
             assert_eq!(read_pb(&copy, kind).unwrap(), tensor);

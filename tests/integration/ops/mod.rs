@@ -1,5 +1,6 @@
 //! The standard ops, by family.
 
+mod classical;
 mod layers;
 mod maths;
 mod rows;

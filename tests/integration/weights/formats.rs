@@ -53,8 +53,10 @@ fn dequantised(dtype: DataType, axis: i64, block_size: usize, lists: &[usize]) -
     op.of(data, numbers(lists, 2).erase(), Some(zeros).filter(|_| !dtype.is_float())).typed()
 }
 
-/// Each makes a weight of `[N, K]`.
-fn formats() -> Vec<(&'static str, fn() -> Expr<f32>)> {
+/// Makes a weight of `[N, K]`.
+type Format = fn() -> Expr<f32>;
+
+fn formats() -> Vec<(&'static str, Format)> {
     vec![
         ("a codebook", || CodebookWeight.of(bytes(&[N, 6, 32]), numbers(&[N, 6, 1], 2), numbers(&[16], 3))),
         ("an elementwise op", || CurvedWeight.of(bytes(&[N, K]).cast(), numbers(&[N, 1], 2))),

@@ -74,7 +74,7 @@ fn the_tuned_kernels_refuse_memory_that_is_too_small() -> Result<()> {
         ("Linear", F32, PRODUCT, "y", &[140, 65]),
         ("Linear", F32, PRODUCT, "scratch", &[100]),
         ("Linear", F32, &[&[1 << 40, 1], &[1, 64]], "y", &[256, 64]),
-        ("ByteProduct", U8, PRODUCT, "y", &[71, 130]),
+        ("ByteProduct", U8, PRODUCT, "y", &[69, 130]),
         ("ByteProduct", U8, PRODUCT, "scratch", &[100]),
         ("ScaledDotProduct", F32, ATTENTION, "y", &[1, 29, 2, 16]),
         ("ScaledDotProduct", F32, ATTENTION, "scratch", &[100]),

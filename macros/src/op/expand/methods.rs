@@ -171,6 +171,7 @@ fn call(op: &Op, outcome: TokenStream) -> TokenStream {
             }
             Role::OutputCount => code!(frame.output_count()),
             Role::Prepared { .. } => code!(frame.prepared()),
+            Role::Derived(with) => code!(frame.derived(|| #with(op))?),
             Role::Remote { .. } => code!(frame.remote()?),
             Role::Epilogue => code!(frame.epilogue()),
             Role::Rng => code!(frame.rng()),
@@ -184,6 +185,7 @@ fn call(op: &Op, outcome: TokenStream) -> TokenStream {
             Role::Port(port) if port.arity == Arity::Variadic && port.kind.is_input() => code!(&#local),
             Role::Port(Port { arity: Arity::Variadic, .. }) | Role::Rng => code!(&mut #local),
             Role::Replica => code!(&#local),
+            Role::Derived(_) => code!(&*#local),
             _ => code!(#local),
         });
     }

@@ -9,13 +9,14 @@ use crate::mistakes::{Mistakes, listed, mistake, suggest};
 use crate::op::model::{Buffer, Contract};
 use crate::syntax::pretty;
 
-const NAMES: [&str; 11] = [
+const NAMES: [&str; 12] = [
     "attr",
     "shape",
     "dim",
     "inplace",
     "per_thread",
     "prepare",
+    "derived",
     "buffer",
     "known",
     "outputs",
@@ -30,6 +31,7 @@ pub(super) enum Mark {
     Inplace { priority: Option<Expr> },
     PerThread,
     Prepare { with: Path, from: Ident, restore: Option<Path> },
+    Derived(Path),
     Buffer(Buffer),
     Known,
     Outputs,
@@ -76,6 +78,9 @@ fn mark(name: &str, meta: &Meta) -> syn::Result<Mark> {
         "shape" => contract::parse(arguments("..rows, d")?).map(Mark::Shape),
         "inplace" => inplace(arguments("priority = 10")?),
         "prepare" => prepare(arguments("pack, from = w")?, meta),
+        "derived" => syn::parse2(arguments("make_table")?).map(Mark::Derived).map_err(|_| {
+            mistake(meta, "`#[derived]` needs a function", "write it like `#[derived(make_table)]`")
+        }),
         "buffer" => buffer(arguments("id = bufferid, row = offset")?),
         "sharded" if matches!(meta, Meta::Path(_)) => Ok(Mark::Sharded(String::new())),
         "sharded" => sharded(arguments("set = weights")?),

@@ -56,7 +56,10 @@ impl Scope<'_> {
         let ty = &*input.ty;
         let (declaring, refining): (Vec<_>, Vec<_>) =
             marks::parse(&input.attrs)?.into_iter().partition(|(_, mark)| {
-                matches!(mark, Mark::Attr { .. } | Mark::Dim | Mark::Prepare { .. } | Mark::Outputs)
+                matches!(
+                    mark,
+                    Mark::Attr { .. } | Mark::Dim | Mark::Prepare { .. } | Mark::Derived(_) | Mark::Outputs
+                )
             });
         let mut declaring = declaring.into_iter();
         let mut role = match (declaring.next(), declaring.next()) {
@@ -99,6 +102,17 @@ impl Scope<'_> {
                     Role::Prepared { with, from, restore },
                     self.form == Form::Kernel,
                     "only a kernel has prepared state",
+                )
+            }
+            Mark::Derived(with) => {
+                if referent(ty).is_none_or(|(_, mutable)| mutable) {
+                    let help = "take it by reference: every call of the node shares it";
+                    return Err(mistake(ty, "derived state has the type `&S`", help));
+                }
+                (
+                    Role::Derived(with),
+                    matches!(self.form, Form::Kernel | Form::Composite),
+                    "only a kernel or a composite has derived state",
                 )
             }
             _ if !is_named(ty, "usize") => {

@@ -82,6 +82,7 @@ fn repeats(op: &Op, mistakes: &mut Mistakes) {
                 }
             }
             Role::Prepared { .. }
+            | Role::Derived(_)
             | Role::Remote { .. }
             | Role::Epilogue
             | Role::Rng

@@ -42,6 +42,13 @@ impl<'a> Heads<'a> {
     fn get(&self, item: usize, head: usize) -> Matrix<'a> {
         self.first.offset(item * self.strides[0] + head * self.strides[1])
     }
+
+    /// An item's heads as one matrix, if their rows lie side by side, as they do in a cache.
+    fn side_by_side(&self, item: usize, heads: usize) -> Option<Matrix<'a>> {
+        let (first, cols) = (self.get(item, 0), self.first.cols());
+        let are_joined = first.strides()[1] == 1 && self.strides[1] == cols;
+        are_joined.then(|| first.view(0, [first.rows(), heads * cols], first.strides()))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

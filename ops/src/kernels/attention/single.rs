@@ -3,6 +3,9 @@
 //! A task takes some of the keys through all the heads, a tile at a time. So heads that share their keys read them from
 //! memory once, and threads share a long context however few heads there are. The tasks' results are then merged.
 
+use std::ops::Range;
+
+use opweave::kernel::product::Matrix;
 use opweave::kernel::tiles::{Cpu, LINE, Parts, Tile, shares, steps};
 use smallvec::SmallVec;
 
@@ -58,18 +61,22 @@ impl Attention<'_> {
                 (0..heads).map(|head| (self.head(backend, item * heads + head), [Running::START])).collect();
             partials.fill(0.0);
             let all = parts.part(task % parts.count());
+            // Memory is far quicker when it is read in order, so heads that lie side by side are asked for together.
+            let joined = self.k.side_by_side(item, key_heads).zip(self.v.side_by_side(item, key_heads));
+            if let Some(joined) = joined {
+                prefetch(joined, all.start..all.end.min(all.start + tile), (0, 1));
+            }
             for keys in steps(all.clone(), tile) {
+                let later = keys.end..all.end.min(keys.end + tile);
                 for (number, partial) in partials.chunks_exact_mut(row).enumerate() {
-                    // Each head of a group asks for its share of what the next group reads.
-                    let (next, keys_then) = match number + group < heads {
-                        true => (number + group, keys.clone()),
-                        false => (0, keys.end..all.end.min(keys.end + tile)),
-                    };
-                    let edge = |share: usize| keys_then.start + keys_then.len() * share / group;
-                    for matrix in [own[next].0.k, own[next].0.v] {
-                        matrix
-                            .block(edge(number % group)..edge(number % group + 1), 0..matrix.cols())
-                            .prefetch();
+                    // Each head asks for its share of the next tile, or of what the next group reads.
+                    let of_head = |head: usize| (own[head].0.k, own[head].0.v);
+                    match joined {
+                        Some(joined) => prefetch(joined, later.clone(), (number, heads)),
+                        None if number + group < heads => {
+                            prefetch(of_head(number + group), keys.clone(), (number % group, group))
+                        }
+                        None => prefetch(of_head(0), later.clone(), (number % group, group)),
                     }
                     let (head, running) = &mut own[number];
                     let mut gathered = Tile::new(&mut partial[HEADER..], [1, value_depth], value_depth);
@@ -96,6 +103,14 @@ impl Attention<'_> {
             let found = self.head(backend, matrix).finish(0, &running, y, [scores, queries]);
             statistics.iter_mut().for_each(|all| all[2 * matrix..][..2].copy_from_slice(&found));
         }
+    }
+}
+
+/// Asks for one of some equal shares of a range of keys and values.
+fn prefetch((k, v): (Matrix<'_>, Matrix<'_>), keys: Range<usize>, (share, shares): (usize, usize)) {
+    let edge = |share: usize| keys.start + keys.len() * share / shares;
+    for matrix in [k, v] {
+        matrix.block(edge(share)..edge(share + 1), 0..matrix.cols()).prefetch();
     }
 }
 

@@ -35,6 +35,8 @@ pub(super) struct WeightedSum<'a> {
 }
 
 impl Fold for WeightedSum<'_> {
+    const HAS_WEIGHTS: bool = true;
+
     #[inline(always)]
     fn finish<S: Simd>(&self, simd: S, sum: Vector<f32, S>, channel: usize) -> Vector<f32, S> {
         match self.bias {

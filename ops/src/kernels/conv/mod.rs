@@ -108,6 +108,7 @@ impl PackedFilter {
         let Filter { window, groups, inputs, outputs } = self.filter;
         let (taps, row) = (window.taps(), self.filter.weights_shape()[1]);
         match &self.method {
+            _ if to.is_empty() => {}
             Method::Winograd(_, [_, plain]) => {
                 for (to, &weight) in to.iter_mut().zip(plain.as_slice::<f32>()) {
                     *to = W::narrow(weight);

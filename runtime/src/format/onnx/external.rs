@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::location;
 use super::proto::StringStringEntryProto;
-use crate::format::files::{head, open};
+use crate::format::files::{folder_of, head, open};
 use crate::format::identify::{placeholder, shorter_than};
 use crate::tensor::SourceFile;
 use crate::{Context, Result, bail, ensure, error};
@@ -19,13 +19,20 @@ const KEPT_OPEN: usize = 64;
 pub(super) struct ExternalFiles {
     /// The model's path, if it has one.
     model: Option<PathBuf>,
+    folder: Option<PathBuf>,
     /// By canonical path.
     opened: Mutex<FxHashMap<PathBuf, Arc<SourceFile>>>,
 }
 
 impl ExternalFiles {
     pub fn beside(model: Option<&Path>) -> Self {
-        Self { model: model.and_then(|path| std::path::absolute(path).ok()), opened: Mutex::default() }
+        let model = model.and_then(|path| std::path::absolute(path).ok());
+        let folder = model.as_deref().map(|model| folder_of(model).to_owned());
+        Self { model, folder, opened: Mutex::default() }
+    }
+
+    pub fn within(folder: &Path) -> Self {
+        Self { model: None, folder: std::path::absolute(folder).ok(), opened: Mutex::default() }
     }
 
     /// The file and the range in it that a tensor's entries name. `size` is the length to assume if they give none.
@@ -74,10 +81,10 @@ impl ExternalFiles {
     }
 
     fn resolve(&self, location: &Path) -> Result<PathBuf> {
-        let Some(model) = &self.model else {
+        let Some(folder) = &self.folder else {
             return Err(error!(Unsupported: "a model given as bytes has no folder to find it in")
-                .with_help("load the model from its path"));
+                .with_help("load the model from its path, or name the folder of its external data"));
         };
-        location::resolve(model, location)
+        location::resolve(folder, self.model.as_deref(), location)
     }
 }

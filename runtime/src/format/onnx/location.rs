@@ -11,18 +11,18 @@ use std::path::{Component, Path, PathBuf};
 use crate::format::files::folder_of;
 use crate::{Error, Result, error};
 
-/// The canonical path of the file that a model names.
-pub(super) fn resolve(model: &Path, location: &Path) -> Result<PathBuf> {
+/// The canonical path of the file that a model names, from its folder. A model in memory has no path of its own.
+pub(super) fn resolve(folder: &Path, model: Option<&Path>, location: &Path) -> Result<PathBuf> {
     // Judged by its spelling first, so that the error does not tell what exists elsewhere.
     let Some(location) = without_dots(location) else { return Err(outside()) };
-    let folder = fs::canonicalize(folder_of(model))?;
+    let folder = fs::canonicalize(folder)?;
     let path = fs::canonicalize(folder.join(&location)).map_err(|fault| match fault.kind() {
         ErrorKind::NotFound => error!(Io: "the file is missing from `{}`", folder.display())
             .with_help("this model keeps its weights in separate files; copy or download them beside it"),
         _ => Error::from(fault),
     })?;
-    if path.starts_with(&folder) || is_cached_blob(&folder, &path) || is_with_target(model, &location, &path)
-    {
+    let is_with_model = || model.is_some_and(|model| is_with_target(model, &location, &path));
+    if path.starts_with(&folder) || is_cached_blob(&folder, &path) || is_with_model() {
         return Ok(path);
     }
     Err(outside())

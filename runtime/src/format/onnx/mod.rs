@@ -23,7 +23,7 @@ pub(crate) use detach::detach;
 pub use export::{Export, Schemas, save, to_bytes};
 #[cfg(any(feature = "cli", feature = "python"))]
 pub(crate) use import::open;
-pub use import::{from_bytes, load};
+pub use import::{from_bytes, from_bytes_in, load};
 pub(crate) use model_file::ModelFile;
 pub(crate) use wire::text;
 

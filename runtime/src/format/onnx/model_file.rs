@@ -34,6 +34,11 @@ impl ModelFile {
         Self::decode(bytes.into(), None, None)
     }
 
+    /// Finds external data in this folder.
+    pub fn look_in(&mut self, folder: &Path) {
+        self.tensors.look_in(folder);
+    }
+
     fn decode(bytes: Bytes, file: Option<Arc<SourceFile>>, path: Option<&Path>) -> Result<Self> {
         let kind = FileKind::OnnxModel;
         // A file that ends between two fields decodes, but lacks the later ones.

@@ -1,4 +1,4 @@
-//! A file of one ONNX value: a tensor, a sequence or an optional.
+//! A file of one ONNX value: a tensor, a sequence, an optional or a map.
 
 use std::io::Write;
 use std::mem;
@@ -6,17 +6,17 @@ use std::path::Path;
 
 use prost::encoding::{WireType, encode_key, encode_varint};
 
-use super::proto::{Bytes, ContainerProto, Message, ModelProto, TensorProto, ValueKind};
+use super::proto::{Bytes, ContainerProto, MapProto, Message, ModelProto, TensorProto, ValueKind};
 use super::tensors::TensorReader;
 use super::wire;
 use crate::format::files::read_file;
 use crate::format::identify::FileKind;
 use crate::format::write_atomically;
-use crate::tensor::{DataType, Tensor, try_with_capacity};
+use crate::tensor::{DataType, Layout, Tensor, TensorInfo, try_with_capacity};
 use crate::{Result, ensure};
 
-/// Reads a `.pb` file. Nothing in one says which message it holds, so `kind` must be `Sequence` or `Optional`
-/// to read those; with anything else it is read as a tensor, of whatever type it has.
+/// Reads a `.pb` file. Nothing in one says which message it holds, so `kind` must be `Sequence`, `Optional` or
+/// `Map` to read those; with anything else it is read as a tensor, of whatever type it has.
 pub fn read_pb(path: impl AsRef<Path>, kind: Option<DataType>) -> Result<Tensor> {
     let path = path.as_ref();
     read_file(path, |reader| {
@@ -33,21 +33,24 @@ pub fn read_pb(path: impl AsRef<Path>, kind: Option<DataType>) -> Result<Tensor>
 }
 
 pub(super) fn read_value(bytes: &Bytes, kind: Option<DataType>, reader: &TensorReader) -> Result<Tensor> {
-    let Some(kind @ (DataType::Sequence | DataType::Optional)) = kind else {
+    let Some(kind) = kind.filter(|kind| kind.is_container()) else {
         return reader.read(&wire::decode(bytes, FileKind::OnnxValue)?);
     };
     // A scalar tensor would otherwise pass for an empty container.
     ensure!(wire::fields(bytes).all(|field| field.number <= 7), Format: "the file does not hold an ONNX {kind}");
+    if kind == DataType::Map {
+        return read_map(&wire::decode(bytes, FileKind::OnnxValue)?, reader);
+    }
     read_container(&wire::decode(bytes, FileKind::OnnxValue)?, kind, reader)
 }
 
 /// Recurses no deeper than decoding did.
 fn read_container(proto: &ContainerProto, kind: DataType, reader: &TensorReader) -> Result<Tensor> {
-    ensure!(proto.map_values.is_empty(), Unsupported: "maps are not supported");
     let mut items: Vec<Tensor> = (proto.tensor_values.iter().map(|item| reader.read(item)))
         .chain(proto.sparse_tensor_values.iter().map(|item| reader.read_sparse(item)))
         .chain(proto.sequence_values.iter().map(|item| read_container(item, DataType::Sequence, reader)))
         .chain(proto.optional_values.iter().map(|item| read_container(item, DataType::Optional, reader)))
+        .chain(proto.map_values.iter().map(|item| read_map(item, reader)))
         .collect::<Result<_>>()?;
     if kind == DataType::Sequence {
         return Ok(Tensor::sequence(items));
@@ -56,7 +59,28 @@ fn read_container(proto: &ContainerProto, kind: DataType, reader: &TensorReader)
     Ok(Tensor::optional(items.pop()))
 }
 
-/// Writes a tensor, a sequence or an optional as a `.pb` file.
+fn read_map(proto: &MapProto, reader: &TensorReader) -> Result<Tensor> {
+    let keys = match DataType::from_onnx_code(proto.key_type.into())? {
+        DataType::String => Tensor::from_strings([proto.string_keys.len()], proto.string_keys.clone())?,
+        _ => Tensor::vector(&proto.keys),
+    };
+    let listed = proto.values.as_ref().map(|values| read_container(values, DataType::Sequence, reader));
+    let listed = listed.transpose()?.unwrap_or_else(|| Tensor::sequence(Vec::new()));
+    let values = listed.items()?;
+    let dtype = values.first().map_or(DataType::F32, Tensor::dtype);
+    let is_single = |value: &Tensor| value.len() == 1 && value.dtype() == dtype && !dtype.is_container();
+    ensure!(values.iter().all(is_single), Unsupported: "the values of a map must be single elements of one type");
+    let joined = if dtype == DataType::String {
+        let strings = values.iter().map(Tensor::strings).collect::<Result<Vec<_>>>()?;
+        Tensor::from_strings([values.len()], strings.concat())?
+    } else {
+        let bytes = values.iter().map(Tensor::try_bytes).collect::<Result<Vec<_>>>()?;
+        Tensor::from_bytes(TensorInfo::new(dtype, [values.len()]), &bytes.concat())?
+    };
+    Tensor::map(keys, joined)
+}
+
+/// Writes a tensor or a container as a `.pb` file.
 pub fn write_pb(path: impl AsRef<Path>, name: &str, value: &Tensor) -> Result<()> {
     write_atomically(path.as_ref(), |writer| write_value(writer, name, value))
 }
@@ -64,6 +88,7 @@ pub fn write_pb(path: impl AsRef<Path>, name: &str, value: &Tensor) -> Result<()
 pub(crate) fn write_value(writer: &mut dyn Write, name: &str, value: &Tensor) -> Result<()> {
     match value.dtype() {
         DataType::Sequence | DataType::Optional => write_message(writer, &container(name, value)?),
+        DataType::Map => write_message(writer, &map(name, value)?),
         _ => write_tensor(writer, TensorProto::from_tensor(name, value)?),
     }
 }
@@ -93,6 +118,7 @@ fn container(name: &str, value: &Tensor) -> Result<ContainerProto> {
     let kind_of = |item: &Tensor| match item.dtype() {
         DataType::Sequence => ValueKind::Sequence,
         DataType::Optional => ValueKind::Optional,
+        DataType::Map => ValueKind::Map,
         _ => ValueKind::Tensor,
     };
     let (items, kind_if_empty) = match value.dtype() {
@@ -103,12 +129,30 @@ fn container(name: &str, value: &Tensor) -> Result<ContainerProto> {
     let mut proto =
         ContainerProto { name: name.into(), elem_type: Some(kind.into()), ..ContainerProto::default() };
     for item in items {
-        ensure!(kind_of(item) == kind, Type: "an ONNX sequence cannot mix tensors, sequences and optionals");
+        ensure!(kind_of(item) == kind, Type: "an ONNX sequence cannot mix tensors and containers");
         match kind {
             ValueKind::Sequence => proto.sequence_values.push(container("", item)?),
             ValueKind::Optional => proto.optional_values.push(container("", item)?),
+            ValueKind::Map => proto.map_values.push(map("", item)?),
             _ => proto.tensor_values.push(TensorProto::from_tensor("", item)?),
         }
     }
     Ok(proto)
+}
+
+fn map(name: &str, value: &Tensor) -> Result<MapProto> {
+    let [keys, values] = value.entries()?;
+    let single = |index: usize| values.view(&Layout::contiguous(&[]).shifted(index as isize));
+    let values = Tensor::sequence((0..values.len()).map(single).collect::<Result<_>>()?);
+    let (numbers, strings) = match keys.dtype() {
+        DataType::String => (Vec::new(), keys.strings()?.to_vec()),
+        _ => (keys.to_i64s()?, Vec::new()),
+    };
+    Ok(MapProto {
+        name: name.into(),
+        key_type: keys.dtype().onnx_code(),
+        keys: numbers,
+        string_keys: strings,
+        values: Some(container("", &values)?),
+    })
 }

@@ -109,7 +109,7 @@ messages! {
     pub struct TypeProto {
         #[prost(message, optional, tag = "1")] pub tensor_type: Option<TensorTypeProto>,
         #[prost(message, optional, boxed, tag = "4")] pub sequence_type: Option<Box<ContainerTypeProto>>,
-        #[prost(message, optional, tag = "5")] pub map_type: Option<UnreadProto>,
+        #[prost(message, optional, boxed, tag = "5")] pub map_type: Option<Box<MapTypeProto>>,
         #[prost(message, optional, tag = "7")] pub opaque_type: Option<UnreadProto>,
         #[prost(message, optional, tag = "8")] pub sparse_tensor_type: Option<TensorTypeProto>,
         #[prost(message, optional, boxed, tag = "9")] pub optional_type: Option<Box<ContainerTypeProto>>,
@@ -125,6 +125,11 @@ messages! {
     /// The type of a sequence or an optional.
     pub struct ContainerTypeProto {
         #[prost(message, optional, tag = "1")] pub elem_type: Option<TypeProto>,
+    }
+
+    pub struct MapTypeProto {
+        #[prost(int32, tag = "1")] pub key_type: i32,
+        #[prost(message, optional, tag = "2")] pub value_type: Option<TypeProto>,
     }
 
     /// A message of which only the presence matters, so that it can be refused.
@@ -169,6 +174,14 @@ messages! {
         #[prost(int64, repeated, packed = "false", tag = "3")] pub dims: Vec<i64>,
     }
 
+    pub struct MapProto {
+        #[prost(string, tag = "1")] pub name: String,
+        #[prost(int32, tag = "2")] pub key_type: i32,
+        #[prost(int64, repeated, packed = "false", tag = "3")] pub keys: Vec<i64>,
+        #[prost(string, repeated, tag = "4")] pub string_keys: Vec<String>,
+        #[prost(message, optional, tag = "5")] pub values: Option<ContainerProto>,
+    }
+
     /// A sequence, or an optional: ONNX's two messages differ only in that the second holds at most one value.
     pub struct ContainerProto {
         #[prost(string, tag = "1")] pub name: String,
@@ -176,7 +189,7 @@ messages! {
         #[prost(message, repeated, tag = "3")] pub tensor_values: Vec<TensorProto>,
         #[prost(message, repeated, tag = "4")] pub sparse_tensor_values: Vec<SparseTensorProto>,
         #[prost(message, repeated, tag = "5")] pub sequence_values: Vec<ContainerProto>,
-        #[prost(message, repeated, tag = "6")] pub map_values: Vec<UnreadProto>,
+        #[prost(message, repeated, tag = "6")] pub map_values: Vec<MapProto>,
         #[prost(message, repeated, tag = "7")] pub optional_values: Vec<ContainerProto>,
     }
 }

@@ -31,6 +31,11 @@ impl TensorReader {
         Self { source, external, copies: false, densified: Cell::new(0) }
     }
 
+    /// Finds external data in this folder.
+    pub fn look_in(&mut self, folder: &Path) {
+        self.external = ExternalFiles::within(folder);
+    }
+
     /// A reader whose tensors do not depend on any file.
     pub fn copying(path: Option<&Path>) -> Self {
         Self { copies: true, ..Self::new(None, path) }
@@ -170,7 +175,7 @@ impl TensorProto {
         let dims = tensor.shape().iter().map(|&dim| dim as i64).collect();
         let mut proto = Self { name: name.into(), dims, data_type: dtype.onnx_code(), ..Self::default() };
         match (dtype, dtype.packed_bits()) {
-            (DataType::Sequence | DataType::Optional, _) => {
+            _ if dtype.is_container() => {
                 bail!(Type: "an ONNX tensor cannot hold {dtype} values")
             }
             (DataType::String, _) => {

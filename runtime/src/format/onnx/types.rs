@@ -1,6 +1,8 @@
 //! `TypeProto` to and from [`Declared`].
 
-use super::proto::{ContainerTypeProto, DimensionProto, TensorShapeProto, TensorTypeProto, TypeProto};
+use super::proto::{
+    ContainerTypeProto, DimensionProto, MapTypeProto, TensorShapeProto, TensorTypeProto, TypeProto,
+};
 use crate::ir::{Declared, Extent};
 use crate::tensor::DataType;
 use crate::{Result, bail};
@@ -14,13 +16,17 @@ impl TypeProto {
             return Ok(Declared {
                 dtype: (dtype != DataType::Undefined).then_some(dtype),
                 shape,
-                content: None,
+                ..Declared::default()
             });
         }
         let (dtype, container) = match self {
             Self { sequence_type: Some(container), .. } => (DataType::Sequence, container),
             Self { optional_type: Some(container), .. } => (DataType::Optional, container),
-            Self { map_type: Some(_), .. } => bail!(Unsupported: "maps are not supported"),
+            Self { map_type: Some(map), .. } => {
+                let content = map.value_type.as_ref().map(Self::to_declared).transpose()?.map(Box::new);
+                let key = Some(DataType::from_onnx_code(map.key_type.into())?);
+                return Ok(Declared { key, content, ..DataType::Map.into() });
+            }
             Self { opaque_type: Some(_), .. } => bail!(Unsupported: "opaque types are not supported"),
             _ => return Ok(Declared::default()),
         };
@@ -55,6 +61,11 @@ impl From<&Declared> for TypeProto {
         match declared.dtype.unwrap_or(DataType::Undefined) {
             DataType::Sequence => Self { sequence_type: container(), ..Self::default() },
             DataType::Optional => Self { optional_type: container(), ..Self::default() },
+            DataType::Map => {
+                let key_type = declared.key.map_or(0, DataType::onnx_code);
+                let value_type = declared.content.as_deref().map(Self::from);
+                Self { map_type: Some(Box::new(MapTypeProto { key_type, value_type })), ..Self::default() }
+            }
             dtype => {
                 let shape =
                     |axes: &Vec<Extent>| TensorShapeProto { dim: axes.iter().map(dimension).collect() };

@@ -164,6 +164,6 @@ fn declared_types_survive_their_message() {
     for declared in [tensor, sequence, DataType::F32.into(), Declared::default()] {
         assert_eq!(TypeProto::from(&declared).to_declared().unwrap(), declared);
     }
-    let map = TypeProto { map_type: Some(UnreadProto {}), ..TypeProto::default() };
-    assert_refused(map.to_declared(), "maps are not supported");
+    let map = Declared::map(DataType::String, DataType::F32);
+    assert_eq!(TypeProto::from(&map).to_declared().unwrap(), map);
 }

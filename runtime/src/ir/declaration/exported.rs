@@ -84,7 +84,8 @@ impl Exported {
             types.push(self.type_parameter(op, graph, index)?);
         }
         let output_count = self.wanted.len();
-        let expansion = Expansion { types: &types, dims: &[], inputs: &self.inputs, output_count };
+        let expansion =
+            Expansion { types: &types, dims: &[], inputs: &self.inputs, output_count, derived: None };
         Ok(op.expand(graph, &expansion)?.into_iter().map_while(|output| output).collect())
     }
 

@@ -23,6 +23,7 @@
 //! | `grad` | `fn(&X, &mut Graph, &mut Backward) -> Result<()>` |
 //! | `split` | `fn(&X, &Infer) -> Result<Option<Split>>` |
 //! | `prepare` | `fn(&X, Strided<T>) -> Result<Option<S>>`, where `S: Prepared` |
+//! | `derived` | `fn(&X) -> Result<S>` |
 //! | `restore` | `fn(&X, &S, Out<T>) -> Result<()>` |
 //! | `opsets` | `fn(&X, &Graph, &Exported) -> Result<Opsets>` |
 //! | `convert` | `fn(&X, &mut Graph, &Exported) -> Result<Vec<Value>>` |
@@ -33,7 +34,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::{Attr, AttrKind, Attributes, Backward, Exported, Graph, Infer, OpDefinition, Opsets, Value};
-use crate::kernel::{Block, Frame, Prepared};
+use crate::kernel::{Block, Derived, Frame, Prepared};
 use crate::replica::CommGroup;
 use crate::tensor::{DataType, Layout};
 use crate::{Result, error};
@@ -134,14 +135,19 @@ fn unimplemented(definition: &OpDefinition, method: &str) -> crate::Error {
 /// An op as a node holds it: shared, and marked if it is the inplace variant.
 #[derive(Clone)]
 pub struct Operator {
-    op: Arc<dyn Op>,
+    shared: Arc<Shared<dyn Op>>,
     inplace: bool,
+}
+
+struct Shared<O: ?Sized> {
+    derived: Derived,
+    op: O,
 }
 
 impl Operator {
     /// The variant of `op` that changes its input for certain or, for a view, aliases it for certain.
     pub fn inplace(op: impl Op) -> Self {
-        Self { op: Arc::new(op), inplace: true }
+        Self { inplace: true, ..op.into() }
     }
 
     /// Whether this is the inplace variant.
@@ -151,7 +157,12 @@ impl Operator {
 
     /// The op's struct, if it is an `O`.
     pub fn downcast<O: Op>(&self) -> Option<&O> {
-        (&*self.op as &dyn std::any::Any).downcast_ref()
+        (&self.shared.op as &dyn std::any::Any).downcast_ref()
+    }
+
+    #[inline]
+    pub(crate) fn derived(&self) -> &Derived {
+        &self.shared.derived
     }
 
     /// Its attributes that are groups of replicas.
@@ -175,13 +186,13 @@ impl Operator {
     }
 
     pub(crate) fn with_inplace(&self, inplace: bool) -> Self {
-        Self { op: self.op.clone(), inplace }
+        Self { shared: self.shared.clone(), inplace }
     }
 }
 
 impl<O: Op> From<O> for Operator {
     fn from(op: O) -> Self {
-        Self { op: Arc::new(op), inplace: false }
+        Self { shared: Arc::new(Shared { derived: Derived::default(), op }), inplace: false }
     }
 }
 
@@ -189,7 +200,7 @@ impl Deref for Operator {
     type Target = dyn Op;
     #[inline]
     fn deref(&self) -> &Self::Target {
-        &*self.op
+        &self.shared.op
     }
 }
 
@@ -212,6 +223,7 @@ pub struct Expansion<'a> {
     pub(crate) dims: &'a [usize],
     pub(crate) inputs: &'a [Option<Value>],
     pub(crate) output_count: usize,
+    pub(crate) derived: Option<&'a Derived>,
 }
 
 impl<'a> Expansion<'a> {
@@ -228,6 +240,11 @@ impl<'a> Expansion<'a> {
     /// How many outputs the node has.
     pub fn output_count(&self) -> usize {
         self.output_count
+    }
+
+    /// What `derive` makes of the op's attributes. It is called once for a node.
+    pub fn derived<S: Send + Sync + 'static>(&self, derive: impl FnOnce() -> Result<S>) -> Result<Arc<S>> {
+        Derived::get(self.derived, derive)
     }
 
     /// A required input, whose type was checked against the definition.

@@ -83,8 +83,8 @@ pub(in crate::ir) fn types(
             (PortType::Fixed(wanted), Some(dtype)) if wanted != dtype => {
                 return Err(disallowed(port.name, dtype, &[wanted]));
             }
-            (PortType::Any, Some(dtype @ (DataType::Sequence | DataType::Optional)))
-                if definition.form == Form::Kernel && port.kind != PortKind::Host =>
+            (PortType::Any, Some(dtype))
+                if dtype.is_container() && definition.form == Form::Kernel && port.kind != PortKind::Host =>
             {
                 bail!(Type: "`{}` must be a tensor, not {dtype}", port.name)
             }

@@ -57,6 +57,7 @@ pub(in crate::ir) fn build(
         dims: &signature.dims,
         inputs: &values,
         output_count: wanted.len(),
+        derived: Some(op.derived()),
     };
     let outputs = guard(|| op.expand(&mut body, &expansion))?;
 

@@ -23,7 +23,8 @@ const GRAIN: usize = 16;
 impl Operator {
     /// Runs a kernel, and its epilogue.
     #[inline]
-    pub(crate) fn call(&self, frame: &mut Frame<'_>) -> Result<()> {
+    pub(crate) fn call<'a>(&'a self, frame: &mut Frame<'a>) -> Result<()> {
+        frame.derived = Some(self.derived());
         if self.definition().independent.is_empty() {
             return self.run(frame);
         }
@@ -65,6 +66,7 @@ struct Call<'a> {
     dims: &'a [usize],
     pool: &'a Pool,
     prepared: Option<&'a dyn crate::kernel::Prepared>,
+    derived: Option<&'a crate::kernel::Derived>,
     tail: Option<&'a dyn Tail>,
     axes: IndependentAxes,
     inputs: SmallVec<[Option<(Source<'a>, Coverage)>; 4]>,
@@ -133,9 +135,9 @@ impl<'a> Call<'a> {
         };
         let inputs = frame.inputs.iter().enumerate().map(input).collect();
         let outputs = written.into_iter().enumerate().map(output).collect();
-        let Frame { types, dims, pool, prepared, tail, .. } = *frame;
+        let Frame { types, dims, pool, prepared, derived, tail, .. } = *frame;
         Ok((
-            Self { op, types, dims, pool, prepared, tail, axes, inputs, outputs, scratch },
+            Self { op, types, dims, pool, prepared, derived, tail, axes, inputs, outputs, scratch },
             memory,
             scratch_memory,
         ))
@@ -287,9 +289,12 @@ impl<'a> Call<'a> {
     fn input(&self, piece: &Piece, index: usize) -> Result<Option<(Layout, Range<usize>)>> {
         let Some((input, coverage)) = &self.inputs[index] else { return Ok(None) };
         let layout = self.slice(piece, input.layout, coverage)?;
+        let definition = self.definition();
         let is_read =
-            matches!(self.definition().input_kind(index), PortKind::In | PortKind::Strided | PortKind::Known);
-        if !is_read || layout.is_empty() {
+            matches!(definition.input_kind(index), PortKind::In | PortKind::Strided | PortKind::Known);
+        let is_replaced =
+            definition.restores && self.prepared.is_some() && definition.prepared_from == Some(index);
+        if !is_read || is_replaced || layout.is_empty() {
             return Ok(Some((Layout::contiguous(layout.shape()), 0..0)));
         }
         let (span, size) = (layout.span(), input.dtype.size().unwrap_or(0));
@@ -325,6 +330,7 @@ impl<'a> Call<'a> {
 
         let mut frame = Frame::new(self.types, &dims, self.outputs.len(), self.pool);
         frame.prepared = self.prepared;
+        frame.derived = self.derived;
         frame.tail = tail.as_ref().map(|tail| tail as &dyn Tail);
         for (whole, part) in self.inputs.iter().zip(&inputs) {
             frame.inputs.push(whole.as_ref().zip(part.as_ref()).map(|((whole, _), (layout, span))| Source {

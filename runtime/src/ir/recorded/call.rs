@@ -123,6 +123,8 @@ impl PartialEq for Call {
     }
 }
 
+impl Eq for Call {}
+
 impl Hash for Call {
     fn hash<H: Hasher>(&self, state: &mut H) {
         std::ptr::from_ref(self.op.definition()).hash(state);

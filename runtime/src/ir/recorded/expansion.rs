@@ -7,11 +7,13 @@
 use std::cell::Cell;
 use std::hash::{Hash, Hasher};
 
+use rustc_hash::FxHashMap;
+
 use super::call::Call;
 use super::have_same_nodes;
 use crate::ir::{Graph, Label, Operator, Subgraph, ValueId, composite, infer_declared};
 use crate::sizes::{self, Constant, Function, MOST_ELEMENTS, Numbers, Results};
-use crate::tensor::Tensor;
+use crate::tensor::{DataType, Tensor};
 use crate::{Result, error};
 
 thread_local! {
@@ -85,31 +87,61 @@ impl Function for Expansion {
     }
 }
 
-/// Expands a composite with `expand`, and finds how each constant that its body makes varies.
-pub(crate) fn record_expansion(
-    graph: &Graph,
-    op: &Operator,
-    inputs: &[Option<ValueId>],
-    wanted: &[bool],
-    label: &Label,
-    depth: u32,
-    expand: impl FnOnce() -> Result<Subgraph>,
-) -> Result<(Subgraph, Vec<(ValueId, Constant)>)> {
-    let reads = WEIGHT_READS.get();
-    let body = expand()?;
-    if inputs.iter().flatten().all(|&input| graph[input].varying.is_none()) {
-        return Ok((body, Vec::new()));
-    }
-    let Some(mut call) = Call::of(graph, op, inputs, wanted, |_| true) else { return Ok((body, Vec::new())) };
-    call.ignores_weights = WEIGHT_READS.get() == reads;
+/// A composite's body, and the constants that it has made which vary.
+pub(crate) type Expanded = (Subgraph, Vec<(ValueId, Constant)>);
 
-    let arguments: Vec<_> = composite::arguments(&body, &graph.facts_of(inputs)).collect();
-    let values = body.graph().values.iter();
-    let made = values.filter(|(id, value)| value.constant().is_some() && !arguments.contains(id));
-    let constants: Vec<_> = made.map(|(id, _)| id).collect();
-    let expansion =
-        Expansion { call, depth, body: body.clone(), constants: constants.clone(), label: label.clone() };
+/// The expansions of one compile. The layers of a model differ only in their weights, so most are made once.
+#[derive(Default)]
+pub(crate) struct Expansions(FxHashMap<(Call, u32), Expanded>);
+
+impl Expansions {
+    /// Expands a composite with `expand`, unless an equal call has been. The body may then hold that call's weights,
+    /// which the caller must replace.
+    pub(crate) fn get(
+        &mut self,
+        graph: &Graph,
+        (op, inputs, wanted): (&Operator, &[Option<ValueId>], &[bool]),
+        label: &Label,
+        depth: u32,
+        expand: impl FnOnce() -> Result<Subgraph>,
+    ) -> Result<Expanded> {
+        let call = |ignores_weights| {
+            let mut call = Call::of(graph, op, inputs, wanted, |_| true)?;
+            call.ignores_weights = ignores_weights;
+            Some(call)
+        };
+        // A long list of integers may decide a shape in the body, with no author's code reading it.
+        let is_list = |tensor: &Tensor| tensor.dtype() == DataType::I64 && tensor.len() > MOST_ELEMENTS;
+        let has_list = inputs.iter().flatten().any(|&input| graph[input].constant().is_some_and(is_list));
+        let key = call(true).filter(|_| !has_list).map(|call| (call, depth));
+        if let Some(known) = key.as_ref().and_then(|key| self.0.get(key)) {
+            return Ok(known.clone());
+        }
+
+        let reads = WEIGHT_READS.get();
+        let body = expand()?;
+        let ignores_weights = WEIGHT_READS.get() == reads;
+        let varies = inputs.iter().flatten().any(|&input| graph[input].varying.is_some());
+        let varying = match call(ignores_weights).filter(|_| varies) {
+            Some(call) => {
+                let arguments: Vec<_> = composite::arguments(&body, &graph.facts_of(inputs)).collect();
+                let values = body.graph().values.iter();
+                let made = values.filter(|(id, value)| value.constant().is_some() && !arguments.contains(id));
+                let constants = made.map(|(id, _)| id).collect();
+                record(Expansion { call, depth, body: body.clone(), constants, label: label.clone() })
+            }
+            None => Vec::new(),
+        };
+        if let Some(key) = key.filter(|_| ignores_weights) {
+            self.0.insert(key, (body.clone(), varying.clone()));
+        }
+        Ok((body, varying))
+    }
+}
+
+/// Puts an expansion on the tape, and returns those of its constants that vary.
+fn record(expansion: Expansion) -> Vec<(ValueId, Constant)> {
+    let constants = expansion.constants.clone();
     let derived = sizes::derive(expansion).map(|derived| derived.constants.clone()).unwrap_or_default();
-    let varying = constants.into_iter().zip(derived).filter(|(_, constant)| constant.varying.is_some());
-    Ok((body, varying.collect()))
+    constants.into_iter().zip(derived).filter(|(_, constant)| constant.varying.is_some()).collect()
 }

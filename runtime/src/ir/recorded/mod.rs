@@ -11,7 +11,7 @@ mod reading;
 mod same;
 mod view;
 
-pub(crate) use expansion::{note_contents_read, record_expansion};
+pub(crate) use expansion::{Expansions, note_contents_read};
 pub(crate) use fold::fold_varying;
 pub(crate) use infer::VaryingSignature;
 pub(crate) use same::{have_same_nodes, have_same_op};

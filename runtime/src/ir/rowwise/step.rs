@@ -301,6 +301,7 @@ impl Call {
                 ))
             }));
         }
+        frame.derived = Some(self.op.derived());
         self.op.run(&mut frame)
     }
 }

@@ -127,14 +127,21 @@ pub struct Declared {
     pub dtype: Option<DataType>,
     /// The axes.
     pub shape: Option<Vec<Extent>>,
-    /// For a sequence or an optional, what it holds.
+    /// For a sequence or an optional, what it holds. For a map, each value.
     pub content: Option<Box<Declared>>,
+    /// For a map, the type of its keys.
+    pub key: Option<DataType>,
 }
 
 impl Declared {
     /// A tensor of known rank.
     pub fn new(dtype: DataType, shape: impl IntoIterator<Item = Extent>) -> Self {
-        Self { dtype: Some(dtype), shape: Some(shape.into_iter().collect()), content: None }
+        Self { dtype: Some(dtype), shape: Some(shape.into_iter().collect()), ..Self::default() }
+    }
+
+    /// A map from keys of one type to single values of another.
+    pub fn map(key: DataType, value: DataType) -> Self {
+        Self { key: Some(key), content: Some(Box::new(value.into())), ..DataType::Map.into() }
     }
 
     /// The info, if nothing is left open.

@@ -77,8 +77,7 @@ macro_rules! native_float {
             unary!($($functions)+);
             unary!(
                 sqrt = Self::sqrt, floor = Self::floor, ceil = Self::ceil, trunc = Self::trunc,
-                round_ties_even = Self::round_ties_even, sin = Self::sin, cos = Self::cos, tan = Self::tan,
-                asin = Self::asin, acos = Self::acos, atan = Self::atan, sinh = Self::sinh, cosh = Self::cosh,
+                round_ties_even = Self::round_ties_even, tan = Self::tan, sinh = Self::sinh, cosh = Self::cosh,
             );
 
             #[inline(always)]
@@ -97,11 +96,13 @@ macro_rules! native_float {
 native_float!(f32:
     exp = math::exp, exp_m1 = math::exp_m1, ln = math::ln, ln_1p = math::ln_1p,
     tanh = math::tanh, sigmoid = math::sigmoid, erf = math::erf, normal_cdf = math::normal_cdf,
+    sin = math::sin, cos = math::cos, asin = math::asin, acos = math::acos, atan = math::atan,
     asinh = libm::asinhf, acosh = acosh_f32, atanh = libm::atanhf,
 );
 native_float!(f64:
     exp = Self::exp, exp_m1 = Self::exp_m1, ln = Self::ln, ln_1p = Self::ln_1p,
     tanh = Self::tanh, sigmoid = sigmoid_f64, erf = libm::erf, normal_cdf = normal_cdf_f64,
+    sin = Self::sin, cos = Self::cos, asin = Self::asin, acos = Self::acos, atan = Self::atan,
     asinh = libm::asinh, acosh = acosh_f64, atanh = libm::atanh,
 );
 

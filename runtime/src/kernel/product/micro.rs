@@ -64,15 +64,22 @@ pub fn multiply(
     let (short, taller) = (rows / tiles, rows % tiles);
     // Each tile fetches its share of the next panel, so that weights arrive from memory unnoticed.
     let ahead_step = (UNROLL * LINE_BYTES).div_ceil(tiles).min(LINE_BYTES);
-    let ahead_share = depth / UNROLL * (width * size_of::<f32>()).div_ceil(LINE_BYTES) * ahead_step;
+    let fetches = depth / UNROLL * (width * size_of::<f32>()).div_ceil(LINE_BYTES);
     let mut upcoming = b.upcoming.map(Upcoming::lines);
     let burst = upcoming.as_ref().map_or(0, |lines| lines.total().div_ceil(panels * tiles).min(BURST));
     for panel in 0..panels {
         let (col, panel_start) = (panel * width, b.data.as_ptr().wrapping_add(panel * b.stride));
         let next = if panel + 1 < panels { panel_start.wrapping_add(b.stride) } else { b.next.as_ptr() };
         for tile in 0..tiles {
-            if let Some(lines) = &mut upcoming {
-                crate::__select!(backend, |simd| lines.take(burst).for_each(|line| simd.prefetch(line)));
+            let mut ahead = (next.cast::<u8>().wrapping_add(tile * fetches * ahead_step), ahead_step);
+            // Panels that were just packed are in cache, so the tile fetches what is packed next instead. It can
+            // follow one run. The rest of its share is asked for at once, which stalls.
+            if let Some(lines) = &mut upcoming
+                && let Some((start, count)) = lines.next_run(fetches.min(2 * burst))
+            {
+                ahead = (start, (count * LINE_BYTES).div_ceil(fetches.max(1)));
+                let rest = lines.take(burst.saturating_sub(count));
+                crate::__select!(backend, |simd| rest.for_each(|line| simd.prefetch(line)));
             }
             let row = tile * short + tile.min(taller);
             let operands = Operands {
@@ -86,8 +93,8 @@ pub fn multiply(
                 addend_stride,
                 c: c.as_mut_ptr().wrapping_add(row * c.stride() + col),
                 c_stride: c.stride(),
-                ahead: next.cast::<u8>().wrapping_add(tile * ahead_share),
-                ahead_step,
+                ahead: ahead.0,
+                ahead_step: ahead.1,
             };
             // SAFETY: the tile is inside `c`, and the checks above cover its part of every operand.
             crate::__select!(backend, |simd| unsafe {

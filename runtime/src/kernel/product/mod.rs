@@ -23,7 +23,7 @@ macro_rules! unrolled {
     ($index:ident < $count:expr => $body:block, $($each:literal)*) => {
         const { assert!($count <= 6) };
         $(if const { $each < $count } {
-            let $index = const { $each % $count };
+            let $index = const { if $each < $count { $each } else { 0 } };
             $body
         })*
     };

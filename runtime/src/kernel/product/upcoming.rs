@@ -58,6 +58,23 @@ impl CacheLines<'_> {
     pub(super) fn total(&self) -> usize {
         self.parts.iter().map(|part| part.runs.saturating_mul(part.lines)).fold(0, usize::saturating_add)
     }
+
+    /// Takes up to `most` lines that follow one another, and returns an address in the first, and their number.
+    #[inline]
+    pub(super) fn next_run(&mut self, most: usize) -> Option<(*const u8, usize)> {
+        let (part, rest) = self.parts.split_first()?;
+        let address = part.start.wrapping_add(self.run.wrapping_mul(part.stride));
+        let address = address.wrapping_add(self.line.wrapping_mul(LINE_BYTES));
+        let count = most.min(part.lines - self.line);
+        self.line += count;
+        if self.line == part.lines {
+            (self.run, self.line) = (self.run + 1, 0);
+            if self.run == part.runs {
+                (self.parts, self.run) = (rest, 0);
+            }
+        }
+        Some((std::ptr::without_provenance(address), count))
+    }
 }
 
 impl Iterator for CacheLines<'_> {
@@ -65,16 +82,6 @@ impl Iterator for CacheLines<'_> {
 
     #[inline]
     fn next(&mut self) -> Option<*const u8> {
-        let (part, rest) = self.parts.split_first()?;
-        let address = part.start.wrapping_add(self.run.wrapping_mul(part.stride));
-        let address = address.wrapping_add(self.line * LINE_BYTES);
-        self.line += 1;
-        if self.line == part.lines {
-            (self.run, self.line) = (self.run + 1, 0);
-            if self.run == part.runs {
-                (self.parts, self.run) = (rest, 0);
-            }
-        }
-        Some(std::ptr::without_provenance(address))
+        self.next_run(1).map(|(address, _)| address)
     }
 }

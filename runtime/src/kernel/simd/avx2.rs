@@ -166,6 +166,7 @@ impl Instructions for Avx2 {
 
         dot_small_quads(sums: __m256i, a: __m256i, b: __m256i) -> Ints =
             _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(a, b), _mm256_set1_epi16(1)));
+        dot_halves(halves: __m256i, a: __m256i, b: __m256i) -> Ints = in_order(_mm256_add_epi16(halves, _mm256_maddubs_epi16(a, b)));
         widen_pairs(a: __m256i, is_odd: bool) -> Ints =
             _mm256_srai_epi16::<8>(if is_odd { a } else { _mm256_slli_epi16::<8>(a) });
         dot_pairs(sums: __m256i, a: __m256i, b: __m256i) -> Ints = _mm256_add_epi32(sums, _mm256_madd_epi16(a, b));
@@ -239,6 +240,22 @@ impl Instructions for Avx2 {
             sources: bytemuck::cast(sources),
             nibbles: bytemuck::cast(nibbles),
         }
+    }
+
+    #[inline(always)]
+    fn look_up_nibbles(self, lookup: &Lookup, words: __m256i) -> Option<[__m256; 8]> {
+        let [mut low, mut high] = [[0.0; 32]; 2];
+        // SAFETY: `self` proves the instructions.
+        unsafe {
+            // The first bytes of a half's four words come first, then their second bytes, and so on.
+            let by_byte = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+            let bytes = _mm256_shuffle_epi8(words, _mm256_broadcastsi128_si256(by_byte));
+            let mask = _mm256_set1_epi8(15);
+            self.write_values(lookup, _mm256_and_si256(bytes, mask), &mut low);
+            self.write_values(lookup, _mm256_and_si256(_mm256_srli_epi16::<4>(bytes), mask), &mut high);
+        }
+        let [low, high]: [[__m256; 4]; 2] = bytemuck::cast([low, high]);
+        Some([low[0], high[0], low[1], high[1], low[2], high[2], low[3], high[3]])
     }
 
     #[inline(always)]
@@ -371,4 +388,13 @@ impl Instructions for Avx2 {
             }
         }
     }
+}
+
+/// Keeps the compiler from regrouping a sum of integers, for which it would run out of registers.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn in_order(mut sum: __m256i) -> __m256i {
+    // SAFETY: it is no instruction.
+    unsafe { asm!("/* {0} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
+    sum
 }

@@ -131,6 +131,7 @@ impl Instructions for Avx512 {
 
         dot_small_quads(sums: __m512i, a: __m512i, b: __m512i) -> Ints =
             _mm512_add_epi32(sums, _mm512_madd_epi16(_mm512_maddubs_epi16(a, b), _mm512_set1_epi16(1)));
+        dot_halves(halves: __m512i, a: __m512i, b: __m512i) -> Ints = in_order(_mm512_add_epi16(halves, _mm512_maddubs_epi16(a, b)));
         widen_pairs(a: __m512i, is_odd: bool) -> Ints =
             _mm512_srai_epi16::<8>(if is_odd { a } else { _mm512_slli_epi16::<8>(a) });
         dot_pairs(sums: __m512i, a: __m512i, b: __m512i) -> Ints = _mm512_add_epi32(sums, _mm512_madd_epi16(a, b));
@@ -321,4 +322,13 @@ impl Instructions for Avx512 {
             }
         }
     }
+}
+
+/// Keeps the compiler from regrouping a sum of integers, for which it would run out of registers.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn in_order(mut sum: __m512i) -> __m512i {
+    // SAFETY: it is no instruction.
+    unsafe { asm!("/* {0} */", inout(zmm_reg) sum, options(nomem, nostack, preserves_flags)) };
+    sum
 }

@@ -131,6 +131,8 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     fn dot_quads(self, sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// The same, where the sum of each pair of neighbouring products fits 16 bits. Otherwise it may saturate.
     fn dot_small_quads(self, sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// Adds to each 16-bit half the two products of its unsigned bytes in `a` and its signed bytes in `b`. They must fit it.
+    fn dot_halves(self, halves: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// The even or the odd signed bytes, each widened to 16 bits.
     fn widen_pairs(self, a: Self::Ints, is_odd: bool) -> Self::Ints;
     /// Adds to each lane the two products of its signed 16-bit halves.
@@ -141,6 +143,11 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     fn lookup(self, values: &[f32; 16], order: &[u8; 32]) -> Self::Lookup;
     /// The values of the low four bits of each lane.
     fn look_up(self, lookup: &Self::Lookup, codes: Self::Ints) -> Self::Floats;
+    /// The values of each nibble of each lane, from the lowest, if there is a quicker way than eight look-ups.
+    #[inline(always)]
+    fn look_up_nibbles(self, _lookup: &Self::Lookup, _words: Self::Ints) -> Option<[Self::Floats; 8]> {
+        None
+    }
     /// The values of the low eight bits of each lane.
     fn look_up_byte(self, values: &[f32; 256], codes: Self::Ints) -> Self::Floats;
     /// The values of 32 nibbles.

@@ -36,6 +36,13 @@ fn dot_quad(a: i32, b: i32) -> i32 {
 }
 
 #[inline(always)]
+fn dot_halves(halves: i32, a: i32, b: i32) -> i32 {
+    let [low, high] = cast::<i32, [i16; 2]>(halves);
+    let half = |mask: u32| dot_quad(a & mask.cast_signed(), b) as i16;
+    cast([low.wrapping_add(half(0x0000_ffff)), high.wrapping_add(half(0xffff_0000))])
+}
+
+#[inline(always)]
 fn dot_pair(a: i32, b: i32) -> i32 {
     let (a, b) = (cast::<i32, [i16; 2]>(a), cast::<i32, [i16; 2]>(b));
     (i32::from(a[0]) * i32::from(b[0])).wrapping_add(i32::from(a[1]) * i32::from(b[1]))
@@ -121,6 +128,7 @@ macro_rules! arrays {
                     sums[i].wrapping_add(dot_quad(a[i], b[i]));
                 dot_small_quads(sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Ints =
                     sums[i].wrapping_add(dot_quad(a[i], b[i]));
+                dot_halves(halves: Self::Ints, a: Self::Ints, b: Self::Ints) -> Ints = dot_halves(halves[i], a[i], b[i]);
                 widen_pairs(a: Self::Ints, is_odd: bool) -> Ints =
                     cast(cast::<i32, [i16; 2]>(a[i]).map(|pair| if is_odd { pair >> 8 } else { pair << 8 >> 8 }));
                 dot_pairs(sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Ints =

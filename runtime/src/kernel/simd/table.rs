@@ -38,6 +38,20 @@ impl<S: Simd> Table<S> {
         Vector::of_floats(self.simd, self.simd.look_up(&self.lookup, codes.ints()))
     }
 
+    /// The values of each nibble of each lane, from the lowest.
+    #[inline(always)]
+    pub(in crate::kernel) fn get_nibbles(&self, words: Vector<i32, S>) -> [Vector<f32, S>; 8] {
+        let quick = self.simd.look_up_nibbles(&self.lookup, words.ints());
+        let mut values = [self.simd.splat(0.0); 8];
+        for (nibble, values) in values.iter_mut().enumerate() {
+            *values = match &quick {
+                Some(quick) => Vector::of_floats(self.simd, quick[nibble]),
+                None => self.get(words >> (4 * nibble as u32)),
+            };
+        }
+        values
+    }
+
     /// Fills `to` with the values of codes that are below 16, and have a byte each.
     #[inline(always)]
     pub(in crate::kernel) fn look_up_bytes(&self, codes: &[u8], to: &mut [f32]) {

@@ -486,7 +486,7 @@ bitwise! {
     BitOr<i32> bitor: |simd, ints, other| simd.or_ints(ints, simd.splat_int(other));
     BitXor<i32> bitxor: |simd, ints, other| simd.xor_ints(ints, simd.splat_int(other));
     Shl<u32> shl: |simd, ints, count| simd.shift_ints_left(ints, count.rem_euclid(32));
-    Shr<Self> shr: |simd, ints, counts| simd.shift_each_right(ints, (counts & 31).ints());
+    Shr<Self> shr: |simd, ints, counts| simd.shift_each_right(ints, simd.and_ints(counts.ints(), simd.splat_int(31)));
     Shr<u32> shr: |simd, ints, count| simd.shift_ints_right(ints, count.rem_euclid(32));
 }
 

@@ -111,15 +111,12 @@ impl<'a, T: Pod> Tile<'a, T> {
 }
 
 impl<T: Element> Tile<'_, T> {
-    /// Its rows as one, if they follow each other. An epilogue is quicker on that.
-    pub(in crate::kernel) fn joined(self) -> Self {
-        let [rows, cols] = self.shape;
-        if cols == self.stride { Self { shape: [1, rows * cols], ..self } } else { self }
-    }
-
     /// Hands the finished tile to an epilogue, with its position in the slice that it was cut from.
-    pub fn finish(mut self, epilogue: Epilogue<'_, T>) {
-        epilogue.apply_rows(self.first, self.stride, self.rows());
+    pub fn finish(self, epilogue: Epilogue<'_, T>) {
+        let [rows, cols] = self.shape;
+        // An epilogue is quicker on one long row.
+        let mut tile = if cols == self.stride { Self { shape: [1, rows * cols], ..self } } else { self };
+        epilogue.apply_rows(tile.first, tile.stride, tile.rows());
     }
 }
 

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
 
 use super::dtypes::{from_numpy, to_numpy};
+use super::maps::{self, DictMaker};
 use super::memory::{self, Sharing, Spares};
 use crate::error;
 use crate::ir::Declared;
@@ -14,7 +15,7 @@ use crate::python::errors::Placed;
 use crate::python::module::defined;
 use crate::tensor::{DataType, I2, I4, Tensor};
 
-/// The value of an input that is declared so. A sequence is a list, and an absent optional is `None`.
+/// The value of an input that is declared so. A sequence is a list, a map is a dict, and an absent optional is `None`.
 pub(in crate::python) fn to_input(
     object: &Bound<'_, PyAny>,
     declared: Option<&Declared>,
@@ -35,6 +36,9 @@ pub(in crate::python) fn to_input(
         }
         Some(DataType::Sequence) => {
             Err(error!(Type: "expected a list of arrays, but was given {}", object.get_type().name()?).into())
+        }
+        Some(DataType::Map) => {
+            maps::to_map(object, declared.and_then(|map| map.key), content.and_then(|value| value.dtype))
         }
         dtype => to_tensor(object, dtype, sharing),
     }
@@ -114,7 +118,7 @@ fn strings(array: &Bound<'_, PyUntypedArray>) -> PyResult<Tensor> {
 }
 
 /// A tensor as an array of its own, which takes over the memory unless something shares it. Strings are an array
-/// of objects, a sequence is a list, and an optional is its content or `None`.
+/// of objects, a sequence is a list, a map is a dict, and an optional is its content or `None`.
 pub fn to_array(py: Python<'_>, tensor: Tensor) -> PyResult<Bound<'_, PyAny>> {
     to_output(py, tensor, None)
 }
@@ -130,6 +134,7 @@ pub(in crate::python) fn to_output<'py>(
             let flat = py.import("numpy")?.call_method1("array", (tensor.strings()?, "O"))?;
             flat.call_method1("reshape", (tensor.shape(),))
         }
+        DataType::Map => DictMaker::default().dict(py, &tensor),
         DataType::Sequence | DataType::Optional => {
             let (is_list, items) = match tensor.items() {
                 Ok(items) => (true, items.to_vec()),
@@ -137,8 +142,12 @@ pub(in crate::python) fn to_output<'py>(
             };
             // So that it does not share the items, which would then be copied.
             drop(tensor);
-            let mut arrays =
-                items.into_iter().map(|item| to_array(py, item)).collect::<PyResult<Vec<_>>>()?;
+            let mut maker = DictMaker::default();
+            let convert = |item: Tensor| match item.dtype() {
+                DataType::Map => maker.dict(py, &item),
+                _ => to_array(py, item),
+            };
+            let mut arrays = items.into_iter().map(convert).collect::<PyResult<Vec<_>>>()?;
             if is_list {
                 arrays.into_pyobject(py)
             } else {

@@ -3,7 +3,7 @@
 use numpy::{PyArrayDescr, PyArrayDescrMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyString;
+use pyo3::types::{PyDict, PyString};
 
 use super::enums::Member;
 use crate::error;
@@ -88,6 +88,31 @@ pub(in crate::python) fn onnx_name(dtype: DataType) -> String {
         DataType::F8E5M2Fnuz => "float8e5m2fnuz".into(),
         _ => dtype.name().to_lowercase(),
     }
+}
+
+/// ONNX's name and number for a type.
+#[pyfunction]
+fn _onnx_type(dtype: TypeLike) -> (String, i32) {
+    (onnx_name(dtype.0), dtype.0.onnx_code())
+}
+
+#[pyfunction]
+fn _dtype_of_onnx_code(py: Python<'_>, code: i64) -> PyResult<Bound<'_, PyArrayDescr>> {
+    to_numpy(py, DataType::from_onnx_code(code)?).cloned()
+}
+
+#[pyfunction]
+fn _dtype_of_onnx_name<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyArrayDescr>> {
+    let found = DataType::ALL.iter().find(|&&dtype| onnx_name(dtype) == name);
+    to_numpy(py, *found.ok_or_else(|| error!(Type: "{name:?} is not the name of an ONNX type"))?).cloned()
+}
+
+/// Gives the module's source the functions above.
+pub(in crate::python) fn add_functions(names: &Bound<'_, PyDict>) -> PyResult<()> {
+    let py = names.py();
+    names.set_item("_onnx_type", wrap_pyfunction!(_onnx_type, py)?)?;
+    names.set_item("_dtype_of_onnx_code", wrap_pyfunction!(_dtype_of_onnx_code, py)?)?;
+    names.set_item("_dtype_of_onnx_name", wrap_pyfunction!(_dtype_of_onnx_name, py)?)
 }
 
 /// An argument that is a `DataType`, or anything that NumPy takes for a dtype.

@@ -6,6 +6,7 @@ pub(super) mod caches;
 pub(super) mod dtypes;
 pub(super) mod enums;
 pub(super) mod info;
+mod maps;
 pub(super) mod memory;
 pub(super) mod replicas;
 

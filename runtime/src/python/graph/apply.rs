@@ -134,7 +134,7 @@ impl<'py> Application<'py> {
                 Operand::Absent | Operand::Literal(_) => None,
             };
             if dtype.is_some() {
-                return Ok(dtype.filter(|dtype| !matches!(dtype, DataType::Sequence | DataType::Optional)));
+                return Ok(dtype.filter(|dtype| !dtype.is_container()));
             }
         }
         Ok(None)

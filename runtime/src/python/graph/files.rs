@@ -27,16 +27,21 @@ impl PyGraph {
     #[staticmethod]
     #[pyo3(signature = (path_or_bytes, limits = None))]
     fn load(path_or_bytes: &Bound<'_, PyAny>, limits: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
-        let graph = Self::open(path_or_bytes, limits)?;
+        let graph = Self::open(path_or_bytes, limits, None)?;
         let loaded = graph.graph();
         blocking(path_or_bytes.py(), || onnx::detach(loaded))?;
         Ok(graph)
     }
 
-    /// As `load`, but the weights stay in the model's files, for a session to read.
+    /// As `load`, but the weights stay in the model's files, for a session to read. `folder` has the external data of
+    /// a model that is given as bytes.
     #[staticmethod]
-    #[pyo3(name = "_open", signature = (path_or_bytes, limits = None))]
-    fn open(path_or_bytes: &Bound<'_, PyAny>, limits: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+    #[pyo3(name = "_open", signature = (path_or_bytes, limits = None, folder = None))]
+    fn open(
+        path_or_bytes: &Bound<'_, PyAny>,
+        limits: Option<&Bound<'_, PyAny>>,
+        folder: Option<PathBuf>,
+    ) -> PyResult<Self> {
         let (py, model, limits) = (path_or_bytes.py(), path_or_bytes, self::limits(limits)?);
         let is_bytes = model.is_instance_of::<PyBytes>()
             || model.is_instance_of::<PyByteArray>()
@@ -45,9 +50,10 @@ impl PyGraph {
             true => Source::Bytes(PyBuffer::get(model)?.to_vec(py)?),
             false => Source::Path(model.extract().of(py, || "the model")?),
         };
-        let read = || match source {
-            Source::Path(path) => onnx::open(&path),
-            Source::Bytes(bytes) => onnx::from_bytes(bytes),
+        let read = || match (source, folder) {
+            (Source::Path(path), _) => onnx::open(&path),
+            (Source::Bytes(bytes), Some(folder)) => onnx::from_bytes_in(bytes, folder),
+            (Source::Bytes(bytes), None) => onnx::from_bytes(bytes),
         };
         Ok(blocking(py, || limits.scope(read))?.into())
     }

@@ -3,6 +3,7 @@
 mod blocking;
 mod options;
 mod plan;
+mod profiler;
 mod session;
 
 pub use blocking::Shared;

@@ -65,8 +65,8 @@ pub fn session_options(object: Option<&Bound<'_, PyAny>>) -> PyResult<Options> {
         .offload(field(object, "offload")?)
         .seed(field(object, "seed")?)
         .cached_plans(field::<Size>(object, "cached_plans")?.0);
-    if let Size(threads @ 1..) = field(object, "intra_op_num_threads")? {
-        options = options.threads(threads);
+    if let threads @ 1.. = field::<isize>(object, "intra_op_num_threads")? {
+        options = options.threads(threads.unsigned_abs());
     }
     if let Some(devices) = field(object, "devices")? {
         options = options.devices(devices);
@@ -108,6 +108,10 @@ pub struct PyRunOptions {
     /// Has no effect.
     #[pyo3(get, set)]
     logid: String,
+    /// Has no effect.
+    #[pyo3(get, set)]
+    only_execute_path_to_fetches: bool,
+    entries: BTreeMap<String, String>,
 }
 
 impl PyRunOptions {
@@ -125,6 +129,16 @@ impl PyRunOptions {
     #[pyo3(signature = (*, deadline = None))]
     fn new(deadline: Option<Seconds>) -> Self {
         Self { deadline: deadline.map(|seconds| seconds.0), ..Self::default() }
+    }
+
+    /// Keeps a setting of onnxruntime's. None has an effect.
+    fn add_run_config_entry(&mut self, key: String, value: String) {
+        self.entries.insert(key, value);
+    }
+
+    /// A setting that was added.
+    fn get_run_config_entry(&self, key: &str) -> PyResult<String> {
+        Ok(self.entries.get(key).cloned().ok_or_else(|| error!("the options have no entry {key:?}"))?)
     }
 
     /// The seconds after which a run raises `DeadlineError`.

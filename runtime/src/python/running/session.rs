@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use numpy::PyUntypedArray;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
-use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::profiler::Profiler;
 use super::{PyPlan, PyRunOptions, Shared, session_options};
 use crate::ir::{Declared, Extent};
 use crate::python::convert::arrays::{to_array, to_input, to_output, to_tensor, to_view};
@@ -48,6 +50,7 @@ struct Open {
     optionals: Vec<String>,
     spares: Arc<Spares>,
     lent: Vec<Lent>,
+    profiler: Profiler,
 }
 
 /// Inputs or outputs, to be read without the session's lock.
@@ -90,7 +93,20 @@ impl Open {
         let (inputs, outputs) = holder.read(py, |holder| Ok(lists(holder.as_ref())))?;
         let is_optional = |input: &&Parameter| input.declared.dtype == Some(DataType::Optional);
         let optionals = inputs.list.iter().filter(is_optional).map(|input| input.name.clone()).collect();
-        Ok(Self { holder, spares: Spares::new(outputs.list.len()), inputs, outputs, optionals, lent })
+        let spares = Spares::new(outputs.list.len());
+        Ok(Self { holder, spares, inputs, outputs, optionals, lent, profiler: Profiler::default() })
+    }
+
+    fn output_indices(&self, names: &Bound<'_, PyAny>) -> PyResult<SmallVec<[usize; 4]>> {
+        if names.is_instance_of::<PyString>() {
+            return Err(error!(Type: "expected a list of the outputs' names, but was given one str").into());
+        }
+        let place = || "the outputs' names";
+        let mut indices = SmallVec::new();
+        for name in names.try_iter().of(names.py(), place)? {
+            indices.push(self.output_index(&name?.extract::<PyBackedStr>().of(names.py(), place)?)?);
+        }
+        Ok(indices)
     }
 
     fn output_index(&self, name: &str) -> Result<usize> {
@@ -183,19 +199,27 @@ impl PySession {
     #[pyo3(signature = (output_names, input_feed, run_options = None))]
     fn run<'py>(
         &self,
-        output_names: Option<Vec<PyBackedStr>>,
+        output_names: Option<&Bound<'py, PyAny>>,
         input_feed: &Bound<'py, PyAny>,
         run_options: Option<&Bound<'py, PyRunOptions>>,
     ) -> PyResult<Bound<'py, PyList>> {
         let (py, open, options) = (input_feed.py(), self.open()?, PyRunOptions::of(run_options)?);
-        let wanted = output_names.iter().flatten().map(|name| open.output_index(name));
-        let wanted = wanted.collect::<Result<SmallVec<[_; 4]>>>()?;
-        let (feeds, mut outputs) = (self.feeds(input_feed)?, Outputs::reusing(open.spares.take()));
-        self.with(py, |session| session.run_with(feeds.named(), &mut outputs, &options))?;
+        let wanted = output_names.map(|names| open.output_indices(names)).transpose()?.unwrap_or_default();
+        let feeds = self.feeds(input_feed)?;
+        let mut tensors = if open.profiler.is_on() {
+            let start = Instant::now();
+            let (tensors, plan) =
+                self.with(py, |session| options.scope(|| session.run_traced(feeds.named())))?;
+            open.profiler.record(start, &plan);
+            tensors
+        } else {
+            let mut outputs = Outputs::reusing(open.spares.take());
+            self.with(py, |session| session.run_with(feeds.named(), &mut outputs, &options))?;
+            outputs.into_vec()
+        };
         // A tensor that nothing else shares is not copied.
         let Feeds { given, fed_back, .. } = feeds;
         drop(given);
-        let mut tensors = outputs.into_vec();
         if !wanted.is_empty() {
             tensors = wanted.into_iter().map(|index| tensors[index].clone()).collect();
         }
@@ -204,6 +228,17 @@ impl PySession {
             false => to_output(py, tensor, Some(&open.spares)),
         });
         PyList::new(py, arrays.collect::<PyResult<SmallVec<[_; 4]>>>()?)
+    }
+
+    /// Times the steps of every run from now on.
+    fn _start_profile(&self) -> PyResult<()> {
+        self.open()?.profiler.start();
+        Ok(())
+    }
+
+    /// Stops timing, and returns the text of the trace.
+    fn _end_profile(&self) -> PyResult<Option<String>> {
+        Ok(self.open()?.profiler.end())
     }
 
     /// The inputs that have no default.
@@ -363,6 +398,10 @@ fn type_name(declared: Option<&Declared>) -> String {
     match declared.and_then(|declared| declared.dtype).unwrap_or(DataType::Undefined) {
         DataType::Sequence => format!("seq({})", content()),
         DataType::Optional => format!("optional({})", content()),
+        DataType::Map => {
+            let key = declared.and_then(|declared| declared.key).unwrap_or(DataType::Undefined);
+            format!("map({},{})", onnx_name(key), content())
+        }
         dtype => format!("tensor({})", onnx_name(dtype)),
     }
 }

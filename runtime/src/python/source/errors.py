@@ -2,6 +2,7 @@
 
 __all__ = [
     "Error",
+    "ArgumentError",
     "InvalidArgumentError",
     "DataTypeError",
     "GraphError",
@@ -19,11 +20,15 @@ class Error(Exception):
     """The base of the module's exceptions. The message says where, what, and what to do."""
 
 
-class InvalidArgumentError(Error, ValueError):
+class ArgumentError(Error):
+    """The base of the next two. It is onnxruntime's `InvalidArgument`."""
+
+
+class InvalidArgumentError(ArgumentError, ValueError):
     """A value, a shape or an attribute that makes no sense where it was given."""
 
 
-class DataTypeError(Error, TypeError):
+class DataTypeError(ArgumentError, TypeError):
     """A type that is not allowed."""
 
 

@@ -4,8 +4,7 @@ use crate::tensor::*;
 fn names_and_codes_lead_back_to_their_type() {
     for &dtype in DataType::ALL {
         assert_eq!(dtype.name().parse::<DataType>().unwrap(), dtype);
-        let is_container = matches!(dtype, DataType::Sequence | DataType::Optional);
-        let want = if is_container { DataType::Undefined } else { dtype };
+        let want = if dtype.is_container() { DataType::Undefined } else { dtype };
         assert_eq!(DataType::from_onnx_code(dtype.onnx_code().into()).unwrap(), want);
     }
     assert!(DataType::from_onnx_code(-1).is_err());

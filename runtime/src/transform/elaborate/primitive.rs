@@ -6,7 +6,6 @@ use smallvec::SmallVec;
 use super::{Cut, Elaborator, Outcome, Policy, Request};
 use crate::ir::{
     Form, Gradient, Graph, Inferred, Inputs, Node, Operator, PortKind, ValueId, composite, infer_declared,
-    record_expansion,
 };
 use crate::sizes::Constant;
 use crate::system::{Call, If, Loop, check_intrinsic};
@@ -153,9 +152,10 @@ impl<K: KnownInputs> Elaborator<'_, ToPrimitives<'_, '_, K>> {
         let facts = self.graph.facts_of(inputs);
         let signature = inferred.signature.as_ref().ok_or_else(|| error!(Internal: "a shape is unknown"))?;
         let expand = || composite::expand(op, signature, &facts, &wanted, request.depth);
-        let (body, varying) =
-            record_expansion(self.graph, op, inputs, &wanted, &request.label, request.depth, expand)
-                .at(|| request.place())?;
+        let expansions = &mut self.policy.context.expansions;
+        let (body, varying) = expansions
+            .get(self.graph, (op, inputs, &wanted), &request.label, request.depth, expand)
+            .at(|| request.place())?;
 
         // The body holds a copy of each constant argument, which may vary, and so may the constants that it made.
         let stand_ins = composite::arguments(&body, &facts).zip(inputs.iter().flatten().copied());
@@ -172,6 +172,10 @@ impl<K: KnownInputs> Elaborator<'_, ToPrimitives<'_, '_, K>> {
             for &(_, constant) in &given {
                 self.graph.pin(constant, &|| format!("{} holds a constant across a cut", request.place()));
             }
+            // The shared body may hold the weights of another node.
+            let facts = self.graph.facts_of(inputs);
+            let body =
+                composite::expand(op, signature, &facts, &wanted, request.depth).at(|| request.place())?;
             return Ok(Outcome::Cut(Cut::Nested(body, 0..inputs.len())));
         };
         if let (Some(true), Some(&Some(output))) = (wanted.first(), outputs.first()) {

@@ -21,7 +21,7 @@ use crate::ir::{
     ValueSettings, canonical_domain, mix, positions,
 };
 use crate::system::Loop;
-use crate::tensor::{DataType, Tensor};
+use crate::tensor::Tensor;
 use crate::{Context, Result, ensure, error};
 
 type ValueNames = SecondaryMap<ValueId, String>;
@@ -157,7 +157,7 @@ impl Writer {
         declared: Option<&Declared>,
     ) -> ValueInfoProto {
         let says_something = |declared: &&Declared| match declared.dtype {
-            Some(DataType::Sequence | DataType::Optional) => declared.content.is_some(),
+            Some(dtype) if dtype.is_container() => declared.content.is_some(),
             dtype => dtype.is_some() || declared.shape.is_some(),
         };
         let (doc_string, metadata_props) = self.value_notes(graph, id);

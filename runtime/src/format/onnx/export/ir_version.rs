@@ -35,7 +35,7 @@ pub(super) fn of_opset(domain: &str, opset: u32) -> i64 {
 /// The version that brought a type.
 pub(super) fn of_type(dtype: DataType) -> i64 {
     match dtype {
-        DataType::Sequence => 6,
+        DataType::Sequence | DataType::Map => 6,
         DataType::Optional => 8,
         DataType::F8E4M3Fn | DataType::F8E4M3Fnuz | DataType::F8E5M2 | DataType::F8E5M2Fnuz => 9,
         DataType::I4 | DataType::U4 => 10,

@@ -2,23 +2,18 @@
 
 use super::draft::Draft;
 use crate::ir::{Declared, Extent, ValueId};
-use crate::tensor::DataType;
 use crate::{Result, error};
 
 /// What the graph itself says of an output.
 pub(super) fn stored(draft: &Draft, output: ValueId) -> Option<Declared> {
     let data = &draft.graph[output];
-    let inferred = data.info.clone().filter(|info| !is_container(info.dtype())).map(Declared::from);
+    let inferred = data.info.clone().filter(|info| !info.dtype().is_container()).map(Declared::from);
     inferred.or_else(|| data.declared.as_deref().cloned())
-}
-
-fn is_container(dtype: DataType) -> bool {
-    matches!(dtype, DataType::Sequence | DataType::Optional)
 }
 
 /// The type of an output of the model's graph. What is stored counts first, since it has the names of the axes.
 pub(super) fn declared(draft: &Draft, output: ValueId) -> Result<Declared> {
-    let dtype = draft.graph[output].dtype.filter(|&dtype| !is_container(dtype));
+    let dtype = draft.graph[output].dtype.filter(|&dtype| !dtype.is_container());
     let tried = dtype.zip(draft.usual_rank(output));
     let tried = tried.map(|(dtype, rank)| Declared::new(dtype, vec![Extent::Unknown; rank]));
     match (stored(draft, output), tried) {

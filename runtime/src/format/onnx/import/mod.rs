@@ -44,6 +44,15 @@ pub fn from_bytes(bytes: Vec<u8>) -> Result<Graph> {
     import(&ModelFile::from_bytes(bytes)?)
 }
 
+/// Reads a model that is in memory, and whose external data is in a folder. Those files are used as [`load`] uses them.
+pub fn from_bytes_in(bytes: Vec<u8>, folder: impl AsRef<Path>) -> Result<Graph> {
+    let mut file = ModelFile::from_bytes(bytes)?;
+    file.look_in(folder.as_ref());
+    let graph = import(&file)?;
+    super::detach::detach_attributes(&graph)?;
+    Ok(graph)
+}
+
 fn import(file: &ModelFile) -> Result<Graph> {
     let library = Library::of(file.model())?;
     let main = file.model().graph.as_ref().expect("a model file has a graph");

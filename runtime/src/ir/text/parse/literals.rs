@@ -30,6 +30,10 @@ impl Parser<'_> {
             declared.dtype = Some(data_type(&mut self.tokens)?);
         }
         if self.tokens.eat("<") {
+            if declared.dtype == Some(DataType::Map) {
+                declared.key = self.nested(Self::declared)?.dtype;
+                self.tokens.expect(",")?;
+            }
             declared.content = Some(Box::new(self.nested(Self::declared)?));
             self.tokens.expect(">")?;
         }
@@ -58,7 +62,7 @@ impl Parser<'_> {
             DataType::String => {
                 Tensor::from_strings(info.shape(), self.tokens.list(|tokens| tokens.name("a string"))?)
             }
-            DataType::Sequence | DataType::Optional => container(&info, self.nested(Self::items)?),
+            _ if dtype.is_container() => container(&info, self.nested(Self::items)?),
             _ => numbers(info, &self.tokens.list(|tokens| element(tokens, dtype))?),
         };
         let tensor = tensor.at(|| place)?;
@@ -123,7 +127,12 @@ fn numbers(info: TensorInfo, elements: &[Vec<u8>]) -> Result<Tensor> {
 }
 
 fn container(info: &TensorInfo, mut items: Vec<Tensor>) -> Result<Tensor> {
-    ensure!(info.rank() == 0, Shape: "the shape of a sequence or an optional is `[]`");
+    ensure!(info.rank() == 0, Shape: "the shape of a sequence, an optional or a map is `[]`");
+    if info.dtype() == DataType::Map {
+        let [keys, values] =
+            items.try_into().map_err(|_| error!(Shape: "a map has two vectors: its keys and its values"))?;
+        return Tensor::map(keys, values);
+    }
     if info.dtype() == DataType::Sequence {
         return Ok(Tensor::sequence(items));
     }

@@ -18,7 +18,9 @@ pub(super) fn value_type(of: &Type) -> String {
 pub(super) fn declared(of: &Declared) -> String {
     let mut text = of.dtype.map_or("?", DataType::rust_name).to_owned();
     if let Some(content) = &of.content {
-        text += &format!("<{}>", declared(content));
+        let key = of.key.map_or("?", DataType::rust_name);
+        let key = if of.dtype == Some(DataType::Map) { format!("{key}, ") } else { String::new() };
+        text += &format!("<{key}{}>", declared(content));
     }
     if let Some(axes) = &of.shape {
         text += &list(axes.iter().map(axis));
@@ -53,6 +55,7 @@ pub(super) fn elements(data: &Tensor, most: usize) -> Option<String> {
         DataType::String => list(data.strings().ok()?.iter().map(|text| format!("{text:?}"))),
         DataType::Sequence => list(data.items().ok()?.iter().map(|item| tensor(item, most))),
         DataType::Optional => list(data.content().ok()?.map(|item| tensor(item, most))),
+        DataType::Map => list(data.entries().ok()?.map(|part| tensor(part, most))),
         _ => list(data.try_bytes().ok()?.chunks(dtype.size()?).map(|bytes| element(dtype, bytes))),
     })
 }

@@ -14,7 +14,7 @@ const CHUNK: usize = 32;
 #[derive(Clone, Copy, Default)]
 struct Place {
     byte: usize,
-    /// The bit at which they start, if each has a byte of its own.
+    /// The bit at which they start, if each has a byte of its own. Otherwise 4 if they are the second half of a byte.
     shift: u32,
     block: usize,
 }
@@ -42,6 +42,7 @@ impl<S: Simd> Reader<S> {
         let bytes = &line[place.byte..];
         match self.neighbours {
             Some([words, shifts]) => {
+                let shifts = if S::LANES < 8 { shifts ^ place.shift.cast_signed() } else { shifts };
                 Vector::from_bits(self.simd.load_quads(bytes)).pick(words).to_bits() >> shifts
             }
             None => self.simd.load_bytes(bytes) >> place.shift,
@@ -80,13 +81,15 @@ impl Codes<'_> {
         let (fields, runs) = (packing.fields(), first / run);
         let (mut group, mut field, mut within) = (runs / fields * run, runs % fields, first % run);
         let (mut block, mut in_block) = (first / self.block, first % self.block);
-        let (group_step, block_step) = (lanes * packing.bits / 8, if self.block == 1 { lanes } else { 1 });
+        let block_step = if self.block == 1 { lanes } else { 1 };
+        let mut bit = first * packing.bits;
         for place in places {
-            *place = Place { byte: group + within, shift: packing.shift(field) as u32, block };
-            (within, in_block) = (within + lanes, in_block + lanes);
-            if run == 1 {
-                (group, within) = (group + group_step, 0);
-            } else if within == run {
+            *place = match run {
+                1 => Place { byte: bit / 8, shift: bit as u32 % 8, block },
+                _ => Place { byte: group + within, shift: packing.shift(field) as u32, block },
+            };
+            (bit, within, in_block) = (bit + lanes * packing.bits, within + lanes, in_block + lanes);
+            if within == run {
                 (within, field, group) =
                     if field + 1 < fields { (0, field + 1, group) } else { (0, 0, group + run) };
             }

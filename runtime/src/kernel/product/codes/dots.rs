@@ -3,12 +3,12 @@
 //! A vector of words is loaded once, and gives a vector of codes for each of its fields. Those are not neighbours, so
 //! the rows are arranged to match, which costs far less than putting the codes in order would.
 
-use super::levels::{LINEAR, LOOKED_UP, PICKED};
+use super::levels::{LINEAR, LOOKED_UP, PICKED, WRITTEN};
 use super::{Codes, Shifts};
 use crate::kernel::isa::prefetch;
 use crate::kernel::product::Matrix;
 use crate::kernel::tiles::{LINE, LINE_BYTES, Tile};
-use crate::kernel::{Backend, MAX_LANES, Simd, Vector, dispatch};
+use crate::kernel::{Backend, MAX_LANES, Nibbles, Simd, Table, Vector, dispatch};
 
 /// How far ahead the codes are asked for. The processor's own guesses stop at the end of each page, and reach half of
 /// the memory's rate.
@@ -41,8 +41,9 @@ impl Codes<'_> {
         self.block_of_word().filter(|_| x.cols() > 0 && x.cols().is_multiple_of(format.per_word()))?;
         let values = &mut spare[..x.rows() * stride];
         let is_done = dispatch!(backend, |simd| {
-            let is_quick =
-                format.count <= simd.lanes() || format.linear.is_some() || format.count > MAX_LANES;
+            let is_short_table =
+                format.packing.bits == 8 && (simd.lanes() + 1..=MAX_LANES).contains(&format.count);
+            let is_quick = !is_short_table || format.linear.is_some();
             is_quick
                 && x.f32_rows().zip(values.chunks_exact_mut(stride)).all(
                     #[inline(always)]
@@ -109,6 +110,8 @@ impl Codes<'_> {
             (true, _) if is_shifted => with!(simd, PICKED, true, [1 2 4 8]),
             (true, _) => with!(simd, PICKED, false, [1 2 4 8]),
             (false, Some(_)) => with!(simd, LINEAR, true, [4 8]),
+            (false, None) if self.format.packing.bits == 4 && is_shifted => with!(simd, WRITTEN, true, [4]),
+            (false, None) if self.format.packing.bits == 4 => with!(simd, WRITTEN, false, [4]),
             (false, None) if is_shifted => with!(simd, LOOKED_UP, true, [8]),
             (false, None) => with!(simd, LOOKED_UP, false, [8]),
         });
@@ -141,8 +144,16 @@ impl Codes<'_> {
         let (flips, zero) = self.format.linear.filter(|_| LEVELS == LINEAR).unwrap_or_default();
         let blocks = BlockOfWord::new(simd, self.block_of_word().expect("the blocks allowed arranging"));
         let table = &self.format.table;
-        let unit =
-            Unit::<S, BITS, LEVELS, IS_SHIFTED> { simd, table, picks: simd.load(table), flips, zero, blocks };
+        let nibbles = (LEVELS == WRITTEN).then(|| simd.table(&table[..MAX_LANES], Nibbles::LowFirst));
+        let unit = Unit::<S, BITS, LEVELS, IS_SHIFTED> {
+            simd,
+            table,
+            nibbles,
+            picks: simd.load(table),
+            flips,
+            zero,
+            blocks,
+        };
         let (words, per_unit) = (self.shape[1] / (32 / BITS) as usize, S::LANES * (32 / BITS + 1) as usize);
         let whole = words / S::LANES;
         for line in 0..self.shape[0] {
@@ -196,6 +207,7 @@ impl<S: Simd> BlockOfWord<S> {
 struct Unit<'a, S: Simd, const BITS: u32, const LEVELS: u8, const IS_SHIFTED: bool> {
     simd: S,
     table: &'a [f32; 256],
+    nibbles: Option<Table<S>>,
     picks: Vector<f32, S>,
     flips: i32,
     zero: f32,
@@ -218,6 +230,10 @@ impl<S: Simd, const BITS: u32, const LEVELS: u8, const IS_SHIFTED: bool>
         let (simd, scales) = (self.simd, self.blocks.spread(scales, first));
         let words =
             if LEVELS == LINEAR { simd.load_quads(bytes) ^ self.flips } else { simd.load_quads(bytes) };
+        let written = match &self.nibbles {
+            Some(table) if LEVELS == WRITTEN => table.get_nibbles(words),
+            _ => [simd.splat(0.0); 8],
+        };
         // Two sums take turns, to hide the latency of each step.
         let mut sums = [simd.splat(0.0_f32); 2];
         for field in 0..32 / BITS {
@@ -225,6 +241,7 @@ impl<S: Simd, const BITS: u32, const LEVELS: u8, const IS_SHIFTED: bool>
             let levels = match LEVELS {
                 LINEAR => (codes & ((1 << BITS) - 1)).cast::<f32>() - self.zero,
                 PICKED => self.picks.pick(codes),
+                WRITTEN => written[field as usize],
                 _ => simd.look_up_bytes(self.table, codes),
             };
             let x = simd.load(&x[field as usize * S::LANES..][..S::LANES]);

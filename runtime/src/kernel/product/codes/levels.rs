@@ -8,7 +8,7 @@ pub(super) const LINEAR: u8 = 0;
 /// The levels fit one vector.
 pub(super) const PICKED: u8 = 1;
 pub(super) const LOOKED_UP: u8 = 2;
-/// They fit two, and a pass of its own writes them first.
+/// They fit two, and a step of its own finds many at once.
 pub(super) const WRITTEN: u8 = 3;
 
 pub(super) struct Levels<'a, S: Simd, const LEVELS: u8> {

@@ -14,7 +14,7 @@ pub(super) const CHUNK: usize = 512;
 
 /// Rows in which each block is a scale times whole numbers from -127 to 127.
 ///
-/// A row holds three [lists](Parts) with an entry for each block, and then a plane of bytes for each field of the codes' bytes.
+/// A row holds three lists with an entry for each block, and then a plane of bytes for each field of the codes' bytes.
 pub struct RoundedRows<'a> {
     pub(super) data: &'a [f32],
     pub(super) shape: [usize; 2],
@@ -183,6 +183,16 @@ impl<'a> RoundedRows<'a> {
 /// The extra line lets a last vector reach beyond the bytes.
 fn row_len(len: usize, entries: usize) -> usize {
     3 * entries.next_multiple_of(LINE) + (len / 4).next_multiple_of(LINE) + LINE
+}
+
+/// Without an instruction for four products at once, those of codes of up to 4 bits are summed in halves of 16 bits, which
+/// takes half the multiplications. This many steps cannot overflow one.
+pub(super) const SHORT_STEPS: usize = i16::MAX as usize / (2 * 15 * 127);
+
+/// Adds the two halves of each lane to a sum.
+#[inline(always)]
+pub(super) fn add_halves<S: Simd>(simd: S, sums: S::Ints, halves: S::Ints) -> S::Ints {
+    simd.dot_pairs(sums, halves, simd.splat_int(0x0001_0001))
 }
 
 /// One field of each byte, in its low bits.

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::dots::{AHEAD, BlockOfWord};
-use super::rounded::{Parts, field_of};
+use super::rounded::{Parts, add_halves, field_of};
 use super::{Codes, Lines, RoundedRows, Shifts};
 use crate::kernel::isa::prefetch;
 use crate::kernel::simd::Instructions;
@@ -140,11 +140,20 @@ impl<S: Simd, const BITS: u32> Dots<S, BITS> {
     #[inline(always)]
     unsafe fn sum<const CHECKS: bool, const HAS_ZEROS: bool>(&self, x: &[f32], line: Line<'_>) -> f32 {
         let (simd, whole) = (self.simd, self.words - self.words % S::LANES);
-        let mut total = simd.splat(0.0_f32);
+        // Two totals take turns, to hide the latency of each step.
+        let [mut total, mut other] = [simd.splat(0.0_f32); 2];
         // SAFETY: the caller's promise.
         unsafe {
-            for unit in 0..whole / S::LANES {
-                let (sums, scales) = self.vector::<CHECKS, HAS_ZEROS>(x, line, unit * S::LANES);
+            let mut word = 0;
+            while word + 2 * S::LANES <= whole {
+                let (sums, scales) = self.vector::<CHECKS, HAS_ZEROS>(x, line, word);
+                total = sums.mul_add(scales, total);
+                let (sums, scales) = self.vector::<CHECKS, HAS_ZEROS>(x, line, word + S::LANES);
+                other = sums.mul_add(scales, other);
+                word += 2 * S::LANES;
+            }
+            if word < whole {
+                let (sums, scales) = self.vector::<CHECKS, HAS_ZEROS>(x, line, word);
                 total = sums.mul_add(scales, total);
             }
             if whole < self.words {
@@ -152,7 +161,7 @@ impl<S: Simd, const BITS: u32> Dots<S, BITS> {
                 total += (sums * scales).first(self.words - whole, simd.splat(0.0));
             }
         }
-        total.sum()
+        (total + other).sum()
     }
 
     /// The sums and the scales of a vector of words.
@@ -181,20 +190,22 @@ impl<S: Simd, const BITS: u32> Dots<S, BITS> {
                 )
             };
             let own = |list: usize| x.get_unchecked(list + word..list + word + S::LANES);
-            let (codes, mut sums) =
-                (simd.load_quads(bytes) ^ self.flips, simd.load(own(parts.starts)).to_bits());
+            let codes = simd.load_quads(bytes) ^ self.flips;
+            let starts = simd.load(own(parts.starts)).to_bits().ints();
+            let is_short = BITS < 8 && !simd.has_dot();
+            let mut sums = if is_short { simd.splat_int(0) } else { starts };
             for field in 0..8 / BITS {
                 let quads =
                     x.as_ptr().cast::<u8>().add(parts.bytes + field as usize * self.plane_len + 4 * word);
-                let (codes, quads) =
-                    (field_of::<S, BITS>(codes, field), Vector::of_ints(simd, simd.read_quads(quads)));
-                sums = if BITS == 8 {
-                    simd.add_dots(sums, codes, quads)
+                let (codes, quads) = (field_of::<S, BITS>(codes, field).ints(), simd.read_quads(quads));
+                sums = if is_short {
+                    simd.dot_halves(sums, codes, quads)
                 } else {
-                    simd.add_small_dots(sums, codes, quads)
+                    simd.dot_quads(sums, codes, quads)
                 };
             }
-            let mut sums = sums.cast::<f32>();
+            let sums = if is_short { add_halves(simd, starts, sums) } else { sums };
+            let mut sums = Vector::<i32, S>::of_ints(simd, sums).cast::<f32>();
             if HAS_ZEROS {
                 let mut all = simd.splat(-self.zero.unwrap_or(0.0));
                 if let Some(zeros) = zeros {

@@ -2,10 +2,11 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::{Ordering, compiler_fence};
 
-use super::rounded::{self, CHUNK, field_of};
+use super::rounded::{self, CHUNK, SHORT_STEPS, add_halves, field_of};
 use super::{Codes, Lines, RoundedRows, Shifts};
 use crate::kernel::product::{Matrix, TILE_ROWS, Upcoming, WIDEST_PANEL};
 use crate::kernel::simd::Instructions;
@@ -17,6 +18,7 @@ const DEPTH: usize = 256;
 /// The rows that share a panel.
 const MOST_ROWS: usize = 44 * TILE_ROWS;
 const MOST_BLOCKS: usize = DEPTH / MAX_LANES;
+const MOST_VECTORS: usize = WIDEST_PANEL / MAX_LANES;
 
 /// A piece of the codes, with a column for each line.
 #[repr(align(64))]
@@ -48,19 +50,18 @@ impl RoundedRows<'_> {
     pub(super) fn add_tiles(&self, first: usize, codes: &Codes<'_>, mut y: Tile<'_>) {
         let ([lines, len], backend) = (codes.shape, self.backend);
         let (width, depth) = (backend.panel_width(), DEPTH.max(self.block));
-        let mut panel = Panel {
-            words: [0; CHUNK / 4 * WIDEST_PANEL],
-            scales: [0.0; MOST_BLOCKS * WIDEST_PANEL],
-            zeros: [0.0; MOST_BLOCKS * WIDEST_PANEL],
-        };
-        let mut totals = Totals([[0.0; WIDEST_PANEL]; MOST_ROWS]);
+        // Clearing them for each piece of a weight would take a twentieth of the time. Totals are left at zero.
+        thread_local!(static SPARE: Cell<Option<Box<(Panel, Totals)>>> = const { Cell::new(None) });
+        let mut spare =
+            SPARE.take().unwrap_or_else(|| Box::new((Panel::ZERO, Totals([[0.0; WIDEST_PANEL]; MOST_ROWS]))));
+        let (panel, totals) = &mut *spare;
         for rows in Parts::new(self.shape[0], 1, MOST_ROWS).iter() {
             let tiles = Parts::new(rows.len(), 1, TILE_ROWS);
             for lines in steps(0..lines, width) {
                 for positions in steps(0..len, depth) {
                     panel.fill(self, codes, lines.clone(), positions.clone());
                     let operands = Operands {
-                        panel: &panel,
+                        panel,
                         blocks: positions.len() / self.block,
                         fields: self.fields,
                         words: self.block / self.fields / 4,
@@ -91,11 +92,12 @@ impl RoundedRows<'_> {
                             #[inline(always)]
                             |y, [total]| y + total,
                         );
-                        *totals = [0.0; WIDEST_PANEL];
+                        totals[..simd.backend().panel_width()].fill(0.0);
                     }
                 });
             }
         }
+        SPARE.set(Some(spare));
     }
 }
 
@@ -112,6 +114,12 @@ fn upcoming<'a>(codes: &Codes<'a>, [line, position]: [usize; 2], [width, depth]:
 }
 
 impl Panel {
+    const ZERO: Self = Self {
+        words: [0; CHUNK / 4 * WIDEST_PANEL],
+        scales: [0.0; MOST_BLOCKS * WIDEST_PANEL],
+        zeros: [0.0; MOST_BLOCKS * WIDEST_PANEL],
+    };
+
     fn fill(
         &mut self,
         rows: &RoundedRows<'_>,
@@ -210,7 +218,6 @@ impl Operands<'_> {
         x: *const f32,
         totals: &mut [[f32; WIDEST_PANEL]],
     ) {
-        const MOST_VECTORS: usize = WIDEST_PANEL / MAX_LANES;
         // This takes the test for the instruction out of the loop.
         assert!(simd.has_dot() == (PRODUCT == ONE_INSTRUCTION));
         let Self { panel, blocks, fields, words, plane_len, parts, stride, zero } = *self;
@@ -219,43 +226,22 @@ impl Operands<'_> {
         for block in 0..blocks {
             // SAFETY: the caller's promise.
             let entry = |list: usize, row: usize| unsafe { x.add(row * stride + list + block).read() };
-            let mut sums = [[simd.splat_int(0); MOST_VECTORS]; ROWS];
-            for i in 0..ROWS {
-                sums[i] = [simd.splat_int(entry(parts.starts, i).to_bits().cast_signed()); MOST_VECTORS];
-            }
-            for field in 0..fields {
-                let mut quads =
-                    x.cast::<u8>().wrapping_add(parts.bytes + field * plane_len + 4 * block * words);
-                for _ in 0..words {
-                    let mut codes = [simd.splat_int(0); MOST_VECTORS];
-                    for j in 0..S::TILE_VECTORS {
-                        // SAFETY: the caller's promise.
-                        codes[j] = unsafe { simd.read_quads(codes_at.add(j * S::LANES).cast()) };
-                    }
-                    for i in 0..ROWS {
-                        // SAFETY: the caller's promise.
-                        let quad =
-                            simd.splat_int(unsafe { quads.cast::<i32>().add(i * stride).read_unaligned() });
-                        for j in 0..S::TILE_VECTORS {
-                            sums[i][j] = match PRODUCT {
-                                SMALL_BYTES => simd.dot_small_quads(sums[i][j], codes[j], quad),
-                                _ => simd.dot_quads(sums[i][j], codes[j], quad),
-                            };
-                        }
-                        // Keeps the compiler from loading more than it has registers for.
-                        compiler_fence(Ordering::SeqCst);
-                    }
-                    (codes_at, quads) = (codes_at.wrapping_add(width), quads.wrapping_add(4));
-                }
-            }
+            let start = |row: usize| entry(parts.starts, row).to_bits().cast_signed();
+            let quads = x.cast::<u8>().wrapping_add(parts.bytes + 4 * block * words);
             let (scales, zeros) =
                 (&panel.scales[block * width..][..width], &panel.zeros[block * width..][..width]);
-            macro_rules! scale {
-                (|$sum:ident, $i:ident, $j:ident| $centred:expr) => {{
+            macro_rules! add_scaled {
+                ($zero:expr, |$i:ident, $j:ident| $sum:expr) => {
+                    match $zero {
+                        None => add_scaled!(|$i, $j| Vector::<i32, S>::of_ints(simd, $sum).cast::<f32>()),
+                        Some(zero) => add_scaled!(|$i, $j| (simd.load(&zeros[$j * S::LANES..]) + zero)
+                            .mul_add(-entry(parts.sums, $i), Vector::<i32, S>::of_ints(simd, $sum).cast::<f32>())),
+                    }
+                };
+                (|$i:ident, $j:ident| $centred:expr) => {{
                     unrolled!($i < ROWS => {
                         let scale = simd.splat(entry(parts.scales, $i));
                         unrolled!($j < S::TILE_VECTORS => {
-                            let $sum = Vector::<i32, S>::of_ints(simd, sums[$i][$j]).cast::<f32>();
                             let total = &mut totals[$i][$j * S::LANES..][..S::LANES];
                             simd.store(total, $centred.mul_add(simd.load(&scales[$j * S::LANES..]) * scale, simd.load(total)));
                         });
@@ -263,12 +249,82 @@ impl Operands<'_> {
                     });
                 }};
             }
-            match zero {
-                None => scale!(|sum, i, j| sum),
-                Some(zero) => scale!(|sum, i, j| (simd.load(&zeros[j * S::LANES..]) + zero)
-                    .mul_add(-entry(parts.sums, i), sum)),
+            let mut sums = [[simd.splat_int(0); MOST_VECTORS]; ROWS];
+            if PRODUCT == SMALL_BYTES {
+                let run = SHORT_STEPS.min(fields * words);
+                let mut first = 0;
+                while first < fields * words {
+                    sums = [[simd.splat_int(0); MOST_VECTORS]; ROWS];
+                    let mut step = first;
+                    while step < first + run {
+                        // A block's words are a power of two.
+                        let offset = (step >> words.trailing_zeros()) * plane_len + 4 * (step & (words - 1));
+                        macro_rules! add_steps {
+                            ($count:literal) => {{
+                                unrolled!(k < $count => {
+                                    // SAFETY: the caller's promise.
+                                    unsafe { add_step::<S, PRODUCT, ROWS>(simd, &mut sums, codes_at.add(k * width), quads.add(offset + 4 * k), stride) };
+                                });
+                                (codes_at, step) = (codes_at.wrapping_add($count * width), step + $count);
+                            }};
+                        }
+                        if words >= 4 { add_steps!(4) } else { add_steps!(1) }
+                    }
+                    // The zero points are taken off once for each block.
+                    if first == 0 {
+                        add_scaled!(zero, |i, j| add_halves(simd, simd.splat_int(start(i)), sums[i][j]));
+                    } else {
+                        add_scaled!(None::<f32>, |i, j| add_halves(simd, simd.splat_int(0), sums[i][j]));
+                    }
+                    first += run;
+                }
+                continue;
             }
+            for i in 0..ROWS {
+                sums[i] = [simd.splat_int(start(i)); MOST_VECTORS];
+            }
+            for field in 0..fields {
+                let mut quads = quads.wrapping_add(field * plane_len);
+                for _ in 0..words {
+                    // SAFETY: the caller's promise.
+                    unsafe { add_step::<S, PRODUCT, ROWS>(simd, &mut sums, codes_at, quads, stride) };
+                    (codes_at, quads) = (codes_at.wrapping_add(width), quads.wrapping_add(4));
+                }
+            }
+            add_scaled!(zero, |i, j| sums[i][j]);
         }
+    }
+}
+
+/// Adds the products of a row of a panel and four bytes of each row of `quads`.
+///
+/// # Safety
+/// `codes` must have a panel's width of words, and `quads` `ROWS` words that are `stride` apart.
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
+unsafe fn add_step<S: Simd, const PRODUCT: u8, const ROWS: usize>(
+    simd: S,
+    sums: &mut [[S::Ints; MOST_VECTORS]; ROWS],
+    codes: *const i32,
+    quads: *const u8,
+    stride: usize,
+) {
+    let mut vectors = [simd.splat_int(0); MOST_VECTORS];
+    for j in 0..S::TILE_VECTORS {
+        // SAFETY: the caller's promise.
+        vectors[j] = unsafe { simd.read_quads(codes.add(j * S::LANES).cast()) };
+    }
+    for i in 0..ROWS {
+        // SAFETY: the caller's promise.
+        let quad = simd.splat_int(unsafe { quads.cast::<i32>().add(i * stride).read_unaligned() });
+        for j in 0..S::TILE_VECTORS {
+            sums[i][j] = match PRODUCT {
+                SMALL_BYTES => simd.dot_halves(sums[i][j], vectors[j], quad),
+                _ => simd.dot_quads(sums[i][j], vectors[j], quad),
+            };
+        }
+        // Keeps the compiler from loading more than it has registers for.
+        compiler_fence(Ordering::SeqCst);
     }
 }
 

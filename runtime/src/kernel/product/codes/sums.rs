@@ -151,9 +151,10 @@ impl<S: Simd, const FIELDS: usize> Order<S, FIELDS> {
         if FIELDS == 1 {
             return sums[vector];
         }
-        let mut bits = self.masks[0] & 0;
-        for field in 0..FIELDS {
-            let picked = sums[vector - vector % FIELDS + field].pick(self.bytes[vector % FIELDS]);
+        let (first, bytes) = (vector - vector % FIELDS, self.bytes[vector % FIELDS]);
+        let mut bits = sums[first].pick(bytes).to_bits() & self.masks[0];
+        for field in 1..FIELDS {
+            let picked = sums[first + field].pick(bytes);
             bits = bits | picked.to_bits() & self.masks[field];
         }
         Vector::from_bits(bits)

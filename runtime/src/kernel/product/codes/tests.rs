@@ -154,7 +154,7 @@ fn every_format_decodes_and_multiplies_as_its_definition_says() {
 fn lines_that_share_their_scales_are_summed_as_their_definition_says() {
     let mut summed_cases = 0;
     for Case { format, shift, .. } in cases().into_iter().filter(|case| case.block == 1) {
-        let shape @ [lines, len] = [19, 320];
+        let shape @ [lines, len] = [19, 384];
         let mut case = Case::new(format.packing, format.levels(), shape, 1, shift);
         (case.scales, case.shifts) = (case.scales[..len].repeat(lines), case.shifts[..len].repeat(lines));
         let shared = |list| Lines { stride: 0, ..list };

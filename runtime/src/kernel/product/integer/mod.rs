@@ -150,7 +150,7 @@ impl<'a, T: IntOutput> IntGemm<'a, T> {
                         tile.block(0..left.range.len(), within),
                     );
                 }
-                tile.joined().finish(self.epilogue);
+                tile.finish(self.epilogue);
             },
         );
     }
