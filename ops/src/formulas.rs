@@ -117,6 +117,7 @@ pub(crate) fn conv_formula(
     #[shape(outputs, row)] w: Value,
     bias: Option<Value<f32>>,
     affine: Option<Value<f32>>,
+    limits: Option<Value<f32>>,
     #[attr] window: &Window,
     #[attr] groups: usize,
     #[attr] _variable: bool,
@@ -137,7 +138,10 @@ pub(crate) fn conv_formula(
     let y = product(g, columns, w)?;
     shape.push(outputs);
     let y = regroup(g, y, &[groups, pixels, each], &[1, 0, 2], &shape)?;
-    finished(g, y, bias, affine)
+    let y = finished(g, y, bias, affine)?;
+    let Some(limits) = limits else { return Ok(y) };
+    let (low, high) = (slice(g, limits, 0, 0..1)?, slice(g, limits, 0, 1..2)?);
+    crate::Clip.apply(g, y.erase(), low.erase(), high.erase())?.typed(g)
 }
 
 /// Adds the bias to sums in `f64`, takes the affine steps, and rounds.

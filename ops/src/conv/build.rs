@@ -51,7 +51,7 @@ pub(crate) fn convolve(
         let w = reshape(g, w, &[groups * outputs, inputs * window.taps()])?;
         let bias = bias.map(|bias| cast_like(g, bias, x)).transpose()?;
         return Ok(ConvChannelsLast { window, groups, variable }
-            .apply(g, x, w, Maybe::from(bias), None)?
+            .apply(g, x, w, Maybe::from(bias), None, None)?
             .erase());
     }
     let positions = g.vector(signed(spatial(&window.slide(&g.shape(x)?)?))?);

@@ -14,6 +14,7 @@ use crate::{OPWEAVE, Slice};
 
 pub(super) fn gradient(op: &ConvChannelsLast, g: &mut Graph, backward: &mut Backward) -> Result<()> {
     check_no_affine(backward)?;
+    ensure!(backward.optional_input("limits")?.is_none(), Unsupported: "the limits have no gradient");
     let (x, w, dy) = (backward.input("x")?, backward.input("w")?, backward.gradient("y")?);
     let (weights, taps) = (g.shape(w)?, op.window.taps());
     let channels = Channels::of(&[weights[0], weights[1] / taps, taps], op.groups)?;

@@ -26,6 +26,9 @@ pub(crate) fn conv_channels_last<W: MatrixElement>(
     /// A shift, a factor and another shift for each output channel, which follow the bias.
     #[shape(3, outputs)]
     affine: Option<In<f32>>,
+    /// The least result and the greatest. They cannot be given with `affine`.
+    #[shape(2)]
+    limits: Option<In<f32>>,
     #[attr] window: &Window,
     #[attr(default = 1)] groups: usize,
     /// Whether `w` changes between runs, as in training, so that each run may set memory aside to transform it.
@@ -47,8 +50,9 @@ pub(crate) fn conv_channels_last<W: MatrixElement>(
             Weights::Plain(plain.matrix())
         }
     };
+    let limits = limits.map(|limits| [limits[0], limits[1]]);
     with_epilogue(affine.as_deref(), epilogue, |epilogue| {
-        let conv = Conv { filter, images, x: &x, weights, bias: bias.as_deref(), epilogue };
+        let conv = Conv { filter, images, x: &x, weights, bias: bias.as_deref(), limits, epilogue };
         conv.run_transforming(Cpu::new(pool), &mut y, &mut scratch, &mut transformed);
     });
     Ok(())
@@ -93,6 +97,7 @@ pub(crate) fn infer_convolution(
 
 fn infer(op: &ConvChannelsLast, infer: &mut Infer) -> Result<()> {
     let (filter, images) = infer_convolution(&op.window, op.groups, infer)?;
+    ensure!(infer.optional("affine")?.and(infer.optional("limits")?).is_none(), Graph: "it has both affine steps and limits");
     infer.set_shape("scratch", [filter.scratch_len(&images, 1)])?;
     infer.set_shape("transformed", [if op.variable { filter.transformed_len(&images) } else { 0 }])
 }
@@ -106,10 +111,15 @@ fn split(op: &ConvChannelsLast, infer: &Infer) -> Result<Option<Split>> {
 fn samples() -> Result<Vec<Sample>> {
     let conv = |window, groups| Sample::new(ConvChannelsLast { window, groups, variable: true });
     Ok(vec![
-        conv(Window::square(2, 3, 1, 1)?, 1).random([2, 3, 4, 2]).random([3, 18]).random([3]).absent(),
-        conv(Window::square(2, 2, 2, 1)?, 2).random([1, 3, 4, 4]).random([6, 8]).absent().absent(),
-        conv(Window::square(1, 3, 1, 0)?, 3).random([2, 5, 3]).random([3, 3]).random([3]).absent(),
-        conv(Window::square(1, 2, 1, 1)?, 2).random([1, 3, 4]).random([6, 4]).absent().absent(),
-        conv(Window::square(2, 1, 2, 0)?, 1).random([1, 4, 3, 2]).random([3, 2]).absent().absent(),
+        conv(Window::square(2, 3, 1, 1)?, 1)
+            .random([2, 3, 4, 2])
+            .random([3, 18])
+            .random([3])
+            .absent()
+            .absent(),
+        conv(Window::square(2, 2, 2, 1)?, 2).random([1, 3, 4, 4]).random([6, 8]).absent().absent().absent(),
+        conv(Window::square(1, 3, 1, 0)?, 3).random([2, 5, 3]).random([3, 3]).random([3]).absent().absent(),
+        conv(Window::square(1, 2, 1, 1)?, 2).random([1, 3, 4]).random([6, 4]).absent().absent().absent(),
+        conv(Window::square(2, 1, 2, 0)?, 1).random([1, 4, 3, 2]).random([3, 2]).absent().absent().absent(),
     ])
 }

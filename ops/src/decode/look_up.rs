@@ -36,6 +36,16 @@ impl Table<'_> {
         if extent.even_stride(&self.place, inner).is_some() { inner } else { 0 }
     }
 
+    /// Copies the run of each entry, one after the other.
+    pub(super) fn copy_by_entries(&self, to: &mut [u8], extent: &Extent, run_axes: Axes) {
+        let (run, apart) = (extent.count(run_axes), extent.even_stride(&self.place, run_axes).unwrap_or(0));
+        for (at, to) in to.chunks_exact_mut(self.size).take(self.len * run).enumerate() {
+            let from =
+                (self.place.offset + at % run * apart).wrapping_add_signed((at / run) as isize * self.stride);
+            to.copy_from_slice(&self.bytes[from * self.size..][..self.size]);
+        }
+    }
+
     /// Copies a run for each index. `axes` are those of the indices, which follow each other.
     pub(super) fn pick(
         &self,
@@ -50,7 +60,7 @@ impl Table<'_> {
         let run = [extent.count(run_axes), extent.even_stride(&self.place, run_axes).unwrap_or(0)];
         let picking = Picking { table: self, outer: &outer, inner, run };
         match dtype {
-            DataType::U8 if picking.pick_vectors(to, indices) => Ok(()),
+            DataType::U8 if picking.pick_vectors(to, indices) || picking.pick_entries(to, indices) => Ok(()),
             DataType::U8 => by_size!(self.size, pick_each::<u8>(&picking, to, indices)),
             DataType::I32 => by_size!(self.size, pick_each::<i32>(&picking, to, cast_slice(indices))),
             _ => by_size!(self.size, pick_each::<i64>(&picking, to, cast_slice(indices))),
@@ -59,6 +69,33 @@ impl Table<'_> {
 }
 
 impl Picking<'_> {
+    /// Copies whole entries with no checks, if the table is a plain list of them with one for every byte.
+    fn pick_entries(&self, to: &mut [u8], indices: &[u8]) -> bool {
+        fn copy<const BYTES: usize>(picking: &Picking<'_>, to: &mut [u8], indices: &[u8]) {
+            let Picking { table, outer, inner, .. } = picking;
+            for_each_turn(outer, table.place.offset, |first, done| {
+                let entries = &table.bytes[first * table.size..].as_chunks::<BYTES>().0[..256];
+                for (to, &index) in
+                    to.as_chunks_mut().0[done..].iter_mut().zip(&indices[done..done + inner.len])
+                {
+                    *to = entries[usize::from(index)];
+                }
+            });
+        }
+        let &Self { table, inner, run: [run, apart], .. } = self;
+        if table.len < 256 || (table.stride, apart, inner.from) != (run as isize, 1, 0) {
+            return false;
+        }
+        match run * table.size {
+            4 => copy::<4>(self, to, indices),
+            8 => copy::<8>(self, to, indices),
+            16 => copy::<16>(self, to, indices),
+            32 => copy::<32>(self, to, indices),
+            _ => return false,
+        }
+        true
+    }
+
     /// Picks a vector at a time, if the table is a plain list of words for each run of the indices, and has them all.
     fn pick_vectors(&self, to: &mut [u8], indices: &[u8]) -> bool {
         let &Self { table, outer, inner, run: [run, _] } = self;

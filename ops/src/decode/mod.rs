@@ -19,7 +19,7 @@ mod weight;
 pub(crate) use kernel::{Decode, DecodedProduct};
 pub(crate) use recipe::Recipe;
 pub(crate) use rounding::RoundBlocks;
-pub(crate) use steps::{FromCodes, Pick, Restride};
+pub(crate) use steps::{FieldOfWord, FromCodes, Pick};
 
 /// The most axes that a recipe can have.
 pub(crate) const MOST_AXES: usize = 10;

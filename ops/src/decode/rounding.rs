@@ -1,7 +1,7 @@
 //! Activations that a model asks to have rounded to bytes, so that its product with codes can be in integers.
 
 use opweave::kernel::product::{Matrix, RoundedRows, WIDEST_PANEL};
-use opweave::kernel::tiles::{Cpu, Parts, Rect, Tiling};
+use opweave::kernel::tiles::{Cpu, LINE, Parts, Rect, Tiling};
 use opweave::prelude::*;
 
 use super::boxes::axes_in;
@@ -72,13 +72,18 @@ impl RoundedProduct<'_> {
         };
         let ([m, k], n) = (self.x.shape(), y.len() / self.x.rows());
         let cpu = cpu.for_work(&[m, n, k]);
-        let most_cols = if m < 8 {
-            n.div_ceil(cpu.pool.threads() * TASKS_PER_THREAD).min(4096)
+        // A few rows need no panels, so their shares can be more nearly equal.
+        let cols = if m < 8 {
+            Parts::new(
+                n,
+                LINE,
+                n.div_ceil(cpu.pool.threads() * TASKS_PER_THREAD).next_multiple_of(LINE).min(4096),
+            )
         } else {
-            2 * WIDEST_PANEL
+            Parts::new(n, WIDEST_PANEL, 2 * WIDEST_PANEL)
         };
         let rounded = RoundedRows::new(cpu, self.x, &slots.format, block, scratch);
-        let tiling = Tiling::new(Parts::new(m, 1, MOST_ROWS), Parts::new(n, WIDEST_PANEL, most_cols));
+        let tiling = Tiling::new(Parts::new(m, 1, MOST_ROWS), cols);
         tiling.for_each_tile(cpu.pool, y, |Rect { rows, cols, .. }, mut tile| {
             tile.rows().for_each(|row| row.fill(0.0));
             let (area, x) = (Area { lines: cols.clone(), positions: 0..k }, rounded.rows(rows.clone()));

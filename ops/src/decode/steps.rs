@@ -1,4 +1,4 @@
-//! The ops that a recipe has beside a formula's own, and the view that gives its operands.
+//! The ops that a recipe has beside a formula's own.
 
 use opweave::prelude::*;
 use opweave::tensor::broadcast_shapes;
@@ -6,19 +6,6 @@ use opweave::tensor::broadcast_shapes;
 use crate::OPWEAVE;
 use crate::index::position;
 use crate::sampling::samples;
-
-/// The elements of a contiguous tensor that some strides pick out.
-#[op(domain = OPWEAVE, private, view, grad = none, samples = restride_samples)]
-pub(crate) fn restride(
-    x: &Layout,
-    #[attr] shape: &[usize],
-    #[attr] strides: &[isize],
-    #[attr] offset: usize,
-) -> Result<Layout> {
-    ensure!(x.is_contiguous(), Unsupported: "{x:?} cannot take other strides without a copy");
-    Layout::strided(shape, strides, offset, x.len())?;
-    Layout::strided(shape, strides, x.offset() + offset, usize::MAX)
-}
 
 /// For each index, that entry of the last axis of `table`. The other axes broadcast with those of `indices`.
 #[op(domain = OPWEAVE, private, grad = none, types(I = [i32, i64, u8]), infer = infer_pick, samples = pick_samples)]
@@ -41,6 +28,12 @@ pub(crate) fn pick<I: Int>(
 fn infer_pick(_: &Pick, infer: &mut Infer) -> Result<()> {
     let table = infer.shape("table")?;
     infer.set_shape("y", broadcast_shapes(&table[..table.len() - 1], infer.shape("indices")?)?)
+}
+
+/// The bits of a word from `shift` on, as far as a mask keeps them.
+#[op(domain = OPWEAVE, private, elementwise, grad = none)]
+pub(crate) fn field_of_word(word: u32, shift: u8, #[attr(default = 15)] mask: u8) -> u8 {
+    word.wrapping_shr(shift.into()) as u8 & mask
 }
 
 /// The level of one field of a byte, less `shift` and times `scale`; or if `adds`, times `scale` and plus `shift`.
@@ -71,7 +64,6 @@ pub(crate) fn from_codes(
 }
 
 samples! {
-    restride_samples: Restride { shape: vec![2, 1, 2], strides: vec![1, 0, 3], offset: 1 } => random([6]);
     pick_samples: Pick => random([2, 1, 3]).input([[2_i32, 0, -1]]);
     codes_samples: FromCodes { bits: 2, run: 1, high_first: true, levels: vec![0.0, 1.0, -3.0, 9.0], adds: false }
         => random([3]).input([0_u8, 1, 3]).random([3]).random([3]);

@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use opweave::Error;
+use opweave::ir::ElementMap;
 use opweave::prelude::*;
 use smallvec::SmallVec;
 
@@ -140,50 +141,88 @@ impl<'a> Values<'a> {
         (self.extent, self.copies) = (extent, program.slots.len());
         for stage in &program.stages {
             match stage {
-                Stage::Map { map, inputs, outputs } => {
-                    let axes = program.slots[outputs[0]].axes;
-                    let found: SmallVec<[_; 8]> =
-                        inputs.iter().map(|&slot| self.dense(slot, axes, axes)).collect();
-                    let mut taken: SmallVec<[_; 4]> =
-                        outputs.iter().map(|&slot| std::mem::take(&mut self.buffers[slot])).collect();
-                    let len = extent.count(axes);
-                    let inputs: SmallVec<[_; 8]> =
-                        inputs.iter().zip(&found).map(|(&slot, found)| self.bytes(slot, found)).collect();
-                    let room = taken
-                        .iter_mut()
-                        .zip(outputs)
-                        .map(|(buffer, &slot)| buffer.reserve(len * program.slots[slot].size));
-                    map.apply(len, &inputs, &mut room.collect::<SmallVec<[_; 4]>>());
-                    drop(inputs);
-                    for (buffer, &slot) in taken.into_iter().zip(outputs) {
-                        self.buffers[slot] = buffer;
-                    }
-                }
+                Stage::Map { map, inputs, outputs } => self.map(map, inputs, outputs),
                 &Stage::Pick { table, indices, output } => self.pick(table, indices, output),
             }
         }
     }
 
-    fn pick(&mut self, table: usize, indices: usize, output: usize) {
-        let (slots, layout) = (&self.weight.program.slots, self.weight.operands[table].layout());
-        let table = Table {
-            bytes: self.weight.operand(table).0,
-            size: slots[table].size,
-            place: self.find(table).place,
+    fn map(&mut self, map: &ElementMap, inputs: &[usize], outputs: &[usize]) {
+        /// A run of this length repays a call of its own.
+        const LONG: usize = 256;
+        let (slots, extent) = (&self.weight.program.slots, self.extent);
+        let axes = slots[outputs[0]].axes;
+        // With a call for each line, what is the same in several lines, or lies apart in them, need not be copied.
+        let along = axes & self.weight.positions();
+        let is_apart = |&slot: &usize| {
+            slots[slot].axes & along == along && !extent.is_dense(&self.find(slot).place, axes)
+        };
+        let inner = if extent.count(along) >= LONG && inputs.iter().any(is_apart) { along } else { axes };
+        let found: SmallVec<[_; 8]> =
+            inputs.iter().map(|&slot| self.dense(slot, inner, inner | slots[slot].axes)).collect();
+
+        let mut taken: SmallVec<[_; 4]> =
+            outputs.iter().map(|&slot| std::mem::take(&mut self.buffers[slot])).collect();
+        let (len, runs) = (extent.count(inner), extent.count(axes & !inner));
+        for run in 0..runs {
+            let (mut from, mut to) = (SmallVec::<[_; 8]>::new(), SmallVec::<[_; 4]>::new());
+            for (&slot, found) in inputs.iter().zip(&found) {
+                from.push(self.bytes(
+                    slot,
+                    &Found { place: extent.advanced(found.place, axes & !inner, run), ..*found },
+                ));
+            }
+            for (buffer, &slot) in taken.iter_mut().zip(outputs) {
+                let bytes = len * slots[slot].size;
+                to.push(&mut buffer.reserve(runs * bytes)[run * bytes..]);
+            }
+            map.apply(len, &from, &mut to);
+        }
+        for (buffer, &slot) in taken.into_iter().zip(outputs) {
+            self.buffers[slot] = buffer;
+        }
+    }
+
+    fn pick(&mut self, slot: usize, indices: usize, output: usize) {
+        /// A copy of a table with more entries would not repay itself.
+        const MOST_TURNED: usize = 256;
+        let (slots, layout) = (&self.weight.program.slots, self.weight.operands[slot].layout());
+        let mut table = Table {
+            bytes: self.weight.operand(slot).0,
+            size: slots[slot].size,
+            place: self.find(slot).place,
             len: layout.shape()[layout.rank() - 1],
             stride: layout.strides()[layout.rank() - 1],
         };
         let run_axes = table.run_axes(&self.extent, slots[output].axes, slots[indices].axes);
         let axes = slots[output].axes & !run_axes;
         let found = self.dense(indices, axes, axes);
-        let mut taken = std::mem::take(&mut self.buffers[output]);
+        let (copy, run) = (self.next_copy(), self.extent.count(run_axes));
+        let [mut taken, mut entries] = [output, copy].map(|at| std::mem::take(&mut self.buffers[at]));
+        // A table of vectors comes with a row for each of their elements, and is turned once.
+        let is_turned = slots[slot].axes == run_axes && table.len <= MOST_TURNED && (2..=16).contains(&run);
+        if is_turned {
+            let part = Some((slot, table.place, Extent { lens: self.extent.lens, ..Extent::POINT }));
+            if std::mem::replace(&mut entries.holds, part) != part {
+                table.copy_by_entries(entries.reserve(table.len * run * table.size), &self.extent, run_axes);
+            }
+            let (place, stride) = (self.extent.dense(run_axes), run as isize);
+            table = Table { bytes: entries.get(), place, stride, ..table };
+        }
         let to = taken.reserve(self.extent.count(slots[output].axes) * table.size);
         let len = self.extent.count(axes) * slots[indices].size;
         let picks = (&self.bytes(indices, &found)[..len], slots[indices].dtype);
         if let Err(error) = table.pick(to, picks, &self.extent, axes, run_axes) {
             self.weight.fail(error);
         }
-        self.buffers[output] = taken;
+        (self.buffers[output], self.buffers[copy]) = (taken, entries);
+    }
+
+    /// The buffer for the next copy that the box may need.
+    fn next_copy(&mut self) -> usize {
+        self.copies += 1;
+        self.buffers.resize_with(self.buffers.len().max(self.copies), Buffer::default);
+        self.copies - 1
     }
 
     /// Where a slot's part of the box is.
@@ -202,8 +241,7 @@ impl<'a> Values<'a> {
     /// A slot's part of the box, aligned, with its elements next to each other along the axes `inner`. If that takes a
     /// copy, it is of `axes`.
     pub(super) fn dense(&mut self, slot: usize, inner: Axes, axes: Axes) -> Found {
-        let (found, size, copy) = (self.find(slot), self.weight.program.slots[slot].size, self.copies);
-        self.copies += 1;
+        let (found, size, copy) = (self.find(slot), self.weight.program.slots[slot].size, self.next_copy());
         let is_aligned = self.source(found.source).as_ptr().addr().is_multiple_of(size);
         if is_aligned
             && self.extent.is_dense(&found.place, inner)
@@ -211,7 +249,6 @@ impl<'a> Values<'a> {
         {
             return found;
         }
-        self.buffers.resize_with(self.buffers.len().max(copy + 1), Buffer::default);
         // What does not vary along the axes that count boxes, such as a list of shifts, is spread once.
         let part = (slot, found.place, Extent { lens: self.extent.lens, ..Extent::POINT });
         if self.weight.program.is_computed(slot) || self.buffers[copy].holds != Some(part) {

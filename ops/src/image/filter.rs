@@ -48,3 +48,13 @@ impl Interpolation {
         }
     }
 }
+
+/// The sum of the value at each tap times its weight. Four are the usual number, and take no loop.
+#[inline(always)]
+pub(super) fn weighted_sum(taps: &[(usize, f64)], value: impl Fn(usize) -> f64) -> f64 {
+    let term = |&(at, weight): &(usize, f64)| value(at) * weight;
+    match taps {
+        [a, b, c, d] => (term(a) + term(b)) + (term(c) + term(d)),
+        _ => taps.iter().fold(0.0, |sum, tap| sum + term(tap)),
+    }
+}

@@ -2,7 +2,7 @@
 
 use opweave::prelude::*;
 
-use super::filter::PlanarInterpolation;
+use super::filter::{PlanarInterpolation, weighted_sum};
 use super::{Interpolation, samples};
 use crate::compose::arguments::{known_ints, product, sizes};
 use crate::compose::math::cast;
@@ -96,9 +96,7 @@ pub(super) fn sample_points<T: Float>(
                     let (values, mut rest) = (&x[(plane + channel) * image..][..image], &held[..]);
                     for (result, &count) in results[first..].iter_mut().zip(&counts) {
                         let own = rest.split_off(..count).unwrap_or_default();
-                        *result = T::of(
-                            own.iter().fold(0.0, |sum, &(at, weight)| sum + values[at].to_f64() * weight),
-                        );
+                        *result = T::of(weighted_sum(own, |at| values[at].to_f64()));
                     }
                 }
                 first = point + 1;

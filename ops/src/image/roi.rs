@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use opweave::prelude::*;
 
+use super::filter::weighted_sum;
 use super::samples;
 use crate::ONNX;
 use crate::compose::table::entries;
@@ -76,8 +77,10 @@ pub fn roi_align<T: Float>(
                     };
                     *result = T::of(match mode {
                         RoiPooling::Avg => {
-                            rows_in.iter().map(|&(row, down)| line(row).sum::<f64>() * down).sum::<f64>()
-                                * share
+                            let across = |row: usize| {
+                                weighted_sum(columns_in, |column| image[row * w + column].to_f64())
+                            };
+                            weighted_sum(rows_in, across) * share
                         }
                         RoiPooling::Max => {
                             // A sample outside the image counts as zero.

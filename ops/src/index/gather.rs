@@ -60,6 +60,14 @@ pub fn gather<I: Int>(
 }
 
 fn check_indices<I: Int>(indices: &[I], axis: usize, dim: usize) -> Result<()> {
+    // Unlike a search for the first, this vectorises.
+    let are_inside = vectorize(
+        #[inline(always)]
+        || indices.iter().fold(true, |all, index| all & (from_front(index.to_i64(), dim) < dim)),
+    );
+    if are_inside {
+        return Ok(());
+    }
     indices.iter().try_for_each(|index| position(index.to_i64(), axis, dim).map(drop))
 }
 

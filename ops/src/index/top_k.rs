@@ -61,6 +61,10 @@ fn top_indices<T: Number>(
     const PART: usize = 16;
     let (candidates, flip) = (candidates.as_chunks_mut().0, if largest { u64::MAX } else { 0 });
     for (row, indices) in x.chunks_exact(n.max(1)).zip(y.chunks_exact_mut(k.max(1))) {
+        if k <= FEW && n <= 16 * PART {
+            insert_each(row, largest, flip, indices);
+            continue;
+        }
         // Once `k` candidates are known to beat a value, most parts of a long row fail one vector comparison.
         let (mut len, mut worst, mut bar) = (0, u64::MAX, None);
         for (number, part) in row.chunks(PART).enumerate() {
@@ -81,6 +85,30 @@ fn top_indices<T: Number>(
             }
         }
         write_least(&mut candidates[..len], indices);
+    }
+}
+
+/// In a short row, so few are quicker kept in order than selected.
+const FEW: usize = 4;
+
+fn insert_each<T: Number>(row: &[T], largest: bool, flip: u64, indices: &mut [i64]) {
+    let (mut keys, last) = ([0; FEW], indices.len() - 1);
+    let mut bar = row[0];
+    for (at, &value) in row.iter().enumerate() {
+        if at > last && if largest { value <= bar } else { value >= bar } {
+            continue;
+        }
+        let key = sort_key(value) ^ flip;
+        if at > last && key >= keys[last] {
+            continue;
+        }
+        let mut place = at.min(last);
+        while place > 0 && key < keys[place - 1] {
+            (keys[place], indices[place]) = (keys[place - 1], indices[place - 1]);
+            place -= 1;
+        }
+        (keys[place], indices[place]) = (key, at as i64);
+        bar = row[indices[at.min(last)] as usize];
     }
 }
 

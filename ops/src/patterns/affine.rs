@@ -1,4 +1,4 @@
-//! Moves constant factors and shifts into the product or the convolution before them, such as batch normalisation.
+//! Moves constant factors, shifts and limits into the product or the convolution before them, such as batch normalisation.
 //!
 //! Each is still applied to the finished sum, in its turn. Joined to the weights or to another constant, it could
 //! overflow, vanish or cancel where the graph as written does not.
@@ -6,10 +6,10 @@
 use opweave::prelude::*;
 
 use super::layout::{as_row, fixed_columns, is_fixed_row};
-use super::{ABSORB, SCALE};
+use super::{ABSORB, LIMIT, SCALE};
 use crate::conv::ConvChannelsLast;
 use crate::linear::Linear;
-use crate::{Add, Div, Mul, Neg, Sub};
+use crate::{Add, Clip, Div, Mul, Neg, Relu, Sub};
 
 /// The rows of a kernel's `affine` input, and what each holds while it does nothing. Adding -0 keeps both zeros.
 const FIRST_SHIFT: usize = 0;
@@ -97,6 +97,34 @@ fn step_into_kernel(
     }
     let affine = g.constant(Tensor::new([NEUTRAL.len(), columns], table)?);
     Ok(Some(g.apply(op.clone(), &[Some(x), Some(w), bias, Some(affine)], 1)?[0]))
+}
+
+/// Limits cost a kernel nothing while its sums are in registers, where a fused op takes two more passes.
+#[pattern(
+    relu @ Relu(y) | Clip(y, low?, high?),
+    y = op @ ConvChannelsLast(x, w, bias?),
+    priority = LIMIT,
+)]
+fn limits_into_kernel(
+    g: &mut Graph,
+    relu: Option<Value>,
+    op: &Operator,
+    x: Value,
+    w: Value,
+    bias: Option<Value>,
+    low: Option<&Tensor>,
+    high: Option<&Tensor>,
+) -> Result<Option<Value>> {
+    let mut limits = [if relu.is_some() { 0.0 } else { f32::NEG_INFINITY }, f32::INFINITY];
+    for (limit, given) in limits.iter_mut().zip([low, high]) {
+        match given {
+            Some(given) if given.shape().is_empty() => *limit = given.data::<f32>()?[0],
+            Some(_) => return Ok(None),
+            None => {}
+        }
+    }
+    let limits = g.vector(limits).erase();
+    Ok(Some(g.apply(op.clone(), &[Some(x), Some(w), bias, None, Some(limits)], 1)?[0]))
 }
 
 /// What to add, or to multiply by, in place of a step whose second operand is `row`.

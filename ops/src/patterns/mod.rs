@@ -42,3 +42,5 @@ const ABSORB: i32 = -60;
 const DECODE: i32 = -65;
 /// Joins products, once each has its bias.
 const MERGE: i32 = -70;
+/// Moves limits into the kernel before them, after which no other pattern knows it.
+const LIMIT: i32 = -80;

@@ -20,22 +20,27 @@ pub(super) fn max_indices<T: Float>(
     #[shape(..positions, channels)] mut indices: Out<i64>,
 ) {
     let (walk, size) = (Walk::new(window, x.shape(), y.shape()), spatial(x.shape()));
-    for (at, (index, &maximum)) in interruptible(indices.iter_mut().zip(y.iter()).enumerate()) {
-        let (image, position, channel) =
-            (at / channels / walk.positions(), at / channels % walk.positions(), at % channels);
-        let (mut first, mut found) = (None, None);
+    let rows = indices.chunks_exact_mut(channels.max(1)).zip(y.chunks_exact(channels.max(1)));
+    for (at, (indices, maxima)) in interruptible(rows.enumerate()) {
+        let (image, position) = (at / walk.positions(), at % walk.positions());
+        let mut first = None;
+        indices.fill(-1);
         walk.for_each_tap(position, |_, pixel| {
-            first = first.or(Some(pixel));
-            found = found
-                .or((x[(image * walk.pixels() + pixel) * channels + channel] == maximum).then_some(pixel));
-        });
-        *index = found.or(first).map_or(-1, |pixel| {
             let reversed = || {
                 size.iter().rev().fold((0, pixel), |(to, rest), len| (to * len + rest % len, rest / len)).0
             };
-            ((image * channels + channel) * walk.pixels() + if column_major { reversed() } else { pixel })
-                as i64
+            let place = if column_major { reversed() } else { pixel } as i64;
+            first = first.or(Some(place));
+            let taps = &x[(image * walk.pixels() + pixel) * channels..];
+            for ((index, maximum), tap) in indices.iter_mut().zip(maxima).zip(taps) {
+                *index += (place + 1) * i64::from((*index < 0) & (tap == maximum));
+            }
         });
+        let Some(first) = first else { continue };
+        for (channel, index) in indices.iter_mut().enumerate() {
+            *index = ((image * channels + channel) * walk.pixels()) as i64
+                + if *index < 0 { first } else { *index };
+        }
     }
 }
 

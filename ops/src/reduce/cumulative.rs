@@ -140,13 +140,23 @@ fn scan<T: Number, A: Number>(
             (0..len).for_each(|at| step(&mut running, &mut matrix[position(at)]));
             continue;
         }
-        for first in (0..inner).step_by(SIDE_BY_SIDE) {
-            let mut running = [start; SIDE_BY_SIDE];
-            for at in 0..len {
-                let row = &mut matrix[position(at) * inner..][first..inner];
-                running.iter_mut().zip(row).for_each(|(running, x)| step(running, x));
+        let mut sweep = {
+            #[inline(always)]
+            || {
+                for first in (0..inner).step_by(SIDE_BY_SIDE) {
+                    let mut running = [start; SIDE_BY_SIDE];
+                    for at in 0..len {
+                        for (running, x) in
+                            running.iter_mut().zip(&mut matrix[position(at) * inner..][first..inner])
+                        {
+                            step(running, x);
+                        }
+                    }
+                }
             }
-        }
+        };
+        // Only `f32` is worth the build time of every instruction set.
+        if const { matches!(T::DATA_TYPE, DataType::F32) } { vectorize(sweep) } else { sweep() }
     }
 }
 

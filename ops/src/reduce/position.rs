@@ -63,10 +63,43 @@ fn locate<T: Number>(
         }
         return Ok(());
     }
-    for (index, lane) in indices.iter_mut().zip(lanes.iter()) {
-        *index = extreme(lane.map(|at| x[at]), last, beats) as i64;
+    let planes = x.chunks_exact((lanes.len * lanes.inner).max(1));
+    for (indices, plane) in indices.chunks_exact_mut(lanes.inner.max(1)).zip(planes) {
+        for (part, indices) in indices.chunks_mut(SIDE_BY_SIDE).enumerate() {
+            extremes_of_columns(&plane[part * SIDE_BY_SIDE..], lanes.inner, last, indices, beats);
+        }
     }
     Ok(())
+}
+
+const SIDE_BY_SIDE: usize = 256;
+
+/// As [`extreme`], for the first columns of a matrix whose rows are `stride` apart.
+fn extremes_of_columns<T: Number>(
+    x: &[T],
+    stride: usize,
+    last: bool,
+    indices: &mut [i64],
+    beats: impl Fn(T, T) -> bool,
+) {
+    let mut bests = [T::ZERO; SIDE_BY_SIDE];
+    bests[..indices.len()].copy_from_slice(&x[..indices.len()]);
+    indices.fill(0);
+    let mut sweep = {
+        #[inline(always)]
+        || {
+            for (number, row) in (0..).zip(x.chunks(stride)).skip(1) {
+                for ((best, index), &value) in bests.iter_mut().zip(&mut *indices).zip(row) {
+                    let is_first_nan = value.is_nan() & (last | !best.is_nan());
+                    let wins = is_first_nan | beats(value, *best) | last & (value == *best);
+                    *best = std::hint::select_unpredictable(wins, value, *best);
+                    *index = (*index).max(number * i64::from(wins));
+                }
+            }
+        }
+    };
+    // Only `f32` is worth the build time of every instruction set.
+    if const { matches!(T::DATA_TYPE, DataType::F32) } { vectorize(sweep) } else { sweep() }
 }
 
 /// As [`extreme`], for a row that is not empty. Most of its parts lose outright, which takes a few vector instructions to see.

@@ -1,9 +1,8 @@
 //! Counting n-grams.
 
-use std::collections::HashMap;
-
 use opweave::error;
 use opweave::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::samples;
 use super::token::{Vocabulary, tokens, words};
@@ -81,7 +80,7 @@ pub fn tf_idf_vectorizer(
 pub(super) struct Ngrams {
     vocabulary: Vocabulary,
     /// The output's column for each n-gram, whose tokens are numbered by the vocabulary.
-    columns: HashMap<Vec<Option<usize>>, usize>,
+    columns: FxHashMap<Vec<Option<usize>>, usize>,
 }
 
 fn index_pool(op: &TfIdfVectorizer) -> Result<Ngrams> {

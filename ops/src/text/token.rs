@@ -1,9 +1,9 @@
 //! Elements as the keys of a table.
 
-use std::collections::HashMap;
 use std::fmt;
 
 use opweave::prelude::*;
+use rustc_hash::FxHashMap;
 
 /// An element of any type, such that equal elements are equal tokens. So are any two NaNs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -37,8 +37,8 @@ pub(crate) fn tokens(tensor: &Tensor) -> Result<Vec<Token<'_>>> {
 /// A number for each of some tokens.
 #[derive(Default)]
 pub(crate) struct Vocabulary {
-    texts: HashMap<String, usize>,
-    numbers: HashMap<Token<'static>, usize>,
+    texts: FxHashMap<String, usize>,
+    numbers: FxHashMap<Token<'static>, usize>,
 }
 
 impl Vocabulary {

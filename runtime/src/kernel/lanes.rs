@@ -206,9 +206,17 @@ impl<A: Number, F: Fn(A, A) -> A + Sync + Copy> Fold<A, F> {
         let mut sweep = {
             #[inline(always)]
             move || {
-                for row in x.chunks(stride) {
-                    for (total, &x) in totals.iter_mut().zip(row) {
-                        *total = (self.combine)(*total, x.widen());
+                // With one row at a time, a maximum becomes a masked store, which is slow on some processors.
+                let mut rows = x.chunks(stride);
+                while let Some(upper) = rows.next() {
+                    let Some(lower) = rows.next() else {
+                        for (total, &x) in totals.iter_mut().zip(upper) {
+                            *total = (self.combine)(*total, x.widen());
+                        }
+                        break;
+                    };
+                    for ((total, &a), &b) in totals.iter_mut().zip(upper).zip(lower) {
+                        *total = (self.combine)((self.combine)(*total, a.widen()), b.widen());
                     }
                 }
             }

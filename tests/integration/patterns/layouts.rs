@@ -2,8 +2,8 @@
 
 use opweave::prelude::*;
 use opweave_ops::{
-    Add, BatchNormalization, Concat, Conv, Gather, GlobalAveragePool, MatMul, MaxPool, Mul, ReduceMean, Relu,
-    Sigmoid, Slice, Split, Tanh,
+    Add, BatchNormalization, Clip, Concat, Conv, Gather, GlobalAveragePool, MatMul, MaxPool, Mul, ReduceMean,
+    Relu, Sigmoid, Slice, Split, Tanh,
 };
 
 use super::declared::Squash;
@@ -32,6 +32,11 @@ fn a_network_has_one_transpose() {
         m.op(BatchNormalization::default(), [x, m.weight(&[4]), m.weight(&[4]), m.weight(&[4]), variance])
     };
     assert_eq!(between(&|m, x| m.op(Relu, [normalised(m, x)])), "Conv+Relu");
+    assert_eq!(between(&|m, x| m.op(Relu, [x])), "Conv");
+    assert_eq!(between(&|m, x| m.op(Clip, [x, m.number(-0.1), m.number(0.2)])), "Conv");
+    assert_eq!(between(&|m, x| m.op(Clip, [x, m.number(0.2), m.number(-0.1)])), "Conv");
+    assert_eq!(between(&|m, x| m.op(Clip, [x, m.number(f32::NAN)])), "Conv");
+    assert_eq!(between(&|m, x| m.op(Clip, [x, m.number(-1.0), m.input(&[])])), "Conv+Clip");
     assert_eq!(between(&|m, x| m.op(Mul, [x, m.number(3.0)])), "Conv");
     assert_eq!(between(&|m, x| m.op(Squash, [x])), "Conv+Squash", "an op of another crate");
     assert_eq!(between(&|m, x| m.op(Add, [x, m.weight(&[4, 5])])), "Conv+Add");

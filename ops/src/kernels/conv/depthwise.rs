@@ -4,7 +4,7 @@ use opweave::kernel::product::Matrix;
 use opweave::kernel::tiles::{Cpu, Tile};
 use opweave::kernel::{Simd, Vector};
 
-use super::{Conv, Filter};
+use super::{Conv, Filter, square};
 use crate::kernels::Floats;
 use crate::kernels::window::{Fold, Slide};
 
@@ -20,7 +20,10 @@ pub(super) fn arrange(cpu: Cpu<'_>, weights: Matrix<'_>, to: &mut [f32]) {
 
 pub(super) fn run(cpu: Cpu<'_>, conv: &Conv<'_>, weights: &[f32], y: &mut [f32]) {
     let channels = conv.filter.groups;
-    let fold = WeightedSum { weights, bias: conv.bias };
+    let fold = WeightedSum { weights, bias: conv.bias, limits: conv.limits };
+    if square::suits(conv) {
+        return square::run(cpu, conv, &fold, y);
+    }
     Slide { window: &conv.filter.window, images: &conv.images, channels, x: conv.x, ends: Floats, fold }.run(
         cpu,
         y,
@@ -32,6 +35,7 @@ pub(super) struct WeightedSum<'a> {
     /// `[tap, channel]`.
     pub(super) weights: &'a [f32],
     pub(super) bias: Option<&'a [f32]>,
+    pub(super) limits: Option<[f32; 2]>,
 }
 
 impl Fold for WeightedSum<'_> {
@@ -39,10 +43,11 @@ impl Fold for WeightedSum<'_> {
 
     #[inline(always)]
     fn finish<S: Simd>(&self, simd: S, sum: Vector<f32, S>, channel: usize) -> Vector<f32, S> {
-        match self.bias {
+        let sum = match self.bias {
             Some(bias) => sum + simd.load(&bias[channel..]),
             None => sum,
-        }
+        };
+        sum.within(self.limits)
     }
 
     #[inline(always)]

@@ -44,13 +44,14 @@ impl Right for Groups<'_> {
 }
 
 pub(super) fn run(cpu: Cpu<'_>, conv: &Conv<'_>, right: &dyn Right, y: &mut [f32], scratch: &mut [f32]) {
-    let Conv { filter, images, bias, epilogue, .. } = *conv;
+    let Conv { filter, images, bias, limits, epilogue, .. } = *conv;
     let shape = product_shape(&filter, &images);
     let mut run = |left: &dyn Left| {
         let product = Gemm {
             batch: shape.batch,
             arrangement: Arrangement::Abreast,
             bias,
+            limits,
             epilogue,
             ..Gemm::new(left, right)
         };

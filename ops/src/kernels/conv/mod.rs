@@ -5,6 +5,7 @@ mod depthwise;
 mod gradient;
 mod implicit;
 mod screen;
+mod square;
 #[cfg(test)]
 mod tests;
 mod transforms;
@@ -163,7 +164,7 @@ pub(crate) enum Weights<'a> {
     Packed(&'a PackedFilter),
 }
 
-/// `y = epilogue(x ⋆ weights + bias)`, where `x` and `y` are `[image, row, column, channel]`.
+/// `y = epilogue(limits(x ⋆ weights + bias))`, where `x` and `y` are `[image, row, column, channel]`.
 #[derive(Clone, Copy)]
 pub(crate) struct Conv<'a> {
     pub(crate) filter: Filter,
@@ -172,6 +173,8 @@ pub(crate) struct Conv<'a> {
     pub(crate) weights: Weights<'a>,
     /// One value for each output channel.
     pub(crate) bias: Option<&'a [f32]>,
+    /// The least result and the greatest.
+    pub(crate) limits: Option<[f32; 2]>,
     pub(crate) epilogue: Epilogue<'a, f32>,
 }
 

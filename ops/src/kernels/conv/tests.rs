@@ -42,16 +42,17 @@ impl Case {
         let [channels, depth] = filter.weights_shape();
         let (x, w) = (random(1, images.input_pixels() * groups * inputs), random(2, channels * depth));
         let bias = (self.count == 1).then(|| random(3, channels));
+        let limits = (self.input[1] % 2 == 0).then_some([-0.5_f32, 1.5]);
         let want = (0..images.output_pixels() * channels).map(|position| {
             let channel = position % channels;
-            let mut sum = mark_of(position) + bias.as_ref().map_or(0.0, |bias| bias[channel].into());
+            let mut sum = bias.as_ref().map_or(0.0, |bias| bias[channel].into());
             for (tap, pixel) in sources(&window, &images, position / channels) {
                 for input in 0..inputs {
                     let x = x[(pixel * groups + channel / outputs) * inputs + input];
                     sum += f64::from(x) * f64::from(w[channel * depth + input * window.taps() + tap]);
                 }
             }
-            sum
+            mark_of(position) + limits.map_or(sum, |[low, high]| sum.clamp(low.into(), high.into()))
         });
         let want: Vec<_> = want.collect();
         on_every_cpu(|cpu| {
@@ -67,6 +68,7 @@ impl Case {
                     x: &x,
                     weights: packed.map_or(Weights::Plain(plain), Weights::Packed),
                     bias: bias.as_deref(),
+                    limits,
                     epilogue: Epilogue::new(&mark),
                 };
                 let mut y = poisoned(want.len());
@@ -122,6 +124,24 @@ fn depthwise_matches_the_definition() {
     let cases = [
         Case { channels: [1, 1, 1], ..SAME },
         Case { channels: [83, 1, 1], input: [11, 10], ..SAME },
+        Case {
+            channels: [16, 1, 1],
+            count: 2,
+            input: [5, 33],
+            strides: [2, 2],
+            pads: [[0, 1], [0, 1]],
+            ..SAME
+        },
+        Case { channels: [21, 1, 1], input: [2, 15], size: [5, 5], pads: [[6, 2], [7, 2]], ..SAME },
+        Case {
+            channels: [17, 1, 1],
+            input: [9, 18],
+            size: [5, 5],
+            strides: [3, 2],
+            pads: [[2, 2]; 2],
+            ..SAME
+        },
+        Case { channels: [16, 1, 1], input: [3, 0], pads: [[1, 1], [4, 4]], ..SAME },
         Case { channels: [20, 1, 1], count: 2, size: [2, 5], strides: [2, 3], dilations: [2, 1], ..SAME },
     ];
     cases.iter().for_each(Case::check);

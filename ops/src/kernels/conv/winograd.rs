@@ -257,6 +257,17 @@ impl Winograd {
                             }
                         }
                     }
+                    if conv.limits.is_some() {
+                        dispatch!(cpu.backend, |simd| {
+                            for pixel in line.rows() {
+                                simd.update(
+                                    pixel,
+                                    #[inline(always)]
+                                    |x| x.within(conv.limits),
+                                );
+                            }
+                        });
+                    }
                     line.finish(conv.epilogue);
                 }
                 done += count;

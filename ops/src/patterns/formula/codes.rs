@@ -10,9 +10,9 @@ use opweave::prelude::*;
 
 use super::terms::{Kind, Leaf, Source, Terms};
 use crate::cast::Convert;
-use crate::decode::{Axes, FromCodes, Pick};
+use crate::decode::{Axes, FieldOfWord, FromCodes, Pick};
 use crate::integer::Dequantize;
-use crate::{Add, BitwiseAnd, Div, Mul, Neg, Sub};
+use crate::{Add, BitShift, BitwiseAnd, Div, Mul, Neg, ShiftDirection, Sub};
 
 /// A constant of up to so many elements can be part of a table.
 const TINY: usize = 4096;
@@ -221,6 +221,30 @@ impl Finder<'_> {
         self.inputs_of::<BitwiseAnd>(term).is_some_and(|inputs| inputs.iter().any(is_mask))
     }
 
+    /// The same bytes in one step, if a term shifts words of 32 bits by constants and masks them.
+    fn field_of_word(&mut self, term: usize) -> Option<usize> {
+        let constants = |term: usize, below: i64| {
+            let Kind::Leaf(leaf) = &self.terms.terms[term].kind else { return None };
+            let numbers = self.contents(leaf)?.to_i64s().ok()?;
+            numbers
+                .iter()
+                .map(|&number| u8::try_from(number).ok().filter(|_| number < below))
+                .collect::<Option<Vec<_>>>()
+        };
+        let inputs =
+            self.inputs_of::<BitwiseAnd>(term).filter(|_| self.terms.terms[term].dtype == DataType::U32)?;
+        let (shifted, masks) =
+            [[0, 1], [1, 0]].into_iter().find_map(|[a, b]| Some((inputs[a], constants(inputs[b], 256)?)))?;
+        let Kind::Map(op, _) = &self.terms.terms[shifted].kind else { return None };
+        op.downcast::<BitShift>().filter(|op| op.direction == ShiftDirection::Right)?;
+        let (&[word, shifts], &[mask]) = (&self.terms.terms[shifted].inputs()[..], &masks[..]) else {
+            return None;
+        };
+        let (list, axes) = (constants(shifts, 32)?, self.terms.terms[shifts].axes);
+        let shifts = self.terms.list(Tensor::vector(list), axes, None);
+        Some(self.terms.map(FieldOfWord { mask }, &[word, shifts], DataType::U8))
+    }
+
     /// The level as a function of the earliest byte that it is one of.
     fn tabulate(&self, level: usize) -> Option<Table> {
         let all = self.terms.terms[level].axes;
@@ -291,7 +315,7 @@ impl Finder<'_> {
         let byte = match (&own.kind, own.dtype) {
             (_, DataType::U8) => table.byte,
             (Kind::Leaf(leaf), DataType::I8) => self.terms.push(Kind::Leaf(leaf.clone()), DataType::U8),
-            _ => self.terms.low_bytes(table.byte)?,
+            _ => self.field_of_word(table.byte).or_else(|| self.terms.low_bytes(table.byte))?,
         };
         let Some((bits, shifts, levels)) = table.as_fields(fields) else {
             let entries = self.terms.list(Tensor::vector(&table.levels), table.fields, Some([BYTES, fields]));

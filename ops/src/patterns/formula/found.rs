@@ -4,12 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use opweave::prelude::*;
+use opweave::system::Restride;
 
 use super::codes::with_codes;
 use super::terms::{Kind, Leaf, Source, Terms};
 use crate::cast::Convert;
 use crate::compose::arguments::product;
-use crate::decode::{Axes, Pick, Recipe, Restride};
+use crate::decode::{Axes, Pick, Recipe};
 use crate::patterns::layout::view_chain;
 
 /// A weight of fewer elements is decoded once and kept.

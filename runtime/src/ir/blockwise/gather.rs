@@ -40,6 +40,7 @@ pub(in crate::ir) fn gather(
     let mut axes = layout.shape().iter().copied().zip(layout.strides().iter().copied()).rev();
     let (width, across) = axes.next().unwrap_or((1, 0));
     let (height, down) = axes.next().unwrap_or((1, 0));
+    let (depth, onward) = axes.next().unwrap_or((1, 0));
     let mut position = first;
     let mut left = into.len() / element_size;
     while left > 0 {
@@ -48,10 +49,17 @@ pub(in crate::ir) fn gather(
         // Whole rows are taken together, up to the end of the axis before the last.
         let has_rows = run == width && left >= 2 * width;
         let rows = if has_rows { (left / width).min(height - position / width % height) } else { 1 };
-        let part = into.split_off_mut(..rows * cols * element_size).unwrap_or_default();
-        copy_rows(part, from, offset, cols, [down, across], element_size);
-        position += rows * cols;
-        left -= rows * cols;
+        // So are whole matrices, which saves finding each of many small ones.
+        let area = rows * cols;
+        let has_planes = area == height * width && left >= 2 * area;
+        let planes = if has_planes { (left / area).min(depth - position / area % depth) } else { 1 };
+        for plane in 0..planes {
+            let part = into.split_off_mut(..area * element_size).unwrap_or_default();
+            let offset = offset.wrapping_add_signed(plane as isize * onward);
+            copy_rows(part, from, offset, cols, [down, across], element_size);
+        }
+        position += planes * area;
+        left -= planes * area;
     }
 }
 

@@ -256,6 +256,7 @@ impl Action {
         match operands {
             [a] => self.run(&[read(a)], output),
             [a, b] => self.run(&[read(a), read(b)], output),
+            [a, b, c] => self.run(&[read(a), read(b), read(c)], output),
             _ => self.run(&operands.iter().map(read).collect::<SmallVec<[_; 4]>>(), output),
         }
     }

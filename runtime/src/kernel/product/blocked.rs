@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::gemm::scale_and_add;
-use super::micro::{Addend, TILE_ROWS, multiply};
+use super::micro::{Addend, TILE_ROWS, multiply_within};
 use super::{Gemm, Panels, WIDEST_PANEL};
+use crate::kernel::Backend;
 use crate::kernel::tiles::{Cpu, LINE, Parts, Rect, Tile, Tiling, scratch_for, shares, steps};
-use crate::kernel::{Backend, dispatch};
 
 // The blocks of both operands and of the output share a level-2 cache of 512 KiB.
 const MOST_DEPTH: usize = 384;
@@ -155,7 +155,7 @@ impl Gemm<'_> {
             if streams { Parts::new(shape.k, LINE, 8 * MOST_DEPTH) } else { shape.depth_in(self.b.grain()) };
         // The factor and the bias wait for the whole sum, or a large bias would round each part of it away.
         let is_one_step = depths.count() == 1;
-        let alpha = if is_one_step { self.alpha } else { 1.0 };
+        let finish = if is_one_step { (self.alpha, self.limits) } else { (1.0, None) };
         let totals = &mut totals[..if depths.count() > RUN { rows.len() * cols.len() } else { 0 }];
         totals.fill(0.0);
         for (step, depth) in depths.iter().enumerate() {
@@ -201,18 +201,14 @@ impl Gemm<'_> {
                     _ if step % RUN > 0 => Addend::Output,
                     _ => Addend::Nothing,
                 };
-                multiply(backend, alpha, a, b, addend, c.block(0..rows.len(), part));
+                multiply_within(backend, finish, a, b, addend, c.block(0..rows.len(), part));
             }
         }
         for (run, totals) in c.rows().zip(totals.chunks_exact(cols.len())) {
             scale_and_add(run, 1.0, Some(totals));
         }
-        if !is_one_step && (self.alpha != 1.0 || bias.is_some()) {
-            dispatch!(backend, |_simd| {
-                for row in c.rows() {
-                    scale_and_add(row, self.alpha, bias);
-                }
-            });
+        if !is_one_step && (self.alpha != 1.0 || bias.is_some() || self.limits.is_some()) {
+            self.finish_sums(backend, bias, c);
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::micro::TILE_ROWS;
 use super::{GemmShape, Left, Matrix, Right, WIDEST_PANEL};
 use crate::kernel::tiles::{Cpu, Parts, Rect, Tile, Tiling, steps};
-use crate::kernel::{Backend, Epilogue};
+use crate::kernel::{Backend, Epilogue, Simd, dispatch};
 
 /// The most rows on the left that are taken as vectors, whatever the right operand says.
 const MOST_VECTORS: usize = 16;
@@ -47,6 +47,8 @@ pub struct Gemm<'a> {
     pub alpha: f32,
     /// One value for each column.
     pub bias: Option<&'a [f32]>,
+    /// The least result and the greatest. They cost less here than in the epilogue, which follows them.
+    pub limits: Option<[f32; 2]>,
     /// It is given positions in the slice that [`run`](Self::run) writes.
     pub epilogue: Epilogue<'a, f32>,
 }
@@ -61,6 +63,7 @@ impl<'a> Gemm<'a> {
             arrangement: Arrangement::Stacked,
             alpha: 1.0,
             bias: None,
+            limits: None,
             epilogue: Epilogue::NONE,
         }
     }
@@ -99,6 +102,22 @@ impl<'a> Gemm<'a> {
         }
     }
 
+    /// Takes whole sums through the factor, the bias and the limits.
+    pub(super) fn finish_sums(&self, backend: Backend, bias: Option<&[f32]>, sums: &mut Tile<'_>) {
+        dispatch!(backend, |simd| {
+            for row in sums.rows() {
+                scale_and_add(row, self.alpha, bias);
+                if self.limits.is_some() {
+                    simd.update(
+                        row,
+                        #[inline(always)]
+                        |x| x.within(self.limits),
+                    );
+                }
+            }
+        });
+    }
+
     /// Reads `b` once, where it lies, for all the rows of `a`.
     fn run_vectors(&self, shape: GemmShape, cpu: Cpu<'_>, c: &mut [f32], stride: usize) {
         /// The most elements in the result of a task.
@@ -130,9 +149,7 @@ impl<'a> Gemm<'a> {
                     }
                 }
                 let bias = self.bias.map(|bias| &bias[matrix * bias_apart..][cols.clone()]);
-                for row in y.rows() {
-                    scale_and_add(row, self.alpha, bias);
-                }
+                self.finish_sums(backend, bias, &mut y);
                 y.finish(self.epilogue);
             },
         );

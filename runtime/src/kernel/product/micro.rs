@@ -34,9 +34,14 @@ pub enum Addend<'a> {
 ///
 /// # Panics
 /// Unless `a` has contiguous rows of `f32`, and the operands cover `c`.
-pub fn multiply(
+pub fn multiply(backend: Backend, alpha: f32, a: Matrix<'_>, b: Panels<'_>, addend: Addend<'_>, c: Tile<'_>) {
+    multiply_within(backend, (alpha, None), a, b, addend, c);
+}
+
+/// As [`multiply`], with limits for the results.
+pub(super) fn multiply_within(
     backend: Backend,
-    alpha: f32,
+    (alpha, limits): (f32, Option<[f32; 2]>),
     a: Matrix<'_>,
     b: Panels<'_>,
     addend: Addend<'_>,
@@ -86,6 +91,7 @@ pub fn multiply(
                 depth,
                 cols: width.min(cols - col),
                 alpha,
+                limits,
                 a: a.bytes().as_ptr().cast::<f32>().wrapping_add(row * a.strides()[0]),
                 a_stride: a.strides()[0],
                 b: panel_start,
@@ -109,6 +115,7 @@ struct Operands {
     depth: usize,
     cols: usize,
     alpha: f32,
+    limits: Option<[f32; 2]>,
     a: *const f32,
     a_stride: usize,
     b: *const f32,
@@ -193,17 +200,16 @@ impl Operands {
     /// # Safety
     /// As for [`tile`](Self::tile), and the last vector must have `last` columns.
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
     unsafe fn store<S: Simd, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
         sums: &[[S::Floats; VECTORS]; ROWS],
         last: usize,
     ) {
-        let Self { addend, addend_stride, c, c_stride, .. } = *self;
+        let Self { addend, addend_stride, c, c_stride, limits, .. } = *self;
         let alpha = simd.splat(self.alpha);
-        for i in 0..ROWS {
-            for j in 0..VECTORS {
+        unrolled!(i < ROWS => {
+            unrolled!(j < VECTORS => {
                 let (col, len) = (j * S::LANES, if j + 1 < VECTORS { S::LANES } else { last });
                 // SAFETY: both runs are inside the tile, and the one is read before the other exists.
                 unsafe {
@@ -214,10 +220,11 @@ impl Operands {
                         None => simd.splat(0.0),
                     };
                     let run = std::slice::from_raw_parts_mut(c.add(i * c_stride + col), len);
-                    simd.store(run, Vector::of_floats(simd, sums[i][j]).mul_add(alpha, addend));
+                    let results = Vector::of_floats(simd, sums[i][j]).mul_add(alpha, addend);
+                    simd.store(run, results.within(limits));
                 }
-            }
-        }
+            });
+        });
     }
 }
 

@@ -167,6 +167,12 @@ impl Instructions for Avx2 {
         dot_small_quads(sums: __m256i, a: __m256i, b: __m256i) -> Ints =
             _mm256_add_epi32(sums, _mm256_madd_epi16(_mm256_maddubs_epi16(a, b), _mm256_set1_epi16(1)));
         dot_halves(halves: __m256i, a: __m256i, b: __m256i) -> Ints = in_order(_mm256_add_epi16(halves, _mm256_maddubs_epi16(a, b)));
+        sum_fours(halves: [__m256i; 4]) -> Ints = {
+            let [a, b, c, d] = halves;
+            let ab = _mm256_add_epi16(_mm256_unpacklo_epi32(a, b), _mm256_unpackhi_epi32(a, b));
+            let cd = _mm256_add_epi16(_mm256_unpacklo_epi32(c, d), _mm256_unpackhi_epi32(c, d));
+            _mm256_add_epi16(_mm256_unpacklo_epi64(ab, cd), _mm256_unpackhi_epi64(ab, cd))
+        };
         widen_pairs(a: __m256i, is_odd: bool) -> Ints =
             _mm256_srai_epi16::<8>(if is_odd { a } else { _mm256_slli_epi16::<8>(a) });
         dot_pairs(sums: __m256i, a: __m256i, b: __m256i) -> Ints = _mm256_add_epi32(sums, _mm256_madd_epi16(a, b));

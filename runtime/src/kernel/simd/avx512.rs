@@ -132,6 +132,12 @@ impl Instructions for Avx512 {
         dot_small_quads(sums: __m512i, a: __m512i, b: __m512i) -> Ints =
             _mm512_add_epi32(sums, _mm512_madd_epi16(_mm512_maddubs_epi16(a, b), _mm512_set1_epi16(1)));
         dot_halves(halves: __m512i, a: __m512i, b: __m512i) -> Ints = in_order(_mm512_add_epi16(halves, _mm512_maddubs_epi16(a, b)));
+        sum_fours(halves: [__m512i; 4]) -> Ints = {
+            let [a, b, c, d] = halves;
+            let ab = _mm512_add_epi16(_mm512_unpacklo_epi32(a, b), _mm512_unpackhi_epi32(a, b));
+            let cd = _mm512_add_epi16(_mm512_unpacklo_epi32(c, d), _mm512_unpackhi_epi32(c, d));
+            _mm512_add_epi16(_mm512_unpacklo_epi64(ab, cd), _mm512_unpackhi_epi64(ab, cd))
+        };
         widen_pairs(a: __m512i, is_odd: bool) -> Ints =
             _mm512_srai_epi16::<8>(if is_odd { a } else { _mm512_slli_epi16::<8>(a) });
         dot_pairs(sums: __m512i, a: __m512i, b: __m512i) -> Ints = _mm512_add_epi32(sums, _mm512_madd_epi16(a, b));

@@ -70,6 +70,12 @@ impl Backend {
         }
         crate::__select!(self, |simd| of(simd))
     }
+
+    /// Whether products of bytes are quicker summed in 16 bits, for want of an instruction that sums four.
+    #[inline]
+    pub(in crate::kernel) fn sums_halves(self) -> bool {
+        !matches!(self, Self::Portable(_)) && !crate::__select!(self, |simd| simd.has_dot())
+    }
 }
 
 /// Runs `f` compiled for [`Isa::current`], so that its loops use the widest vectors there are.

@@ -133,6 +133,9 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     fn dot_small_quads(self, sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// Adds to each 16-bit half the two products of its unsigned bytes in `a` and its signed bytes in `b`. They must fit it.
     fn dot_halves(self, halves: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    /// Sums the 16-bit halves of each four neighbouring lanes, lower with lower. Lane `4 * i + j` gets those of the `i`th
+    /// four of vector `j`.
+    fn sum_fours(self, halves: [Self::Ints; 4]) -> Self::Ints;
     /// The even or the odd signed bytes, each widened to 16 bits.
     fn widen_pairs(self, a: Self::Ints, is_odd: bool) -> Self::Ints;
     /// Adds to each lane the two products of its signed 16-bit halves.

@@ -43,6 +43,12 @@ fn dot_halves(halves: i32, a: i32, b: i32) -> i32 {
 }
 
 #[inline(always)]
+fn sum_halves(lanes: &[i32]) -> i32 {
+    let halves = lanes.iter().map(|&lane| cast::<i32, [i16; 2]>(lane));
+    cast(halves.fold([0_i16; 2], |[low, high], [a, b]| [low.wrapping_add(a), high.wrapping_add(b)]))
+}
+
+#[inline(always)]
 fn dot_pair(a: i32, b: i32) -> i32 {
     let (a, b) = (cast::<i32, [i16; 2]>(a), cast::<i32, [i16; 2]>(b));
     (i32::from(a[0]) * i32::from(b[0])).wrapping_add(i32::from(a[1]) * i32::from(b[1]))
@@ -129,6 +135,7 @@ macro_rules! arrays {
                 dot_small_quads(sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Ints =
                     sums[i].wrapping_add(dot_quad(a[i], b[i]));
                 dot_halves(halves: Self::Ints, a: Self::Ints, b: Self::Ints) -> Ints = dot_halves(halves[i], a[i], b[i]);
+                sum_fours(halves: [Self::Ints; 4]) -> Ints = sum_halves(&halves[i % 4][i - i % 4..][..4]);
                 widen_pairs(a: Self::Ints, is_odd: bool) -> Ints =
                     cast(cast::<i32, [i16; 2]>(a[i]).map(|pair| if is_odd { pair >> 8 } else { pair << 8 >> 8 }));
                 dot_pairs(sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Ints =

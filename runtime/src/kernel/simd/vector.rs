@@ -291,6 +291,15 @@ impl<T: Number, S: Simd> Vector<T, S> {
         combine!(self, other, pass_nan, PassNan, |ours, theirs| if theirs.is_nan() { theirs } else { ours })
     }
 
+    /// Raised to the first limit and then lowered to the second, if there are any. NaN stays.
+    #[inline(always)]
+    pub fn within(self, limits: Option<[T; 2]>) -> Self {
+        match limits {
+            Some([low, high]) => self.max(low).min(high),
+            None => self,
+        }
+    }
+
     /// The absolute values.
     #[inline(always)]
     pub fn abs(self) -> Self {
@@ -328,7 +337,7 @@ impl<T: Number, S: Simd> Vector<T, S> {
 
     /// Lane `i` becomes lane `i ^ distance`.
     #[inline(always)]
-    fn swapped(self, distance: usize) -> Self {
+    pub(in crate::kernel) fn swapped(self, distance: usize) -> Self {
         if const { size_of::<T>() == 4 } {
             Self::of_floats(self.simd(), self.simd().swap_floats(self.floats(), distance))
         } else {

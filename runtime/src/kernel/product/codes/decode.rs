@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::levels::{LINEAR, LOOKED_UP, Levels, PICKED, WRITTEN};
+use super::levels::{FLOATS, LINEAR, LOOKED_UP, Levels, PICKED, WRITTEN};
 use super::{Codes, Packing, Shifts};
 use crate::kernel::tiles::{Tile, steps};
 use crate::kernel::{Backend, MAX_LANES, Nibbles, Simd, Table, Vector, dispatch};
@@ -65,7 +65,9 @@ impl Codes<'_> {
             "a piece must fit the matrix and the tile"
         );
         assert!(positions.start.is_multiple_of(Self::GRAIN) && Self::has_block(self.block, self.shape[1]));
+        let are_floats = self.are_floats(lines.clone(), positions.clone());
         dispatch!(backend, |simd| match self.format.linear {
+            _ if are_floats => self.decode_as::<_, FLOATS>(simd, lines, positions, to),
             _ if self.format.count <= simd.lanes() => self.decode_as::<_, PICKED>(simd, lines, positions, to),
             Some(_) => self.decode_as::<_, LINEAR>(simd, lines, positions, to),
             None if self.format.count <= MAX_LANES =>

@@ -3,7 +3,7 @@
 //! A vector of words is loaded once, and gives a vector of codes for each of its fields. Those are not neighbours, so
 //! the rows are arranged to match, which costs far less than putting the codes in order would.
 
-use super::levels::{LINEAR, LOOKED_UP, PICKED, WRITTEN};
+use super::levels::{FLOATS, LINEAR, LOOKED_UP, Levels, PICKED, WRITTEN};
 use super::{Codes, Shifts};
 use crate::kernel::isa::prefetch;
 use crate::kernel::product::Matrix;
@@ -90,13 +90,20 @@ impl Codes<'_> {
     ///
     /// # Panics
     /// Unless `values` are what `x` was arranged in, for such a matrix, and `y` has a row for each of its own and a column for each line.
-    pub fn add_dots(&self, x: &Arranged, values: &[f32], y: Tile<'_>) {
+    pub fn add_dots(&self, x: &Arranged, values: &[f32], mut y: Tile<'_>) {
         assert!(
             x.shape[1] == self.shape[1] && y.shape() == [x.shape[0], self.shape[0]],
             "the operands must agree"
         );
-        let is_shifted = !matches!(self.shifts, Shifts::None);
         self.prefetch_start();
+        for lines in self.searched_parts(AHEAD.div_ceil(self.shape[1])) {
+            self.lines(lines.clone()).add_dots_of_part(x, values, y.block(0..x.shape[0], lines));
+        }
+    }
+
+    fn add_dots_of_part(&self, x: &Arranged, values: &[f32], y: Tile<'_>) {
+        let is_shifted = !matches!(self.shifts, Shifts::None);
+        let are_floats = self.are_floats(0..self.shape[0], 0..self.shape[1]);
         macro_rules! with {
             ($simd:ident, $levels:ident, $is_shifted:literal, [$($bits:literal)*]) => {
                 match self.format.packing.bits {
@@ -107,6 +114,7 @@ impl Codes<'_> {
         }
         use crate::kernel::simd::Instructions;
         crate::__select!(x.backend, |simd| match (self.format.count <= simd.lanes(), self.format.linear) {
+            _ if are_floats => with!(simd, FLOATS, true, [8]),
             (true, _) if is_shifted => with!(simd, PICKED, true, [1 2 4 8]),
             (true, _) => with!(simd, PICKED, false, [1 2 4 8]),
             (false, Some(_)) => with!(simd, LINEAR, true, [4 8]),
@@ -143,17 +151,10 @@ impl Codes<'_> {
     ) {
         let (flips, zero) = self.format.linear.filter(|_| LEVELS == LINEAR).unwrap_or_default();
         let blocks = BlockOfWord::new(simd, self.block_of_word().expect("the blocks allowed arranging"));
-        let table = &self.format.table;
-        let nibbles = (LEVELS == WRITTEN).then(|| simd.table(&table[..MAX_LANES], Nibbles::LowFirst));
-        let unit = Unit::<S, BITS, LEVELS, IS_SHIFTED> {
-            simd,
-            table,
-            nibbles,
-            picks: simd.load(table),
-            flips,
-            zero,
-            blocks,
-        };
+        let nibbles =
+            (LEVELS == WRITTEN).then(|| simd.table(&self.format.table[..MAX_LANES], Nibbles::LowFirst));
+        let levels = Levels::new(simd, self.format);
+        let unit = Unit::<S, BITS, LEVELS, IS_SHIFTED> { simd, levels, nibbles, flips, zero, blocks };
         let (words, per_unit) = (self.shape[1] / (32 / BITS) as usize, S::LANES * (32 / BITS + 1) as usize);
         let whole = words / S::LANES;
         for line in 0..self.shape[0] {
@@ -206,9 +207,8 @@ impl<S: Simd> BlockOfWord<S> {
 
 struct Unit<'a, S: Simd, const BITS: u32, const LEVELS: u8, const IS_SHIFTED: bool> {
     simd: S,
-    table: &'a [f32; 256],
+    levels: Levels<'a, S, LEVELS>,
     nibbles: Option<Table<S>>,
-    picks: Vector<f32, S>,
     flips: i32,
     zero: f32,
     blocks: BlockOfWord<S>,
@@ -240,9 +240,8 @@ impl<S: Simd, const BITS: u32, const LEVELS: u8, const IS_SHIFTED: bool>
             let codes = words >> (field * BITS);
             let levels = match LEVELS {
                 LINEAR => (codes & ((1 << BITS) - 1)).cast::<f32>() - self.zero,
-                PICKED => self.picks.pick(codes),
                 WRITTEN => written[field as usize],
-                _ => simd.look_up_bytes(self.table, codes),
+                _ => self.levels.of(codes),
             };
             let x = simd.load(&x[field as usize * S::LANES..][..S::LANES]);
             sums = [sums[1], if field < 2 { levels * x } else { levels.mul_add(x, sums[0]) }];

@@ -1,6 +1,7 @@
 //! The ways in which a vector of codes becomes its levels.
 
 use super::CodeFormat;
+use super::floats::SmallFloats;
 use crate::kernel::{Simd, Vector};
 
 // They are numbers so that they can be generic parameters.
@@ -10,11 +11,13 @@ pub(super) const PICKED: u8 = 1;
 pub(super) const LOOKED_UP: u8 = 2;
 /// They fit two, and a step of its own finds many at once.
 pub(super) const WRITTEN: u8 = 3;
+pub(super) const FLOATS: u8 = 4;
 
 pub(super) struct Levels<'a, S: Simd, const LEVELS: u8> {
     simd: S,
     table: &'a [f32; 256],
     picks: Vector<f32, S>,
+    floats: SmallFloats,
     mask: i32,
     flip: i32,
     /// What [`uncentred`](Self::uncentred) leaves to be subtracted.
@@ -26,7 +29,16 @@ impl<'a, S: Simd, const LEVELS: u8> Levels<'a, S, LEVELS> {
     pub(super) fn new(simd: S, format: &'a CodeFormat) -> Self {
         let (flips, zero) = format.linear.filter(|_| LEVELS == LINEAR).unwrap_or_default();
         let mask = (1 << format.packing.bits) - 1;
-        Self { simd, table: &format.table, picks: simd.load(&format.table), mask, flip: flips & mask, zero }
+        let floats = format.floats.unwrap_or_default();
+        Self {
+            simd,
+            table: &format.table,
+            picks: simd.load(&format.table),
+            floats,
+            mask,
+            flip: flips & mask,
+            zero,
+        }
     }
 
     /// The levels of the codes in the low bits of each lane, plus `zero`.
@@ -35,6 +47,7 @@ impl<'a, S: Simd, const LEVELS: u8> Levels<'a, S, LEVELS> {
         match LEVELS {
             LINEAR => (codes & self.mask ^ self.flip).cast(),
             PICKED => self.picks.pick(codes),
+            FLOATS => self.floats.levels(codes),
             _ => self.simd.look_up_bytes(self.table, codes),
         }
     }

@@ -3,6 +3,7 @@
 
 mod decode;
 mod dots;
+mod floats;
 mod levels;
 mod rounded;
 mod rounded_dots;
@@ -14,6 +15,7 @@ mod tests;
 use std::ops::Range;
 
 pub use self::dots::Arranged;
+use self::floats::SmallFloats;
 pub use self::rounded::RoundedRows;
 use crate::kernel::MAX_LANES;
 use crate::{Result, ensure};
@@ -59,7 +61,8 @@ pub struct CodeFormat {
     count: usize,
     /// Set if a level is `(code ^ flip) - zero`, with the flip for every field of a word.
     linear: Option<(i32, f32)>,
-    /// The greatest magnitude of a level that is a number.
+    floats: Option<SmallFloats>,
+    /// The greatest magnitude of a level that is finite.
     largest: f32,
 }
 
@@ -83,12 +86,15 @@ impl CodeFormat {
             let flips = (0..32).step_by(bits).fold(0, |word, shift| word | (flip as u32) << shift);
             (holds && zero.is_finite()).then_some((flips.cast_signed(), zero))
         };
+        let linear = [0, all / 2].iter().find_map(is_linear);
+        let finite = levels.iter().filter(|level| level.is_finite());
         Ok(Self {
             packing,
             table: std::array::from_fn(|byte| levels.get(byte % all).copied().unwrap_or(0.0)),
             count,
-            linear: [0, all / 2].iter().find_map(is_linear),
-            largest: levels.iter().fold(0.0, |largest, level| level.abs().max(largest)),
+            linear,
+            floats: SmallFloats::of(levels).filter(|_| linear.is_none()),
+            largest: finite.fold(0.0, |largest, level| level.abs().max(largest)),
         })
     }
 

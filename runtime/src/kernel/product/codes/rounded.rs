@@ -20,8 +20,10 @@ pub struct RoundedRows<'a> {
     pub(super) shape: [usize; 2],
     pub(super) block: usize,
     pub(super) fields: usize,
-    /// How many times a block's scale and sum are repeated: for few rows, once for each word of codes.
+    /// How many times a block's scale and sum are repeated: for few rows, once for each lane of their sums.
     pub(super) repeats: usize,
+    /// The words of codes that such a lane sums: 1 or 4.
+    pub(super) group: usize,
     /// The whole part of the zero point that all blocks have.
     pub(super) zero: i32,
     are_few: bool,
@@ -77,7 +79,11 @@ impl<'a> RoundedRows<'a> {
             format.takes_rounded(block) && len.is_multiple_of(block),
             "the blocks must suit the codes and the rows"
         );
-        let repeats = if rows <= MOST_VECTORS { block / format.per_word() } else { 1 };
+        // Scaling is half of the work where it follows each word, and four words of 4 bits still fit 16-bit sums.
+        let is_grouped =
+            cpu.backend.sums_halves() && format.packing.bits == 4 && block >= 4 * format.per_word();
+        let group = if is_grouped { 4 } else { 1 };
+        let repeats = if rows <= MOST_VECTORS { block / (group * format.per_word()) } else { 1 };
         let zero = format.linear.map_or(0.0, |(_, zero)| zero.clamp(0.0, 255.0)) as i32;
         let mut rounded = Self {
             data: &[],
@@ -85,6 +91,7 @@ impl<'a> RoundedRows<'a> {
             block,
             fields,
             repeats,
+            group,
             zero,
             are_few: rows <= MOST_VECTORS,
             backend: cpu.backend,
@@ -180,9 +187,9 @@ impl<'a> RoundedRows<'a> {
     }
 }
 
-/// The extra line lets a last vector reach beyond the bytes.
+/// The extra lines let the last vectors reach beyond the bytes.
 fn row_len(len: usize, entries: usize) -> usize {
-    3 * entries.next_multiple_of(LINE) + (len / 4).next_multiple_of(LINE) + LINE
+    3 * entries.next_multiple_of(LINE) + (len / 4).next_multiple_of(LINE) + 4 * LINE
 }
 
 /// Without an instruction for four products at once, those of codes of up to 4 bits are summed in halves of 16 bits, which

@@ -9,7 +9,7 @@ use super::rounded::{Parts, add_halves, field_of};
 use super::{Codes, Lines, RoundedRows, Shifts};
 use crate::kernel::isa::prefetch;
 use crate::kernel::simd::Instructions;
-use crate::kernel::tiles::{Tile, steps};
+use crate::kernel::tiles::{LINE_BYTES, Tile, steps};
 use crate::kernel::{MAX_LANES, Simd, Vector};
 
 /// The start of one line of codes, and of its scales and zero points.
@@ -21,37 +21,39 @@ struct Line<'a> {
 }
 
 /// What all the lines share.
-struct Dots<S: Simd, const BITS: u32> {
+struct Dots<S: Simd, const BITS: u32, const GROUP: usize> {
     simd: S,
+    /// Puts the sums of groups in order.
+    order: Vector<i32, S>,
     blocks: BlockOfWord<S>,
     flips: i32,
     zero: Option<f32>,
     parts: Parts,
     plane_len: usize,
-    /// The words in a line, and the shift that takes the number of one to that of its block.
-    words: usize,
+    /// The groups of words in a line, and the shift that takes the number of one to that of its block.
+    groups: usize,
     shift: u32,
 }
 
 impl RoundedRows<'_> {
     pub(super) fn add_dots(&self, first: usize, codes: &Codes<'_>, y: Tile<'_>) {
         macro_rules! by_bits {
-            ($simd:ident, $has_dot:literal: $($bits:literal)*) => {
-                match codes.format.packing.bits {
-                    $($bits => $simd.enable(#[inline(always)] || self.add_dots_of::<_, $bits, $has_dot>($simd, first, codes, y)),)*
+            ($simd:ident, $has_dot:literal: $($bits:literal by $group:literal),*) => {
+                match (codes.format.packing.bits, self.group) {
+                    $(($bits, $group) => $simd.enable(#[inline(always)] || self.add_dots_of::<_, $bits, $group, $has_dot>($simd, first, codes, y)),)*
                     _ => unreachable!("a code has 2, 4 or 8 bits"),
                 }
             };
         }
         crate::__select!(self.backend, |simd| if simd.has_dot() {
-            by_bits!(simd, true: 2 4 8)
+            by_bits!(simd, true: 2 by 1, 4 by 1, 8 by 1)
         } else {
-            by_bits!(simd, false: 2 4 8)
+            by_bits!(simd, false: 2 by 1, 4 by 1, 4 by 4, 8 by 1)
         });
     }
 
     #[inline(always)]
-    fn add_dots_of<S: Simd, const BITS: u32, const HAS_DOT: bool>(
+    fn add_dots_of<S: Simd, const BITS: u32, const GROUP: usize, const HAS_DOT: bool>(
         &self,
         simd: S,
         first: usize,
@@ -60,20 +62,21 @@ impl RoundedRows<'_> {
     ) {
         // This takes the test for the instruction out of the loop.
         assert!(simd.has_dot() == HAS_DOT);
-        let (words, shift, stride) =
-            (codes.shape[1] / (32 / BITS) as usize, self.repeats.ilog2(), self.stride());
-        let dots = Dots::<S, BITS> {
+        let groups = codes.shape[1] / (32 / BITS) as usize / GROUP;
+        let (shift, stride, fours) = (self.repeats.ilog2(), self.stride(), S::LANES / 4);
+        let dots = Dots::<S, BITS, GROUP> {
             simd,
+            order: simd.vector(|lane| (lane % fours * 4 + lane / fours) as i32),
             blocks: BlockOfWord::new(simd, shift),
             flips: codes.format.linear.unwrap_or_default().0,
             zero: self.rest_of_zero(codes),
             parts: self.parts(first),
             plane_len: self.shape[1] / self.fields,
-            words,
+            groups,
             shift,
         };
-        let (Parts { scales, sums, starts, bytes }, padded) = (dots.parts, words.next_multiple_of(S::LANES));
-        let last_byte = bytes + (8 / BITS as usize - 1) * dots.plane_len + 4 * padded;
+        let (Parts { scales, sums, starts, bytes }, padded) = (dots.parts, groups.next_multiple_of(S::LANES));
+        let last_byte = bytes + (8 / BITS as usize - 1) * dots.plane_len + 4 * GROUP * padded;
         assert!(
             last_byte <= 4 * stride && scales.max(sums).max(starts) + padded <= stride,
             "a row must cover its last vector"
@@ -87,8 +90,8 @@ impl RoundedRows<'_> {
         let in_list =
             |list: Lines<'_, f32>| with_slack(list.data.len(), (padded >> shift) + MAX_LANES, list.stride);
         let zeros = if let Shifts::Zeros(zeros) = codes.shifts { Some(zeros) } else { None };
-        let unchecked =
-            with_slack(codes.bytes.data.len(), 4 * padded, codes.bytes.stride).min(in_list(codes.scales));
+        let unchecked = with_slack(codes.bytes.data.len(), 4 * GROUP * padded, codes.bytes.stride)
+            .min(in_list(codes.scales));
         let unchecked = zeros.map_or(unchecked, |zeros| unchecked.min(in_list(zeros))).min(codes.shape[0]);
 
         codes.prefetch_start();
@@ -110,7 +113,7 @@ impl RoundedRows<'_> {
     }
 }
 
-impl<S: Simd, const BITS: u32> Dots<S, BITS> {
+impl<S: Simd, const BITS: u32, const GROUP: usize> Dots<S, BITS, GROUP> {
     /// # Safety
     /// As for [`sum`](Self::sum), for each of the lines.
     #[inline(always)]
@@ -135,75 +138,87 @@ impl<S: Simd, const BITS: u32> Dots<S, BITS> {
     }
 
     /// # Safety
-    /// Each part of `x` must have whole vectors for the words. So must the line, unless `CHECKS`, and its lists a vector
+    /// Each part of `x` must have whole vectors for the groups. So must the line, unless `CHECKS`, and its lists a vector
     /// from each block on.
     #[inline(always)]
     unsafe fn sum<const CHECKS: bool, const HAS_ZEROS: bool>(&self, x: &[f32], line: Line<'_>) -> f32 {
-        let (simd, whole) = (self.simd, self.words - self.words % S::LANES);
+        let (simd, whole) = (self.simd, self.groups - self.groups % S::LANES);
         // Two totals take turns, to hide the latency of each step.
         let [mut total, mut other] = [simd.splat(0.0_f32); 2];
         // SAFETY: the caller's promise.
         unsafe {
-            let mut word = 0;
-            while word + 2 * S::LANES <= whole {
-                let (sums, scales) = self.vector::<CHECKS, HAS_ZEROS>(x, line, word);
+            let mut group = 0;
+            while group + 2 * S::LANES <= whole {
+                let (sums, scales) = self.vector::<CHECKS, HAS_ZEROS>(x, line, group);
                 total = sums.mul_add(scales, total);
-                let (sums, scales) = self.vector::<CHECKS, HAS_ZEROS>(x, line, word + S::LANES);
+                let (sums, scales) = self.vector::<CHECKS, HAS_ZEROS>(x, line, group + S::LANES);
                 other = sums.mul_add(scales, other);
-                word += 2 * S::LANES;
+                group += 2 * S::LANES;
             }
-            if word < whole {
-                let (sums, scales) = self.vector::<CHECKS, HAS_ZEROS>(x, line, word);
+            if group < whole {
+                let (sums, scales) = self.vector::<CHECKS, HAS_ZEROS>(x, line, group);
                 total = sums.mul_add(scales, total);
             }
-            if whole < self.words {
+            if whole < self.groups {
                 let (sums, scales) = self.vector::<CHECKS, HAS_ZEROS>(x, line, whole);
-                total += (sums * scales).first(self.words - whole, simd.splat(0.0));
+                total += (sums * scales).first(self.groups - whole, simd.splat(0.0));
             }
         }
         (total + other).sum()
     }
 
-    /// The sums and the scales of a vector of words.
+    /// The sums and the scales of a vector of groups.
     ///
     /// # Safety
-    /// As for [`sum`](Self::sum), and the vector must start within the words.
+    /// As for [`sum`](Self::sum), and the vector must start within the groups.
     #[inline(always)]
     unsafe fn vector<const CHECKS: bool, const HAS_ZEROS: bool>(
         &self,
         x: &[f32],
         line: Line<'_>,
-        word: usize,
+        group: usize,
     ) -> (Vector<f32, S>, Vector<f32, S>) {
-        let (simd, parts, block) = (self.simd, self.parts, word >> self.shift);
-        prefetch(line.bytes.as_ptr().wrapping_add(4 * word + AHEAD));
+        let (simd, parts, block) = (self.simd, self.parts, group >> self.shift);
+        let first_byte = 4 * GROUP * group;
+        for line_of_cache in 0..(4 * GROUP * S::LANES).div_ceil(LINE_BYTES) {
+            prefetch(line.bytes.as_ptr().wrapping_add(first_byte + AHEAD + line_of_cache * LINE_BYTES));
+        }
         // SAFETY: the caller's promise.
         unsafe {
-            let (bytes, scales, zeros) = if CHECKS {
-                (&line.bytes[4 * word..], &line.scales[block..], line.zeros.map(|zeros| &zeros[block..]))
+            let (scales, zeros) = if CHECKS {
+                (&line.scales[block..], line.zeros.map(|zeros| &zeros[block..]))
             } else {
                 let zeros = line.zeros.map(|zeros| zeros.get_unchecked(block..block + S::LANES));
-                (
-                    line.bytes.get_unchecked(4 * word..4 * (word + S::LANES)),
-                    line.scales.get_unchecked(block..block + S::LANES),
-                    zeros,
-                )
+                (line.scales.get_unchecked(block..block + S::LANES), zeros)
             };
-            let own = |list: usize| x.get_unchecked(list + word..list + word + S::LANES);
-            let codes = simd.load_quads(bytes) ^ self.flips;
+            let own = |list: usize| x.get_unchecked(list + group..list + group + S::LANES);
             let starts = simd.load(own(parts.starts)).to_bits().ints();
             let is_short = BITS < 8 && !simd.has_dot();
-            let mut sums = if is_short { simd.splat_int(0) } else { starts };
-            for field in 0..8 / BITS {
-                let quads =
-                    x.as_ptr().cast::<u8>().add(parts.bytes + field as usize * self.plane_len + 4 * word);
-                let (codes, quads) = (field_of::<S, BITS>(codes, field).ints(), simd.read_quads(quads));
-                sums = if is_short {
-                    simd.dot_halves(sums, codes, quads)
+            let mut each = [if is_short { simd.splat_int(0) } else { starts }; 4];
+            for (vector, sums) in each[..GROUP].iter_mut().enumerate() {
+                let at = first_byte + 4 * S::LANES * vector;
+                let bytes = if CHECKS {
+                    line.bytes.get(at..).unwrap_or_default()
                 } else {
-                    simd.dot_quads(sums, codes, quads)
+                    line.bytes.get_unchecked(at..at + 4 * S::LANES)
                 };
+                let codes = simd.load_quads(bytes) ^ self.flips;
+                for field in 0..8 / BITS {
+                    let quads =
+                        x.as_ptr().cast::<u8>().add(parts.bytes + field as usize * self.plane_len + at);
+                    let (codes, quads) = (field_of::<S, BITS>(codes, field).ints(), simd.read_quads(quads));
+                    *sums = if is_short {
+                        simd.dot_halves(*sums, codes, quads)
+                    } else {
+                        simd.dot_quads(*sums, codes, quads)
+                    };
+                }
             }
+            let sums = if GROUP == 1 {
+                each[0]
+            } else {
+                Vector::<f32, S>::of_ints(simd, simd.sum_fours(each)).pick(self.order).ints()
+            };
             let sums = if is_short { add_halves(simd, starts, sums) } else { sums };
             let mut sums = Vector::<i32, S>::of_ints(simd, sums).cast::<f32>();
             if HAS_ZEROS {

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::dots::MOST_PRODUCT;
-use super::levels::{LINEAR, LOOKED_UP, Levels, PICKED};
+use super::levels::{FLOATS, LINEAR, LOOKED_UP, Levels, PICKED};
 use super::{Codes, Shifts};
 use crate::kernel::product::{Matrix, add_product};
 use crate::kernel::simd::Instructions;
@@ -22,7 +22,7 @@ impl Codes<'_> {
     ///
     /// # Panics
     /// Unless `x` has [`f32_rows`](Matrix::f32_rows), and `y` has as many rows and a column for each position.
-    pub fn add_lines(&self, backend: Backend, x: Matrix<'_>, y: Tile<'_>) -> bool {
+    pub fn add_lines(&self, backend: Backend, x: Matrix<'_>, mut y: Tile<'_>) -> bool {
         assert!(
             x.cols() == self.shape[0] && y.shape() == [x.rows(), self.shape[1]],
             "the operands must agree"
@@ -39,6 +39,15 @@ impl Codes<'_> {
         {
             return false;
         }
+        // Every part has the same format, so either all are taken or the first is refused.
+        self.searched_parts(STREAMS).all(|lines| {
+            self.lines(lines.clone()).add_part(backend, x.block(0..x.rows(), lines), y.reborrow())
+        })
+    }
+
+    fn add_part(&self, backend: Backend, x: Matrix<'_>, y: Tile<'_>) -> bool {
+        let format = self.format;
+        let are_floats = self.are_floats(0..self.shape[0], 0..self.shape[1]);
         macro_rules! with {
             ($simd:ident, $levels:ident, [$($fields:literal)*]) => {
                 match format.packing.fields() {
@@ -48,6 +57,7 @@ impl Codes<'_> {
             };
         }
         crate::__select!(backend, |simd| match (format.count <= simd.lanes(), format.linear) {
+            _ if are_floats => with!(simd, FLOATS, [1]),
             (true, _) => with!(simd, PICKED, [1 2 4]),
             (false, Some(_)) => with!(simd, LINEAR, [1 2]),
             (false, None) => with!(simd, LOOKED_UP, [1]),

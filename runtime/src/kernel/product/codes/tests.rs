@@ -87,6 +87,47 @@ fn linear(bits: usize, is_signed: bool) -> Vec<f32> {
     (0..2 * half).map(|code| (if is_signed { code ^ half } else { code } - half) as f32).collect()
 }
 
+/// Floats with so many bits of mantissa, all of whose codes are numbers.
+fn small_floats(bits: i32) -> Vec<f32> {
+    let magnitude = |code: i32| {
+        let (exponent, mantissa) = (code >> bits, code % (1 << bits));
+        let leading = if exponent > 0 { 1 << bits } else { 0 };
+        (leading + mantissa) as f32 * 2_f32.powi(exponent.max(1) - bits - (128 >> bits))
+    };
+    (0..256).map(|code| if code < 128 { magnitude(code) } else { -magnitude(code - 128) }).collect()
+}
+
+#[test]
+fn small_floats_are_recognised_and_their_other_codes_keep_their_levels() {
+    for (bits, others) in
+        [(3, &[0x7f, 0xff][..]), (3, &[0x80]), (2, &[0x7c, 0x7d, 0x7e, 0x7f, 0xfc, 0xfd, 0xfe, 0xff])]
+    {
+        let mut levels = small_floats(bits);
+        for &code in others {
+            levels[code] = if code == 0x7c { f32::INFINITY } else { f32::NAN };
+        }
+        let mut case = Case::new(Packing::low_first(8), &levels, [256, 64], 64, Shift::None);
+        assert!(case.format.floats.is_some(), "{others:?}");
+        case.bytes = (0..=255).flat_map(|code| [[code], [0]].concat().repeat(32)).collect();
+        let want: Vec<_> = (0..256).map(|line| case.weight(line, 0) as f32).collect();
+        let same = |got: f32, want: f32| got == want || got.is_nan() && want.is_nan();
+        for backend in crate::kernel::Backend::all() {
+            for (line, &want) in want.iter().enumerate() {
+                let (codes, mut got) = (case.codes().lines(line..line + 1), [0.0; 32]);
+                codes.decode(backend, 0..1, 0..32, Tile::new(&mut got, [1, 32], 32));
+                let (mut spare, mut y) = (poisoned(codes.arranged_len()), [0.0]);
+                let x = codes.arrange(backend, Matrix::row_major(&[1.0; 64], [1, 64]), &mut spare).unwrap();
+                codes.add_dots(&x, &spare, Tile::new(&mut y, [1, 1], 1));
+                assert!(same(got[0], want), "code {line} of {others:?} on {backend:?}");
+                assert!(
+                    same(y[0], 32.0 * want) || (y[0] / want - 32.0).abs() < 1e-4,
+                    "code {line} on {backend:?}"
+                );
+            }
+        }
+    }
+}
+
 fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
     let packings = [
@@ -103,7 +144,9 @@ fn cases() -> Vec<Case> {
     ];
     for (bits, run, high_first) in packings {
         let mut tables = vec![linear(bits, false), linear(bits, true), random(4, 1 << bits)];
-        tables.extend((bits == 8).then(|| [random(4, 3), random(4, 16)]).into_iter().flatten());
+        tables.extend(
+            (bits == 8).then(|| [random(4, 3), random(4, 16), small_floats(3)]).into_iter().flatten(),
+        );
         for (levels, shift) in tables
             .iter()
             .flat_map(|levels| [Shift::None, Shift::Zero, Shift::Offset].map(|shift| (levels, shift)))
@@ -204,6 +247,9 @@ fn rounded_rows_multiply_exactly_what_they_were_rounded_to() {
         (4, 32, 1, Shift::None),
         (4, 32, 13, Shift::None),
         (4, 16, 5, Shift::Zero),
+        (4, 32, 3, Shift::Zero),
+        (4, 128, 1, Shift::None),
+        (4, 512, 2, Shift::Zero),
         (4, 128, 7, Shift::Zero),
         (2, 16, 6, Shift::None),
         (2, 64, 2, Shift::Zero),

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
 
-use super::dot::Dot;
+use super::runs::{Runs, sort_by_rows};
 use super::{QUAD, SIGN};
-use crate::kernel::tiles::Tile;
+use crate::kernel::product::TILE_ROWS;
+use crate::kernel::tiles::{Parts, Tile};
 use crate::kernel::{Backend, Byte, dispatch};
 use crate::tensor::DataType;
 
@@ -84,7 +85,6 @@ impl ByteRows for ByteMatrix<'_> {
 
 /// Some rows, unsigned, each as whole words. What fills the last word meets zeros in the other operand.
 pub(super) struct Rows<'a> {
-    pub dot: Dot,
     pub range: Range<usize>,
     pub depth: usize,
     pub bytes: &'a [u8],
@@ -95,78 +95,58 @@ impl<'a> Rows<'a> {
     /// They are read where they lie if they can be. Otherwise `spare` gets them if `is_new`, and else has them.
     pub fn new(
         backend: Backend,
-        dot: Dot,
         source: &'a dyn ByteRows,
         range: Range<usize>,
         spare: &'a mut [u8],
         is_new: bool,
     ) -> Self {
         let depth = source.shape()[1];
-        let stride = dot.row_bytes(depth);
+        let stride = depth.next_multiple_of(QUAD);
         if let Some(ByteMatrix { bytes, signed: false, strides: [down, 1], .. }) = source.in_memory()
             && stride == depth
             && depth > 0
         {
-            return Self { dot, bytes: &bytes[range.start * down..], range, depth, stride: down };
+            return Self { bytes: &bytes[range.start * down..], range, depth, stride: down };
         }
         let bytes = &mut spare[..range.len() * stride];
         if is_new && depth > 0 {
             source.copy(range.clone(), Tile::new(bytes, [range.len(), depth], stride));
-            let flip = if source.is_signed() { u32::from_ne_bytes([SIGN; QUAD]) } else { 0 };
-            if flip != 0 || dot.takes_pairs() {
-                let (words, len) = (cast_slice_mut(bytes), depth.div_ceil(QUAD));
-                dispatch!(backend, |_simd| adapt(words, len, flip, dot.takes_pairs()));
+            if source.is_signed() {
+                dispatch!(backend, |_simd| {
+                    for byte in bytes.iter_mut() {
+                        *byte ^= SIGN;
+                    }
+                });
             }
         }
-        Self { dot, range, depth, bytes, stride }
+        Self { range, depth, bytes, stride }
+    }
+
+    /// Its rows, cut into tiles of nearly equal height: a last tile of one or two rows would wait on its own sums.
+    pub fn tiles(&self) -> Parts {
+        Parts::new(self.range.len(), 1, TILE_ROWS)
+    }
+
+    /// Finds the runs of each tile, which has an equal part of `rooms`.
+    pub fn find_runs(&self, backend: Backend, rooms: &mut [u16]) {
+        let steps = self.depth.div_ceil(QUAD);
+        dispatch!(backend, |simd| {
+            for (tile, room) in self.tiles().iter().zip(rooms.chunks_exact_mut(Runs::room(steps))) {
+                let bytes = &self.bytes[tile.start * self.stride..];
+                sort_by_rows(simd, (bytes, self.stride), [tile.len(), steps], room);
+            }
+        });
     }
 
     /// The sum of each row.
     pub fn sum_into(&self, backend: Backend, sums: &mut [i32]) {
-        let (whole, words) = (self.depth - self.depth % QUAD, self.depth.next_multiple_of(QUAD));
         dispatch!(backend, |_simd| {
             for (row, sum) in sums[..self.range.len()].iter_mut().enumerate() {
-                let row = &self.bytes[row * self.stride..];
-                *sum = if self.dot.takes_pairs() {
-                    let rest = (whole..self.depth).map(|at| i32::from(row[at % 2 * words + at - at % 2]));
-                    rest.fold(
-                        total(&row[..whole]).wrapping_add(total(&row[words..][..whole])),
-                        i32::wrapping_add,
-                    )
-                } else {
-                    total(&row[..self.depth])
-                };
+                *sum = 0;
+                for &byte in &self.bytes[row * self.stride..][..self.depth] {
+                    *sum = sum.wrapping_add(byte.into());
+                }
             }
         });
-    }
-}
-
-#[inline(always)]
-fn total(bytes: &[u8]) -> i32 {
-    let mut sum = 0_i32;
-    for &byte in bytes {
-        sum = sum.wrapping_add(byte.into());
-    }
-    sum
-}
-
-/// Flips bits in rows of `len` words. For pairs, each row's even bytes are widened where they are, and its odd ones
-/// into the `len` words after them.
-#[inline(always)]
-fn adapt(words: &mut [u32], len: usize, flip: u32, takes_pairs: bool) {
-    const LOW_BYTES: u32 = 0x00ff_00ff;
-    if !takes_pairs {
-        for word in words {
-            *word ^= flip;
-        }
-        return;
-    }
-    for row in words.chunks_exact_mut(2 * len) {
-        let (even, odd) = row.split_at_mut(len);
-        for (even, odd) in even.iter_mut().zip(odd) {
-            let word = *even ^ flip;
-            *even = word & LOW_BYTES;
-            *odd = word >> 8 & LOW_BYTES;
-        }
     }
 }

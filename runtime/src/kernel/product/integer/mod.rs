@@ -5,9 +5,9 @@
 
 mod dot;
 mod left;
-mod outliers;
 mod panels;
 mod rescale;
+mod runs;
 #[cfg(test)]
 mod tests;
 mod weights;
@@ -16,13 +16,13 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use self::dot::{Ahead, Dot, Sums, Target};
+use self::dot::{Ahead, Sums, Target};
 use self::left::Rows;
 pub use self::left::{ByteMatrix, ByteRows};
-use self::outliers::Outlier;
-use self::panels::{pack_panel, panel_len, spare_len};
+use self::panels::{pack_panel, panel_len, runs_len, spare_len, weights_len};
 use self::rescale::Columns;
 pub use self::rescale::{Grid, IntOutput, Rescale, Rescaling};
+use self::runs::Runs;
 pub use self::weights::{IntRight, PackedBytes};
 use super::{GemmShape, TILE_ROWS, WIDEST_PANEL};
 use crate::kernel::tiles::{Cpu, LINE_BYTES, Parts, Rect, Tile, Tiling, scratch_for, shares, steps};
@@ -36,6 +36,8 @@ const MOST_ROWS: usize = 44 * TILE_ROWS;
 const SMALL_WEIGHTS: usize = 256 << 10;
 /// The bytes that the rows of such a task take, so that they stay in the level-1 cache.
 const SHORT_BLOCK: usize = 24 << 10;
+/// Rows with a greater zero point have too few small bytes to be worth searching for runs.
+const SMALL_ZERO: i32 = 32;
 const TASKS_PER_THREAD: usize = 4;
 const SIGN: u8 = 0x80;
 /// Steps of the inner axis in a 32-bit word.
@@ -65,19 +67,25 @@ impl GemmShape {
     }
 }
 
-/// A thread's bytes for a panel of the right operand, for packing that, and for rows of the left, with any [`Dot`].
-fn spare(m: usize, k: usize) -> [usize; 3] {
-    let longest_row = k.next_multiple_of(QUAD).saturating_mul(2);
-    let rows = m.next_multiple_of(TILE_ROWS).min(MOST_ROWS).saturating_mul(longest_row);
-    let left = rows.min(LEFT_BLOCK.max(longest_row.saturating_mul(TILE_ROWS)));
-    [panel_len(WIDEST_PANEL, k), spare_len(k), left].map(|bytes| bytes.next_multiple_of(LINE_BYTES))
+/// A thread's bytes for a panel of the right operand, for packing that, for rows of the left, and for their runs.
+fn spare(m: usize, k: usize) -> [usize; 4] {
+    let rows = m.next_multiple_of(TILE_ROWS).min(most_rows(k));
+    let panel = weights_len(WIDEST_PANEL, k).saturating_add(runs_len(k));
+    let left = rows.saturating_mul(k.next_multiple_of(QUAD));
+    [panel, spare_len(k), left, rows / TILE_ROWS * runs_len(k)]
+        .map(|bytes| bytes.next_multiple_of(LINE_BYTES))
+}
+
+/// The most rows of a task: whole tiles, and at least one.
+fn most_rows(k: usize) -> usize {
+    (LEFT_BLOCK / k.max(1)).clamp(TILE_ROWS, MOST_ROWS) / TILE_ROWS * TILE_ROWS
 }
 
 /// How the rows and the columns of the result are shared among tasks.
-fn tasks(dot: Dot, [m, n, k]: [usize; 3], threads: usize) -> Tiling {
+fn tasks([m, n, k]: [usize; 3], threads: usize) -> Tiling {
     let is_small = k.saturating_mul(n) <= SMALL_WEIGHTS;
-    let most_rows = (LEFT_BLOCK / dot.row_bytes(k).max(1)).min(MOST_ROWS);
-    let short = (SHORT_BLOCK / dot.row_bytes(k).max(1)).clamp(4 * TILE_ROWS, 16 * TILE_ROWS).min(most_rows);
+    let most_rows = most_rows(k);
+    let short = (SHORT_BLOCK / k.max(1)).clamp(4 * TILE_ROWS, 16 * TILE_ROWS).min(most_rows);
     let rows = Parts::new(m, TILE_ROWS, if is_small { short } else { most_rows });
     let is_enough = is_small && (threads == 1 || rows.count() >= TASKS_PER_THREAD * threads);
     Tiling::new(
@@ -108,8 +116,9 @@ impl<'a, T: IntOutput> IntGemm<'a, T> {
         }
         // A product of bytes takes about a quarter of the time of one of floats.
         let Cpu { backend, pool } = cpu.for_work(&[m.max(TILE_ROWS), n, k.div_ceil(QUAD)]);
-        let dot = if let IntRight::Packed(b) = self.b { b.dot } else { Dot::new(backend) };
-        let (tiling, spare) = (tasks(dot, [m, n, k], pool.threads()), spare(m, k));
+        let backend = if let IntRight::Packed(b) = self.b { b.backend } else { backend };
+        let has_row_runs = backend.sums_halves() && self.row_zero(0) <= SMALL_ZERO;
+        let (tiling, spare) = (tasks([m, n, k], pool.threads()), spare(m, k));
         let needs_row_sums = (0..self.b_zero.len().max(1)).any(|col| self.column_zero(col) != 0);
 
         // A thread remembers which rows it has copied: its next task most often has the same.
@@ -122,32 +131,36 @@ impl<'a, T: IntOutput> IntGemm<'a, T> {
             |(share, held, row_sums), task, rect, mut tile| {
                 let Rect { rows, cols, .. } = rect;
                 let (right, rest) = cast_slice_mut::<f32, u8>(share).split_at_mut(spare[0]);
-                let (packing, left) = rest.split_at_mut(spare[1]);
+                let (packing, rest) = rest.split_at_mut(spare[1]);
+                let (left, rest) = rest.split_at_mut(spare[2]);
+                let row_runs = if has_row_runs { cast_slice_mut(&mut rest[..spare[3]]) } else { &mut [][..] };
                 let is_new = held.replace(rows.start) != Some(rows.start);
-                let left = Rows::new(backend, dot, self.a, rows, left, is_new);
+                let left = Rows::new(backend, self.a, rows, left, is_new);
                 if is_new && needs_row_sums {
                     left.sum_into(backend, row_sums);
                 }
-                for part in steps(cols.clone(), dot.width) {
-                    let (bytes, outliers) = match self.b {
+                if is_new {
+                    left.find_runs(backend, row_runs);
+                }
+                for part in steps(cols.clone(), backend.panel_width()) {
+                    let bytes = match self.b {
                         IntRight::Packed(b) => b.panel(part.start),
                         b => {
-                            let panel = &mut right[..panel_len(dot.width, k)];
+                            let panel = &mut right[..panel_len(backend, k)];
                             pack_panel(backend, b, part.clone(), panel, packing);
-                            (&*panel, &[][..])
+                            panel
                         }
                     };
                     let next = if part.end < cols.end { part.end } else { tiling.after(task).cols.start };
-                    let next = if let IntRight::Packed(b) = self.b { b.panel(next).0 } else { &[] };
-                    let within = part.start - cols.start..part.end - cols.start;
-                    let panel = Panel { cols: part, bytes, outliers, next };
+                    let next = if let IntRight::Packed(b) = self.b { b.panel(next) } else { &[] };
+                    let c = tile.block(0..left.range.len(), part.start - cols.start..part.end - cols.start);
                     let row_sums = needs_row_sums.then_some(&row_sums[..]);
                     self.multiply_panel(
                         backend,
-                        &left,
+                        (&left, row_runs),
                         row_sums,
-                        &panel,
-                        tile.block(0..left.range.len(), within),
+                        &Panel { cols: part, bytes, next },
+                        c,
                     );
                 }
                 tile.finish(self.epilogue);
@@ -170,13 +183,19 @@ impl<'a, T: IntOutput> IntGemm<'a, T> {
     fn multiply_panel(
         &self,
         backend: Backend,
-        left: &Rows<'_>,
+        (left, row_runs): (&Rows<'_>, &[u16]),
         row_sums: Option<&[i32]>,
         panel: &Panel<'_>,
         mut c: Tile<'_, T>,
     ) {
-        let (dot, [rows, cols]) = (left.dot, c.shape());
-        let (column_sums, words) = panel.bytes.split_at(dot.width * size_of::<i32>());
+        let (width, cols, steps) = (backend.panel_width(), c.shape()[1], left.depth.div_ceil(QUAD));
+        let (weights, own_runs) = panel.bytes.split_at(weights_len(width, left.depth));
+        let (column_sums, words) = weights.split_at(width * size_of::<i32>());
+        let own_runs =
+            if own_runs.is_empty() { Runs::default() } else { Runs::read(cast_slice(own_runs), steps) };
+        let mut row_runs = row_runs.chunks_exact(Runs::room(steps)).map(|room| Runs::read(room, steps));
+        let mut next_runs =
+            || row_runs.next().filter(|runs| runs.saving() > own_runs.saving()).unwrap_or(own_runs);
         let column_sums: &[i32] = cast_slice(column_sums);
         let mut column_zeros = [0; WIDEST_PANEL];
         if row_sums.is_some() {
@@ -188,9 +207,8 @@ impl<'a, T: IntOutput> IntGemm<'a, T> {
         let (is_by_row, first_zero) = (self.a_zero.len() > 1, self.row_zero(0));
         let shared_zero = if is_by_row { 0 } else { first_zero };
 
-        // Tiles of nearly equal height: a last tile of one or two rows would wait on its own sums.
-        let tiles = Parts::new(rows, 1, TILE_ROWS);
-        let mut ahead = Ahead::over(panel.next, tiles.count() * left.depth.div_ceil(QUAD));
+        let tiles = left.tiles();
+        let mut ahead = Ahead::over(panel.next, tiles.count() * steps);
         let first = panel.cols.start;
         let columns = dispatch!(backend, |simd| Columns::new::<_, T>(
             simd,
@@ -199,8 +217,8 @@ impl<'a, T: IntOutput> IntGemm<'a, T> {
             &column_sums[..cols],
             shared_zero
         ));
-        let needs_no_mending = panel.outliers.is_empty() && !is_by_row && row_sums.is_none();
-        if needs_no_mending && cols == dot.width && T::DATA_TYPE != DataType::I32 {
+        let needs_no_mending = !is_by_row && row_sums.is_none();
+        if needs_no_mending && cols == width && T::DATA_TYPE != DataType::I32 {
             for tile in tiles.iter() {
                 let (a, c) = (&left.bytes[tile.start * left.stride..], c.block(tile.clone(), 0..cols));
                 let mut target = if size_of::<T>() == 1 {
@@ -208,25 +226,29 @@ impl<'a, T: IntOutput> IntGemm<'a, T> {
                 } else {
                     Target::Floats(&columns, c.cast())
                 };
-                dot.multiply([tile.len(), cols], (a, left.stride), words, &mut ahead, &mut target);
+                dot::multiply(
+                    backend,
+                    [tile.len(), cols],
+                    (a, left.stride),
+                    (words, next_runs()),
+                    &mut ahead,
+                    &mut target,
+                );
             }
             return;
         }
         let mut sums = Sums::default();
         for tile in tiles.iter() {
             let a = &left.bytes[tile.start * left.stride..];
-            dot.multiply(
+            let target = &mut Target::Sums(&mut sums);
+            dot::multiply(
+                backend,
                 [tile.len(), cols],
                 (a, left.stride),
-                words,
+                (words, next_runs()),
                 &mut ahead,
-                &mut Target::Sums(&mut sums),
+                target,
             );
-            if !panel.outliers.is_empty() {
-                for (row, sums) in sums.0[..tile.len()].iter_mut().enumerate() {
-                    outliers::add_products(panel.outliers, &a[row * left.stride..], sums);
-                }
-            }
             let mut c = c.block(tile.clone(), 0..cols);
             dispatch!(backend, |simd| {
                 if is_by_row || row_sums.is_some() {
@@ -258,7 +280,6 @@ impl<'a, T: IntOutput> IntGemm<'a, T> {
 struct Panel<'a> {
     cols: Range<usize>,
     bytes: &'a [u8],
-    outliers: &'a [Outlier],
     /// The panel that is needed after it, to be fetched meanwhile.
     next: &'a [u8],
 }

@@ -1,20 +1,32 @@
 //! Packs the right operand of a product of bytes.
 //!
 //! A panel holds the sum of each of its columns, and then a row of words for each four steps of the inner axis. A word
-//! has those four signed bytes of one column.
+//! has those four signed bytes of one column. Last come its [`Runs`], if the instructions need them.
 
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::runs::{Runs, sort_by_weights};
 use super::{ByteMatrix, IntRight, QUAD, SIGN};
-use crate::kernel::tiles::steps;
+use crate::kernel::tiles::{LINE_BYTES, steps};
 use crate::kernel::{Backend, MAX_LANES, Simd, Vector, dispatch};
 
 const DECODED_AT_ONCE: usize = 256;
 
-pub(super) fn panel_len(width: usize, depth: usize) -> usize {
+/// The bytes of a panel's sums and words.
+pub(super) fn weights_len(width: usize, depth: usize) -> usize {
     depth.next_multiple_of(QUAD).saturating_add(size_of::<i32>()).saturating_mul(width)
+}
+
+/// The bytes of its runs.
+pub(super) fn runs_len(depth: usize) -> usize {
+    (Runs::room(depth.div_ceil(QUAD)) * size_of::<u16>()).next_multiple_of(LINE_BYTES)
+}
+
+pub(super) fn panel_len(backend: Backend, depth: usize) -> usize {
+    let runs = if backend.sums_halves() { runs_len(depth) } else { 0 };
+    weights_len(backend.panel_width(), depth).saturating_add(runs)
 }
 
 /// The working memory that [`pack_panel`] needs.
@@ -35,8 +47,9 @@ pub(super) fn pack_panel(
     panel: &mut [u8],
     spare: &mut [u8],
 ) {
-    let (panel, spare): (&mut [i32], &mut [i32]) = (cast_slice_mut(panel), cast_slice_mut(spare));
     let width = backend.panel_width();
+    let (panel, runs) = panel.split_at_mut(weights_len(width, b.shape()[0]));
+    let (panel, spare): (&mut [i32], &mut [i32]) = (cast_slice_mut(panel), cast_slice_mut(spare));
     if cols.len() < width {
         panel.fill(0);
     }
@@ -47,6 +60,9 @@ pub(super) fn pack_panel(
             let mut strip = Strip { simd, cols: part, depth: b.shape()[0], words, stride: width };
             strip.fill(b, spare);
             simd.store(sums, strip.finish(b.is_signed()));
+        }
+        if backend.sums_halves() {
+            sort_by_weights(simd, &panel[width..], cast_slice_mut(runs));
         }
     });
 }

@@ -74,32 +74,70 @@ fn the_largest_products_do_not_saturate() {
     check(a, &[], ByteMatrix { bytes: &[0x80, 0x7f], signed: true, shape: [100, 2], strides: [0, 1] }, &[]);
 }
 
-#[test]
-fn weights_that_could_saturate_are_set_aside_while_they_are_few() {
-    let [m, n, k] = [7, 19, 131];
-    let mut a = bytes(1, m * k);
-    a[..k].fill(255);
-    let a = ByteMatrix { bytes: &a, signed: false, shape: [m, k], strides: [k, 1] };
-    // Pairs of neighbours in a column, by the first one's row and column. The first three just fit.
-    let fitting = [(0, 0, [64, 64]), (2, 0, [-64, -64]), (4, 1, [127, -128])];
-    let saturating = [(0, 2, [65, 64]), (6, 15, [-1, -128]), (128, 15, [127, 127]), (10, 18, [-128, -128])];
-    let many = (0..9).map(|i| (20 + 2 * i, 17, [100, 100]));
-    let mut b: Vec<_> = bytes(2, k * n).iter().map(|byte| (byte.cast_signed() / 2).cast_unsigned()).collect();
-    for (pairs, want) in [(fitting.to_vec(), Some(0)), (saturating.to_vec(), Some(4)), (many.collect(), None)]
-    {
-        for (row, col, pair) in pairs {
-            [b[row * n + col], b[(row + 1) * n + col]] = pair.map(i8::cast_unsigned);
+/// Rows or columns of 64 bytes, in which the pairs of a step sum to the limit, or to one more, in every way.
+fn near_the_limit(limit: i32, largest: i32) -> Vec<Vec<i32>> {
+    let mut lines = Vec::new();
+    for (run, total) in [1, 2, 4].into_iter().flat_map(|run| [(run, limit), (run, limit + 1)]) {
+        for first in (0..16).step_by(run) {
+            let mut line = vec![0; 64];
+            let places: Vec<_> = (first..first + run)
+                .flat_map(|step| [0, 1].map(|at| 4 * step + first / 8 * 2 + at))
+                .collect();
+            for (index, &place) in places.iter().enumerate() {
+                line[place] = (total + index as i32) / places.len() as i32;
+            }
+            assert!(line.iter().sum::<i32>() == total && line.iter().all(|&byte| byte <= largest));
+            lines.push(line);
         }
-        let b = ByteMatrix { bytes: &b, signed: true, shape: [k, n], strides: [n, 1] };
-        check(a, &[3], b, &bytes(4, n));
-        on_every_cpu(|cpu| {
-            let outliers = PackedBytes::new(cpu, b).unwrap().outliers;
-            let count = outliers.iter().map(|panel| panel.len()).reduce(|a, b| a + b);
-            // A wider panel has more weights, and so room for more outliers.
-            let dot = Dot::saturating(cpu.backend);
-            let want = want.or(dot.filter(|dot| dot.width > 16).map(|_| 13));
-            assert_eq!(count, dot.and(want), "on {cpu:?}");
-        });
+    }
+    lines
+}
+
+#[test]
+fn small_bytes_on_either_side_are_exact_up_to_and_beyond_their_limits() {
+    let extremes = ByteMatrix { bytes: &[0x80, 0x7f], signed: true, shape: [64, 2], strides: [0, 1] };
+    for row in near_the_limit(256, 255) {
+        let bytes: Vec<_> = row.iter().map(|&byte| byte as u8).collect();
+        check(ByteMatrix::row_major(&bytes, [1, 64]), &[], extremes, &[]);
+    }
+    let largest = ByteMatrix { bytes: &[255], signed: false, shape: [2, 64], strides: [0, 0] };
+    for (column, sign) in near_the_limit(128, 127).iter().zip([1, -1, -1].into_iter().cycle()) {
+        let bytes: Vec<_> = column.iter().map(|&byte| (sign * byte) as i8).collect();
+        check(largest, &[], ByteMatrix::row_major(&bytes, [64, 1]), &[]);
+    }
+}
+
+#[test]
+fn steps_are_sorted_into_the_longest_runs_that_fit() {
+    let mut row = [0_u8; 4 * 13];
+    row[..16].fill(32);
+    row[16..24].fill(64);
+    row[24..28].fill(128);
+    row[28..32].fill(129);
+    for backend in Backend::all() {
+        let mut room = vec![u16::MAX; Runs::room(13)];
+        dispatch!(backend, |simd| runs::sort_by_rows(simd, (&row, 0), [2, 13], &mut room));
+        let runs = Runs::read(&room, 13);
+        assert_eq!([runs.fours, runs.twos, runs.ones, runs.wide], [&[0, 8][..], &[4], &[6], &[7]]);
+    }
+}
+
+#[test]
+fn rows_and_weights_of_mixed_sizes_are_exact() {
+    let [m, n, k] = [27, 70, 301];
+    let shrunk = |bytes: Vec<u8>, seed| -> Vec<u8> {
+        let shifts = random(seed, bytes.len());
+        bytes.iter().zip(shifts).map(|(&byte, shift)| if shift > 0.98 { byte } else { byte >> 3 }).collect()
+    };
+    let (small, large) = (shrunk(bytes(1, m * k), 2), bytes(3, k * n));
+    let weights: Vec<_> = shrunk(large.clone(), 4).iter().map(|byte| byte.wrapping_sub(16)).collect();
+    for (a, b) in [(&small, &large), (&large, &weights), (&small, &weights)] {
+        check(
+            ByteMatrix::row_major(a, [m, k]),
+            &[2],
+            ByteMatrix { signed: true, ..ByteMatrix::row_major(b, [k, n]) },
+            &[],
+        );
     }
 }
 

@@ -1,8 +1,0 @@
-use opweave::prelude::*;
-
-#[op(domain = "com.example", intrinsic, infer = wait_infer)]
-fn wait(x: InOut<f32>) {
-    drop(x);
-}
-
-fn main() {}
