@@ -30,7 +30,7 @@ fn a_crate_depends_on_the_source_of_the_program() {
     for (dependency, part) in dependencies(&made).iter().zip(["runtime", "ops"]) {
         assert_eq!(dependency["path"].as_str(), root.join(part).canonicalize().unwrap().to_str());
     }
-    for file in ["Cargo.toml", "pyproject.toml", "README.md", "src/lib.rs", "src/main.rs"] {
+    for file in ["Cargo.toml", "pyproject.toml", "README.md", "src/lib.rs", "src/main.rs", "train.py"] {
         let text = fs::read_to_string(made.join(file)).unwrap();
         assert!(!text.contains("{{") && (text.contains("my-ops") || text.contains("my_ops")), "{file}");
     }

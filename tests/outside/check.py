@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Makes a crate outside the workspace with `opweave new`, adds ops to it, and runs them through each front end.
 
-    check.py [--opweave PROGRAM] [--time-rebuild] [-- PYTEST_ARGUMENT...]
+    check.py [--opweave PROGRAM] [--torch PYTHON] [--time-rebuild] [-- PYTEST_ARGUMENT...]
 
 The crate holds custom_ops.rs, formulas.rs and probes.rs. It is built twice: as a program and a library for
-onnxruntime, and as a wheel with both front ends. The test_*.py files here then try those. With --time-rebuild it
-instead edits one op, and prints how long the debug build then takes.
+onnxruntime, and as a wheel with both front ends. The test_*.py files here then try those. The tests with PyTorch
+need a Python that has it and requirements.txt, and run only if --torch names one. With --time-rebuild it instead edits
+one op, and prints how long the debug build then takes.
 """
 
 import argparse
@@ -57,6 +58,7 @@ def build(crate: Path, products: Path) -> None:
     run("cargo", "clippy", "--quiet", "--all-features", "--", "-D", "warnings", cwd=crate)
     run("cargo", "build", "--quiet", *features, cwd=crate)
     products.mkdir()
+    shutil.copy(crate / "train.py", products)
     for name in ["my-ops", "libmy_ops.so", "libmy_ops.dylib", "my_ops.dll"]:
         if (TARGET / "debug" / name).exists():
             shutil.copy(TARGET / "debug" / name, products)
@@ -73,6 +75,7 @@ def build(crate: Path, products: Path) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--opweave", type=Path, default=ROOT / "target/release/opweave")
+    parser.add_argument("--torch", type=Path)
     parser.add_argument("--time-rebuild", action="store_true")
     parser.add_argument("pytest_arguments", nargs="*")
     args = parser.parse_args()
@@ -87,8 +90,16 @@ def main() -> int:
         os.environ["CARGO_PROFILE_DEV_DEBUG"] = "false"
         build(crate, products)
         environment = {**os.environ, "OUTSIDE_BUILD": str(products), "PYTHONPATH": str(products / "wheel")}
-        pytest = sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *args.pytest_arguments
-        return subprocess.run(pytest, cwd=HERE, env=environment).returncode
+        suites: list[tuple[str | Path, list[str]]] = [
+            (sys.executable, ["--ignore", "test_torch.py", "-k", "not pytorchs"])
+        ]
+        if args.torch:
+            suites.append(
+                (args.torch.absolute(), ["test_torch.py", "test_formulas.py::test_values_and_gradients_are_pytorchs"])
+            )
+        pytest = "-m", "pytest", "-q", "-p", "no:cacheprovider", *args.pytest_arguments
+        runs = [subprocess.run([python, *pytest, *own], cwd=HERE, env=environment) for python, own in suites]
+        return int(any(one.returncode for one in runs))
 
 
 if __name__ == "__main__":

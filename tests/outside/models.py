@@ -67,7 +67,7 @@ def model(
     ).SerializeToString()
 
 
-def session(model: bytes, threads: int = 2, **settings: str) -> onnxruntime.InferenceSession:
+def session(model: bytes | str, threads: int = 2, **settings: str) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.register_custom_ops_library(library())
     options.intra_op_num_threads = threads

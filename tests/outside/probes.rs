@@ -284,3 +284,35 @@ fn every_method<T: Float>(#[shape(_, _)] x: Expr<T>) -> Expr<T> {
     let flat: Vec<_> = all.into_iter().map(|part| part.flatten(0, -1)).collect();
     concat(&flat, 0)
 }
+
+/// Each row's mean, and the row less that mean.
+#[op(domain = DOMAIN, grad = centre_gradient)]
+fn centre<T: Float>(
+    #[shape(..rows, d)] x: In<T>,
+    #[dim] d: usize,
+    #[shape(..rows, d)] mut rest: Out<T>,
+    #[shape(..rows, 1)] mut mean: Out<T>,
+) {
+    for ((x, rest), mean) in x.chunks(d.max(1)).zip(rest.chunks_mut(d.max(1))).zip(mean.iter_mut()) {
+        *mean = T::of(x.iter().map(|x| x.to_f64()).sum::<f64>() / d as f64);
+        rest.iter_mut().zip(x).for_each(|(rest, &x)| *rest = x - *mean);
+    }
+}
+
+fn centre_gradient(_: &Centre, g: &mut Graph, node: &mut Backward) -> Result<()> {
+    let [rest, mean] = [node.gradient("rest")?, node.gradient("mean")?].map(Expr::from);
+    node.set("x", formula(g, || rest - rest.mean(-1) + mean / rest.size(-1).cast_like(mean))?)
+}
+
+/// Multiplies each element by the square of another tensor's.
+#[op(domain = DOMAIN, grad = weigh_gradient)]
+fn weigh<T: Float>(#[shape(..all)] mut x: InOut<T>, #[shape(..all)] by: In<T>) {
+    x.iter_mut().zip(by.iter()).for_each(|(x, &by)| *x = *x * by * by);
+}
+
+fn weigh_gradient(_: &Weigh, g: &mut Graph, node: &mut Backward) -> Result<()> {
+    let [x, by, dy] = [node.input("x")?, node.input("by")?, node.gradient("x")?].map(Expr::from);
+    let (of_x, of_by) = formula(g, || (dy * by * by, dy * x * (by + by)))?;
+    node.set("x", of_x)?;
+    node.set("by", of_by)
+}

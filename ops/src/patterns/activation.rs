@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 use opweave::prelude::*;
 
 use super::RECOGNISE;
-use crate::{Add, Div, Erf, Gelu, GeluApproximation, Mul, Sigmoid, Swish, Tanh};
+use crate::{Add, Div, Erf, Exp, Gelu, GeluApproximation, LogSoftmax, Mul, Sigmoid, Softmax, Swish, Tanh};
 
 const SQRT_2_OVER_PI: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 
@@ -35,4 +35,10 @@ fn silu(g: &mut Graph, x: Value, factor: Option<f64>) -> Result<Option<Value>> {
         return Ok(None);
     }
     Swish { alpha }.apply(g, x).map(Some)
+}
+
+/// The gradient of a cross-entropy needs only the probabilities.
+#[pattern(Exp(op @ LogSoftmax(x)), priority = RECOGNISE)]
+fn probabilities(g: &mut Graph, op: &LogSoftmax, x: Value) -> Result<Option<Value>> {
+    Softmax { axis: op.axis }.apply(g, x).map(Some)
 }

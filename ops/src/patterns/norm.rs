@@ -59,7 +59,9 @@ fn scale_into_norm(
     own: &Tensor,
     scale: Value,
 ) -> Result<Option<Value<f32>>> {
-    if !is_fixed_row(g, scale, x)? || own.data::<f32>()?.iter().any(|&factor| factor != 1.0) {
+    // A row that is computed in the run must need no copy.
+    let is_row = is_fixed_row(g, scale, x)? || g.sizes(scale)?[..] == [opweave::Size::from(own.len())];
+    if !is_row || own.data::<f32>()?.iter().any(|&factor| factor != 1.0) {
         return Ok(None);
     }
     let scale = as_row(g, scale, x)?;

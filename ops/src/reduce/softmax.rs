@@ -93,11 +93,12 @@ pub fn log_softmax<T: Float>(
         normalise_planes::<T, true>(pool, len, inner, &mut x);
         return Ok(());
     }
-    let (zero, one) = (<T::Acc>::ZERO, <T::Acc>::ONE);
+    let zero = <T::Acc>::ZERO;
     pool.rows(&mut x, len, |_, rows| {
         for row in rows.chunks_exact_mut(len) {
             let top = simd.max(row);
-            let ones = simd.sum_of(row, |x| (x - top).map(|gap| if gap == zero { one } else { zero }));
+            let count = |part: &[T]| part.iter().map(|x| u32::from(x.widen() == top)).sum::<u32>();
+            let ones = <T::Acc>::of(row.chunks(1 << 30).map(|part| f64::from(count(part))).sum::<f64>());
             let rest = simd.sum_of(row, |x| {
                 (x - top).zip((x - top).exp(), |gap, power| if gap == zero { zero } else { power })
             });

@@ -20,7 +20,8 @@ use crate::error::discard;
 /// Work for every thread that turns up. Its argument is the thread's number; the leader's is 0.
 type Job<'a> = &'a (dyn Fn(usize) + Sync);
 
-/// Runs a job on another runtime's threads, once for each number below a count or until its work is done.
+/// Runs a job on another runtime's threads, once for each number below a count or until its work is done. The job
+/// does not unwind.
 pub(crate) type Host = fn(usize, Job<'_>);
 
 // The fields of the gate: how many workers are inside, two flags, and the job's serial number.
@@ -108,10 +109,11 @@ pub(super) struct Leader<'a>(&'a Workers);
 impl Leader<'_> {
     /// Runs `job` on this thread, and on each worker that arrives before it has returned here.
     pub(super) fn run(self, job: Job<'_>) {
-        if let Some(host) = self.0.host {
-            return host(self.0.count + 1, job);
-        }
         let shared = &*self.0.shared;
+        if let Some(host) = self.0.host {
+            host(self.0.count + 1, &|share| shared.perform(job, share));
+            return shared.take_panic().into_iter().for_each(|payload| resume_unwind(payload));
+        }
         let (_, handles) = self.0.handles.get_or_init(|| (std::process::id(), self.0.start()));
         shared.job.store((&raw const job).cast_mut().cast(), Relaxed);
         shared.gate.fetch_add(SERIAL | OPEN, SeqCst);
@@ -125,8 +127,7 @@ impl Leader<'_> {
         while !spin_until(|| shared.gate.load(Acquire) & INSIDE == 0) {
             thread::yield_now();
         }
-        let theirs = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let mut payloads = own.err().into_iter().chain(theirs);
+        let mut payloads = own.err().into_iter().chain(shared.take_panic());
         if let Some(payload) = payloads.next() {
             payloads.for_each(discard);
             resume_unwind(payload);
@@ -152,16 +153,25 @@ impl Shared {
                     // SAFETY: we entered through the open gate, so the leader has stored the pointer
                     // and stays in `run`, where the job lives, until we leave below.
                     let job = unsafe { *self.job.load(Relaxed).cast::<Job<'_>>() };
-                    let earlier = catch_unwind(AssertUnwindSafe(|| job(number))).err().and_then(|payload| {
-                        self.panic.lock().unwrap_or_else(PoisonError::into_inner).replace(payload)
-                    });
+                    self.perform(job, number);
                     self.gate.fetch_sub(1, Release);
-                    earlier.into_iter().for_each(discard);
                 }
                 Err(gate) if gate & QUIT != 0 => return,
                 Err(gate) => served = gate / SERIAL,
             }
         }
+    }
+
+    /// Runs a job, and keeps its panic for the leader.
+    fn perform(&self, job: Job<'_>, number: usize) {
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(|| job(number))) {
+            let earlier = self.panic.lock().unwrap_or_else(PoisonError::into_inner).replace(payload);
+            earlier.into_iter().for_each(discard);
+        }
+    }
+
+    fn take_panic(&self) -> Option<Box<dyn Any + Send>> {
+        self.panic.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 
     /// Spins, yielding now and then in case the core is wanted, and at last sleeps.

@@ -3,8 +3,10 @@
 //! The rest of this module is for a crate that adds classes of its own, through an [`Extension`].
 
 // `convert` turns Python's values into ours and back, `graph` builds and reads graphs, and `running` runs them.
+// `eager` calls one op on another library's tensors.
 // What reads better in Python is in `source`, and `module` puts it all together.
 mod convert;
+mod eager;
 mod errors;
 mod graph;
 mod module;

@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyString, PyType};
 
-use super::{convert, graph, running};
+use super::{convert, eager, graph, running};
 
 /// Adds to the module of every crate that links this one: `inventory::submit!(Extension::new(add_classes))`.
 ///
@@ -49,6 +49,8 @@ const SOURCES: &[&str] = &[
     include_str!("source/inference.py"),
     include_str!("source/stand_in.py"),
     include_str!("source/functions.py"),
+    include_str!("source/torch_shapes.py"),
+    include_str!("source/torch_ops.py"),
     include_str!("source/stubs.py"),
 ];
 
@@ -100,6 +102,7 @@ pub fn fill_module(module: &Bound<'_, PyModule>, path: &str, version: &str) -> P
     names(py).set_item("_SOURCE_FILE", SOURCE_FILE)?;
     names(py).set_item("_Entry", py.get_type::<graph::PyEntry>())?;
     convert::dtypes::add_functions(names(py))?;
+    eager::add_names(names(py))?;
     sources.iter().try_for_each(|source| run_source(module, &package, source))?;
 
     let own_crate = path.split("::").next();

@@ -60,6 +60,24 @@ impl Session {
         Ok(())
     }
 
+    /// Runs a graph that has no variables, on tensors that fit its inputs, in order. An inplace op changes its input
+    /// where it lies. The outputs take the memory of those `spares` that fit.
+    #[cfg(feature = "python")]
+    pub(crate) fn run_lent(
+        &self,
+        inputs: impl IntoIterator<Item = Tensor>,
+        spares: Vec<Tensor>,
+    ) -> Result<Vec<Tensor>> {
+        let ids = self.program.source.subgraph.graph().inputs.iter().copied();
+        let held =
+            inputs.into_iter().map(|tensor| crate::transform::Held { tensor, knowledge: Knowledge::Runtime });
+        let execution = self.data_flow.execution(0);
+        self.with_runner(0, |runner| {
+            runner.workspace.spare.extend(spares);
+            self.execute(runner, execution, ids.zip(held).collect(), 0)
+        })
+    }
+
     /// A run of the batches that the inputs hold.
     pub(super) fn step(&self, runner: &mut Runner<'_>, feeds: &Feeds<'_>) -> Result<Vec<Tensor>> {
         self.atomically(runner, |runner| {

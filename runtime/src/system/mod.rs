@@ -12,6 +12,7 @@ mod gradient;
 mod guess;
 mod loop_gradient;
 mod parts;
+mod restride;
 mod samples;
 mod stash;
 
@@ -32,6 +33,7 @@ pub(crate) use gradient::{Accumulate, Chain, Fit, Same, SumAxes};
 pub(crate) use guess::{Guess, Trial};
 pub(crate) use loop_gradient::{AddWidened, NarrowLike, RowFromEnd};
 pub(crate) use parts::{Insert, Part, Permute, RemoteGather, Reshaped};
+pub use restride::Restride;
 pub use stash::{Restore, RestoreInplace, Stash, StashInplace};
 pub(crate) use stash::{Row, Stack};
 

@@ -104,6 +104,13 @@ impl Tensor {
         Self::fixed(info, Storage::borrowed(owner, range))
     }
 
+    /// A tensor that is written where it lies, in bytes that are aligned for it.
+    #[cfg(feature = "python")]
+    pub(crate) fn from_writable(info: TensorInfo, owner: Box<dyn super::storage::Writable>) -> Result<Self> {
+        check_bytes(&info, (*owner).as_ref().len())?;
+        Self::fixed(info, Storage::writable(owner))
+    }
+
     /// A tensor whose elements are read from `range` of a file when they are needed. It must lie within the file.
     pub(crate) fn from_file(info: TensorInfo, file: &Arc<SourceFile>, range: Range<usize>) -> Result<Self> {
         check_bytes(&info, range.len())?;

@@ -87,6 +87,13 @@ impl Aligned {
 /// Whoever keeps borrowed bytes alive.
 pub(super) type Owner = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
+/// Another library's bytes, which nothing else reads or writes for as long as this lives.
+#[cfg(feature = "python")]
+pub(crate) trait Writable: AsRef<[u8]> + AsMut<[u8]> + Send + Sync {}
+
+#[cfg(feature = "python")]
+impl<T: AsRef<[u8]> + AsMut<[u8]> + Send + Sync> Writable for T {}
+
 enum Buffer {
     Owned(Aligned),
     /// `realigned` is a copy of `range`, made when someone first needs it aligned.
@@ -95,6 +102,9 @@ enum Buffer {
         range: Range<usize>,
         realigned: OnceLock<Aligned>,
     },
+    /// It is aligned for its elements.
+    #[cfg(feature = "python")]
+    Writable(Box<dyn Writable>),
     Pages(Pages),
     Grown(Grown),
     /// It is made plain when someone first borrows it.
@@ -135,6 +145,11 @@ impl Storage {
             range: 0..range.len(),
             buffer: Arc::new(Buffer::Borrowed { owner, range, realigned: OnceLock::new() }),
         }
+    }
+
+    #[cfg(feature = "python")]
+    pub fn writable(owner: Box<dyn Writable>) -> Self {
+        Self { range: 0..(*owner).as_ref().len(), buffer: Arc::new(Buffer::Writable(owner)) }
     }
 
     /// `range` must lie within the file.
@@ -200,6 +215,8 @@ impl Storage {
         let whole = match &*self.buffer {
             Buffer::Owned(bytes) => bytes.bytes(),
             Buffer::Borrowed { owner, range, .. } => &(**owner).as_ref()[range.clone()],
+            #[cfg(feature = "python")]
+            Buffer::Writable(owner) => (**owner).as_ref(),
             Buffer::Pages(pages) => pages.bytes(),
             Buffer::Grown(grown) => grown.bytes()?,
             Buffer::Weight(weight) => weight.bytes()?,
@@ -223,6 +240,8 @@ impl Storage {
             Buffer::Borrowed { owner, range, .. } => {
                 ((**owner).as_ref().as_ptr().addr() + range.start) as u64
             }
+            #[cfg(feature = "python")]
+            Buffer::Writable(owner) => (**owner).as_ref().as_ptr().addr() as u64,
             Buffer::Pages(pages) => pages.bytes().as_ptr().addr() as u64,
             Buffer::Grown(grown) => grown.address,
             Buffer::Weight(weight) => weight.address(),
@@ -278,6 +297,14 @@ impl Storage {
     }
 
     pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
+        #[cfg(feature = "python")]
+        if matches!(*self.buffer, Buffer::Writable(_)) {
+            return match Arc::get_mut(&mut self.buffer) {
+                Some(Buffer::Writable(owner)) => Ok(&mut (**owner).as_mut()[self.range.clone()]),
+                // A write to a copy would be lost.
+                _ => Err(error!(Internal: "a tensor that is to be changed in place is shared")),
+            };
+        }
         if !self.is_unique() {
             *self = match (self.file_range(), self.grown()) {
                 (Some((file, range)), _) => Self::read(&file, range)?,

@@ -244,3 +244,9 @@ fn attention() {
         assert!(!Model::of(|m| attend(m, qkv(m), &|s| adjust(m, s), false)).steps().contains(FUSED));
     }
 }
+
+#[test]
+fn probabilities_come_from_one_softmax() {
+    let logarithms = |m: &Model| m.op(opweave_ops::LogSoftmax { axis: 0 }, [m.input(&[5, 3])]);
+    assert_eq!(Model::of(|m| m.op(Exp, [logarithms(m)])).steps(), "Copy Softmax");
+}

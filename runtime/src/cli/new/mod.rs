@@ -13,13 +13,15 @@ use self::source::Source;
 use super::print;
 use crate::{Context, Error, Result, error};
 
-/// Each file and its text, in which `{{name}}`, `{{crate}}` and `{{dependencies}}` are filled in.
-const FILES: [(&str, &str); 6] = [
+/// Each file and its text, in which `{{name}}` and `{{dependencies}}` are filled in. `my_ops` stands for the crate's
+/// name in code, so that the book can show the files as they are.
+const FILES: [(&str, &str); 7] = [
     ("Cargo.toml", include_str!("template/Cargo.toml.in")),
     ("pyproject.toml", include_str!("template/pyproject.toml.in")),
     ("README.md", include_str!("template/README.md.in")),
     ("src/lib.rs", include_str!("template/lib.rs.in")),
     ("src/main.rs", include_str!("template/main.rs.in")),
+    ("train.py", include_str!("template/train.py")),
     (".gitignore", "/target\n"),
 ];
 
@@ -58,7 +60,7 @@ fn make(folder: &Path, name: &str, dependencies: &str) -> Result<()> {
     })?;
     let write = |(file, template): &(&str, &str)| {
         // The dependencies hold the user's text, so nothing is filled in after them.
-        let named = template.replace("{{name}}", name).replace("{{crate}}", &name.replace('-', "_"));
+        let named = template.replace("my_ops", &name.replace('-', "_")).replace("{{name}}", name);
         fs::write(folder.join(file), named.replace("{{dependencies}}", dependencies))
     };
     let written = fs::create_dir(folder.join("src")).and_then(|()| FILES.iter().try_for_each(write));

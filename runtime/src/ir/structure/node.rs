@@ -76,6 +76,8 @@ pub enum Origin {
     Onnx(u32),
     /// At this `file:line` of a script.
     Script(&'static String),
+    /// Nowhere: another library calls the op by itself.
+    Call,
 }
 
 /// Who a node is. Passes hand it on to the nodes that they make from it.
@@ -118,6 +120,7 @@ impl Label {
         match (&self.name, self.origin) {
             (Some(name), _) => format!("node `{}` ({op}{within})", name.escape_debug()),
             (None, Origin::Script(line)) => format!("node at {line} ({op}{within})"),
+            (None, Origin::Call) => format!("{op}{within}"),
             (None, Origin::Onnx(index)) => format!("node {index} ({op}{within})"),
             (None, Origin::Rust(call)) => format!("node at {}:{} ({op}{within})", call.file(), call.line()),
         }

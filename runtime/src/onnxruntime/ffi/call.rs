@@ -6,10 +6,8 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::marker::PhantomData;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::{self, NonNull};
 use std::slice;
-use std::sync::{Mutex, PoisonError};
 
 use ort_sys::{OrtKernelContext, OrtValue};
 use smallvec::SmallVec;
@@ -234,23 +232,13 @@ impl Call<'_> {
 pub(in crate::onnxruntime) fn share_among_threads(shares: usize, job: &(dyn Fn(usize) + Sync)) {
     type Task<'a> = &'a (dyn Fn(usize) + Sync);
     unsafe extern "C" fn perform(task: *mut c_void, share: usize) {
-        // SAFETY: it is the `task` below, which outlives the loop.
+        // SAFETY: it is `job`, which outlives the loop.
         (unsafe { *task.cast::<Task<'_>>() })(share);
     }
     let Some((api, context)) = RUNNING.get() else { return job(0) };
-    let panic = Mutex::new(None);
-    let task: Task<'_> = &|share| {
-        if let Err(payload) = catch_unwind(AssertUnwindSafe(|| job(share))) {
-            let earlier = panic.lock().unwrap_or_else(PoisonError::into_inner).replace(payload);
-            earlier.into_iter().for_each(crate::error::discard);
-        }
-    };
     // SAFETY: `RUNNING` holds a context only while it is alive, and the loop returns once every task has.
     let looped = unsafe {
-        ort!(api, KernelContext_ParallelFor(context, perform, shares, 0, (&raw const task).cast_mut().cast()))
+        ort!(api, KernelContext_ParallelFor(context, perform, shares, 0, (&raw const job).cast_mut().cast()))
     };
-    if let Some(payload) = panic.into_inner().unwrap_or_else(PoisonError::into_inner) {
-        resume_unwind(payload);
-    }
     looped.unwrap_or_else(|error| panic!("{error}"));
 }

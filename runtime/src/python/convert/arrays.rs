@@ -6,6 +6,7 @@ use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
 
+use super::dlpack::Foreign;
 use super::dtypes::{from_numpy, to_numpy};
 use super::maps::{self, DictMaker};
 use super::memory::{self, Sharing, Spares};
@@ -63,6 +64,14 @@ pub(in crate::python) fn to_tensor(
     let array = match object.cast::<PyUntypedArray>() {
         Ok(array) => array.clone(),
         Err(_) if sharing == Sharing::Always => return Err(cannot_borrow()),
+        Err(_) if object.hasattr(pyo3::intern!(py, "__dlpack__"))? && !is_ort_value(object)? => {
+            let mut tensor = Foreign::of(object)?.into_tensor()?;
+            if sharing == Sharing::Never {
+                // This makes the memory its own.
+                tensor.bytes_mut()?;
+            }
+            return Ok(tensor);
+        }
         Err(_) => {
             let wanted = wanted.map(|dtype| to_numpy(py, dtype)).transpose()?;
             defined(py, "_as_array")?.call1((object, wanted))?.cast_into()?
@@ -92,6 +101,11 @@ pub(in crate::python) fn to_tensor(
         _ => {}
     }
     Ok(tensor)
+}
+
+/// One may hold what DLPack has no type for, such as strings.
+fn is_ort_value(object: &Bound<'_, PyAny>) -> PyResult<bool> {
+    object.is_instance(&defined(object.py(), "OrtValue")?)
 }
 
 fn cannot_borrow() -> PyErr {

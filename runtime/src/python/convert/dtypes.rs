@@ -90,6 +90,11 @@ pub(in crate::python) fn onnx_name(dtype: DataType) -> String {
     }
 }
 
+/// The name that NumPy or `ml_dtypes` gives a type.
+pub(in crate::python) fn numpy_name(dtype: DataType) -> String {
+    extended_name(dtype).map_or_else(|| dtype.to_string(), str::to_owned)
+}
+
 /// ONNX's name and number for a type.
 #[pyfunction]
 fn _onnx_type(dtype: TypeLike) -> (String, i32) {
@@ -110,6 +115,7 @@ fn _dtype_of_onnx_name<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, 
 /// Gives the module's source the functions above.
 pub(in crate::python) fn add_functions(names: &Bound<'_, PyDict>) -> PyResult<()> {
     let py = names.py();
+    names.set_item("_retype_capsule", wrap_pyfunction!(super::dlpack::_retype_capsule, py)?)?;
     names.set_item("_onnx_type", wrap_pyfunction!(_onnx_type, py)?)?;
     names.set_item("_dtype_of_onnx_code", wrap_pyfunction!(_dtype_of_onnx_code, py)?)?;
     names.set_item("_dtype_of_onnx_name", wrap_pyfunction!(_dtype_of_onnx_name, py)?)

@@ -146,7 +146,7 @@ enumerations! {
     AccessType = Access { None, Read, Write, ReadWrite }
     /// Which of a step's values of an anchor go back to the host.
     AnchorReturnType = ReturnType { All, EveryN, Final, Sum }
-    /// How far the transfer of an input may be moved to overlap with computing.
+    /// How far the transfers of an input or an output are moved to overlap with computing.
     ExchangeStrategy = ExchangeStrategy { JustInTime, OverlapInnerLoop, OverlapLoops, OverlapStep }
     /// The parts of a step, in the order in which they run.
     ExecutionContext = ExecutionContext { WeightsFromHost, Normal, AccumulateOuter, WeightsToHost }
@@ -164,7 +164,7 @@ enumerations! {
     TensorType = TensorType { ActGrad, Const, Stream, Unknown, Variable }
     /// A share of a device's tiles.
     TileSet = TileSet { Compute, Io }
-    /// The copies that reading a variable gives. ALL_REDUCE_REPLICAS has a shape, but cannot be read.
+    /// The copies that reading a variable gives. ALL_REDUCE_REPLICAS is the sum of those in each group.
     VariableRetrievalMode = Retrieval { OnePerGroup, AllReplicas, AllReduceReplicas }
     /// How training changes a variable.
     VariableUpdateType = UpdateType { None, Gradient, Copy }

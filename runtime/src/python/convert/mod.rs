@@ -3,6 +3,7 @@
 pub(super) mod arrays;
 pub(super) mod attributes;
 pub(super) mod caches;
+pub(super) mod dlpack;
 pub(super) mod dtypes;
 pub(super) mod enums;
 pub(super) mod info;

@@ -59,15 +59,7 @@ impl<'py> Application<'py> {
                 .iter()
                 .filter_map(|(_, object)| Some(object.cast::<PyTensor>().ok()?.get().graph(py).clone())),
         );
-        let mut attributes = Attributes::new();
-        for declared in definition.attributes {
-            if let Some(value) = keywords.get_item(declared.name)?.filter(|value| !value.is_none()) {
-                let value = to_attribute(&value, declared.kind, |graph| graph.cast::<PyGraph>()?.freeze());
-                let place = || format!("{}: attribute `{}`", definition.name, declared.name);
-                attributes.set(declared.name, value.of(py, place)?);
-            }
-        }
-        let op = entry.create(&attributes).at(|| definition.name)?;
+        let op = create(entry, keywords)?;
 
         let graph = innermost(candidates)?;
         // A graph keeps its constants, so they must not change with the caller's arrays.
@@ -179,6 +171,19 @@ impl<'py> Application<'py> {
         drop(inputs);
         results.into_iter().map(|tensor| to_array(py, tensor)).collect()
     }
+}
+
+/// The op with these attributes, of which any that is `None` is left out.
+pub(in crate::python) fn create(entry: Entry, keywords: &Bound<'_, PyDict>) -> PyResult<Operator> {
+    let (definition, mut attributes) = (entry.definition, Attributes::new());
+    for declared in definition.attributes {
+        if let Some(value) = keywords.get_item(declared.name)?.filter(|value| !value.is_none()) {
+            let value = to_attribute(&value, declared.kind, |graph| graph.cast::<PyGraph>()?.freeze());
+            let place = || format!("{}: attribute `{}`", definition.name, declared.name);
+            attributes.set(declared.name, value.of(keywords.py(), place)?);
+        }
+    }
+    Ok(entry.create(&attributes).at(|| definition.name)?)
 }
 
 fn place(op: &Operator, port: &Port) -> String {

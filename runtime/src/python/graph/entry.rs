@@ -1,16 +1,20 @@
 //! The registry, as `source/functions.py` reads it.
 
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use super::apply::Application;
-use crate::ir::{Arity, AttrDefinition, AttrKind, Entry, Port, Registry, canonical_domain, listing};
+use crate::ir::{
+    Arity, AttrDefinition, AttrKind, Entry, Port, PortType, Registry, canonical_domain, listing,
+};
 use crate::python::convert::attributes::from_attribute;
+use crate::python::convert::dtypes::numpy_name;
 use crate::python::convert::info::Size;
 
 /// One version of a registered op.
 #[pyclass(name = "_Entry", frozen)]
-pub(in crate::python) struct PyEntry(Entry);
+pub(in crate::python) struct PyEntry(pub Entry);
 
 /// An attribute's name, its kind, the strings that it may be, whether it is required, and its default.
 type Attribute<'py> = (&'static str, String, &'static [&'static str], bool, Option<Bound<'py, PyAny>>);
@@ -23,6 +27,22 @@ fn ports(ports: &[Port]) -> Vec<(&'static str, &'static str)> {
         Arity::Variadic => "variadic",
     };
     ports.iter().map(|port| (port.name, arity(port))).collect()
+}
+
+/// Each port's kind, type and contract. A type is the name of a fixed one, the number of a parameter, that number in a
+/// tuple for its accumulator, or `None`.
+fn details<'py>(py: Python<'py>, ports: &[Port]) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    let detail = |port: &Port| {
+        let ty = match port.ty {
+            PortType::Fixed(dtype) => numpy_name(dtype).into_bound_py_any(py),
+            PortType::Parameter(index) => index.into_bound_py_any(py),
+            PortType::Accumulator(index) => (index,).into_bound_py_any(py),
+            PortType::Any => Ok(py.None().into_bound(py)),
+        };
+        let contract = port.shape.map(|dims| dims.iter().map(ToString::to_string).collect::<Vec<_>>());
+        (format!("{:?}", port.kind), ty?, contract).into_bound_py_any(py)
+    };
+    ports.iter().map(detail).collect()
 }
 
 #[pymethods]
@@ -89,6 +109,55 @@ impl PyEntry {
     #[getter]
     fn outputs(&self) -> Vec<(&'static str, &'static str)> {
         ports(self.0.definition.outputs)
+    }
+
+    #[getter]
+    fn input_ports<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        details(py, self.0.definition.inputs)
+    }
+
+    #[getter]
+    fn output_ports<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        details(py, self.0.definition.outputs)
+    }
+
+    /// The names of the types that each parameter may be.
+    #[getter]
+    fn types(&self) -> Vec<Vec<String>> {
+        self.0
+            .definition
+            .types
+            .iter()
+            .map(|ty| ty.allowed.iter().copied().map(numpy_name).collect())
+            .collect()
+    }
+
+    /// Each input that the inplace variant writes, with the output that it becomes.
+    #[getter]
+    fn inplace_pairs(&self) -> Vec<(usize, usize)> {
+        self.0.definition.inplace.iter().map(|pair| (pair.input, pair.output)).collect()
+    }
+
+    #[getter]
+    fn form(&self) -> String {
+        format!("{:?}", self.0.definition.form)
+    }
+
+    /// The opset in which this version appeared.
+    #[getter]
+    fn since(&self) -> u32 {
+        self.0.since
+    }
+
+    #[getter]
+    fn is_random(&self) -> bool {
+        self.0.definition.random
+    }
+
+    /// Whether it uses remote buffers, host streams or replicas.
+    #[getter]
+    fn needs_device(&self) -> bool {
+        self.0.definition.remote.is_some() || self.0.definition.replicated
     }
 
     #[getter]

@@ -20,6 +20,7 @@ mod tensor_settings;
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
+pub(super) use apply::create;
 pub(super) use entry::PyEntry;
 pub(super) use lent::Lent;
 use pyo3::prelude::*;

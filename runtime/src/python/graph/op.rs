@@ -71,6 +71,7 @@ pub(super) fn origin(node: NodeRef<'_>) -> String {
     match node.origin() {
         Origin::Rust(call) => format!("{}:{}", call.file(), call.line()),
         Origin::Script(line) => line.clone(),
+        Origin::Call => "a call of the op".to_owned(),
         Origin::Onnx(index) => format!("node {index} of the model"),
     }
 }

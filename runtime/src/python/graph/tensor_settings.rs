@@ -110,7 +110,7 @@ impl PyTensor {
         self.configure(py, |own| own.tile_set = tiles.0)
     }
 
-    /// How far the transfer of an input may be moved.
+    /// How far the transfers of an input or an output are moved to overlap with computing.
     #[getter]
     fn exchange_strategy(&self, py: Python<'_>) -> PyResult<Member<ExchangeStrategy>> {
         self.read(py, |value| Member(value.settings().exchange))

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     # The native module defines these.
     _onnx_type: Any = ...
     _dtype_of_onnx_code: Any = ...
+    _retype_capsule: Any = ...
 
 __all__ = ["IOBinding", "OrtValue"]
 
@@ -35,6 +36,21 @@ def _array_at(address: int, shape: Sequence[int], element_type: Any) -> np.ndarr
         raise InvalidArgumentError(f"there can be no array of {dtype}{list(shape)} at the address {address}")
     memory: Any = (ctypes.c_char * size).from_address(address) if size else bytearray()
     return np.frombuffer(memory, dtype).reshape(shape)
+
+
+class _Unsigned:
+    """Another library's tensor, with unsigned integers in place of a type that NumPy does not know."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor, self.dtype = tensor, None
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self.tensor.__dlpack__(**options)
+        self.dtype = _retype_capsule(capsule)
+        return capsule
+
+    def __dlpack_device__(self) -> Any:
+        return self.tensor.__dlpack_device__()
 
 
 class OrtValue:
@@ -67,7 +83,8 @@ class OrtValue:
     @classmethod
     def from_dlpack(cls, data: Any, /) -> "OrtValue":
         """A value in the memory of another library's tensor."""
-        return cls(np.from_dlpack(data))
+        unsigned = _Unsigned(data)
+        return cls(np.from_dlpack(unsigned).view(_dtype_of_onnx_code(_onnx_type(unsigned.dtype)[1])))
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """The array itself."""
@@ -134,7 +151,13 @@ class OrtValue:
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.numpy().__dlpack__(**options)
+        array = self.numpy()
+        if array.dtype.isbuiltin != 2:
+            return array.__dlpack__(**options)
+        # NumPy does not export the types of `ml_dtypes`.
+        capsule = array.view(f"u{array.itemsize}").__dlpack__(**options)
+        _retype_capsule(capsule, array.dtype)
+        return capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.numpy().__dlpack_device__()

@@ -41,6 +41,7 @@ pub struct Autodiff {
     supplied: Vec<BackwardGraph>,
     /// Contents of inputs that may be built into the graph where they decide a shape.
     pub(crate) assumed: Contents,
+    allows_unused: bool,
 }
 
 impl Autodiff {
@@ -63,6 +64,13 @@ impl Autodiff {
         self
     }
 
+    /// Gives a gradient of zero, and no error, for a value that nothing provided depends on.
+    #[must_use]
+    pub fn allowing_unused(mut self) -> Self {
+        self.allows_unused = true;
+        self
+    }
+
     /// Adds a backward pass to a graph, and returns the gradient of each `required` value.
     ///
     /// `provided` pairs values with their gradients; `None` stands for ones. A failure leaves the graph as it
@@ -82,7 +90,7 @@ impl Autodiff {
         sweeper.settler.settle(&mut draft, &mut known)?;
         let forward = draft.clone();
         let trace = Trace::new(&mut draft, &outputs, &required)?;
-        trace.check(&draft, &outputs, &required)?;
+        trace.check(&draft, &outputs, if self.allows_unused { &[] } else { &required })?;
         let mut seeds = Vec::new();
         for (&output, (_, gradient)) in outputs.iter().zip(provided) {
             let seed = match gradient {
