@@ -21,12 +21,13 @@ use proc_macro::TokenStream;
 /// | `name = "MyOp"` | The name in graphs and files, if it is not the struct's |
 /// | `since = 13`, `since = [13, 14]`, `until = 17` | The opsets that have this form |
 /// | `types(T = [f32, f16])` | The type table; by default, all that the bound admits |
-/// | `elementwise`, `view`, `composite`, `intrinsic` | The form; with none, a kernel over whole tensors |
+/// | `elementwise`, `view`, `composite` | The form; with none, a kernel over whole tensors |
 /// | `reduction(identity = 0.0)` | The form of a reduction along an axis, written as how two elements combine |
 /// | `infer = path` | Gives the output shapes that contracts cannot |
 /// | `grad = auto`, `grad = none`, `grad = path` | The gradient: derived, zero, or built by a function |
 /// | `same_as = MyFormula` | A composite that means the same as a kernel: its gradient if it has none, and the self-test's oracle |
 /// | `flops = 2 * n` | The cost, over dimensions and attributes |
+/// | `collectives = path` | Says what a kernel sends to the other replicas, for the simulated clock |
 /// | `split = path` | Says how to run on part of a weight at a time |
 /// | `samples = path` | Gives inputs for the self-test |
 /// | `opsets = path` | Says in which opsets a node can be exported as it is |

@@ -63,13 +63,14 @@ pub use ir::{Graph, Ir, Value};
 pub use limits::Limits;
 pub use ndarray;
 pub use opweave_macros::{Attr, op, pattern};
-pub use plan::Scheduler;
+pub use plan::{Scheduler, ViewChanger};
 pub use profile::Profile;
 #[doc(hidden)]
 pub use session::run_passes as __run_passes;
 pub use session::{
-    CompileCounts, Fault, FaultKind, InputDefault, MultiExchange, Opt, Options, Outputs, Parameter,
-    PatternVerdict, Plan, SelfTest, Session, Snapshot, Step, SyncState, Verdict, check_ops, eval, eval_all,
+    CompileCounts, DeviceTensor, Fault, FaultKind, InputDefault, MultiExchange, Opt, Options, Outputs,
+    OverlappedStream, Parameter, PatternVerdict, Plan, Residence, SelfTest, Session, Snapshot, Step,
+    SyncState, TensorTable, Verdict, check_ops, eval, eval_all,
 };
 pub use sizes::{Size, SizedLayout};
 pub use transform::pattern::Site;

@@ -150,6 +150,7 @@ fn a_transfer_overlaps_the_steps_that_do_not_need_it() -> Result<()> {
         .into_iter()
         .map(|step| (step.estimate.lane, step.estimate.start, (step.estimate.seconds * 10.0).round() / 10.0));
     let want = [
+        (Lane::Transfer, 1.0, 0.0),
         (Lane::Transfer, 1.0, 10.0),
         (Lane::Transfer, 11.0, 10.0),
         (Lane::Compute, 1.0, 2.0),

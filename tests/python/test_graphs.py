@@ -223,3 +223,23 @@ def test_no_op_takes_a_comparison_of_handles() -> None:
             ow.where(mask, x, y)
         with pytest.raises(ow.DataTypeError, match="use `equal"):
             x * mask
+
+
+def test_a_plan_shows_its_tensors_and_streams(tmp_path: Path) -> None:
+    (tmp_path / "device.toml").write_text("version = 1\ntiles = 8\nio_tiles = 2")
+    ir = ow.Ir()
+    g = ir.main_graph
+    x = g.input("x", np.float32, [2, 3])
+    g.output("y", ow.transpose(x, name="turned") + g.constant(np.ones([3, 2], np.float32), name="ones"))
+    x.exchange_strategy = ow.ExchangeStrategy.OVERLAP_LOOPS
+    plan = ow.Session(ir, ow.SessionOptions(device=tmp_path / "device.toml")).plan_shapes()
+
+    assert [(one.name, one.is_input, one.bytes) for one in plan.overlapped_streams] == [("x", True, 24)]
+    assert (plan.memory.io_bytes, plan.exchanges) == (48, [])
+    tensors = plan.tensors
+    turned = tensors["turned"]
+    assert (tensors["x"].tile_set, tensors["x"].residence, turned.residence) == (ow.TileSet.IO, "input", "arena")
+    assert turned.view == turned.stored == turned.view_on(0) == ow.Layout((3, 2), (1, 3), 0)
+    assert (turned.aliases, turned.view_changers) == (["Duplicate"], [])
+    assert turned.can_alias() and tensors["ones"].can_alias(False) and not tensors["ones"].can_alias()
+    turned.verify()

@@ -38,6 +38,7 @@ pub(super) struct Header {
     pub tables: Vec<Table>,
     pub infer: Option<Path>,
     pub split: Option<Path>,
+    pub collectives: Option<Path>,
     pub opsets: Option<Path>,
     pub convert: Option<Path>,
     pub samples: Option<Path>,

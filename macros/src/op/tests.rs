@@ -55,12 +55,6 @@ fn valid_ops() -> Vec<[TokenStream; 2]> {
                 }
             ),
         ],
-        [
-            quote!(domain = D, intrinsic, infer = hook),
-            quote!(
-                fn run(x: &[Host<String>], #[attr] body: &Subgraph, y: HostOut<Tensor>);
-            ),
-        ],
     ]
 }
 

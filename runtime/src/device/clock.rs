@@ -2,16 +2,16 @@
 //!
 //! A device has a lane that computes and a lane that transfers. A computing step takes the profile's overhead,
 //! plus its operations at the rate of its type, plus its bytes at the on-chip bandwidth. A transfer is issued
-//! when the computing lane reaches it, and holds that lane up only when a step needs the same buffer.
+//! when the computing lane reaches it, and holds that lane up only when a step needs the same buffer. The transfers
+//! of an exchange pay for one latency between them, and end together.
 
 use cranelift_entity::SecondaryMap;
 
 use crate::error::guard;
-use crate::ir::{AttrValue, Infer, Node, Split};
-use crate::plan::{BufferId, Home, Placement, Plan, Step, Work};
+use crate::ir::{AttrValue, Infer, Node, Split, ValueKind};
+use crate::plan::{Buffer, BufferId, Home, Placement, Plan, Step, Work};
 use crate::profile::{Channel, Profile};
-use crate::replica::CollectiveOperator;
-use crate::system::{DeviceCopy, Region};
+use crate::system::{DeviceCopy, Direction, Duplicate, Region};
 use crate::tensor::DataType;
 
 /// What a step keeps busy.
@@ -22,6 +22,10 @@ pub enum Lane {
     Compute,
     /// The way to the remote buffers, the host, another device or another replica.
     Transfer,
+    /// The IO tiles' way from the host, for inputs that overlap with computing.
+    Input,
+    /// Their way to the host, for outputs that do.
+    Output,
 }
 
 /// Where and when a step runs on the simulated clock. These are estimates, not measurements.
@@ -76,15 +80,26 @@ impl Cost {
 
 pub(crate) struct Clock<'a> {
     profile: &'a Profile,
+    replicas: usize,
     /// When the two lanes of each device are next free.
     free: std::collections::BTreeMap<u32, [f64; 2]>,
     /// When the plan that is being timed starts.
     start: f64,
+    /// How long the host's channel has been busy, in each direction.
+    host_seconds: [f64; 2],
+}
+
+/// The exchange that is under way.
+struct Exchange<'a> {
+    /// The steps after its own.
+    steps: &'a [Step],
+    /// The index of the last.
+    last: usize,
 }
 
 impl<'a> Clock<'a> {
-    pub(crate) fn new(profile: &'a Profile) -> Self {
-        Self { profile, free: Default::default(), start: 0.0 }
+    pub(crate) fn new(profile: &'a Profile, replicas: usize) -> Self {
+        Self { profile, replicas, free: Default::default(), start: 0.0, host_seconds: [0.0; 2] }
     }
 
     /// The end of all that has been timed.
@@ -92,58 +107,100 @@ impl<'a> Clock<'a> {
         self.free.values().flatten().copied().fold(self.start, f64::max)
     }
 
-    /// Times a plan that runs `times` times over, after the last. Its inputs and outputs cross the host's channel.
+    pub(crate) fn host_seconds(&self) -> [f64; 2] {
+        self.host_seconds
+    }
+
+    /// Times a plan that runs `times` times over, after the last. Its inputs and outputs cross the host's channel,
+    /// but for those that overlap.
     pub(crate) fn run(&mut self, plan: &Plan, times: usize) -> Vec<Estimate> {
-        let (profile, times) = (self.profile, times as f64);
-        let host = |is_streamed: &dyn Fn(&crate::plan::Buffer) -> bool| {
-            let bytes: usize = plan
-                .buffers
-                .values()
-                .filter(|buffer| buffer.life.is_some() && is_streamed(buffer))
-                .map(|buffer| buffer.bytes)
-                .sum();
-            if bytes == 0 { 0.0 } else { profile.host.seconds(bytes) * times }
-        };
-        let is_fed = |owner: crate::ir::ValueId| plan.graph[owner].kind == crate::ir::ValueKind::Stream;
-        self.start = self.now() + host(&|buffer| buffer.owner.is_some_and(is_fed));
+        let times = times as f64;
+        self.start = self.now() + self.stream(plan, Direction::Load, times);
         let mut ready = SecondaryMap::<BufferId, f64>::new();
-        let estimates = plan.steps.iter().map(|step| {
-            let (node, cost) = (step.node.map(|id| &plan.graph[id]), Cost::of(plan, step));
-            let transfer = node.filter(|_| matches!(step.work, Work::Run { .. })).and_then(|node| {
-                self.collective(plan, node).or_else(|| Some(self.channel(node)?.seconds(cost.bytes)))
-            });
-            let (lane, seconds) = match transfer {
-                Some(seconds) => (Lane::Transfer, seconds),
-                None => {
-                    let arithmetic = cost.flops as f64 / profile.flops_in(cost.dtype);
-                    (Lane::Compute, profile.step_overhead + arithmetic + profile.on_chip.seconds(cost.bytes))
-                }
-            };
-            let device = node.and_then(|node| node.settings().virtual_graph).unwrap_or(0);
-            let free: &mut [f64; 2] = self.free.entry(device).or_default();
-            let issued: f64 = free[Lane::Compute as usize].max(free[lane as usize]).max(self.start);
-            let start =
-                step.work.placements().map(|placement| ready[placement.buffer]).fold(issued, f64::max);
-            let end = start + seconds * times;
-            free[lane as usize] = end;
-            step.work.written().for_each(|placement| ready[placement.buffer] = end);
-            Estimate { device, lane, start, seconds: seconds * times }
-        });
-        let estimates = estimates.collect();
-        self.start = self.now() + host(&|buffer| matches!(buffer.home, Home::Output(_)));
+        let (mut estimates, mut exchange) = (Vec::with_capacity(plan.steps.len()), None::<Exchange<'_>>);
+        for (index, step) in plan.steps.iter().enumerate() {
+            let (lane, seconds) = self.duration(plan, step, exchange.is_some(), times);
+            let (mut joined, mut seconds) = (std::slice::from_ref(step), seconds);
+            if let Work::Exchange { steps } = step.work {
+                joined = &plan.steps[index + 1..][..steps];
+                let channels = joined.iter().filter_map(|entry| self.channel(transfer_of(plan, entry)?));
+                seconds = channels.map(|channel| channel.latency).fold(0.0, f64::max) * times;
+                exchange = Some(Exchange { steps: joined, last: index + steps });
+            }
+            let devices = || joined.iter().map(|step| device_of(plan, step));
+            let operands = joined.iter().flat_map(|step| step.work.placements());
+            let mut start = operands.map(|placement| ready[placement.buffer]).fold(self.start, f64::max);
+            for free in devices().filter_map(|device| self.free.get(&device)) {
+                start = start.max(free[Lane::Compute as usize]).max(free[lane as usize]);
+            }
+            devices()
+                .for_each(|device| self.free.entry(device).or_default()[lane as usize] = start + seconds);
+            step.work.written().for_each(|placement| ready[placement.buffer] = start + seconds);
+            estimates.push(Estimate { device: devices().next().unwrap_or(0), lane, start, seconds });
+
+            if let Some(Exchange { steps, .. }) = exchange.take_if(|exchange| exchange.last == index) {
+                let own = &estimates[estimates.len() - steps.len()..];
+                let end = own.iter().map(|entry| entry.start + entry.seconds).fold(0.0, f64::max);
+                let entries = steps.iter().filter(|entry| transfer_of(plan, entry).is_some());
+                entries
+                    .flat_map(|entry| entry.work.written())
+                    .for_each(|placement| ready[placement.buffer] = end);
+            }
+        }
+        self.start = self.now() + self.stream(plan, Direction::Store, times);
         estimates
     }
 
-    /// The time of a collective, as a ring over the links. Each trip round it passes every piece of the larger
-    /// tensor but one. Scattering or gathering takes one trip, and an op that keeps the size does both.
-    fn collective(&self, plan: &Plan, node: &Node) -> Option<f64> {
-        let members = node.op.groups().find_map(|(_, group)| group.ok()?.size()).filter(|&size| size > 1)?;
-        let bytes = |value| plan.graph.info_of(value).bytes().unwrap_or(0);
-        let (read, written) = (node.input_values().map(bytes).max()?, node.output_values().map(bytes).max()?);
-        let stays = crate::ir::Attr::to_value(&CollectiveOperator::Local);
-        let is_local = node.op.attributes().get("op") == stays.as_ref();
-        let hops = (members - 1) * if read == written { 2 } else { 1 };
-        (!is_local).then(|| hops as f64 * self.profile.link.seconds(read.max(written).div_ceil(members)))
+    /// The time of the inputs or the outputs that are transferred just in time.
+    fn stream(&mut self, plan: &Plan, direction: Direction, times: f64) -> f64 {
+        let is_streamed = |&(id, buffer): &(BufferId, &Buffer)| {
+            let is_right = match direction {
+                Direction::Load => {
+                    buffer.owner.is_some_and(|owner| plan.graph[owner].kind == ValueKind::Stream)
+                }
+                Direction::Store => matches!(buffer.home, Home::Output(_)),
+            };
+            is_right && buffer.life.is_some() && plan.overlapped_buffers().all(|(_, other)| other != id)
+        };
+        let bytes: usize = plan.buffers.iter().filter(is_streamed).map(|(_, buffer)| buffer.bytes).sum();
+        let seconds = if bytes == 0 { 0.0 } else { self.profile.host.seconds(bytes) * times };
+        self.host_seconds[direction as usize] += seconds;
+        seconds
+    }
+
+    /// The lane that a step keeps busy, and for how long. An op that transfers may compute on the way.
+    fn duration(&mut self, plan: &Plan, step: &Step, is_merged: bool, times: f64) -> (Lane, f64) {
+        let (profile, cost) = (self.profile, Cost::of(plan, step));
+        let compute_share = 1.0 - f64::from(profile.io_tiles) / f64::from(profile.tiles);
+        let arithmetic = cost.flops as f64 / (profile.flops_in(cost.dtype) * compute_share);
+        let (id, node) = match (&step.work, step.node) {
+            (Work::Exchange { .. }, _) => return (Lane::Transfer, 0.0),
+            (Work::Run { .. }, Some(id)) => (Some(id), Some(&plan.graph[id])),
+            _ => (None, None),
+        };
+        if let Some((node, channel)) = node.and_then(|node| Some((node, self.channel(node)?))) {
+            let seconds =
+                (channel.seconds(cost.bytes) - if is_merged { channel.latency } else { 0.0 }) * times;
+            if has_host_stream(node) {
+                self.host_seconds[usize::from(node.outputs.is_empty())] += seconds;
+            }
+            return (Lane::Transfer, seconds + arithmetic * times);
+        }
+        let hops =
+            id.into_iter().flat_map(|id| plan.graph.collectives_of(id)).map(|call| call.hops(self.replicas));
+        let over_links: f64 = hops.map(|(count, bytes)| count as f64 * profile.link.seconds(bytes)).sum();
+        if over_links > 0.0 {
+            return (Lane::Transfer, (over_links + arithmetic) * times);
+        }
+        let tiles = |placement: &Placement| plan.tiles_of(placement.buffer);
+        let crosses = node.is_some_and(|node| node.op.downcast::<Duplicate>().is_some())
+            && step.work.placements().next().map(tiles) != step.work.written().next().map(tiles);
+        let traffic = if crosses {
+            profile.exchange.seconds(cost.bytes / 2)
+        } else {
+            profile.on_chip.seconds(cost.bytes)
+        };
+        (Lane::Compute, (profile.step_overhead + arithmetic + traffic) * times)
     }
 
     /// The channel that a node transfers over, if it is a transfer.
@@ -151,11 +208,23 @@ impl<'a> Clock<'a> {
         if node.op.downcast::<DeviceCopy>().is_some() {
             return Some(self.profile.link);
         }
-        let stream = node.definition().remote?.id.and_then(|id| node.op.attributes().get(id).cloned());
-        Some(if matches!(stream, Some(AttrValue::String(_))) {
-            self.profile.host
-        } else {
-            self.profile.remote
-        })
+        node.definition()
+            .remote
+            .map(|_| if has_host_stream(node) { self.profile.host } else { self.profile.remote })
     }
+}
+
+fn has_host_stream(node: &Node) -> bool {
+    let id = node.definition().remote.and_then(|remote| remote.id);
+    id.is_some_and(|id| matches!(node.op.attributes().get(id), Some(AttrValue::String(_))))
+}
+
+/// The node of a step that reaches a remote buffer or a host stream.
+fn transfer_of<'a>(plan: &'a Plan, step: &Step) -> Option<&'a Node> {
+    let node = step.node.map(|id| &plan.graph[id]).filter(|_| matches!(step.work, Work::Run { .. }))?;
+    node.definition().remote.map(|_| node)
+}
+
+fn device_of(plan: &Plan, step: &Step) -> u32 {
+    step.node.and_then(|id| plan.graph[id].settings().virtual_graph).unwrap_or(0)
 }

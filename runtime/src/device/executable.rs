@@ -210,9 +210,9 @@ impl Executable {
         self.sizing.as_ref().map_or(self.plan.arena_bytes, |sizing| sizing.arena_bytes)
     }
 
-    /// The bytes of its inputs and outputs.
+    /// The bytes of its inputs and outputs, with the second buffers of those that overlap.
     pub(crate) fn stream_bytes(&self) -> usize {
-        let mut total = 0_usize;
+        let mut total = self.plan.second_buffer_bytes();
         for buffer in self.plan.buffers.values() {
             let is_variable =
                 buffer.owner.is_some_and(|owner| self.plan.graph[owner].kind == ValueKind::Variable);
@@ -243,8 +243,14 @@ impl Executable {
 }
 
 fn overlaps(launches: &[Launch]) -> bool {
-    let is_transfer = |launch: &Launch| matches!(*launch.code, Code::Transfer(_));
-    launches.windows(2).any(|pair| {
-        is_transfer(&pair[0]) && !is_transfer(&pair[1]) && !pair[0].operands.overlaps(&pair[1].operands)
-    })
+    /// A smaller load is done before a thread for it has started.
+    const LEAST_BYTES: usize = 128 << 10;
+    let is_load = |launch: &Launch| match &*launch.code {
+        Code::Transfer(_) => true,
+        Code::Kernel(call) => call.is_load() && launch.operands.written_bytes() >= LEAST_BYTES,
+        _ => false,
+    };
+    launches
+        .windows(2)
+        .any(|pair| is_load(&pair[0]) && !is_load(&pair[1]) && !pair[0].operands.overlaps(&pair[1].operands))
 }

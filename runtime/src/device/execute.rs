@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::path::Path;
+use std::sync::{PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
@@ -15,7 +16,7 @@ use super::transfer::Lane;
 use crate::error::guard;
 use crate::ir::blockwise::BoundTail;
 use crate::ir::mix;
-use crate::kernel::{Frame, Pool, Remote, Replica, Sink, Source};
+use crate::kernel::{Frame, LentRemote, Pool, Remote, Replica, Sink, Source};
 use crate::plan::{Placement, Work};
 use crate::tensor::{Tensor, copy_strided, scatter_strided};
 use crate::watch::Watch;
@@ -76,6 +77,9 @@ impl Launcher<'_> {
         for tensor in tensors.written {
             writable.push(tensor.window()?);
         }
+        let remote = self.remote.as_deref_mut().map(RwLock::new);
+        let remote = remote.as_ref();
+        let site = Site { pool: self.pool, replica: self.replica, random: self.random };
         let memory = Memory::new(writable, tensors.inputs, &executable.constants);
         let current = Cell::new(0);
         let watch = Watch::current();
@@ -95,17 +99,40 @@ impl Launcher<'_> {
                         watch.check_at(now).map_err(here)?;
                     }
                     if let Some(commit) = self.commit.filter(|commit| commit.launch == index) {
+                        lane.finish_kernels()?;
                         self.replica.await_all().map_err(here)?;
                         suspension = Some(Watch::suspend());
                         self.has_committed = !commit.may_refuse;
-                        if let Some(remote) = &mut self.remote {
-                            remote.stop_backups();
+                        if let Some(remote) = remote {
+                            remote.write().unwrap_or_else(PoisonError::into_inner).stop_backups();
                         }
                     }
-                    if let Code::Transfer(source) = &*launch.code {
-                        lane.start(index, &launch.operands, source)?;
-                    } else {
-                        self.launch(launch, lane.open(&launch.operands)?, &mut own).map_err(here)?;
+                    match &*launch.code {
+                        Code::Transfer(source) => lane.start(index, &launch.operands, source)?,
+                        Code::Exchange(count) => lane.begin_exchange(index..index + 1 + count),
+                        // From the commit point on, a failure has to be known at once.
+                        Code::Kernel(call)
+                            if lane.is_threaded() && call.is_load() && suspension.is_none() =>
+                        {
+                            let random = site.random;
+                            lane.start_kernel(index, &launch.operands, move |(reads, writes)| {
+                                let site =
+                                    Site { pool: &Pool::serial(), replica: Replica::default(), random };
+                                site.call_with(remote, launch, call, (reads.into_iter(), writes.into_iter()))
+                            })?;
+                        }
+                        Code::Kernel(call) if call.is_own => {
+                            let own = Some(LentRemote::Exclusive(&mut own));
+                            site.call(launch, call, lane.open(&launch.operands)?, own).map_err(here)?;
+                        }
+                        Code::Kernel(call) => {
+                            if call.op.definition().remote.is_some_and(|remote| remote.writes) {
+                                lane.finish_kernels()?;
+                            }
+                            site.call_with(remote, launch, call, lane.open(&launch.operands)?)
+                                .map_err(here)?;
+                        }
+                        code => site.run(code, lane.open(&launch.operands)?).map_err(here)?,
                     }
                     self.has_committed = suspension.is_some();
                     if provision.narrows
@@ -129,37 +156,70 @@ impl Launcher<'_> {
         });
         ran.at(|| plan.describe_step(current.get()))
     }
+}
 
+/// What one launch runs on.
+#[derive(Clone, Copy)]
+struct Site<'a> {
+    pool: &'a Pool,
+    replica: Replica<'a>,
+    random: (u64, u64),
+}
+
+impl Site<'_> {
     #[inline]
-    fn launch<'m>(
-        &mut self,
-        launch: &Launch,
+    fn run<'m>(
+        self,
+        code: &Code,
         (mut reads, mut writes): (impl Iterator<Item = Read<'m>>, impl Iterator<Item = &'m mut [u8]>),
-        own: &mut Remote,
     ) -> Result<()> {
-        match &*launch.code {
+        match code {
             Code::Blocks(program) => program.run(reads.map(aligned), writes, self.pool),
             Code::Rows(program) => program.run(reads.map(aligned), writes, self.pool)?,
-            Code::Kernel(call) => self.call(launch, call, reads, writes, own)?,
-            Code::Transfer(_) => return Err(error!(Internal: "a transfer was launched as a kernel")),
             Code::Gather(layout, size) | Code::Scatter(layout, size) => {
                 let (from, to) = (reads.next().unwrap_or_default().0, writes.next().unwrap_or_default());
-                match *launch.code {
+                match code {
                     Code::Gather(..) => copy_strided(to, from, layout, *size),
                     _ => scatter_strided(to, layout, from, *size),
                 }
+            }
+            Code::Kernel(_) | Code::Transfer(_) | Code::Exchange(_) => {
+                return Err(error!(Internal: "a launch needs more than its operands"));
             }
         }
         Ok(())
     }
 
-    fn call<'m>(
-        &mut self,
+    /// Calls a kernel, with the session's remote buffers if it uses them.
+    #[inline]
+    fn call_with<'m>(
+        self,
+        remote: Option<&RwLock<&mut Remote>>,
         launch: &Launch,
         call: &KernelCall,
-        mut reads: impl Iterator<Item = Read<'m>>,
-        mut writes: impl Iterator<Item = &'m mut [u8]>,
-        own: &mut Remote,
+        operands: (impl Iterator<Item = Read<'m>>, impl Iterator<Item = &'m mut [u8]>),
+    ) -> Result<()> {
+        let (mut written, read);
+        let lent = match remote.zip(call.op.definition().remote) {
+            Some((remote, declared)) if declared.writes => {
+                written = remote.write().unwrap_or_else(PoisonError::into_inner);
+                Some(LentRemote::Exclusive(&mut written))
+            }
+            Some((remote, _)) => {
+                read = remote.read().unwrap_or_else(PoisonError::into_inner);
+                Some(LentRemote::Shared(&read))
+            }
+            None => None,
+        };
+        self.call(launch, call, operands, lent)
+    }
+
+    fn call<'m>(
+        self,
+        launch: &Launch,
+        call: &KernelCall,
+        (mut reads, mut writes): (impl Iterator<Item = Read<'m>>, impl Iterator<Item = &'m mut [u8]>),
+        remote: Option<LentRemote<'_>>,
     ) -> Result<()> {
         let (tail_inputs, tail, replica): (SmallVec<[_; 16]>, _, _);
         let mut frame = Frame::new(&call.signature.types, &call.signature.dims, call.output_count, self.pool);
@@ -189,8 +249,7 @@ impl Launcher<'_> {
             replica = self.replica.at_node(launch.stream, call.signature.whole_len);
             frame.replica = Some(&replica);
         }
-        frame.remote = if call.is_own { Some(own) } else { self.remote.as_deref_mut() }
-            .filter(|_| definition.remote.is_some());
+        frame.remote = remote;
         frame.prepared = launch.prepared.as_ref().and_then(|preparation| preparation.state.as_deref());
         call.op.call(&mut frame)
     }

@@ -54,6 +54,8 @@ pub(super) enum Code {
     Kernel(Box<KernelCall>),
     /// The load of a streamed weight, which ends only when a later launch needs it.
     Transfer(Box<Excerpt>),
+    /// Makes one exchange of the transfers among so many launches after it.
+    Exchange(usize),
 }
 
 /// The reads are the kernel's inputs, then the epilogue's. The writes are its outputs, then its scratch.
@@ -66,6 +68,15 @@ pub(super) struct KernelCall {
     pub epilogue: Option<Blockwise>,
     /// Whether its remote buffer is the run's own, not the session's.
     pub is_own: bool,
+}
+
+impl KernelCall {
+    /// Whether it can run beside later launches, as a load does. It then has no threads and no other replicas.
+    pub(super) fn is_load(&self) -> bool {
+        let definition = self.op.definition();
+        let needs_more = definition.threaded || definition.replicated || self.is_own;
+        definition.remote.is_some_and(|remote| !remote.writes) && !needs_more
+    }
 }
 
 /// Lowers the steps of a plan, for its own sizes or for others.
@@ -98,6 +109,7 @@ impl Lowering<'_> {
         };
         let inputs = match &step.work {
             Work::Run { inputs, .. } => inputs,
+            Work::Exchange { .. } => return None,
             Work::Copy { from, .. } => {
                 preparer.note_plain(constant(from)?);
                 return None;
@@ -149,6 +161,7 @@ impl Lowering<'_> {
         match (resized.as_ref().unwrap_or(&step.work), step.node) {
             (Work::Copy { from, to }, _) => self.copy(from, to),
             (Work::Run { inputs, outputs, scratch }, Some(id)) => self.node(id, inputs, outputs, scratch),
+            (&Work::Exchange { steps }, _) => Ok((Operands::new([], [])?, Code::Exchange(steps))),
             (Work::Run { .. }, None) => Err(error!(Internal: "a step has no node")),
         }
     }

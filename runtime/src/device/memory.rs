@@ -125,6 +125,10 @@ impl Operands {
         Self::checked(spans, self.reads)
     }
 
+    pub(super) fn written_bytes(&self) -> usize {
+        self.spans[self.reads..].iter().map(|span| span.len).sum()
+    }
+
     pub(super) fn overlaps(&self, other: &Self) -> bool {
         let meet = |a: &Span, b: &Span| a.block == b.block && a.start < b.end() && b.start < a.end();
         self.spans.iter().any(|a| other.spans.iter().any(|b| meet(a, b)))

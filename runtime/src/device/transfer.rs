@@ -1,12 +1,15 @@
-//! Streams weights into the arena while other launches run.
+//! Makes loads while other launches run: those of streamed weights, and of kernels that only read remote buffers.
 //!
-//! A transfer is queued in chunks, which a thread of its own reads in order. A launch that overlaps a transfer
+//! A transfer is queued in parts, which a thread of its own does in order. A launch that overlaps a transfer
 //! waits for it, and the pool's threads first take what is left of it, so no core idles for a transfer.
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
 
 use super::memory::{Memory, Operands, Read};
 use crate::error::guard;
@@ -28,9 +31,21 @@ fn has_spare_core(pool: &Pool) -> bool {
 /// Part of the transfer that a launch started.
 struct Chunk<'a> {
     launch: usize,
-    source: &'a Excerpt,
-    first: usize,
-    into: &'a mut [u8],
+    work: Work<'a>,
+}
+
+enum Work<'a> {
+    Read { source: &'a Excerpt, first: usize, into: &'a mut [u8] },
+    Kernel(Box<dyn FnOnce() -> Result<()> + Send + 'a>),
+}
+
+/// A launch whose transfer may be unfinished.
+struct Pending<'a> {
+    launch: usize,
+    operands: &'a Operands,
+    /// The first launch of the exchange that it is part of, or else its own.
+    exchange: usize,
+    is_kernel: bool,
 }
 
 #[derive(Default)]
@@ -61,9 +76,16 @@ impl<'a> Shared<'a> {
         self.changed.wait_while(self.lock(), condition).unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn read(&self, Chunk { launch, source, first, into }: Chunk<'a>) {
-        if let Err(error) = guard(|| source.read(first, into)) {
-            self.lock().failure.get_or_insert((launch, error));
+    fn read(&self, Chunk { launch, work }: Chunk<'a>) {
+        let outcome = guard(|| match work {
+            Work::Read { source, first, into } => source.read(first, into),
+            Work::Kernel(kernel) => kernel(),
+        });
+        if let Err(error) = outcome {
+            let failure = &mut self.lock().failure;
+            if failure.as_ref().is_none_or(|&(other, _)| launch < other) {
+                *failure = Some((launch, error));
+            }
         }
     }
 
@@ -86,9 +108,14 @@ pub(super) struct Lane<'s, 'a> {
     pool: &'s Pool,
     shared: &'s Shared<'a>,
     threaded: bool,
-    /// The launches whose transfers may be unfinished, oldest first.
-    pending: VecDeque<(usize, &'a Operands)>,
+    /// Oldest first.
+    pending: VecDeque<Pending<'a>>,
+    /// The launches of the latest exchange.
+    exchange: Range<usize>,
 }
+
+/// What a launch reads, and what it writes.
+pub(super) type Lent<'a> = (SmallVec<[Read<'a>; 4]>, SmallVec<[&'a mut [u8]; 2]>);
 
 /// A failed transfer, with the launch that started it.
 pub(super) type Outcome<T> = Result<T, (usize, Error)>;
@@ -103,7 +130,8 @@ impl<'a> Lane<'_, 'a> {
     ) -> Outcome<()> {
         let (shared, threaded) = (Shared::default(), threaded && has_spare_core(pool));
         let run = || {
-            let mut lane = Lane { memory, pool, shared: &shared, threaded, pending: VecDeque::new() };
+            let mut lane =
+                Lane { memory, pool, shared: &shared, threaded, pending: VecDeque::new(), exchange: 0..0 };
             run(&mut lane)?;
             lane.finish(lane.pending.len())
         };
@@ -132,11 +160,31 @@ impl<'a> Lane<'_, 'a> {
         Ok(self.memory.open(operands))
     }
 
-    /// Finishes the transfers that overlap these operands.
+    /// Finishes the transfers that overlap these operands, and the others of their exchanges.
     #[inline]
     fn clear(&mut self, operands: &Operands) -> Outcome<()> {
-        let last = self.pending.iter().rposition(|(_, pending)| pending.overlaps(operands));
-        last.map_or(Ok(()), |last| self.finish(last + 1))
+        self.finish_through(|pending| pending.operands.overlaps(operands))
+    }
+
+    /// Finishes the kernels, after which the remote buffers can be written and no kernel has a failure to report.
+    pub(super) fn finish_kernels(&mut self) -> Outcome<()> {
+        self.finish_through(|pending| pending.is_kernel)
+    }
+
+    #[inline]
+    fn finish_through(&mut self, is_needed: impl Fn(&Pending<'_>) -> bool) -> Outcome<()> {
+        let Some(needed) = self.pending.iter().rfind(|pending| is_needed(pending)) else { return Ok(()) };
+        self.finish(self.pending.partition_point(|pending| pending.exchange <= needed.exchange))
+    }
+
+    /// Makes one exchange of these launches: whatever waits for one of their transfers waits for them all.
+    pub(super) fn begin_exchange(&mut self, launches: Range<usize>) {
+        self.exchange = launches;
+    }
+
+    /// Whether a transfer that is started goes on beside the launches after it.
+    pub(super) fn is_threaded(&self) -> bool {
+        self.threaded
     }
 
     /// Starts to fill the one span that `operands` write.
@@ -146,24 +194,52 @@ impl<'a> Lane<'_, 'a> {
         operands: &'a Operands,
         source: &'a Excerpt,
     ) -> Outcome<()> {
+        let into = self.lend(launch, operands, false)?.1.pop().unwrap_or_default();
+        let chunks = into.chunks_mut(CHUNK_BYTES).enumerate();
+        self.queue(
+            launch,
+            chunks.map(|(index, into)| Work::Read { source, first: index * CHUNK_BYTES, into }),
+        );
+        Ok(())
+    }
+
+    /// Starts a kernel. It has its operands until it returns.
+    pub(super) fn start_kernel(
+        &mut self,
+        launch: usize,
+        operands: &'a Operands,
+        kernel: impl for<'m> FnOnce(Lent<'m>) -> Result<()> + Send + 'a,
+    ) -> Outcome<()> {
+        let lent = self.lend(launch, operands, true)?;
+        self.queue(launch, [Work::Kernel(Box::new(move || kernel(lent)))]);
+        Ok(())
+    }
+
+    /// The operands of a transfer, which must go nowhere but into the queue.
+    fn lend(&mut self, launch: usize, operands: &'a Operands, is_kernel: bool) -> Outcome<Lent<'a>> {
         // `finish` tells by these numbers which chunks it must wait for.
-        assert!(self.pending.back().is_none_or(|&(last, _)| last < launch), "transfers start in order");
-        let into: *mut [u8] = self.open(operands)?.1.next().unwrap_or_default();
-        self.pending.push_back((launch, operands));
-        // SAFETY: the span lies in a block that is borrowed for `'a`. Until `finish` has seen every chunk of it
-        // read and dropped, it is in `pending`, so `open`, the only way to the memory, lends none of it.
-        let chunks = unsafe { &mut *into }.chunks_mut(CHUNK_BYTES).enumerate();
-        let chunks = chunks.map(|(index, into)| Chunk { launch, source, first: index * CHUNK_BYTES, into });
-        self.shared.lock().chunks.extend(chunks);
+        assert!(self.pending.back().is_none_or(|last| last.launch < launch), "transfers start in order");
+        let (reads, writes) = self.open(operands)?;
+        // SAFETY: the spans lie in blocks that are borrowed for `'a`. Until `finish` has seen every chunk of this
+        // launch done and dropped, they are in `pending`, so `open`, the only way to the memory, lends none of them.
+        let lent = unsafe { std::mem::transmute::<Lent<'_>, Lent<'a>>((reads.collect(), writes.collect())) };
+        let exchange = if self.exchange.contains(&launch) { self.exchange.start } else { launch };
+        self.pending.push_back(Pending { launch, operands, exchange, is_kernel });
+        Ok(lent)
+    }
+
+    fn queue(&self, launch: usize, parts: impl IntoIterator<Item = Work<'a>>) {
+        self.shared.lock().chunks.extend(parts.into_iter().map(|work| Chunk { launch, work }));
         if self.threaded {
             self.shared.changed.notify_all();
         }
-        Ok(())
     }
 
     /// Finishes the oldest transfers.
     fn finish(&mut self, count: usize) -> Outcome<()> {
-        let Some(&(last, _)) = count.checked_sub(1).and_then(|last| self.pending.get(last)) else {
+        let Some(&Pending { launch: last, .. }) =
+            count.checked_sub(1).and_then(|last| self.pending.get(last))
+        else {
             return Ok(());
         };
         let shared = self.shared;

@@ -85,6 +85,7 @@ fn are_twins(graph: &Graph, one: &Step, other: &Step) -> bool {
 fn operands(work: &Work) -> impl PartialEq + use<> {
     let (all, counts): (SmallVec<[Option<&Placement>; 8]>, _) = match work {
         Work::Copy { from, to } => ([Some(from), Some(to)].into_iter().collect(), [1, 1]),
+        Work::Exchange { .. } => Default::default(),
         Work::Run { inputs, outputs, scratch } => {
             let given = inputs.iter().chain(outputs).map(Option::as_ref);
             (given.chain(scratch.iter().map(Some)).collect(), [inputs.len(), outputs.len()])

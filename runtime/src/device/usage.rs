@@ -18,11 +18,11 @@ pub struct MemoryUsage {
     pub prepared_bytes: usize,
     /// The arena, which holds activations and scratch tensors.
     pub activation_bytes: usize,
-    /// The part of the arena that is on the IO tiles.
+    /// What is on the IO tiles: a part of the arena, and of the inputs and outputs.
     pub io_bytes: usize,
     /// The most of the arena that is live at one step. No layout can need less.
     pub activation_floor_bytes: usize,
-    /// Inputs and outputs, which lie outside the arena.
+    /// Inputs and outputs, which lie outside the arena. One whose transfer overlaps has two buffers.
     pub stream_bytes: usize,
     /// Remote buffers, streamed weights among them, which are not on the device.
     pub remote_bytes: usize,
@@ -86,7 +86,7 @@ impl MemoryUsage {
             }
             usage.stream_bytes = usage.stream_bytes.max(executable.stream_bytes());
             usage.activation_bytes = usage.activation_bytes.max(executable.arena_bytes());
-            usage.io_bytes = usage.io_bytes.max(plan.io_bytes);
+            usage.io_bytes = usage.io_bytes.max(plan.io_tile_bytes());
         }
         weights.sort_unstable();
         let mut counted_to = 0;

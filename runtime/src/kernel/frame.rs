@@ -40,11 +40,17 @@ pub struct Frame<'a> {
     pub(crate) pool: &'a Pool,
     pub(crate) prepared: Option<&'a dyn Prepared>,
     pub(crate) derived: Option<&'a Derived>,
-    pub(crate) remote: Option<&'a mut Remote>,
+    pub(crate) remote: Option<LentRemote<'a>>,
     pub(crate) replica: Option<&'a Replica<'a>>,
     pub(crate) tail: Option<&'a dyn Tail>,
     /// The seed and the stream of the node's random numbers.
     pub(crate) random: (u64, u64),
+}
+
+/// Several kernels that only read the remote buffers can run at once.
+pub(crate) enum LentRemote<'a> {
+    Shared(&'a Remote),
+    Exclusive(&'a mut Remote),
 }
 
 impl<'a> Frame<'a> {
@@ -141,8 +147,25 @@ impl<'a> Frame<'a> {
         Rng::new(self.random.0, self.random.1)
     }
 
-    /// The remote buffers. They can be taken once, by an op whose definition says that it uses them.
+    /// The remote buffers. They can be taken once, by an op whose definition says that it writes them.
     pub fn remote(&mut self) -> Result<&'a mut Remote> {
+        match self.take_remote()? {
+            LentRemote::Exclusive(remote) => Ok(remote),
+            LentRemote::Shared(_) => {
+                Err(error!(Internal: "the op's definition says that it only reads remote buffers"))
+            }
+        }
+    }
+
+    /// The same, for an op that only reads them.
+    pub fn remote_to_read(&mut self) -> Result<&'a Remote> {
+        match self.take_remote()? {
+            LentRemote::Exclusive(remote) => Ok(remote),
+            LentRemote::Shared(remote) => Ok(remote),
+        }
+    }
+
+    fn take_remote(&mut self) -> Result<LentRemote<'a>> {
         self.remote.take().ok_or_else(|| error!(Unsupported: "there are no remote buffers outside a session"))
     }
 

@@ -9,7 +9,7 @@ use crate::{Result, error};
 const BLOCK: usize = 512;
 
 /// Sets `result` to the reduction of `parts`, each of its length and aligned for the type.
-pub(super) fn reduce(
+pub(crate) fn reduce(
     op: CollectiveOperator,
     dtype: DataType,
     parts: &[&[u8]],

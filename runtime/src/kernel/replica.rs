@@ -83,8 +83,10 @@ impl<'a> Replica<'a> {
         with_bytes_mut(all, |all| self.all_gather_bytes(group, T::DATA_TYPE, bytemuck::cast_slice(x), all))
     }
 
+    /// [`all_reduce`](Self::all_reduce) for elements of any type, which must be aligned for it.
+    ///
     /// Each member reduces one piece and shares the result, so all get the same bits and none does all the work.
-    pub(crate) fn all_reduce_bytes(
+    pub fn all_reduce_bytes(
         &self,
         group: CommGroup,
         op: CollectiveOperator,
@@ -103,7 +105,8 @@ impl<'a> Replica<'a> {
         Ok(())
     }
 
-    pub(crate) fn reduce_scatter_bytes(
+    /// [`reduce_scatter`](Self::reduce_scatter) for elements of any type, which must be aligned for it.
+    pub fn reduce_scatter_bytes(
         &self,
         group: CommGroup,
         op: CollectiveOperator,
@@ -130,7 +133,8 @@ impl<'a> Replica<'a> {
         })
     }
 
-    pub(crate) fn all_gather_bytes(
+    /// [`all_gather`](Self::all_gather) for elements of any type.
+    pub fn all_gather_bytes(
         &self,
         group: CommGroup,
         dtype: DataType,
@@ -165,19 +169,27 @@ impl<'a> Replica<'a> {
         Ok(())
     }
 
-    /// Shows `visit` each stretch of `x`: where it starts, which member this is, and every member's.
-    pub(crate) fn share(
+    /// Shows `visit` each stretch of `x`: where it starts, which member this is, and every member's elements there.
+    ///
+    /// It serves a reduction of your own, and holds only one stretch of each member at a time.
+    pub fn share<T: Element>(
         &self,
         group: CommGroup,
-        dtype: DataType,
-        x: &[u8],
-        mut visit: impl FnMut(usize, usize, &[&[u8]]),
+        x: &[T],
+        mut visit: impl FnMut(usize, usize, &[&[T]]),
     ) -> Result<()> {
-        let team = self.team(group, "share", dtype, x.len())?;
+        let x: &[u8] = bytemuck::cast_slice(x);
+        let team = self.team(group, "share", T::DATA_TYPE, x.len())?;
         team.rounds(x.len()).try_for_each(|round| {
             let range = window(0..x.len(), round);
             let visited = |parts: &[&[u8]]| {
-                visit(range.start, team.own, parts);
+                let typed = parts
+                    .iter()
+                    .map(|part| if part.is_empty() { Some(&[][..]) } else { T::from_bytes(part) });
+                let parts = typed.collect::<Option<SmallVec<[_; 8]>>>();
+                let parts =
+                    parts.ok_or_else(|| error!(Type: "a member sent bytes that are not {}", T::DATA_TYPE))?;
+                visit(range.start / size_of::<T>(), team.own, &parts);
                 Ok(())
             };
             team.exchange(|_| &x[range.clone()], visited)
@@ -192,12 +204,14 @@ impl<'a> Replica<'a> {
         len: usize,
     ) -> Result<Team<'a>> {
         let grouping = group.grouping(self.count())?;
+        let size = dtype.size().ok_or_else(|| error!(Type: "a collective cannot move {dtype}"))?;
+        ensure!(len.is_multiple_of(size), Shape: "{len} bytes are no whole number of {dtype}");
         Ok(Team {
             hub: self.hub,
             members: grouping.members(grouping.group_of(self.index)?).collect(),
             own: grouping.index_in_group(self.index)?,
             label: rustc_hash::FxBuildHasher.hash_one((self.node, call, dtype, len)),
-            size: dtype.size().ok_or_else(|| error!(Type: "a collective cannot move {dtype}"))?,
+            size,
         })
     }
 }

@@ -92,6 +92,7 @@ impl Work {
         let at = |placement: &Option<Placement>| placement.as_ref().map(|placement| placement.at(numbers));
         match self {
             Self::Copy { from, to } => Self::Copy { from: from.at(numbers), to: to.at(numbers) },
+            Self::Exchange { .. } => self.clone(),
             Self::Run { inputs, outputs, scratch } => Self::Run {
                 inputs: inputs.iter().map(at).collect(),
                 outputs: outputs.iter().map(at).collect(),
@@ -129,6 +130,7 @@ impl Plan {
             fresh_outputs: self.fresh_outputs.clone(),
             caches: self.caches.clone(),
             states: self.states.clone(),
+            io_streams: self.io_streams.clone(),
             results: self.results.clone(),
             arena_bytes: sizing.arena_bytes,
             device_arenas: vec![sizing.arena_bytes],

@@ -27,7 +27,9 @@ use crate::{Context, Result, bail, ensure, error};
 pub(super) fn check(plan: &Plan, threads: usize) -> Result<()> {
     let replay = || {
         let mut replay = Replay::new(plan, threads)?;
-        let mut steps = plan.steps.as_slice();
+        // An exchange moves nothing itself.
+        let moving = plan.steps.iter().filter(|step| !matches!(step.work, Work::Exchange { .. }));
+        let mut steps = &moving.cloned().collect::<Vec<_>>()[..];
         while let Some(id) = steps.first().and_then(|step| step.node) {
             let (own, rest) = steps.split_at(steps.iter().take_while(|step| step.node == Some(id)).count());
             replay.node(id, own).at(|| plan.graph[id].describe())?;

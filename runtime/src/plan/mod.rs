@@ -7,10 +7,12 @@ mod aliases;
 mod arena;
 mod binding;
 mod checker;
+mod exchanges;
 mod inplace;
 mod schedule;
 mod states;
 mod steps;
+mod streams;
 mod table;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
@@ -20,7 +22,8 @@ use smallvec::SmallVec;
 pub(crate) use binding::{Resizer, Sizing};
 pub(crate) use inplace::Refusal;
 pub use schedule::Scheduler;
-pub(crate) use table::{Placement, TensorTable};
+pub use table::ViewChanger;
+pub(crate) use table::{Placement, TensorTable, verify_entry};
 
 use self::aliases::Aliases;
 use crate::ir::{Graph, NodeId, PortKind, Slot, ValueId};
@@ -28,6 +31,7 @@ use crate::limits::check_tensor_bytes;
 use crate::sizes::{Number, has_few_elements};
 use crate::system::Region;
 use crate::tensor::Tensor;
+use crate::transform::IoStream;
 use crate::{Context, Result};
 
 /// Every buffer of the arena starts at a multiple of this, a cache line, and takes a whole number of them.
@@ -38,6 +42,7 @@ pub(crate) const ALIGNMENT: usize = 64;
 pub(crate) struct PlanOptions<'a> {
     /// The inputs that the graph updates, in ascending order. Its last outputs are their new values.
     pub states: &'a [usize],
+    pub io_streams: &'a [IoStream],
     /// Whether views may alias, and ops overwrite, their inputs.
     pub inplace: bool,
     pub threads: usize,
@@ -77,7 +82,7 @@ pub(crate) enum Home {
 /// One launch.
 #[derive(Clone, Debug)]
 pub(crate) struct Step {
-    /// The node that it runs or serves; none for a copy at the end, of an output or into a state.
+    /// The node that it runs or serves; none for an exchange, and for a copy at the end, of an output or into a state.
     pub node: Option<NodeId>,
     pub work: Work,
     /// The value that a copy moves.
@@ -95,6 +100,8 @@ pub(crate) enum Work {
         outputs: SmallVec<[Option<Placement>; 1]>,
         scratch: Vec<Placement>,
     },
+    /// A `MultiExchange`: the transfers among so many steps after it are made with one synchronisation.
+    Exchange { steps: usize },
 }
 
 impl Plan {
@@ -127,7 +134,10 @@ impl Plan {
     /// How an error names a step.
     pub(crate) fn describe_step(&self, index: usize) -> String {
         let node = self.steps.get(index).and_then(|step| step.node).map(|id| &self.graph[id]);
-        node.map_or("copying an output".to_owned(), |node| node.label.describe(Region::of(node).name()))
+        let is_exchange =
+            self.steps.get(index).is_some_and(|step| matches!(step.work, Work::Exchange { .. }));
+        let nameless = if is_exchange { "starting an exchange" } else { "copying an output" };
+        node.map_or(nameless.to_owned(), |node| node.label.describe(Region::of(node).name()))
     }
 
     /// Refuses a tensor that a run would have to allocate, and that is too large.
@@ -175,6 +185,7 @@ impl Work {
         let (copied, computed) = match self {
             Self::Copy { to, .. } => (Some(to), &[][..]),
             Self::Run { outputs, .. } => (None, &outputs[..]),
+            Self::Exchange { .. } => (None, &[][..]),
         };
         copied.into_iter().chain(computed.iter().flatten())
     }
@@ -182,6 +193,7 @@ impl Work {
     pub(crate) fn placements(&self) -> impl Iterator<Item = &Placement> {
         let (pair, run) = match self {
             Self::Copy { from, to } => (Some([from, to]), None),
+            Self::Exchange { .. } => (None, None),
             Self::Run { inputs, outputs, scratch } => {
                 (None, Some(inputs.iter().chain(outputs).flatten().chain(scratch)))
             }
@@ -210,6 +222,7 @@ pub(crate) struct Plan {
     pub caches: Vec<Cache>,
     /// The inputs that it updates, as in [`PlanOptions`].
     pub states: Vec<usize>,
+    pub io_streams: Vec<IoStream>,
     /// For each output of the graph but the states' new values, the buffer that is that tensor, whole. It is never in the arena.
     pub results: Vec<BufferId>,
     pub arena_bytes: usize,

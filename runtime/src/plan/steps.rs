@@ -8,11 +8,14 @@ use smallvec::SmallVec;
 
 use super::aliases::Aliases;
 use super::states::split_outputs;
-use super::{Buffer, BufferId, Cache, Home, Placement, Plan, PlanOptions, Step, TensorTable, Work};
+use super::{
+    Buffer, BufferId, Cache, Home, Placement, Plan, PlanOptions, Step, TensorTable, ViewChanger, Work,
+};
 use crate::ir::{Form, Graph, NodeId, Slot, ValueId};
+use crate::replica::Collective;
 use crate::sizes::TrackedLayout;
 use crate::system::{Append, Region, Stored};
-use crate::tensor::DataType;
+use crate::tensor::{DataType, Layout};
 use crate::{Context, Result, error};
 
 struct Lister<'a> {
@@ -79,6 +82,7 @@ pub(super) fn list(
         fresh_outputs,
         caches,
         states: states.to_vec(),
+        io_streams: options.io_streams.to_vec(),
         results,
         arena_bytes: 0,
         device_arenas: Vec::new(),
@@ -110,7 +114,25 @@ impl Lister<'_> {
 
     fn own(&mut self, value: ValueId, home: Home) -> Result<()> {
         let placement = self.buffer_like(value, home, Some(value));
+        self.enter(value, placement)
+    }
+
+    fn enter(&mut self, value: ValueId, placement: Placement) -> Result<()> {
+        if let Some(whole) = self.graph.info_of(value).meta_shape().filter(|_| placement.layout.rank() == 1) {
+            self.table.set_view_changers(value, vec![ViewChanger::Shard { whole: whole.to_vec() }])?;
+        }
         self.table.insert(self.graph, value, placement)
+    }
+
+    /// If a value is the result of an all-gather, the elements that the device receives: every member's whole piece.
+    fn gathered_len(&self, output: ValueId) -> Option<usize> {
+        let (id, info) = (self.graph.producer_of(output)?, self.graph.info_of(output));
+        let is_plain = self.graph[id].outputs.len() == 1 && info.meta_shape().is_none();
+        let [Collective::AllGather { group, bytes }] = self.graph.collectives_of(id)[..] else { return None };
+        let (members, piece) = (group.size()?.max(1), bytes / info.dtype().size()?);
+        let is_whole =
+            is_plain && self.graph[output].varying.is_none() && info.len().div_ceil(members) == piece;
+        is_whole.then_some(members * piece)
     }
 
     fn temporary(&mut self, like: &Placement) -> Placement {
@@ -136,13 +158,34 @@ impl Lister<'_> {
             layout: layout.moved(base.layout.start()),
             ..*base
         };
-        let placement = match (self.aliases.view(output), self.aliases.overwrites[output]) {
-            (Some((owner, layout)), _) => within(self.table.get(owner)?, layout),
-            (_, Some(input)) => within(self.table.get(input)?, &self.graph.contiguous_layout(output)),
-            _ => self.buffer_like(output, Home::Arena(0), Some(output)),
-        };
-        self.table.insert(self.graph, output, placement.clone())?;
-        Ok(placement)
+        let (graph, info) = (self.graph, self.graph.info_of(output));
+        match (self.aliases.view(output), self.aliases.overwrites[output], self.gathered_len(output)) {
+            (Some((owner, layout)), ..) => self.enter(output, within(self.table.get(owner)?, layout))?,
+            (_, Some(input), _) => {
+                let under = self.table.get(input)?;
+                let placement = within(under, &graph.contiguous_layout(output));
+                if placement == *under && info == graph.info_of(input) {
+                    self.table.insert_aliased(graph, output, input)?;
+                } else {
+                    self.enter(output, placement)?;
+                }
+            }
+            (.., Some(len)) => {
+                let stored = self.buffer(
+                    info.dtype(),
+                    Layout::contiguous(&[len]).into(),
+                    Home::Arena(0),
+                    Some(output),
+                );
+                self.table.set_view_changers(
+                    output,
+                    vec![ViewChanger::Gathered { whole: info.shape().to_vec() }],
+                )?;
+                self.table.insert(graph, output, stored)?;
+            }
+            _ => self.own(output, Home::Arena(0))?,
+        }
+        self.table.get(output).cloned()
     }
 
     fn view(&mut self, id: NodeId) -> Result<()> {

@@ -3,6 +3,7 @@
 //! A replica is one data-parallel copy of the whole program. [`Options::replicas`](crate::Options::replicas) sets
 //! their number, and the collective ops of [`system`](crate::system) join them.
 
+mod collective;
 mod grouping;
 mod hub;
 mod mailbox;
@@ -12,6 +13,7 @@ mod variable;
 #[cfg(feature = "mpi")]
 mod world;
 
+pub use collective::Collective;
 pub use grouping::{CommGroup, MAX_REPLICAS, ReplicaGrouping};
 pub(crate) use hub::{Hub, Peers};
 pub(crate) use mailbox::Parcel;

@@ -39,7 +39,7 @@ impl CollectiveOperator {
         &["add", "mean", "mul", "min", "max", "logical_and", "logical_or", "square_add", "local"];
 
     /// Refuses a type that it cannot reduce.
-    pub(crate) fn check(self, dtype: DataType) -> Result<()> {
+    pub fn check(self, dtype: DataType) -> Result<()> {
         use DataType::{BF16, Bool, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64};
         let is_float = matches!(dtype, F16 | BF16 | F32 | F64);
         let (fits, wanted) = match self {

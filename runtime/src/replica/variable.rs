@@ -25,7 +25,7 @@ pub enum Retrieval {
     OnePerGroup,
     /// That of every replica.
     AllReplicas,
-    /// A reduction within each group. As in PopART, it has a shape but cannot be read.
+    /// The sum of the copies in each group.
     AllReduceReplicas,
 }
 
@@ -87,7 +87,7 @@ fn stacked(count: usize, shape: &[usize]) -> Shape {
 /// One variable over a known number of replicas.
 #[derive(Clone, Debug)]
 pub(crate) struct Spread {
-    grouping: ReplicaGrouping,
+    pub grouping: ReplicaGrouping,
     pub retrieval: Retrieval,
     /// One copy, unsharded.
     whole: TensorInfo,
@@ -160,17 +160,23 @@ impl Spread {
             Retrieval::AllReplicas => (0..grouping.replicas())
                 .map(|at| Ok(run(grouping.group_of(at)?, grouping.index_in_group(at)? / count * count)))
                 .collect(),
-            Retrieval::AllReduceReplicas => Err(error!(Unsupported: "`AllReduceReplicas` cannot be read")
-                .with_help("retrieve `AllReplicas` and reduce them, or reduce in the graph")),
+            Retrieval::AllReduceReplicas => {
+                let firsts =
+                    |group| (0..grouping.group_size()).step_by(count).map(move |first| (group, first));
+                Ok((0..grouping.group_count())
+                    .flat_map(firsts)
+                    .map(|(group, first)| run(group, first))
+                    .collect())
+            }
         }
     }
 
-    /// The host's tensor, from what each of the [`holders`](Self::holders) has.
+    /// The copies, from what each of their [`holders`](Self::holders) has.
     pub(crate) fn assemble(
         &self,
         holders: &[Vec<usize>],
         mut part: impl FnMut(usize) -> Result<Tensor>,
-    ) -> Result<Tensor> {
+    ) -> Result<Vec<Tensor>> {
         let mut copies = Vec::new();
         for run in holders {
             let mut parts = run.iter().map(|&replica| part(replica)).collect::<Result<Vec<_>>>()?;
@@ -179,6 +185,6 @@ impl Spread {
                 None => copies.append(&mut parts),
             }
         }
-        if copies.len() == 1 { Ok(copies.swap_remove(0)) } else { Tensor::stack(&[copies.len()], &copies) }
+        Ok(copies)
     }
 }

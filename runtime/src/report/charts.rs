@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Write};
 
-use super::{Escaped, timeline};
+use super::{Bar, Escaped, timeline};
 use crate::profile::{human, human_time};
-use crate::{Plan, Step};
+use crate::{OverlappedStream, Plan, Step};
 
 const WIDTH: f64 = 1100.0;
 const LEFT: f64 = 150.0;
@@ -182,10 +182,10 @@ pub(super) fn arena(out: &mut String, plan: &Plan, steps: &[Step]) -> fmt::Resul
 }
 
 /// The estimated lanes and the measured one. Each has its own scale if they are far apart.
-pub(super) fn time(out: &mut String, steps: &[Step]) -> fmt::Result {
-    let lanes = timeline(steps);
-    let end = |lanes: &[(String, Vec<super::Bar>)]| {
-        lanes.iter().flat_map(|(_, bars)| bars).map(|(_, start, seconds)| start + seconds).fold(0.0, f64::max)
+pub(super) fn time(out: &mut String, steps: &[Step], streams: &[OverlappedStream]) -> fmt::Result {
+    let lanes = timeline(steps, streams);
+    let end = |lanes: &[(String, Vec<Bar<'_>>)]| {
+        lanes.iter().flat_map(|(_, bars)| bars).map(|bar| bar.at.start + bar.at.seconds).fold(0.0, f64::max)
     };
     let (estimated, measured) =
         lanes.split_at(lanes.len() - usize::from(steps.iter().any(|step| step.time.is_some())));
@@ -205,20 +205,20 @@ pub(super) fn time(out: &mut String, steps: &[Step]) -> fmt::Result {
                 LEFT - 8.0,
                 axes.y(row + 0.5) + 4.0
             )?;
-            let computes = |&(index, ..): &super::Bar| steps[index].estimate.lane == crate::Lane::Compute;
+            let computes = |bar: &Bar<'_>| bar.at.lane == crate::Lane::Compute;
             if has_devices && row_is_estimate(name) && bars.iter().all(computes) {
                 let tip = "the bubble: this device has nothing to compute";
                 axes.rectangle(out, "bubble", [0.0, end(estimated)], [row + 0.1, row + 0.9], tip)?;
             }
-            for &(index, start, seconds) in bars {
-                let tip = format!("{}, {}", tip(index, &steps[index]), human_time(seconds));
-                axes.rectangle(
-                    out,
-                    &colour(&steps[index].op),
-                    [start, start + seconds],
-                    [row + 0.1, row + 0.9],
-                    &tip,
-                )?;
+            for bar in bars {
+                let what = bar
+                    .step
+                    .map_or_else(|| format!("stream {}", bar.name), |index| tip(index, &steps[index]));
+                let (tip, span) = (
+                    format!("{what}, {}", human_time(bar.at.seconds)),
+                    [bar.at.start, bar.at.start + bar.at.seconds],
+                );
+                axes.rectangle(out, &colour(bar.op), span, [row + 0.1, row + 0.9], &tip)?;
             }
         }
         writeln!(out, "</svg>")?;

@@ -49,7 +49,7 @@ fn write_page(out: &mut String, plan: &Plan, title: &str) -> fmt::Result {
         "<h2>Timeline <small>estimates come from the profile's rates{}</small></h2>",
         Escaped(&assumed)
     )?;
-    charts::time(out, &steps)?;
+    charts::time(out, &steps, &plan.overlapped_streams())?;
     writeln!(out, "<h2>Steps <small>choose a heading to sort</small></h2>")?;
     table(out, &steps)?;
     writeln!(out, "<script>{}</script>\n</html>", include_str!("page.js"))
@@ -63,6 +63,7 @@ fn headline(out: &mut String, plan: &Plan, steps: &[Step]) -> fmt::Result {
         ("peak on the device", Some(human(usage.peak_bytes()))),
         ("memory of a device", plan.device().memory.map(human)),
         ("arena", Some(human(usage.activation_bytes))),
+        ("on the IO tiles", (usage.io_bytes > 0).then(|| human(usage.io_bytes))),
         ("remote buffers", Some(human(usage.remote_bytes))),
         ("steps", Some(steps.len().to_string())),
         ("estimated time", Some(human_time(plan.estimated_seconds()))),

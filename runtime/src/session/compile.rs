@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::budget::{Backend, Budget, MemoryShare};
 use super::cache::{CacheLimits, CachedBytes};
 use super::fit::RunFootprint;
+use super::overlap::check_overlap;
 use super::passes::{run_template_passes, run_trial_passes, verify};
 use super::program::Program;
 use super::template::{Binding, Family, Template};
@@ -18,8 +19,8 @@ use crate::kernel::Pool;
 use crate::plan::{Plan, PlanOptions, Resizer, plan};
 use crate::sizes::{self, Recording};
 use crate::transform::{
-    Boundary, Cursor, Cut, Environment, Folded, Folder, Folding, Held, PassContext, Remembered, Sample,
-    Segment, Source, specialize,
+    Boundary, Cursor, Cut, Environment, Folded, Folder, Folding, Held, IoStream, PassContext, Remembered,
+    Sample, Segment, Source, specialize,
 };
 use crate::watch::Watch;
 use crate::{Context, Result};
@@ -152,18 +153,22 @@ impl Compiler {
             return Ok(None);
         };
         let Segment { mut graph, boundary } = segment;
+        let is_main = self.mains.contains(&source.subgraph.identity());
+        let is_whole = is_main && cursor.position == 0 && boundary.end == source.subgraph.order().len();
+        if is_main {
+            check_overlap(&source.subgraph, &boundary, &self.budget.device)?;
+            context.io_streams = IoStream::of(source.subgraph.graph(), &boundary);
+        }
         run_template_passes(&mut graph, &self.options, &mut context)?;
-        let PassContext { mut folder, states, buffers, explanations, .. } = context;
+        let PassContext { mut folder, states, buffers, explanations, io_streams, .. } = context;
         let explanations = explanations.map_or_else(Vec::new, |explanations| explanations.lines());
         let uses_remote =
             graph.iter_nodes().any(|(id, node)| node.effects.reads_remote && !buffers.serve(&graph, id));
 
-        let is_whole = self.mains.contains(&source.subgraph.identity())
-            && cursor.position == 0
-            && boundary.end == source.subgraph.order().len();
         self.is_cut.fetch_or(!is_whole, Ordering::Relaxed);
         let options = PlanOptions {
             states: &states,
+            io_streams: &io_streams,
             inplace: self.options.opt == Opt::Full && self.options.inplace,
             threads: self.pool.threads(),
             scheduler: self.options.scheduler,
@@ -183,7 +188,9 @@ impl Compiler {
         let passed_by = has_budget
             .then(|| environment.iter().filter(is_passed_by).map(|(_, held)| held.tensor.byte_len()).sum());
         let run = ((!is_whole).then_some(run), passed_by.unwrap_or(0));
-        let (plan, provision, share) = self.budget.fit(graph, buffers, run, backend, &mut folder)?;
+        let (mut plan, provision, share) = self.budget.fit(graph, buffers, run, backend, &mut folder)?;
+        // Offloading starts its transfers at different distances from their uses, so each is awaited by itself.
+        plan.merge_exchanges(|plan, id| provision.buffers.serve(&plan.graph, id));
         Watch::current().check()?;
         plan.check_limits()?;
         Ok(Some(Planned {

@@ -7,8 +7,8 @@ use crate::tensor::{Shape, Tensor, bf16, f16};
 use crate::{Result, bail, ensure, error};
 
 pub(super) struct DataFlow {
-    batches: usize,
-    micro_batches: usize,
+    pub batches: usize,
+    pub micro_batches: usize,
     /// Those in this process.
     replicas: usize,
     /// One for each output, anchors included.

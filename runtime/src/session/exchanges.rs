@@ -1,13 +1,10 @@
-//! Merges adjacent transfers, which then need one synchronisation.
-//!
-//! The entries keep their steps and their order, so the result is that of making them one by one.
+//! The transfers of a plan, as a user reads them.
 
 use super::Plan;
-use crate::ir::NodeId;
-use crate::plan::{self, Work};
-use crate::system::{ExchangeDescriptor, Init};
+use crate::plan::Work;
+use crate::system::ExchangeDescriptor;
 
-/// Transfers that are made together.
+/// Transfers that are made with one synchronisation.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MultiExchange {
@@ -15,53 +12,36 @@ pub struct MultiExchange {
     pub entries: Vec<ExchangeDescriptor>,
     /// The index in [`Plan::steps`] of each.
     pub steps: Vec<usize>,
+    /// That of the step `MultiExchange`, which joins them. A lone transfer has none.
+    pub step: Option<usize>,
 }
 
 impl Plan {
     /// Every transfer, in order, with those that merge together. A run of them ends at any op but `Init`, at a
     /// change of execution context, and at a transfer that reads the result of another in the run.
     pub fn exchanges(&self) -> Vec<MultiExchange> {
-        let (mut merged, mut first) = (Vec::new(), 0);
-        for plan in self.parts() {
-            merge(plan, first, &mut merged);
-            first += plan.steps.len();
-        }
-        merged
-    }
-}
-
-fn merge(plan: &plan::Plan, first: usize, merged: &mut Vec<MultiExchange>) {
-    let graph = &plan.graph;
-    // The nodes of the run so far, and the buffers that they wrote.
-    let (mut run, mut written) = (Vec::<NodeId>::new(), Vec::new());
-    for (index, step) in plan.steps.iter().enumerate() {
-        let Some((id, descriptor)) = step.node.and_then(|id| Some((id, graph.exchange_descriptor(id)?)))
-        else {
-            let could_precede = |id: NodeId| {
-                graph[id].op.downcast::<Init>().is_some()
-                    && graph.predecessors(id).all(|before| !run.contains(&before))
-            };
-            if !step.node.is_some_and(could_precede) {
-                run.clear();
+        let (mut exchanges, mut first) = (Vec::new(), 0);
+        for visited in &self.segments {
+            let mut joined = 0..0;
+            for (index, step) in (first..).zip(&visited.plan.steps) {
+                if let Work::Exchange { steps } = step.work {
+                    joined = index + 1..index + 1 + steps;
+                    exchanges.push(MultiExchange { step: Some(index), ..MultiExchange::default() });
+                }
+                let node = step.node.filter(|_| matches!(step.work, Work::Run { .. }));
+                let Some(descriptor) = node.and_then(|id| visited.plan.graph.exchange_descriptor(id)) else {
+                    continue;
+                };
+                if !joined.contains(&index) {
+                    exchanges.push(MultiExchange::default());
+                }
+                if let Some(exchange) = exchanges.last_mut() {
+                    exchange.entries.push(descriptor);
+                    exchange.steps.push(index);
+                }
             }
-            continue;
-        };
-        let depends = step.work.placements().any(|placement| written.contains(&placement.buffer));
-        if depends
-            || run.last().is_some_and(|&last| graph[last].settings().context != graph[id].settings().context)
-        {
-            run.clear();
+            first += visited.step_count();
         }
-        let Work::Run { outputs, .. } = &step.work else { continue };
-        if run.is_empty() {
-            merged.push(MultiExchange::default());
-            written.clear();
-        }
-        run.push(id);
-        written.extend(outputs.iter().flatten().map(|output| output.buffer));
-        if let Some(exchange) = merged.last_mut() {
-            exchange.entries.push(descriptor);
-            exchange.steps.push(first + index);
-        }
+        exchanges
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use super::state::State;
 use super::variable::{SyncState, Transfer, Variable};
 use super::{Session, lock};
-use crate::replica::{Hub, Retrieval, Spread};
+use crate::replica::{CollectiveOperator, Hub, Retrieval, Spread};
 use crate::tensor::Tensor;
 use crate::{Context, Result, ensure, error};
 
@@ -43,12 +43,27 @@ impl Host<'_> {
     /// A variable's newest contents.
     pub(super) fn read(&mut self, index: usize, retrieval: Retrieval) -> Result<Tensor> {
         let fetched = self.transfer(index, Variable::fetch);
+        self.join(index, retrieval, fetched)
+    }
+
+    /// The host's copies, as a retrieval gives them.
+    fn join(&self, index: usize, retrieval: Retrieval, fetched: Result<()>) -> Result<Tensor> {
+        let mut copies = self.copies(index, retrieval, fetched)?;
+        if retrieval == Retrieval::AllReduceReplicas {
+            let Variable { name, spread, .. } = &self.variables()[index];
+            let groups = copies.chunks(copies.len() / spread.grouping.group_count());
+            copies = groups.map(sum).collect::<Result<_>>().at(|| place(name))?;
+        }
         // The first contents of a remote variable may still be in a model's file.
-        self.join(index, retrieval, fetched).and_then(Tensor::detached)
+        if copies.len() == 1 {
+            copies.swap_remove(0).detached()
+        } else {
+            Tensor::stack(&[copies.len()], &copies)
+        }
     }
 
     /// Joins the host's copies of a variable's parts. If any process lacks one, they all share what they have.
-    fn join(&self, index: usize, retrieval: Retrieval, fetched: Result<()>) -> Result<Tensor> {
+    fn copies(&self, index: usize, retrieval: Retrieval, fetched: Result<()>) -> Result<Vec<Tensor>> {
         let (Variable { name, spread, host, .. }, hub) = (&self.variables()[index], self.hub);
         let holders = |rank| {
             let is_near = |replica| hub.replicas_of(rank).contains(&replica);
@@ -177,7 +192,7 @@ impl Session {
     /// The host's copy of a variable, which may be stale.
     pub fn host_copy(&self, name: &str) -> Result<Tensor> {
         let host = self.host();
-        host.join(host.index_of(name)?, Retrieval::OnePerGroup, Ok(()))?.detached()
+        host.join(host.index_of(name)?, Retrieval::OnePerGroup, Ok(()))
     }
 
     /// Sets the host's copy of a variable, and of any master copy, and uploads nothing.
@@ -260,4 +275,13 @@ impl Session {
         self.seed.store(seed, Ordering::Relaxed);
         self.runs.store(0, Ordering::Relaxed);
     }
+}
+
+/// The sum that an all-reduce would give.
+fn sum(copies: &[Tensor]) -> Result<Tensor> {
+    let copies = copies.iter().map(Tensor::in_memory).collect::<Result<Vec<_>>>()?;
+    let parts: Vec<_> = copies.iter().map(Tensor::aligned_bytes).collect();
+    let mut total = Tensor::zeros(copies[0].info().clone())?;
+    crate::kernel::reduce(CollectiveOperator::Add, total.dtype(), &parts, total.bytes_mut()?)?;
+    Ok(total)
 }

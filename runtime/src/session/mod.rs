@@ -17,6 +17,7 @@ mod host;
 mod least;
 mod masters;
 mod options;
+mod overlap;
 mod passes;
 mod pins;
 mod program;
@@ -29,6 +30,7 @@ mod snapshot;
 mod state;
 mod summary;
 mod template;
+mod tensors;
 mod trace;
 mod variable;
 mod weights;
@@ -46,11 +48,13 @@ pub use compile::CompileCounts;
 pub use eval::{eval, eval_all};
 pub use exchanges::MultiExchange;
 pub use options::{Opt, Options};
+pub use overlap::OverlappedStream;
 pub use passes::run_passes;
 pub use self_test::{Fault, FaultKind, PatternVerdict, SelfTest, Verdict, check_ops};
 pub use signature::{InputDefault, Outputs, Parameter};
 pub use snapshot::Snapshot;
 pub use summary::{Plan, Step};
+pub use tensors::{DeviceTensor, Residence, TensorTable};
 pub use variable::SyncState;
 
 use self::compile::Compiler;
@@ -270,7 +274,7 @@ impl Session {
         let feeds = self.feeds(inputs).map_err(|error| self.refuse_run(error))?;
         self.with_runner(0, |runner| {
             runner.trace = Some(Trace::default());
-            Ok((self.step(runner, &feeds)?, Plan::new(runner)))
+            Ok((self.step(runner, &feeds)?, Plan::new(runner, &self.data_flow)))
         })
         .map_err(|error| self.with_least_memory(error, &feeds, Knowledge::Runtime))
     }
@@ -297,7 +301,7 @@ impl Session {
             runner.release_state();
             match self.rehearse(runner, feeds, knowledge, variables) {
                 Err(error) if runner.stopped.is_none() => Err(error),
-                _ => Ok(Plan::new(runner)),
+                _ => Ok(Plan::new(runner, &self.data_flow)),
             }
         })
         .map_err(|error| self.with_least_memory(error, feeds, knowledge))

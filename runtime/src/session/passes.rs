@@ -58,7 +58,7 @@ const TEMPLATE: &[Pass<TemplatePass>] = &[
         context.buffers = OwnBuffers::beside(graph)?;
         spill_located(graph, &mut context.buffers)
     }),
-    ("tiles", Always, |graph, _| cross_tile_sets(graph)),
+    ("tiles", Always, |graph, context| cross_tile_sets(graph, &context.io_streams)),
     ("caches", Optimising, grow_caches),
 ];
 

@@ -4,7 +4,9 @@ use std::fmt::{self, Write};
 use std::ops::Range;
 use std::time::Duration;
 
+use super::data_flow::DataFlow;
 use super::fit::Footprint;
+use super::overlap::{Overlap, OverlappedStream};
 use super::run::Runner;
 use super::trace::{self, CutNode, Visited};
 use crate::device::{Clock, Cost, Estimate, Lane, MemoryUsage};
@@ -14,7 +16,9 @@ use crate::system::Region;
 
 /// What a session does for one set of inputs. It displays as the schedule.
 pub struct Plan {
-    segments: Vec<Visited>,
+    pub(super) segments: Vec<Visited>,
+    pub(super) batches: usize,
+    pub(super) micro_batches: usize,
     device: Profile,
     replicas: usize,
     remote_bytes: usize,
@@ -60,13 +64,15 @@ pub struct Step {
 
 impl Plan {
     /// Takes what a run, real or dry, has traced.
-    pub(super) fn new(runner: &mut Runner<'_>) -> Self {
+    pub(super) fn new(runner: &mut Runner<'_>, flow: &DataFlow) -> Self {
         let mut segments = runner.trace.take().unwrap_or_default().totals();
         segments
             .retain(|visited| visited.step_count() > 0 || visited.binding.template.boundary.cut.is_none());
         let (device, remote_bytes) = (runner.compiler.budget.device.clone(), runner.state().remote.bytes());
         Self {
             segments,
+            batches: flow.batches,
+            micro_batches: flow.micro_batches,
             device,
             replicas: runner.replica.count(),
             remote_bytes,
@@ -123,7 +129,7 @@ impl Plan {
 
     /// The steps, in order. Those of a loop's body appear once.
     pub fn steps(&self) -> Vec<Step> {
-        let (mut clock, mut steps) = (Clock::new(&self.device), Vec::new());
+        let (mut clock, mut steps) = (Clock::new(&self.device, self.replicas), Vec::new());
         for Visited { plan, visits, times, cut, .. } in &self.segments {
             for (index, (live_bytes, estimate)) in
                 plan.live_bytes().into_iter().zip(clock.run(plan, *visits)).enumerate()
@@ -146,15 +152,26 @@ impl Plan {
             }
             steps.extend(cut.as_ref().map(|cut| host_step(cut, *visits, clock.now())));
         }
+        let lead = self.overlap(clock.now(), clock.host_seconds()).lead;
+        steps.iter_mut().for_each(|step| step.estimate.start += lead);
         steps
+    }
+
+    /// The inputs and outputs whose transfers overlap with the steps.
+    pub fn overlapped_streams(&self) -> Vec<OverlappedStream> {
+        self.timed().streams
+    }
+
+    fn timed(&self) -> Overlap {
+        let mut clock = Clock::new(&self.device, self.replicas);
+        self.segments.iter().for_each(|visited| _ = clock.run(&visited.plan, visited.visits));
+        self.overlap(clock.now(), clock.host_seconds())
     }
 
     /// An estimate of the seconds that one run takes on the device, from the simulated clock. In a plan that was not
     /// run, a loop whose length depends on data counts one iteration.
     pub fn estimated_seconds(&self) -> f64 {
-        let mut clock = Clock::new(&self.device);
-        self.segments.iter().for_each(|visited| _ = clock.run(&visited.plan, visited.visits));
-        clock.now()
+        self.timed().seconds
     }
 
     /// The share of its devices' time in which they do not compute, by the simulated clock. In a pipeline this is
@@ -303,6 +320,7 @@ fn op_of(plan: &plan::Plan, step: &plan::Step) -> (String, bool) {
             };
             (Region::of(node).name(), node.indexed_inputs().any(is_reused))
         }
+        (Work::Exchange { .. }, _) => ("MultiExchange".to_owned(), false),
         (_, Some(view)) if view.definition().form == crate::ir::Form::View => (view.op.to_string(), false),
         _ => ("Copy".to_owned(), false),
     }
@@ -367,6 +385,9 @@ impl fmt::Display for Plan {
             human(memory.activation_floor_bytes)
         )?;
         writeln!(f, "inputs and outputs  {:>10}", human(memory.stream_bytes))?;
+        if memory.io_bytes > 0 {
+            writeln!(f, "on the IO tiles     {:>10}  (of those two)", human(memory.io_bytes))?;
+        }
         writeln!(f, "peak on the device  {:>10}", human(memory.peak_bytes()))?;
         let by_device = Some(self.bytes_by_device()).filter(|devices| devices.len() > 1);
         for (device, bytes) in by_device.into_iter().flatten().enumerate() {

@@ -4,14 +4,14 @@ use super::Chain;
 use super::parts::reshape;
 use crate::ir::{GRAPHCORE_DOMAIN, OPWEAVE_DOMAIN};
 use crate::prelude::*;
-use crate::replica::{CollectiveOperator, CommGroup, Shards, piece};
+use crate::replica::{Collective, CollectiveOperator, CommGroup, Shards};
 
 use CollectiveOperator::{Add, Local, Max, Mean, Min, Mul, SquareAdd};
 
 /// Gives every member of a group the reduction of their tensors.
 #[op(
     domain = GRAPHCORE_DOMAIN, infer = reducible, grad = all_reduce_gradient, samples = all_reduce_samples,
-    checks_first,
+    collectives = all_reduce_traffic, checks_first,
 )]
 pub fn replicated_all_reduce(
     #[sharded] mut x: InOut<Any>,
@@ -26,6 +26,11 @@ fn reducible(op: &ReplicatedAllReduce, infer: &mut Infer) -> Result<()> {
     op.op.check(infer.info("x")?.dtype())
 }
 
+fn all_reduce_traffic(op: &ReplicatedAllReduce, infer: &Infer) -> Result<Vec<Collective>> {
+    let (group, bytes) = (op.group, infer.info("x")?.bytes()?);
+    Ok(Vec::from_iter((op.op != Local).then_some(Collective::AllReduce { group, bytes })))
+}
+
 fn all_reduce_gradient(op: &ReplicatedAllReduce, g: &mut Graph, node: &mut Backward) -> Result<()> {
     let summing = ReplicatedAllReduce { op: if op.op == Local { Local } else { Add }, group: op.group };
     let total = summing.apply(g, node.gradient("x")?)?;
@@ -36,7 +41,7 @@ fn all_reduce_gradient(op: &ReplicatedAllReduce, g: &mut Graph, node: &mut Backw
 /// so the last are padded with zeros.
 #[op(
     domain = GRAPHCORE_DOMAIN, infer = scattered, grad = reduce_scatter_gradient, samples = reduce_scatter_samples,
-    checks_first,
+    collectives = reduce_scatter_traffic, checks_first,
 )]
 pub fn replicated_reduce_scatter(
     x: In<Any>,
@@ -60,6 +65,11 @@ fn scattered(op: &ReplicatedReduceScatter, infer: &mut Infer) -> Result<()> {
     infer.set_info("output", if op.sharded { Shards::new(x, members)?.info() } else { piece })
 }
 
+fn reduce_scatter_traffic(op: &ReplicatedReduceScatter, infer: &Infer) -> Result<Vec<Collective>> {
+    let (group, bytes) = (op.group, infer.info("x")?.bytes()?);
+    Ok(Vec::from_iter((op.op != Local).then_some(Collective::ReduceScatter { group, bytes })))
+}
+
 fn reduce_scatter_gradient(op: &ReplicatedReduceScatter, g: &mut Graph, node: &mut Backward) -> Result<()> {
     let x = node.input("x")?;
     let gather = ReplicatedAllGather { group: op.group, shape: Some(g.shape(x)?.to_vec()), gradient: Add };
@@ -73,7 +83,7 @@ fn reduce_scatter_gradient(op: &ReplicatedReduceScatter, g: &mut Graph, node: &m
 /// Gives every member of a group their tensors, flattened and end to end. A shard gets its meta shape back.
 #[op(
     domain = GRAPHCORE_DOMAIN, infer = gathered, grad = all_gather_gradient, samples = all_gather_samples,
-    checks_first,
+    collectives = all_gather_traffic, checks_first,
 )]
 pub fn replicated_all_gather(
     #[sharded] x: In<Any>,
@@ -101,6 +111,10 @@ fn gathered(op: &ReplicatedAllGather, infer: &mut Infer) -> Result<()> {
     infer.set_info("output", whole)
 }
 
+fn all_gather_traffic(op: &ReplicatedAllGather, infer: &Infer) -> Result<Vec<Collective>> {
+    Ok(vec![Collective::AllGather { group: op.group, bytes: infer.info("x")?.bytes()? }])
+}
+
 fn all_gather_gradient(op: &ReplicatedAllGather, g: &mut Graph, node: &mut Backward) -> Result<()> {
     let x = g.info(node.input("x")?)?.clone();
     let mut gradient = node.gradient("output")?;
@@ -117,8 +131,8 @@ fn all_gather_gradient(op: &ReplicatedAllGather, g: &mut Graph, node: &mut Backw
 #[op(domain = OPWEAVE_DOMAIN, private, grad = own_piece_gradient, samples = own_piece_samples, checks_first)]
 fn keep_own_piece(mut x: InOut<Any>, #[attr] group: CommGroup, replica: &Replica) -> Result<()> {
     let grouping = group.grouping(replica.count())?;
-    let own =
-        piece(x.shape().iter().product(), grouping.group_size(), grouping.index_in_group(replica.index())?);
+    let shards = Shards::new(&TensorInfo::new(x.dtype(), x.shape()), grouping.group_size())?;
+    let own = shards.range(grouping.index_in_group(replica.index())?);
     let size = x.element_size();
     x.bytes_mut()[..own.start * size].fill(0);
     x.bytes_mut()[own.end * size..].fill(0);
@@ -155,7 +169,7 @@ fn through_reduction(
 }
 
 /// The derivative of a reduction with respect to this member's element. Members that tie share it.
-#[op(domain = OPWEAVE_DOMAIN, private, samples = slope_samples, checks_first)]
+#[op(domain = OPWEAVE_DOMAIN, private, samples = slope_samples, collectives = slope_traffic, checks_first)]
 fn reduction_slope<T: Float>(
     #[shape(..all)]
     #[sharded]
@@ -173,9 +187,8 @@ fn reduction_slope<T: Float>(
         slope.iter_mut().zip(x.iter()).for_each(|(slope, &x)| *slope = of(x));
         return Ok(());
     }
-    replica.share(group, T::DATA_TYPE, bytemuck::cast_slice(&x), |start, own, parts| {
-        let parts: Vec<&[T]> = parts.iter().map(|part| T::from_bytes(part).unwrap_or_default()).collect();
-        for (index, slope) in slope[start / size_of::<T>()..][..parts[own].len()].iter_mut().enumerate() {
+    replica.share(group, &x, |start, own, parts| {
+        for (index, slope) in slope[start..][..parts[own].len()].iter_mut().enumerate() {
             let (all, x) = (parts.iter().map(|part| part[index].to_f64()), parts[own][index].to_f64());
             *slope = T::of(match op {
                 Mul => all.enumerate().filter(|&(member, _)| member != own).map(|(_, x)| x).product(),
@@ -185,6 +198,11 @@ fn reduction_slope<T: Float>(
             });
         }
     })
+}
+
+fn slope_traffic(op: &ReductionSlope, infer: &Infer) -> Result<Vec<Collective>> {
+    let (group, bytes) = (op.group, infer.info("x")?.bytes()?);
+    Ok(Vec::from_iter((!matches!(op.op, Mean | SquareAdd)).then_some(Collective::Share { group, bytes })))
 }
 
 // The self-test has one replica.

@@ -1,8 +1,10 @@
 //! Transfers as data: what each one does, and several made together.
 
-use super::{HostLoad, HostStore, RemoteLoad, RemoteStore};
+use super::{HostLoad, HostStore, Region, RemoteLoad, RemoteStore};
 use crate::Result;
-use crate::ir::{AttrValue, Graph, NodeId, Operator, TileSet, Value};
+use crate::error::guard;
+use crate::ir::{AttrValue, Graph, Infer, Inputs, NodeId, Operator, TileSet, Value};
+use crate::replica::Collective;
 
 /// One transfer.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,6 +74,17 @@ impl Graph {
             tile_set: data.settings().tile_set,
             inplace: data.op.is_inplace(),
         })
+    }
+
+    /// What a node of a plan declares that it sends to the other replicas. A hook that fails declares nothing.
+    pub(crate) fn collectives_of(&self, id: NodeId) -> Vec<Collective> {
+        let region = Region::of(&self[id]);
+        let Some(kernel) = region.kernel().filter(|kernel| kernel.definition().replicated) else {
+            return Vec::new();
+        };
+        let inputs: Inputs = region.kernel_inputs().map(|input| self[id].input(input?)).collect();
+        let facts = self.facts_of(&inputs);
+        guard(|| kernel.op.collectives(&Infer::reading(kernel.definition(), &facts))).unwrap_or_default()
     }
 
     /// Adds transfers that run in this order and side by side, so that they merge. Each has its tensor and then,

@@ -12,7 +12,10 @@ use crate::tensor::DataType;
 
 pub(crate) fn grow_caches(graph: &mut Graph, context: &mut PassContext<'_>) -> Result<()> {
     // Anything that moves or repeats the result would lose the start that the session puts there.
-    let is_plain = context.device.devices == 1 && context.device.io_tiles == 0 && context.states.is_empty();
+    let is_plain = context.device.devices == 1
+        && context.device.io_tiles == 0
+        && context.states.is_empty()
+        && context.io_streams.is_empty();
     if !is_plain || graph.iter_nodes().any(|(_, node)| node.settings().after_loss) {
         return Ok(());
     }

@@ -1,8 +1,8 @@
 //! What the passes of one compile share.
 
-use super::Folder;
 use super::offload::OwnBuffers;
 use super::pattern::{Admits, Explanations, Lineage};
+use super::{Folder, IoStream};
 use crate::ir::{Expansions, ValueId};
 use crate::profile::Profile;
 
@@ -23,6 +23,7 @@ pub(crate) struct PassContext<'a> {
     /// The inputs that the graph updates, by index. Its last outputs are their new values, in this order.
     pub states: Vec<usize>,
     pub buffers: OwnBuffers,
+    pub io_streams: Vec<IoStream>,
     /// The inputs that a caller gives, each with a bit for each axis whose size the graph leaves open.
     pub open_inputs: Vec<(ValueId, u64)>,
 }
@@ -40,6 +41,7 @@ impl<'a> PassContext<'a> {
             admits: None,
             states: Vec::new(),
             buffers: OwnBuffers::default(),
+            io_streams: Vec::new(),
             open_inputs: Vec::new(),
         }
     }

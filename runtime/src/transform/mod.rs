@@ -44,5 +44,5 @@ pub(crate) use shard::shard_located;
 pub(crate) use specialize::{
     Boundary, Cursor, Environment, Given, Held, Knowledge, Sample, Segment, Source, specialize,
 };
-pub(crate) use tiles::cross_tile_sets;
+pub(crate) use tiles::{IoStream, cross_tile_sets};
 pub(crate) use unpack::expose_bit_streams;

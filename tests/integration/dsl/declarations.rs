@@ -5,7 +5,7 @@ use opweave::prelude::*;
 
 use super::elementwise::{Choose, Convert, Leaky, Plus};
 use super::kernels::{Affine, Noise, Repeat, Restore, Save, Weigh};
-use super::structure::{Barrier, Deal, LeakTwice};
+use super::structure::{Deal, LeakTwice};
 use super::{DOMAIN, check, strings};
 
 #[derive(Attr, Clone, Copy, Debug, PartialEq)]
@@ -108,9 +108,8 @@ fn the_header_reaches_the_definition() {
     let gradients =
         [definition, Plus.definition(), Affine.definition()].map(|definition| definition.gradient);
     assert_eq!(gradients, [Gradient::Custom, Gradient::Auto, Gradient::Missing]);
-    let forms =
-        [Affine.definition(), Deal.definition(), LeakTwice { alpha: 1.0 }.definition(), Barrier.definition()];
-    assert_eq!(forms.map(|op| op.form), [Form::Kernel, Form::View, Form::Composite, Form::Intrinsic]);
+    let forms = [Affine.definition(), Deal.definition(), LeakTwice { alpha: 1.0 }.definition()];
+    assert_eq!(forms.map(|op| op.form), [Form::Kernel, Form::View, Form::Composite]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Views, composites and intrinsics: the ops with no loop of their own.
+//! Views and composites: the ops with no loop of their own.
 
 use opweave::eval_all;
 use opweave::prelude::*;
@@ -54,20 +54,6 @@ fn floors(
     (0..count).map(floor).collect()
 }
 
-#[op(domain = DOMAIN, intrinsic, infer = invoke_infer)]
-pub fn invoke(arguments: &[In<Any>], #[attr] body: &Subgraph, results: &mut [Out<Any>]);
-
-#[op(domain = DOMAIN, intrinsic, infer = barrier_infer)]
-pub fn barrier<T: Float>(x: In<T>, y: Out<T>) {}
-
-fn invoke_infer(_: &Invoke, _: &mut Infer) -> Result<()> {
-    Ok(())
-}
-
-fn barrier_infer(_: &Barrier, infer: &mut Infer) -> Result<()> {
-    infer.set_shape("y", infer.shape("x")?)
-}
-
 #[test]
 fn views_map_layouts() {
     check(Permute::default(), tensors![[[1, 2], [3, 4]]], [[1, 3], [2, 4]]);
@@ -82,13 +68,4 @@ fn composites_run_their_subgraphs() {
     let outputs = eval_all(Total, &tensors![[1u8], [2u8], [4u8]].map(Some), 2).unwrap();
     assert_eq!(outputs, tensors![[7u8], Tensor::scalar(3i64)]);
     assert_eq!(eval_all(Floors, &tensors![[0, 3], [2u8]].map(Some), 2).unwrap(), tensors![[2, 3], [4, 4]]);
-}
-
-#[test]
-fn an_intrinsic_has_a_builder_and_shapes() -> Result<()> {
-    let g = &mut Graph::new();
-    let x = g.input::<f32>("x", [2, 3])?;
-    let y = Barrier.apply(g, x)?;
-    assert_eq!(g.info(y)?.shape(), [2, 3]);
-    Ok(())
 }

@@ -1,12 +1,15 @@
 //! The simulated device: its limits, its remote buffers, and running what does not fit.
 
+mod exchanges;
 mod least;
 mod limits;
 mod locations;
 mod offload;
+mod overlap;
 mod remote;
 mod residents;
 mod shared_rows;
+mod table;
 
 use opweave::prelude::*;
 use opweave::{ErrorKind, Options, Plan, Session};

@@ -3,7 +3,7 @@
 use opweave::ir::{Operator, Return, StreamMode};
 use opweave::prelude::*;
 use opweave::replica::CollectiveOperator::{self, *};
-use opweave::replica::CommGroup;
+use opweave::replica::{Collective, CommGroup};
 use opweave::system::{
     ReplicaIndex, ReplicatedAllGather, ReplicatedAllReduce, ReplicatedAllReduceInplace,
     ReplicatedReduceScatter,
@@ -254,14 +254,89 @@ fn host_tensors_have_axes_of_batches_then_replicas() -> Result<()> {
 
 // ANCHOR: own_collective
 /// `x` less the mean of all the elements on all the replicas.
-#[op(domain = "test.replicas")]
+#[op(domain = "test.replicas", collectives = centre_traffic)]
 fn centre(#[shape(..n)] mut x: InOut<f32>, replica: &Replica) -> Result<()> {
     let mut mean = [x.iter().sum::<f32>() / x.len() as f32];
     replica.all_reduce(CommGroup::All, CollectiveOperator::Mean, &mut mean)?;
     x.iter_mut().for_each(|x| *x -= mean[0]);
     Ok(())
 }
+
+fn centre_traffic(_: &Centre, _: &Infer) -> Result<Vec<Collective>> {
+    Ok(vec![Collective::AllReduce { group: CommGroup::All, bytes: size_of::<f32>() }])
+}
 // ANCHOR_END: own_collective
+
+/// The median of the members' elements. Its attributes are named as those of a collective that stays local.
+#[op(domain = "test.replicas", collectives = median_traffic)]
+fn median(
+    #[shape(..all)] x: In<f32>,
+    #[attr(default = Local)] op: CollectiveOperator,
+    #[attr(default = CommGroup::All)] group: CommGroup,
+    #[shape(..all)] mut y: Out<f32>,
+    replica: &Replica,
+) -> Result<()> {
+    let _ = op;
+    replica.share(group, &x, |start, own, parts| {
+        for (index, y) in y[start..][..parts[own].len()].iter_mut().enumerate() {
+            let mut all: Vec<_> = parts.iter().map(|part| part[index]).collect();
+            *y = *all.select_nth_unstable_by(parts.len() / 2, f32::total_cmp).1;
+        }
+    })
+}
+
+fn median_traffic(op: &Median, infer: &Infer) -> Result<Vec<Collective>> {
+    Ok(vec![Collective::Share { group: op.group, bytes: infer.info("x")?.bytes()? }])
+}
+
+/// An all-gather of any type, with no declaration.
+#[op(domain = "test.replicas")]
+fn gather_three(
+    #[shape(n)] x: In<Any>,
+    #[attr(default = CommGroup::All)] group: CommGroup,
+    #[shape(3 * n)] mut y: Out<Any>,
+    replica: &Replica,
+) -> Result<()> {
+    replica.all_gather_bytes(group, x.dtype(), x.bytes(), y.bytes_mut())
+}
+
+#[test]
+fn an_op_of_ones_own_has_every_collective() -> Result<()> {
+    // The elements take several rounds.
+    let x = counting(&[3, 100_000]);
+    assert_eq!(apply(Median::default(), &x)?.data::<f32>()?, x.data::<f32>()?[100_000..200_000].repeat(3));
+    assert_eq!(apply(GatherThree::default(), &[[1_u8], [2], [3]].into())?, Tensor::from([[1_u8, 2, 3]; 3]));
+    Ok(())
+}
+
+#[test]
+fn the_clock_times_what_a_collective_declares() -> Result<()> {
+    let device = opweave::Profile::ipu_mk2();
+    let over_links = |op: Operator| {
+        let mut g = Graph::new();
+        let x = g.input::<f32>("x", [300])?.erase();
+        let y = g.apply(op, &[Some(x)], 1)?[0];
+        g.output("y", y)?;
+        let options = Options::default().threads(1).replicas(3).device(device.clone());
+        let steps = Session::with_options(g, options)?.plan_shapes([])?.steps();
+        let transfers =
+            steps.iter().map(|step| step.estimate).filter(|step| step.lane == opweave::Lane::Transfer);
+        Ok::<_, opweave::Error>(transfers.map(|step| step.seconds).sum::<f64>())
+    };
+    let cases: [(Operator, f64, usize); 7] = [
+        (all_reduce(Add, CommGroup::All).into(), 4.0, 400),
+        (all_reduce(Local, CommGroup::All).into(), 0.0, 0),
+        (ReplicatedReduceScatter::default().into(), 2.0, 400),
+        (ReplicatedAllGather::default().into(), 2.0, 1200),
+        (Centre.into(), 4.0, 2),
+        (Median::default().into(), 2.0, 1200),
+        (GatherThree::default().into(), 0.0, 0),
+    ];
+    for (op, hops, bytes) in cases {
+        assert_eq!(over_links(op.clone())?, hops * device.link.seconds(bytes), "{op:?}");
+    }
+    Ok(())
+}
 
 #[test]
 fn an_op_of_ones_own_reaches_the_other_replicas() -> Result<()> {

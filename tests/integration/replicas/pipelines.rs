@@ -170,3 +170,43 @@ fn devices_overlap_and_the_bubble_shrinks_with_more_micro_batches() -> Result<()
     assert!(many.report("pipeline").contains("class=\"bubble\""));
     Ok(())
 }
+
+#[test]
+fn what_is_cheap_to_compute_again_is_not_stashed() -> Result<()> {
+    let build = || {
+        let mut g = Graph::new();
+        let mut x = g.input::<f32>("x", [64, 64])?.erase();
+        for layer in 0..4_u32 {
+            let weights = Vec::from_iter(
+                (0..4096_u16).map(|at| f32::from((at * 7 + layer as u16) % 11) / 200.0 - 0.02),
+            );
+            let w = g.variable(&format!("w{layer}"), Tensor::new([64, 64], weights)?)?;
+            let layer_of = |g: &mut Graph| {
+                let product = opweave_ops::MatMul.apply(g, x, w)?;
+                let square = Mul.apply(g, product, product)?;
+                let cube = Mul.apply(g, square, product)?;
+                Add.apply(g, cube, product)
+            };
+            x = g.with_settings(|settings| settings.virtual_graph = Some(layer / 3), layer_of)?;
+        }
+        let mean = |g: &mut Graph| opweave_ops::ReduceMean::default().apply(g, x, None);
+        let loss = g.with_settings(|settings| settings.virtual_graph = Some(1), mean)?;
+        Ok::<_, opweave::Error>((g, loss))
+    };
+    let x = Tensor::new([128, 64], Vec::from_iter((0..8192_u16).map(|at| f32::from(at % 13) / 13.0)))?;
+    let train = |training: Training| {
+        let (g, loss) = build()?;
+        let mut trainer = training.accumulate(2).session(on(2)).start(g, loss)?;
+        trainer.step([("x", &x)])?;
+        Ok::<_, opweave::Error>((
+            trainer.session().read_variable("w0")?.to_f64s()?,
+            trainer.plan([("x", &x)])?,
+        ))
+    };
+    let (wanted, _) = train(Training::new(Optimizer::sgd(0.1)))?;
+    let (got, plan) = train(Training::new(Optimizer::sgd(0.1)).pipeline(2))?;
+    assert!(got.iter().zip(wanted).all(|(got, wanted)| (got - wanted).abs() < 1e-6));
+    // Each of the first device's three products, for each micro-batch.
+    assert_eq!(plan.steps().iter().filter(|step| step.op == "Stash").count(), 3 * 2, "{plan}");
+    Ok(())
+}

@@ -26,7 +26,7 @@ fn adding(retrieval: Retrieval) -> Result<Session> {
 #[test]
 fn groups_start_apart_and_retrieval_picks_the_copies() -> Result<()> {
     assert_eq!(adding(Retrieval::OnePerGroup)?.read_variable("v")?, Tensor::from([[10.0_f32], [21.0]]));
-    assert_refused(adding(Retrieval::AllReduceReplicas)?.read_variable("v"), "cannot be read");
+    assert_eq!(adding(Retrieval::AllReduceReplicas)?.read_variable("v")?, Tensor::from([[22.0_f32], [44.0]]));
 
     let session = adding(Retrieval::AllReplicas)?;
     assert_eq!(session.sync_state("v")?, SyncState::DeviceNewer);

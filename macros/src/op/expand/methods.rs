@@ -51,6 +51,10 @@ fn hooks(op: &Op) -> TokenStream {
     let hooks = [
         (header.infer.as_ref(), method!(infer(infer: [&mut __rt::Infer<'_>]) -> ())),
         (header.split.as_ref(), method!(split(infer: [&__rt::Infer<'_>]) -> __rt::Option<__rt::Split>)),
+        (
+            header.collectives.as_ref(),
+            method!(collectives(infer: [&__rt::Infer<'_>]) -> __rt::Vec<__rt::Collective>),
+        ),
         (gradient, method!(gradient(graph: [&mut __rt::Graph], backward: [&mut __rt::Backward]) -> ())),
         (
             header.opsets.as_ref(),
@@ -172,7 +176,8 @@ fn call(op: &Op, outcome: TokenStream) -> TokenStream {
             Role::OutputCount => code!(frame.output_count()),
             Role::Prepared { .. } => code!(frame.prepared()),
             Role::Derived(with) => code!(frame.derived(|| #with(op))?),
-            Role::Remote { .. } => code!(frame.remote()?),
+            Role::Remote { writes: true, .. } => code!(frame.remote()?),
+            Role::Remote { .. } => code!(frame.remote_to_read()?),
             Role::Epilogue => code!(frame.epilogue()),
             Role::Rng => code!(frame.rng()),
             Role::Replica => code!(frame.replica()),

@@ -21,12 +21,12 @@ const KEYS: &[Key] = &[
     Key::list("reduction", "identity = 0.0"),
     Key::flag("view"),
     Key::flag("composite"),
-    Key::flag("intrinsic"),
     Key::value("infer", "my_op_infer"),
     Key::value("split", "my_op_split"),
     Key::value("grad", "auto"),
     Key::value("same_as", "MyFormula"),
     Key::value("flops", "2 * n"),
+    Key::value("collectives", "my_op_collectives"),
     Key::value("samples", "my_op_samples"),
     Key::value("opsets", "my_op_opsets"),
     Key::value("convert", "my_op_convert"),
@@ -36,13 +36,20 @@ const KEYS: &[Key] = &[
     Key::list("independent", "rows"),
     Key::flag("private"),
     Key::flag("overridable"),
+    Key::flag("intrinsic"),
 ];
+
+/// The last key is for the few ops that the session itself interprets, such as `Loop`. No other crate's could run.
+fn allowed_keys() -> &'static [Key] {
+    let is_runtime = std::env::var("CARGO_CRATE_NAME").is_ok_and(|name| name == "opweave");
+    &KEYS[..KEYS.len() - usize::from(!is_runtime)]
+}
 
 /// The header, and whether its form is the one the author meant.
 pub(super) fn parse(tokens: TokenStream, mistakes: &mut Mistakes) -> (Header, bool) {
     let mut header = Header::default();
     let mut form_is_certain = true;
-    let (entries, meant) = keys::parse(tokens, KEYS, "`#[op]`", mistakes);
+    let (entries, meant) = keys::parse(tokens, allowed_keys(), "`#[op]`", mistakes);
     for entry in entries {
         header.keys.push(entry.key.clone());
         match form_named(&entry.key.to_string()) {
@@ -85,6 +92,7 @@ fn read(entry: &Entry, header: &mut Header) -> syn::Result<()> {
         "types" => header.tables = tables(entry)?,
         "infer" => header.infer = Some(function()?),
         "split" => header.split = Some(function()?),
+        "collectives" => header.collectives = Some(function()?),
         "opsets" => header.opsets = Some(function()?),
         "convert" => header.convert = Some(function()?),
         "samples" => header.samples = Some(function()?),

@@ -1,7 +1,7 @@
 //! The header's keys, against each other and the op's form.
 
 use crate::mistakes::Mistakes;
-use crate::op::model::{Arity, Form, Op};
+use crate::op::model::{Arity, Form, Op, Role};
 
 pub(super) fn check(op: &Op, mistakes: &mut Mistakes) {
     versions(op, mistakes);
@@ -40,8 +40,9 @@ fn keys_of_other_forms(op: &Op, mistakes: &mut Mistakes) {
         };
         mistakes.add(key, format!("`{key}` does not apply to {}", form.noun()), help);
     }
-    if let (Some(key), None) = (op.header.key("intrinsic"), &op.header.infer) {
-        mistakes.add(key, "an intrinsic needs `infer`", "add `infer = path`, to say what its outputs are");
+    let has_replica = op.params.iter().any(|param| matches!(param.role, Role::Replica));
+    if let (Some(key), false) = (op.header.key("collectives"), has_replica) {
+        mistakes.add(key, "`collectives` needs a replica", "take `replica: &Replica`, or remove this");
     }
 }
 
@@ -62,12 +63,7 @@ fn commutative(op: &Op, mistakes: &mut Mistakes) {
 }
 
 fn body(op: &Op, mistakes: &mut Mistakes) {
-    match (&op.function.body, op.header.form) {
-        (Some(body), Form::Intrinsic) if !body.stream().is_empty() => {
-            let help = "the session interprets it; empty the body, or remove `intrinsic`";
-            mistakes.add(body.stream().into_iter().next(), "an intrinsic has no body", help);
-        }
-        (Some(_), _) | (None, Form::Intrinsic) => {}
-        (None, _) => mistakes.add(&op.function.signature.ident, "the op has no body", "write one in braces"),
+    if op.function.body.is_none() && op.header.form != Form::Intrinsic {
+        mistakes.add(&op.function.signature.ident, "the op has no body", "write one in braces");
     }
 }

@@ -10,7 +10,6 @@
 //! | elementwise | [`Op::run_block`] | [`Block`]: match on `types()`, loop over the slices |
 //! | view | [`Op::view`] | the layout, and a [`Frame`] for inputs 1 and later |
 //! | composite | [`Op::expand`] | [`Expansion`]: match on `types()` |
-//! | intrinsic | none | the session interprets it |
 //!
 //! An op whose definition lists [`Inplace`](super::Inplace) pairs also gets the struct `XInplace`, with
 //! the same fields, which converts into [`Operator::inplace`]. It needs no registration of its own.
@@ -22,6 +21,7 @@
 //! | `infer` | `fn(&X, &mut Infer) -> Result<()>` |
 //! | `grad` | `fn(&X, &mut Graph, &mut Backward) -> Result<()>` |
 //! | `split` | `fn(&X, &Infer) -> Result<Option<Split>>` |
+//! | `collectives` | `fn(&X, &Infer) -> Result<Vec<Collective>>` |
 //! | `prepare` | `fn(&X, Strided<T>) -> Result<Option<S>>`, where `S: Prepared` |
 //! | `derived` | `fn(&X) -> Result<S>` |
 //! | `restore` | `fn(&X, &S, Out<T>) -> Result<()>` |
@@ -35,7 +35,7 @@ use std::sync::Arc;
 
 use super::{Attr, AttrKind, Attributes, Backward, Exported, Graph, Infer, OpDefinition, Opsets, Value};
 use crate::kernel::{Block, Derived, Frame, Prepared};
-use crate::replica::CommGroup;
+use crate::replica::{Collective, CommGroup};
 use crate::tensor::{DataType, Layout};
 use crate::{Result, error};
 
@@ -114,6 +114,11 @@ pub trait Op: std::any::Any + Debug + Send + Sync {
     /// How the op can be run on part of a weight at a time.
     fn split(&self, infer: &Infer<'_>) -> Result<Option<Split>> {
         Ok(None)
+    }
+
+    /// The calls that the kernel makes of its replica.
+    fn collectives(&self, infer: &Infer<'_>) -> Result<Vec<Collective>> {
+        Ok(Vec::new())
     }
 
     /// The opsets in which a node with this op's name and attributes computes what this op does.

@@ -25,6 +25,7 @@ pub use crate::ir::{
 pub use crate::kernel::{
     Any, Arith, Block, Dual, Float, Frame, Int, Number, Out, Prepared, Real, Strided, Variadic, vectorize,
 };
+pub use crate::replica::Collective;
 pub use crate::tensor::{DataType, Element, Layout};
 
 /// The element types, under the names that a type table gives them.

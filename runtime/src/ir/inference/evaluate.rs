@@ -208,7 +208,8 @@ fn run_kernel(
             (None, _) => None,
         });
     }
-    (frame.remote, frame.random) = (machine.remote.as_deref_mut(), machine.random);
+    (frame.remote, frame.random) =
+        (machine.remote.as_deref_mut().map(crate::kernel::LentRemote::Exclusive), machine.random);
     frame.replica = Some(&replica);
     op.call(&mut frame)?;
     drop(frame);

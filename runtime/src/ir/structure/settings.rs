@@ -132,9 +132,9 @@ pub struct ValueSettings {
     pub batch_axis: BatchAxis,
     /// How an input reaches the replicas.
     pub stream_mode: StreamMode,
-    /// The tiles that receive an input.
+    /// The tiles that receive an input, or that send an output or an anchor.
     pub tile_set: TileSet,
-    /// How far the transfer of an input may be moved to overlap with computing.
+    /// How far the transfers of such a stream are moved to overlap with computing.
     pub exchange: ExchangeStrategy,
 }
 
@@ -190,18 +190,20 @@ pub enum StreamMode {
     Broadcast,
 }
 
-/// How far the transfer of an input may be moved to overlap with computing. It never changes a value.
+/// How far the transfers of an input or an output are moved to overlap with computing. It never changes a value.
+///
+/// A stream that overlaps has two buffers on the IO tiles, whatever its tile set is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ExchangeStrategy {
     /// Not at all.
     #[default]
     JustInTime,
-    /// Into the micro-batch before.
+    /// Among the micro-batches of a batch or, if it has only one, among the batches of a run.
     OverlapInnerLoop,
-    /// Into the batch before.
+    /// Among all the micro-batches and batches of a run.
     OverlapLoops,
-    /// Into the step before.
+    /// Among runs too. The estimate is that of one run in an unbroken series.
     OverlapStep,
 }
 

@@ -43,15 +43,12 @@ pub(super) fn lay_out(plan: &mut Plan) -> Result<()> {
 /// that they take.
 fn lay_out_tiles(plan: &mut Plan, tiles: TileSet, device: Option<u32>, base: usize) -> Result<usize> {
     let (mut ids, mut requests, mut total) = (Vec::new(), Vec::new(), base);
-    let tiles_of = |step: usize| plan.steps[step].node.map(|id| plan.graph[id].settings().tile_set);
     for (id, buffer) in
         plan.buffers.iter().filter(|(_, buffer)| matches!(buffer.home, Home::Arena(_)) && buffer.bytes > 0)
     {
-        let is_here = |request: &Request| {
-            tiles_of(request.first).unwrap_or_default() == tiles
-                && device.is_none_or(|device| plan.device_of(buffer) == device)
-        };
-        let Some(request) = Request::of(buffer).filter(is_here) else { continue };
+        let is_here =
+            plan.tiles_of(id) == tiles && device.is_none_or(|device| plan.device_of(buffer) == device);
+        let Some(request) = Request::of(buffer).filter(|_| is_here) else { continue };
         total = total
             .checked_add(request.bytes)
             .ok_or_else(|| error!(OutOfMemory: "the graph's tensors exceed the address space"))?;

@@ -25,7 +25,10 @@ fn mirror(#[shape(n)] x: In<f32>, #[shape(n)] mut y: Out<f32>, #[shape(n)] mut s
 }
 
 fn planned(graph: Graph, states: &[usize]) -> Result<Plan> {
-    plan(graph, PlanOptions { states, inplace: true, threads: 1, scheduler: Scheduler::Plain })
+    plan(
+        graph,
+        PlanOptions { states, io_streams: &[], inplace: true, threads: 1, scheduler: Scheduler::Plain },
+    )
 }
 
 /// Steps: 0 makes `a`, 1 makes `b`, 2 makes `c` over `b`, 3 makes `d`, 4 copies a view of `a` out.
@@ -77,6 +80,7 @@ fn placement(plan: &Plan, name: &str) -> Placement {
 fn operand(plan: &mut Plan, step: usize, index: usize) -> &mut Placement {
     let mut all: Vec<_> = match &mut plan.steps[step].work {
         Work::Copy { from, to } => vec![from, to],
+        Work::Exchange { .. } => Vec::new(),
         Work::Run { inputs, outputs, scratch } => {
             inputs.iter_mut().chain(outputs).flatten().chain(scratch).collect()
         }

@@ -5,6 +5,7 @@ mod options;
 mod plan;
 mod profiler;
 mod session;
+mod tensors;
 
 pub use blocking::Shared;
 pub(super) use blocking::blocking;
@@ -17,6 +18,7 @@ pub use session::{Feeds, PySession};
 pub(super) fn add_classes(module: &Bound<'_, PyModule>) -> PyResult<()> {
     blocking::count_forks(module.py())?;
     module.add_class::<PyPlan>()?;
+    module.add_class::<tensors::PyDeviceTensor>()?;
     module.add_class::<PyRunOptions>()?;
     module.add_class::<PySession>()
 }

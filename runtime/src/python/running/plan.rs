@@ -1,12 +1,17 @@
 //! What a session does for one set of inputs.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
+use super::tensors::PyDeviceTensor;
 use crate::format::write_atomically;
+use crate::python::convert::enums::Member;
 use crate::python::module::defined;
-use crate::{Plan, Step};
+use crate::system::Direction;
+use crate::{OverlappedStream, Plan, Step};
 
 /// What a session does for one set of inputs. It prints as the schedule.
 #[pyclass(name = "Plan", frozen)]
@@ -45,6 +50,40 @@ impl PyPlan {
             class.call1((op, name, inplace, flops, bytes, live_bytes, estimate.seconds, seconds))
         };
         self.0.steps().into_iter().map(step).collect()
+    }
+
+    /// The inputs and outputs whose transfers overlap with the steps.
+    #[getter]
+    fn overlapped_streams<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let class = defined(py, "OverlappedStream")?;
+        let stream = |OverlappedStream { name, direction, strategy, runs, bytes, estimate, .. }| {
+            class.call1((
+                name,
+                direction == Direction::Load,
+                Member(strategy),
+                runs,
+                bytes,
+                estimate.start,
+                estimate.seconds,
+            ))
+        };
+        self.0.overlapped_streams().into_iter().map(stream).collect()
+    }
+
+    /// For each group of transfers that need one synchronisation, the indices of their steps.
+    #[getter]
+    fn exchanges(&self) -> Vec<Vec<usize>> {
+        self.0.exchanges().into_iter().map(|exchange| exchange.steps).collect()
+    }
+
+    /// Where each tensor is on the device, by name. A value that was fused or folded away has no entry.
+    #[getter]
+    fn tensors<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (table, entries) = (Arc::new(self.0.tensors()), PyDict::new(py));
+        for entry in table.iter() {
+            entries.set_item(&entry.name, PyDeviceTensor::new(table.clone(), entry))?;
+        }
+        Ok(entries)
     }
 
     /// An estimate of the time of one run on the device, from the simulated clock.

@@ -5,9 +5,28 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 import numpy as np
 
 if TYPE_CHECKING:
-    from opweave import AccessType, DataTypeError, ExecutionContext, RecomputeType, TensorStorage, TileSet
+    from opweave import (
+        AccessType,
+        DataTypeError,
+        ExchangeStrategy,
+        ExecutionContext,
+        RecomputeType,
+        TensorStorage,
+        TileSet,
+    )
 
-__all__ = ["CommGroup", "MemoryUsage", "ModelMetadata", "NodeArg", "OpSettings", "Region", "Step", "TensorLocation"]
+__all__ = [
+    "CommGroup",
+    "Layout",
+    "MemoryUsage",
+    "ModelMetadata",
+    "NodeArg",
+    "OpSettings",
+    "OverlappedStream",
+    "Region",
+    "Step",
+    "TensorLocation",
+]
 
 
 class NodeArg(NamedTuple):
@@ -56,6 +75,26 @@ class Step(NamedTuple):
     live_bytes: int
     estimated_seconds: float
     seconds: float | None
+
+
+class OverlappedStream(NamedTuple):
+    """An input or an output whose transfers overlap with computing. The figures are the totals of its `runs`."""
+
+    name: str
+    is_input: bool
+    strategy: ExchangeStrategy
+    runs: int
+    bytes: int
+    estimated_start: float
+    estimated_seconds: float
+
+
+class Layout(NamedTuple):
+    """Where a tensor's elements lie in a buffer. The strides and the offset count elements."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
 
 
 class Region(NamedTuple):

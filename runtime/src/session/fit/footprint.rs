@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ir::{ValueId, ValueKind};
+use crate::ir::{TileSet, ValueId, ValueKind};
 use crate::plan::{Buffer, Home, Plan};
 use crate::tensor::Excerpt;
 
@@ -32,14 +32,16 @@ impl Footprint {
     pub(in crate::session) fn on(device: u32, plan: &Plan, unread: &[(ValueId, Excerpt)]) -> Self {
         let stand_ins: FxHashSet<_> = unread.iter().map(|&(value, _)| value).collect();
         let (mut weights, mut stream_bytes, mut variable_bytes) = (Vec::new(), 0_usize, 0);
-        for buffer in plan.buffers.values().filter(|buffer| plan.device_of(buffer) == device) {
+        for (id, buffer) in plan.buffers.iter().filter(|(_, buffer)| plan.device_of(buffer) == device) {
             let is = |test: &dyn Fn(ValueId) -> bool| buffer.owner.is_some_and(test);
             match &buffer.home {
                 Home::Arena(_) => {}
                 Home::Constant(_) if is(&|owner| stand_ins.contains(&owner)) => {}
                 Home::Constant(tensor) => weights.extend(plan.is_weight(buffer).then(|| tensor.identity())),
                 _ if is_variable(plan, buffer) => variable_bytes += buffer.bytes,
-                _ if plan.is_stream(buffer) => stream_bytes = stream_bytes.saturating_add(buffer.bytes),
+                _ if plan.is_stream(buffer) && plan.tiles_of(id) == TileSet::Compute => {
+                    stream_bytes = stream_bytes.saturating_add(buffer.bytes)
+                }
                 _ => {}
             }
         }

@@ -28,10 +28,11 @@ impl Shortfall {
         offload: bool,
     ) -> Option<Self> {
         let needed = total.bytes().saturating_add(variable_bytes);
+        let io_bytes = plan.io_tile_bytes();
         let (compute, io) = device.compute_memory().zip(device.io_memory())?;
-        let (needed_there, has, tiles) = match (needed > compute, plan.io_bytes > io) {
+        let (needed_there, has, tiles) = match (needed > compute, io_bytes > io) {
             (true, _) => (needed, compute, if device.io_tiles > 0 { " on its compute tiles" } else { "" }),
-            (false, true) => (plan.io_bytes, io, " on its IO tiles"),
+            (false, true) => (io_bytes, io, " on its IO tiles"),
             (false, false) => return None,
         };
         let mut message = format!(
@@ -50,14 +51,21 @@ impl Shortfall {
         message += &format!("\n  weights take {weights}, the arena {arena}, inputs and outputs {streams}");
         message += &at_the_peak(plan);
 
-        let least = device.memory_holding(needed, plan.io_bytes);
+        if needed <= compute && plan.second_buffer_bytes() > 0 {
+            let bytes = human(plan.second_buffer_bytes());
+            message += &format!(
+                "\n  the second buffers of overlapped streams take {bytes}; more `io_tiles` would hold them"
+            );
+        }
+
+        let least = device.memory_holding(needed, io_bytes);
         let help = match least {
             Some(least) => format!(
                 "the least memory that would do is {least} bytes ({}){}",
                 human(least),
                 if offload { "" } else { "; offloading, which is off, may need less" }
             ),
-            None if plan.io_bytes > 0 && device.io_tiles == 0 => {
+            None if io_bytes > 0 && device.io_tiles == 0 => {
                 "set `io_tiles` in the device's profile".to_owned()
             }
             None => "no memory would do; use smaller inputs".to_owned(),

@@ -22,6 +22,7 @@ const FREE_SHARE: usize = 8;
 
 struct Recomputer<'a> {
     graph: &'a mut Graph,
+    saving: Saving,
     /// For each node, how many large kernels run before it.
     phases: SecondaryMap<NodeId, u32>,
     /// The elementwise results that were found to be better stored.
@@ -29,7 +30,16 @@ struct Recomputer<'a> {
     copies: FxHashMap<ValueId, ValueId>,
 }
 
-pub(super) fn recompute_in_backward_pass(graph: &mut Graph) -> Result<()> {
+/// Why results are computed again.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::transform) enum Saving {
+    /// Only where the copies fuse with their readers.
+    Time,
+    /// Wherever that leaves less to keep.
+    Memory,
+}
+
+pub(in crate::transform) fn recompute_in_backward_pass(graph: &mut Graph, saving: Saving) -> Result<()> {
     if !graph.iter_nodes().any(|(_, node)| node.settings().after_loss) {
         return Ok(());
     }
@@ -41,7 +51,7 @@ pub(super) fn recompute_in_backward_pass(graph: &mut Graph) -> Result<()> {
         phase += u32::from(is_large_kernel(graph, id));
     }
     let mut recomputer =
-        Recomputer { graph, phases, stored: FxHashSet::default(), copies: FxHashMap::default() };
+        Recomputer { graph, saving, phases, stored: FxHashSet::default(), copies: FxHashMap::default() };
     for &id in &order {
         recomputer.visit(id);
     }
@@ -94,14 +104,13 @@ impl Recomputer<'_> {
         let Some(value) = self.graph[id].output(0).filter(|_| self.can_copy(id)) else { return };
         let uses = self.late_uses(value, id);
         let Some(first) = uses.first().map(|slot| slot.node) else { return };
-        let can_fuse = |slot: &Slot| {
+        let suits = |slot: &Slot| {
             let reader = &self.graph[slot.node];
-            reader.definition().form == Form::Elementwise
-                && may_fuse(reader)
-                && have_same_settings(reader, &self.graph[id])
+            let can_fuse = reader.definition().form == Form::Elementwise && may_fuse(reader);
+            (can_fuse || self.saving == Saving::Memory) && have_same_settings(reader, &self.graph[id])
         };
         let is_worth_it = self.graph.info_of(value).len() >= LEAST_LEN && self.graph[value].output_uses == 0;
-        let ops = (is_worth_it && uses.iter().all(can_fuse)).then(|| self.ops_to_copy(id)).flatten();
+        let ops = (is_worth_it && uses.iter().all(suits)).then(|| self.ops_to_copy(id)).flatten();
         let Some(ops) = ops else {
             self.stored.insert(value);
             return;

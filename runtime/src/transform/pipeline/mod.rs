@@ -13,9 +13,10 @@ use cranelift_entity::{EntitySet, SecondaryMap};
 use rustc_hash::FxHashMap;
 
 use self::stages::Stages;
+use super::fuse::{Saving, recompute_in_backward_pass};
 use super::offload::add;
 use crate::ir::{
-    BatchAxis, ExecutionContext, Extent, Form, Graph, Ir, Label, Mutations, NodeId, PortKind, Slot,
+    BatchAxis, ExecutionContext, Extent, Form, Graph, Ir, Label, Mutations, Node, NodeId, PortKind, Slot,
     ValueData, ValueId, ValueKind, infer, mix,
 };
 use crate::limits::Limit;
@@ -47,6 +48,14 @@ impl Ir {
 fn write_out(graph: &mut Graph, micro_batches: usize, kept: &[ValueId]) -> Result<()> {
     super::place::inherit_devices(graph, &graph.order()?, |_| true);
     repeat_views(graph)?;
+    let is_inferred = |node: &Node| {
+        node.signature.is_some()
+            && node.input_values().chain(node.output_values()).all(|id| graph[id].info.is_some())
+    };
+    if graph.iter_nodes().all(|(_, node)| is_inferred(node)) {
+        // A stash has a row for each micro-batch in flight, and what is computed again takes room for one.
+        recompute_in_backward_pass(graph, Saving::Memory)?;
+    }
     let order = graph.order()?;
     graph.pin_conflicts(&order)?;
     let mutations = Mutations::of(graph, &order)?;
