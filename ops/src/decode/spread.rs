@@ -114,7 +114,7 @@ fn spread_sized<T: Pod>(to: &mut [u8], from: &[u8], offset: usize, outer: &[Loop
     macro_rules! by_length {
         ($($len:literal)*) => {
             match (run.from, run.len) {
-                $((0, $len) if size_of::<T>() == 1 && $len <= 8 && (main.from, main.to) == (1, $len) => for_each_turn(
+                $((0, $len) if const { size_of::<T>() == 1 && $len <= 8 } && (main.from, main.to) == (1, $len) => for_each_turn(
                     outer,
                     offset,
                     #[inline(always)]
@@ -125,8 +125,8 @@ fn spread_sized<T: Pod>(to: &mut [u8], from: &[u8], offset: usize, outer: &[Loop
                         }
                     },
                 ),)*
-                $((0, $len) if size_of::<T>() <= 4 => runs!($len, |to, at| to.fill(from[at])),)*
-                $((1, $len) if size_of::<T>() <= 4 && $len > 1 => runs!($len, |to, at| to.copy_from_slice(&from[at..at + $len])),)*
+                $((0, $len) if const { size_of::<T>() <= 4 } => runs!($len, |to, at| to.fill(from[at])),)*
+                $((1, $len) if const { size_of::<T>() <= 4 && $len > 1 } => runs!($len, |to, at| to.copy_from_slice(&from[at..at + $len])),)*
                 (0, len) => runs!(len, |to, at| to.fill(from[at])),
                 (_, len) => runs!(len, |to, at| to.copy_from_slice(&from[at..at + len])),
             }

@@ -97,8 +97,15 @@ pub fn log_softmax<T: Float>(
     pool.rows(&mut x, len, |_, rows| {
         for row in rows.chunks_exact_mut(len) {
             let top = simd.max(row);
-            let count = |part: &[T]| part.iter().map(|x| u32::from(x.widen() == top)).sum::<u32>();
-            let ones = <T::Acc>::of(row.chunks(1 << 30).map(|part| f64::from(count(part))).sum::<f64>());
+            let mut ones = zero;
+            // A narrow count vectorises well.
+            for part in row.chunks(1 << 24) {
+                let mut count = 0_u32;
+                for x in part {
+                    count += u32::from(x.widen() == top);
+                }
+                ones += <T::Acc>::of(count);
+            }
             let rest = simd.sum_of(row, |x| {
                 (x - top).zip((x - top).exp(), |gap, power| if gap == zero { zero } else { power })
             });

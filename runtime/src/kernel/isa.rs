@@ -5,19 +5,25 @@
 use std::fmt::{self, Display};
 use std::sync::LazyLock;
 
-/// A level of vector instructions. Each level includes those before it.
+/// A level of vector instructions. Each includes those before it that its architecture has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Isa {
     /// What the compilation target guarantees: SSE2 on x86-64, NEON on AArch64.
     Portable,
+    /// NEON with the dot products of Armv8.2.
+    Neon,
     /// AVX2 with FMA and F16C.
     Avx2,
     /// AVX-512 F, BW, CD, DQ and VL.
     Avx512,
 }
 
-const LEVELS: [Isa; 3] = [Isa::Portable, Isa::Avx2, Isa::Avx512];
+const LEVELS: &[Isa] = if cfg!(target_arch = "aarch64") {
+    &[Isa::Portable, Isa::Neon]
+} else {
+    &[Isa::Portable, Isa::Avx2, Isa::Avx512]
+};
 
 /// The most that `OPWEAVE_ISA` allows.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,6 +40,7 @@ impl Cap {
     fn named(name: &str) -> Self {
         match name.to_ascii_lowercase().as_str() {
             "portable" => Self { level: Isa::Portable, vnni: false },
+            "neon" => Self { level: Isa::Neon, vnni: false },
             "avx2" => Self { level: Isa::Avx2, vnni: false },
             "avx2-vnni" => Self { level: Isa::Avx2, vnni: true },
             "avx512" => Self { level: Isa::Avx512, vnni: false },
@@ -46,11 +53,13 @@ impl Cap {
 impl Isa {
     /// The level that kernels use. It is always one that this processor runs.
     ///
-    /// The environment variable `OPWEAVE_ISA` caps it: `portable`, `avx2`, `avx2-vnni`, `avx512` or
+    /// The environment variable `OPWEAVE_ISA` caps it: `portable`, `neon`, `avx2`, `avx2-vnni`, `avx512` or
     /// `avx512-vnni`. Any other value is ignored.
     #[inline]
     pub fn current() -> Self {
-        static CURRENT: LazyLock<Isa> = LazyLock::new(|| Isa::detect().min(CAP.level));
+        static CURRENT: LazyLock<Isa> = LazyLock::new(|| {
+            Isa::available().iter().copied().rfind(|&level| level <= CAP.level).unwrap_or(Isa::Portable)
+        });
         *CURRENT
     }
 
@@ -64,13 +73,14 @@ impl Isa {
     /// Every level that this processor runs, lowest first, whatever the cap.
     pub fn available() -> &'static [Self] {
         static BEST: LazyLock<Isa> = LazyLock::new(Isa::detect);
-        &LEVELS[..=*BEST as usize]
+        &LEVELS[..LEVELS.partition_point(|level| *level <= *BEST)]
     }
 
     /// The level's name, as `OPWEAVE_ISA` spells it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Portable => "portable",
+            Self::Neon => "neon",
             Self::Avx2 => "avx2",
             Self::Avx512 => "avx512",
         }
@@ -86,6 +96,10 @@ impl Isa {
                 let wide = has!("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl");
                 return if wide { Self::Avx512 } else { Self::Avx2 };
             }
+        }
+        #[cfg(target_arch = "aarch64")]
+        if std::arch::is_aarch64_feature_detected!("dotprod") {
+            return Self::Neon;
         }
         Self::Portable
     }
@@ -116,7 +130,12 @@ pub(crate) fn prefetch(address: *const u8) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: it is part of AArch64, and neither reads its address nor faults on it.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }
 
@@ -126,7 +145,7 @@ mod tests {
 
     #[test]
     fn a_cap_allows_vnni_only_by_name() {
-        for level in LEVELS {
+        for &level in LEVELS {
             assert_eq!(Cap::named(level.name()), Cap { level, vnni: false });
         }
         assert_eq!(Cap::named("AVX2-VNNI"), Cap { level: Isa::Avx2, vnni: true });

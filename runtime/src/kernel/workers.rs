@@ -112,7 +112,10 @@ impl Leader<'_> {
         let shared = &*self.0.shared;
         if let Some(host) = self.0.host {
             host(self.0.count + 1, &|share| shared.perform(job, share));
-            return shared.take_panic().into_iter().for_each(|payload| resume_unwind(payload));
+            if let Some(payload) = shared.take_panic() {
+                resume_unwind(payload);
+            }
+            return;
         }
         let (_, handles) = self.0.handles.get_or_init(|| (std::process::id(), self.0.start()));
         shared.job.store((&raw const job).cast_mut().cast(), Relaxed);

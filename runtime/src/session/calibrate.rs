@@ -76,7 +76,7 @@ fn multiply_add_rate(pool: &Pool) -> Result<f64> {
             || match Isa::current() {
                 Isa::Avx512 => chains::<16, true>(),
                 Isa::Avx2 => chains::<8, true>(),
-                Isa::Portable => chains::<4, { cfg!(target_arch = "aarch64") }>(),
+                Isa::Portable | Isa::Neon => chains::<4, { cfg!(target_arch = "aarch64") }>(),
             },
         )
     };

@@ -1,4 +1,4 @@
-//! The ops of a pipeline: stashes, and the taking apart and joining of micro-batches.
+//! Ring buffers for a pipeline that is written by hand, and the taking apart and joining of micro-batches.
 
 use crate::ir::GRAPHCORE_DOMAIN;
 use crate::ir::OPWEAVE_DOMAIN;

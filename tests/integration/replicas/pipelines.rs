@@ -1,4 +1,4 @@
-//! Pipelines: their results, their stashes and their bubble.
+//! Pipelines: their results, their memory and their bubble.
 
 use opweave::ir::{BatchAxis, ExecutionContext};
 use opweave::prelude::*;
@@ -23,7 +23,7 @@ fn a_pipeline_gives_what_the_micro_batches_give_in_turn() -> Result<()> {
         let (x, scale) = (g.input::<f32>("x", [2])?.erase(), g.input::<f32>("scale", [1])?.erase());
         g.value_settings_mut(scale)?.batch_axis = BatchAxis::None;
         let (total, last) = (g.variable("total", [0.0_f32; 2])?, g.variable("last", [0.0_f32; 2])?);
-        // Stages 0 and 2 share a device, so the square waits in a stash.
+        // Stages 0 and 2 share a device, so the square waits there.
         let square = in_stage(&mut g, 0, |g| Mul.apply(g, x, x))?;
         let scaled =
             in_stage(&mut g, 1, |g| Sqrt.apply(g, square).and_then(|root| Mul.apply(g, root, scale)))?;
@@ -40,9 +40,6 @@ fn a_pipeline_gives_what_the_micro_batches_give_in_turn() -> Result<()> {
         let mut ir = Ir::from(g);
         ir.pipeline(micro_batches)?;
         // ANCHOR_END: pipeline
-        let rings = ir.graph().nodes().filter(|node| node.op().to_string() == "Stash");
-        let depths: Vec<_> = rings.map(|node| ir.graph().shape(node.input(0).unwrap()).unwrap()[0]).collect();
-        assert_eq!(depths, vec![micro_batches.min(3); micro_batches]);
 
         let (session, x) = (Session::with_options(ir, on(2))?, counting(&[micro_batches, 2]));
         let wanted: Vec<_> = x.to_f64s()?.into_iter().map(|x| x * x + 10.0 * x).collect();
@@ -55,7 +52,7 @@ fn a_pipeline_gives_what_the_micro_batches_give_in_turn() -> Result<()> {
     Ok(())
 }
 
-/// Values skip stages and come back to devices in every way, so rings wrap and are shared by several readers.
+/// Values skip stages and come back to devices in every way, and wait for several readers.
 #[test]
 fn random_placements_give_what_one_device_gives() -> Result<()> {
     for seed in 0..25 {
@@ -152,10 +149,7 @@ fn devices_overlap_and_the_bubble_shrinks_with_more_micro_batches() -> Result<()
     };
     let (few, many) = (plan(1)?, plan(12)?);
     let steps = many.steps();
-    assert!(
-        ["Stash", "Restore", "DeviceCopy"].iter().all(|op| steps.iter().any(|step| step.op.starts_with(op)))
-    );
-    assert!(steps.iter().all(|step| step.op != "Stash" || step.inplace), "{many}");
+    assert!(steps.iter().any(|step| step.op == "DeviceCopy"));
     let busy_at = |time: f64| {
         let computing = steps.iter().map(|step| step.estimate).filter(|step| step.lane == Lane::Compute);
         computing.filter(|step| (step.start..step.start + step.seconds).contains(&time)).count()
@@ -172,7 +166,7 @@ fn devices_overlap_and_the_bubble_shrinks_with_more_micro_batches() -> Result<()
 }
 
 #[test]
-fn what_is_cheap_to_compute_again_is_not_stashed() -> Result<()> {
+fn only_what_is_costly_to_compute_again_waits_and_only_while_it_is_in_flight() -> Result<()> {
     let build = || {
         let mut g = Graph::new();
         let mut x = g.input::<f32>("x", [64, 64])?.erase();
@@ -193,20 +187,23 @@ fn what_is_cheap_to_compute_again_is_not_stashed() -> Result<()> {
         let loss = g.with_settings(|settings| settings.virtual_graph = Some(1), mean)?;
         Ok::<_, opweave::Error>((g, loss))
     };
-    let x = Tensor::new([128, 64], Vec::from_iter((0..8192_u16).map(|at| f32::from(at % 13) / 13.0)))?;
-    let train = |training: Training| {
+    let train = |training: Training, micro_batches: usize| {
         let (g, loss) = build()?;
-        let mut trainer = training.accumulate(2).session(on(2)).start(g, loss)?;
+        let x = Vec::from_iter((0..4096 * micro_batches).map(|at| (at % 13) as f32 / 13.0));
+        let x = Tensor::new([64 * micro_batches, 64], x)?;
+        let mut trainer = training.accumulate(micro_batches).session(on(2)).start(g, loss)?;
         trainer.step([("x", &x)])?;
         Ok::<_, opweave::Error>((
             trainer.session().read_variable("w0")?.to_f64s()?,
             trainer.plan([("x", &x)])?,
         ))
     };
-    let (wanted, _) = train(Training::new(Optimizer::sgd(0.1)))?;
-    let (got, plan) = train(Training::new(Optimizer::sgd(0.1)).pipeline(2))?;
+    let plain = || Training::new(Optimizer::sgd(0.1));
+    let ((wanted, _), (got, few)) = (train(plain(), 4)?, train(plain().pipeline(2), 4)?);
     assert!(got.iter().zip(wanted).all(|(got, wanted)| (got - wanted).abs() < 1e-6));
-    // Each of the first device's three products, for each micro-batch.
-    assert_eq!(plan.steps().iter().filter(|step| step.op == "Stash").count(), 3 * 2, "{plan}");
+    // Three micro-batches are in flight, each with the first device's three products. One of them is being worked on.
+    let tensors = |plan: &opweave::Plan| plan.memory().activation_floor_bytes / (4096 * 4);
+    assert!(tensors(&few) <= 3 * 3 + 7, "{few}");
+    assert_eq!(tensors(&train(plain().pipeline(2), 12)?.1), tensors(&few));
     Ok(())
 }

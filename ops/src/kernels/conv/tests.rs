@@ -42,7 +42,7 @@ impl Case {
         let [channels, depth] = filter.weights_shape();
         let (x, w) = (random(1, images.input_pixels() * groups * inputs), random(2, channels * depth));
         let bias = (self.count == 1).then(|| random(3, channels));
-        let limits = (self.input[1] % 2 == 0).then_some([-0.5_f32, 1.5]);
+        let limits = (self.input[1].is_multiple_of(2)).then_some([-0.5_f32, 1.5]);
         let want = (0..images.output_pixels() * channels).map(|position| {
             let channel = position % channels;
             let mut sum = bias.as_ref().map_or(0.0, |bias| bias[channel].into());

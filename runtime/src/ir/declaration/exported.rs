@@ -3,9 +3,12 @@
 use std::ops::RangeInclusive;
 
 use super::backward::position;
-use super::{Expansion, Form, Graph, Op, OpDefinition, PortType, Value};
+use super::{Attributes, Expansion, Form, Graph, OpDefinition, PortType, Value};
 use crate::tensor::DataType;
 use crate::{Result, ensure, error};
+
+/// An op's `expand`.
+type Expand<'a> = &'a dyn Fn(&mut Graph, &Expansion<'_>) -> Result<Vec<Option<Value>>>;
 
 /// The opsets in which a node can be written as it is. Export narrows them further to those that have the node's
 /// types, inputs and attributes.
@@ -76,23 +79,35 @@ impl Exported {
     }
 
     /// Adds a composite's body. That fails if the body asks for a shape that is open.
-    pub(super) fn expand(&self, op: &(impl Op + ?Sized), graph: &mut Graph) -> Result<Vec<Value>> {
+    ///
+    /// It takes the op's methods as closures, so that it is not compiled again for each op.
+    pub(super) fn expand(
+        &self,
+        attributes: &dyn Fn() -> Attributes,
+        expand: Expand<'_>,
+        graph: &mut Graph,
+    ) -> Result<Vec<Value>> {
         let is_expandable = self.definition.form == Form::Composite && self.definition.dims.is_empty();
         ensure!(is_expandable, Unsupported: "the op has no `convert` hook");
         let mut types = Vec::new();
         for index in 0..self.definition.types.len() {
-            types.push(self.type_parameter(op, graph, index)?);
+            types.push(self.type_parameter(attributes, graph, index)?);
         }
         let output_count = self.wanted.len();
         let expansion =
             Expansion { types: &types, dims: &[], inputs: &self.inputs, output_count, derived: None };
-        Ok(op.expand(graph, &expansion)?.into_iter().map_while(|output| output).collect())
+        Ok(expand(graph, &expansion)?.into_iter().map_while(|output| output).collect())
     }
 
-    fn type_parameter(&self, op: &(impl Op + ?Sized), graph: &Graph, parameter: usize) -> Result<DataType> {
+    fn type_parameter(
+        &self,
+        attributes: &dyn Fn() -> Attributes,
+        graph: &Graph,
+        parameter: usize,
+    ) -> Result<DataType> {
         let declared = &self.definition.types[parameter];
         if let Some(attribute) = declared.attribute {
-            return op.attributes().read(attribute);
+            return attributes().read(attribute);
         }
         for (index, input) in self.inputs.iter().enumerate() {
             let ty = self.definition.input(index).map(|port| port.ty);

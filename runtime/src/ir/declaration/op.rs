@@ -129,7 +129,7 @@ pub trait Op: std::any::Any + Debug + Send + Sync {
     /// Builds a node's outputs from other ops, for a model whose opset lacks this one. By default that is a
     /// composite's body.
     fn convert(&self, graph: &mut Graph, node: &Exported) -> Result<Vec<Value>> {
-        node.expand(self, graph)
+        node.expand(&|| self.attributes(), &|graph, expansion| self.expand(graph, expansion), graph)
     }
 }
 

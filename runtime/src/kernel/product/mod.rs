@@ -29,6 +29,11 @@ macro_rules! unrolled {
     };
 }
 
+/// Whether a set of instructions can have one for dot products, or can lack it.
+const fn may_have_dot<S: super::simd::Instructions>(has_dot: bool) -> bool {
+    !matches!(S::HAS_DOT, Some(known) if known != has_dot)
+}
+
 mod blocked;
 mod codes;
 mod decoded;

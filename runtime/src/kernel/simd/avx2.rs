@@ -6,7 +6,7 @@ use std::mem::transmute;
 
 use half::f16;
 
-use super::instructions::{Binary, Format, Instructions};
+use super::instructions::{Binary, Format, Instructions, intrinsics};
 use super::{Backend, MAX_LANES};
 use crate::kernel::Number;
 
@@ -54,18 +54,6 @@ impl Avx2 {
         }
     }
 }
-
-/// Methods that are each an expression of intrinsics, and touch no memory.
-macro_rules! intrinsics {
-    ($($name:ident($($arg:ident: $type:ty),+) -> $result:ident = $intrinsics:expr;)+) => {$(
-        #[inline(always)]
-        fn $name(self, $($arg: $type),+) -> Self::$result {
-            // SAFETY: `self` proves the instructions.
-            unsafe { $intrinsics }
-        }
-    )+};
-}
-pub(super) use intrinsics;
 
 /// VNNI's product. As an intrinsic it could not be inlined into code that also has to run without VNNI.
 ///

@@ -6,8 +6,8 @@ use std::mem::transmute;
 
 use half::f16;
 
-use super::avx2::{Avx2, intrinsics};
-use super::instructions::{Binary, Format, Instructions};
+use super::avx2::Avx2;
+use super::instructions::{Binary, Format, Instructions, intrinsics};
 use super::{Backend, MAX_LANES};
 use crate::kernel::Number;
 

@@ -3,6 +3,8 @@
 use std::sync::LazyLock;
 
 use super::instructions::Instructions;
+#[cfg(target_arch = "aarch64")]
+use super::neon::Neon;
 use super::portable::{Portable, Wide};
 #[cfg(target_arch = "x86_64")]
 use super::{avx2::Avx2, avx512::Avx512};
@@ -21,6 +23,9 @@ pub enum Backend {
     #[cfg(target_arch = "x86_64")]
     Avx512(Avx512),
     #[doc(hidden)]
+    #[cfg(target_arch = "aarch64")]
+    Neon(Neon),
+    #[doc(hidden)]
     Wide(Wide),
 }
 
@@ -33,15 +38,15 @@ impl Backend {
         *CURRENT
     }
 
-    /// Every one that this processor runs, whatever `OPWEAVE_ISA` says, for tests. With the feature `testing`,
-    /// there is also one that has the widths of AVX-512 on any processor.
+    /// Every one that this processor runs, whatever `OPWEAVE_ISA` says, for tests. In a debug build with the
+    /// feature `testing`, there is also one that has the widths of AVX-512 on any processor.
     pub fn all() -> Vec<Self> {
         let mut all = Vec::new();
         for &isa in Isa::available() {
             all.extend([Self::new(isa, false), Self::new(isa, true)]);
         }
         all.dedup();
-        if cfg!(any(test, feature = "testing")) {
+        if cfg!(any(test, all(feature = "testing", debug_assertions))) {
             all.push(Self::Wide(Wide));
         }
         all
@@ -58,6 +63,8 @@ impl Backend {
             // SAFETY: as above.
             #[cfg(target_arch = "x86_64")]
             Isa::Avx512 => Self::Avx512(unsafe { Avx512::new(has_vnni) }),
+            #[cfg(target_arch = "aarch64")]
+            Isa::Neon => Self::Neon(Neon),
             _ => Self::Portable(Portable),
         }
     }
@@ -98,6 +105,8 @@ pub fn vectorize<R>(f: impl FnOnce() -> R) -> R {
         Backend::Avx2(simd) => simd.enable(f),
         #[cfg(target_arch = "x86_64")]
         Backend::Avx512(simd) => simd.enable(f),
+        #[cfg(target_arch = "aarch64")]
+        Backend::Neon(simd) => simd.enable(f),
         _ => f(),
     }
 }
@@ -143,12 +152,14 @@ macro_rules! __select {
             $crate::kernel::Backend::Avx2($simd) => $body,
             #[cfg(target_arch = "x86_64")]
             $crate::kernel::Backend::Avx512($simd) => $body,
+            #[cfg(target_arch = "aarch64")]
+            $crate::kernel::Backend::Neon($simd) => $body,
             $crate::kernel::Backend::Wide(wide) => $crate::__if_wide!(wide, |$simd| $body),
         }
     };
 }
 
-#[cfg(any(test, feature = "testing"))]
+#[cfg(any(test, all(feature = "testing", debug_assertions)))]
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __if_wide {
@@ -158,12 +169,12 @@ macro_rules! __if_wide {
     }};
 }
 
-#[cfg(not(any(test, feature = "testing")))]
+#[cfg(not(any(test, all(feature = "testing", debug_assertions))))]
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __if_wide {
     ($wide:ident, |$simd:ident| $body:expr) => {
-        ::core::unreachable!("{:?} exists only with the feature `testing`", $wide)
+        ::core::unreachable!("{:?} exists only in a debug build with the feature `testing`", $wide)
     };
 }
 
@@ -174,6 +185,11 @@ macro_rules! __compiled_for {
     (avx2 $function:item) => {
         #[cfg(target_arch = "x86_64")]
         #[target_feature(enable = "avx2,fma,f16c")]
+        $function
+    };
+    (neon $function:item) => {
+        #[cfg(target_arch = "aarch64")]
+        #[target_feature(enable = "dotprod")]
         $function
     };
     (avx512 $function:item) => {
@@ -194,6 +210,7 @@ macro_rules! __vectorized {
         fn __portable $($signature)* $body
         $crate::__compiled_for! { avx2 fn __avx2 $($signature)* $body }
         $crate::__compiled_for! { avx512 fn __avx512 $($signature)* $body }
+        $crate::__compiled_for! { neon fn __neon $($signature)* $body }
         match $crate::kernel::Backend::current() {
             // SAFETY: the backend proves the instructions, which are all that the function asks for.
             #[cfg(target_arch = "x86_64")]
@@ -201,6 +218,9 @@ macro_rules! __vectorized {
             // SAFETY: as above.
             #[cfg(target_arch = "x86_64")]
             $crate::kernel::Backend::Avx512($simd) => unsafe { __avx512::<$($type),*>($($argument),*) },
+            // SAFETY: as above.
+            #[cfg(target_arch = "aarch64")]
+            $crate::kernel::Backend::Neon($simd) => unsafe { __neon::<$($type),*>($($argument),*) },
             _ => {
                 let $simd = $crate::kernel::Portable;
                 __portable::<$($type),*>($($argument),*)

@@ -51,6 +51,20 @@ pub enum Binary {
     PassNan,
 }
 
+/// Methods that are each an expression of intrinsics, and touch no memory.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! intrinsics {
+    ($($name:ident($($arg:ident: $type:ty),+) -> $result:ident = $intrinsics:expr;)+) => {$(
+        #[inline(always)]
+        fn $name(self, $($arg: $type),+) -> Self::$result {
+            // SAFETY: `self` proves the instructions.
+            unsafe { $intrinsics }
+        }
+    )+};
+}
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub(super) use intrinsics;
+
 /// A value of such a type proves that its instructions exist here. Generic code reaches them only if it is inlined
 /// into a function that is compiled for them, so it is all `#[inline(always)]`.
 ///
@@ -69,6 +83,10 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     const TILE_VECTORS: usize;
     /// Whether a multiplication and an addition can be one instruction, with one rounding.
     const FUSES: bool;
+    /// What [`has_dot`](Self::has_dot) says, if that is the same on every processor. The other loops are then not compiled.
+    const HAS_DOT: Option<bool> = None;
+    /// Whether the instruction of [`dot_once`](Self::dot_once) takes signed bytes on both sides.
+    const DOT_IS_SIGNED: bool = false;
 
     /// One that has nothing optional, such as VNNI.
     ///
@@ -125,8 +143,13 @@ pub trait Instructions: Copy + Send + Sync + 'static {
     fn shift_each_right(self, a: Self::Ints, counts: Self::Ints) -> Self::Ints;
     fn convert_ints(self, a: Self::Ints) -> Self::Floats;
 
-    /// Whether [`dot_quads`](Self::dot_quads) is one instruction.
+    /// Whether one instruction sums four products of bytes.
     fn has_dot(self) -> bool;
+    /// That instruction, where there is one. It is [`dot_quads`](Self::dot_quads) for bytes of `a` below 128.
+    #[inline(always)]
+    fn dot_once(self, sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints {
+        self.dot_quads(sums, a, b)
+    }
     /// Adds to each lane the four products of its unsigned bytes in `a` and its signed bytes in `b`.
     fn dot_quads(self, sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     /// The same, where the sum of each pair of neighbouring products fits 16 bits. Otherwise it may saturate.

@@ -10,6 +10,8 @@ mod avx2;
 mod avx512;
 mod backend;
 mod instructions;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 mod rows;
 mod table;
@@ -172,7 +174,7 @@ pub trait Simd: Instructions {
     }
 
     /// As [`add_dots`](Self::add_dots), for unsigned bytes below 128, such as 4-bit codes. On a processor without
-    /// VNNI that is twice as quick, and larger bytes may saturate.
+    /// VNNI that is twice as quick, and larger bytes may give anything.
     #[inline(always)]
     fn add_small_dots(
         self,
@@ -181,7 +183,7 @@ pub trait Simd: Instructions {
         signed: Vector<i32, Self>,
     ) -> Vector<i32, Self> {
         if self.has_dot() {
-            return self.add_dots(sums, unsigned, signed);
+            return Vector::of_ints(self, self.dot_once(sums.ints(), unsigned.ints(), signed.ints()));
         }
         Vector::of_ints(self, self.dot_small_quads(sums.ints(), unsigned.ints(), signed.ints()))
     }

@@ -74,6 +74,7 @@ macro_rules! arrays {
 
             const WIDTH: usize = $width;
             const TILE_VECTORS: usize = $tile_vectors;
+            const HAS_DOT: Option<bool> = Some($has_dot);
             // Without the instruction, `mul_add` is a slow library call.
             const FUSES: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
 

@@ -230,3 +230,10 @@ fn the_tests_reach_vnni_where_there_is_that() {
         detected.into_iter().filter(|&has| has).count()
     );
 }
+
+#[cfg(target_arch = "aarch64")]
+#[test]
+fn the_tests_reach_neon_where_it_has_dot_products() {
+    let has_neon = Backend::all().iter().any(|backend| matches!(backend, Backend::Neon(_)));
+    assert_eq!(has_neon, std::arch::is_aarch64_feature_detected!("dotprod"));
+}

@@ -86,13 +86,19 @@ fn demand_ranks(problem: &Problem) -> Vec<usize> {
     // The most that computing each task takes, and what it then holds, as if the graph were a tree.
     let mut needs: Vec<(Bytes, Bytes)> = Vec::with_capacity(tasks.len());
     let mut visits: Vec<Set> = Vec::with_capacity(tasks.len());
-    for task in tasks {
+    // What an earlier phase made is there already, and so costs nothing.
+    let mut phase_start = 0;
+    for (index, task) in tasks.iter().enumerate() {
+        if task.node.is_none() {
+            phase_start = index + 1;
+        }
+        let need_of = |before: usize| if before < phase_start { (0, 0) } else { needs[before] };
         let mut befores = task.befores.clone();
         befores.sort_by_key(|&before| {
-            (task.tied.binary_search(&before).is_ok(), needs[before].1 - needs[before].0)
+            (task.tied.binary_search(&before).is_ok(), need_of(before).1 - need_of(before).0)
         });
         let (mut most, mut held, mut largest) = (0, 0, 0);
-        for &(need, result) in befores.iter().map(|&before| &needs[before]) {
+        for (need, result) in befores.iter().map(|&before| need_of(before)) {
             (most, held, largest) = (most.max(held + need), held + result, largest.max(result));
         }
         let result = if task.allocates > 0 { task.allocates } else { largest };

@@ -3,11 +3,14 @@
 use smallvec::SmallVec;
 
 use super::threads;
-use crate::ir::{Graph, Label, Operator, Origin, Value};
+use crate::ir::{Graph, Label, NodeSettings, Operator, Origin, Value};
 use crate::system::Restride;
 use crate::tensor::{DataType, Layout, Tensor, TensorInfo};
 use crate::transform::Autodiff;
 use crate::{Options, Result, Session, ensure, error};
+
+/// Operations and bytes together, which take a few microseconds.
+const BRIEF_WORK: u64 = 32 << 10;
 
 pub(super) struct Call {
     pub op: Operator,
@@ -67,6 +70,8 @@ pub(super) struct Compiled {
     pub session: Session,
     pub outputs: Vec<TensorInfo>,
     pub arena_bytes: usize,
+    /// Whether a run takes too little time to be worth releasing the GIL, or watching for Ctrl-C.
+    pub is_brief: bool,
 }
 
 impl Call {
@@ -82,8 +87,15 @@ impl Call {
         written
     }
 
-    /// Adds the op, and returns its outputs.
-    fn apply(&self, graph: &mut Graph, op: Operator, arguments: &[Option<Value>]) -> Result<Vec<Value>> {
+    /// Adds the op, and returns its outputs. As part of a backward pass, it can be rewritten together with its gradient.
+    fn apply(
+        &self,
+        graph: &mut Graph,
+        op: Operator,
+        arguments: &[Option<Value>],
+        after_loss: bool,
+    ) -> Result<Vec<Value>> {
+        let settings = Some(NodeSettings { after_loss, ..NodeSettings::DEFAULT.clone() }.into());
         let mut inputs = arguments.to_vec();
         for (index, tensor) in &self.known {
             inputs.resize(inputs.len().max(*index), None);
@@ -91,7 +103,9 @@ impl Call {
         }
         inputs.truncate(inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1));
         let outputs = graph
-            .with_label(Label::new(Origin::Call), |graph| graph.apply(op, &inputs, self.outputs))?
+            .with_label(Label { settings, ..Label::new(Origin::Call) }, |graph| {
+                graph.apply(op, &inputs, self.outputs)
+            })?
             .to_vec();
         // A composite shows only now what it is made of.
         let has_shapes = outputs.iter().all(|&output| graph.info(output).is_ok());
@@ -107,7 +121,7 @@ impl Call {
     pub(super) fn infer(&self, arguments: &[Option<Argument>]) -> Result<Vec<TensorInfo>> {
         let mut graph = Graph::new();
         let inputs = add_all(&mut graph, arguments)?;
-        let outputs = self.apply(&mut graph, self.op.clone(), &inputs)?;
+        let outputs = self.apply(&mut graph, self.op.clone(), &inputs, false)?;
         outputs.into_iter().map(|output| graph.info(output).cloned()).collect()
     }
 
@@ -115,9 +129,9 @@ impl Call {
         let mut graph = Graph::new();
         let values = add_all(&mut graph, arguments)?;
         let results = match task {
-            Task::Forward => self.apply(&mut graph, self.op.clone(), &values)?,
+            Task::Forward => self.apply(&mut graph, self.op.clone(), &values, false)?,
             Task::InPlace => {
-                let outputs = self.apply(&mut graph, self.op.with_inplace(true), &values)?;
+                let outputs = self.apply(&mut graph, self.op.with_inplace(true), &values, false)?;
                 let is_input =
                     |index: usize| self.op.definition().inplace.iter().any(|pair| pair.output == index);
                 outputs
@@ -137,8 +151,15 @@ impl Call {
         let mut options = Options::default().threads(*threads);
         options.host = Some(threads::share);
         let session = Session::with_options(graph, options)?;
-        let arena_bytes = session.plan_shapes([])?.memory().activation_bytes;
-        Ok(Compiled { session, outputs, arena_bytes })
+        let plan = session.plan_shapes([])?;
+        let work = plan
+            .steps()
+            .iter()
+            .map(|step| step.flops.saturating_add(step.bytes as u64))
+            .fold(0, u64::saturating_add);
+        let is_brief =
+            work <= BRIEF_WORK && plan.cut_at().is_none() && plan.steps().iter().all(|step| step.runs == 1);
+        Ok(Compiled { session, outputs, arena_bytes: plan.memory().activation_bytes, is_brief })
     }
 
     /// The op is computed again, as far as its gradient needs. So only its inputs have to be kept, and the two fuse.
@@ -151,7 +172,7 @@ impl Call {
         let split = values.split_at_checked(values.len().wrapping_sub(self.outputs));
         let (inputs, gradients) =
             split.ok_or_else(|| error!("{}: each output needs a gradient, or `None`", self.op))?;
-        let outputs = self.apply(graph, self.op.clone(), inputs)?;
+        let outputs = self.apply(graph, self.op.clone(), inputs, true)?;
         let provided: Vec<_> =
             outputs.into_iter().zip(gradients.iter().copied()).filter(|(_, given)| given.is_some()).collect();
         let input = |&index: &usize| {

@@ -73,11 +73,13 @@ impl EagerOp {
         let signature = Signature { op: self.id, task, threads, arguments };
         let kept = cache::find(&signature);
         let is_new = kept.is_none();
-        let (compiled, outputs) = blocking(py, || {
+        let is_brief = kept.as_ref().is_some_and(|compiled| compiled.is_brief);
+        let work = || {
             let compiled = kept.map_or_else(|| self.call.compile(&signature).map(Into::into), Ok)?;
             let outputs = compiled.session.run_lent(inputs, cache::spares_for(&compiled.outputs))?;
             Ok((compiled, outputs))
-        })?;
+        };
+        let (compiled, outputs) = if is_brief { work()? } else { blocking(py, work)? };
         if is_new {
             cache::keep(signature, compiled);
         }

@@ -1,4 +1,4 @@
-"""Makes PyTorch's ops of the registered ones, through `torch.library`. PyTorch is imported only when that is asked for."""
+"""Makes PyTorch's ops of the registered ones, through `torch.library`. PyTorch is imported only then."""
 
 import ast
 import functools
@@ -91,7 +91,7 @@ def _define_gradients(torch: Any, library: Any) -> None:
     def compute(op: str, variant: str, tensors: list[Any], wanted: list[int]) -> list[Any]:
         own = _TORCH_OPS[op]
         capsules = own.variant_from_text(variant).gradients(own.capsules(tensors), wanted, torch.get_num_threads())
-        return [torch.utils.dlpack.from_dlpack(capsule) for capsule in capsules]
+        return list(map(own.from_capsule, capsules))
 
     def fake(op: str, variant: str, tensors: list[Any], wanted: list[int]) -> list[Any]:
         return [tensors[index].new_empty(tensors[index].shape) for index in wanted]
@@ -117,7 +117,7 @@ class _TorchOp:
         self.tensors = [(name, arity, ty, contract) for (name, arity), (kind, ty, contract) in ports if kind != "Known"]
         self.known = [(index, *named, port) for index, (named, port) in enumerate(ports) if port[0] == "Known"]
         self.has_list = any(arity == "variadic" for _, arity, _, _ in self.tensors)
-        self.to_capsule, self.from_capsule = torch.utils.dlpack.to_dlpack, torch.utils.dlpack.from_dlpack
+        self.to_capsule, self.from_capsule = torch._C._to_dlpack, torch._C._from_dlpack
         self.variant = functools.lru_cache(_MOST_VARIANTS)(self.make_variant)
         self.is_plain: dict[int, bool] = {}
         self.differentiable = _autograd_function(torch, self)
@@ -220,7 +220,7 @@ class _TorchOp:
     def with_shortcut(self) -> Any:
         """`autograd`, after a test for the commonest call. For a small tensor, each call in Python counts."""
         torch, autograd, is_plain = self.torch, self.autograd, self.is_plain
-        if self.has_list or self.written or self.function.count > 1:
+        if any(arity != "required" for _, arity, _, _ in self.tensors) or self.written or self.function.count > 1:
             return autograd
         records, any_requires_grad, threads = torch.is_grad_enabled, torch._C._any_requires_grad, torch.get_num_threads
         variant, key, to_capsule, from_capsule = self.variant, self.key, self.to_capsule, self.from_capsule
@@ -228,7 +228,7 @@ class _TorchOp:
         def kernel(keyset: Any, *tensors: Any, **keywords: Any) -> Any:
             if not is_plain.get(keyset.raw_repr()) or (records() and any_requires_grad(*tensors)):
                 return autograd(keyset, *tensors, **keywords)
-            capsules = [None if tensor is None else to_capsule(tensor) for tensor in tensors]
+            capsules = [*map(to_capsule, tensors)]
             return from_capsule(variant(key(keywords) if keywords else ())(capsules, threads())[0])
 
         return kernel

@@ -63,7 +63,7 @@ def _shapes_by_contract(
 
 
 class _ShapeFit:
-    """Tries an op's inference at other sizes. Each distinct symbolic size is a variable, and a point has their values."""
+    """Tries an op's inference at other sizes. Each distinct symbolic size is a variable; a point has their values."""
 
     def __init__(self, shapes: _Shapes, infer: _Infer) -> None:
         self.shapes, self.infer = shapes, infer
@@ -94,7 +94,7 @@ class _ShapeFit:
         return [point for point in points if point]
 
     def groups(self) -> dict[int, tuple[list[int], list[_Point]]]:
-        """By its first variable, each group that the op needs to be equal, with the points at which it alone changes."""
+        """By its first variable, each group that must be equal, with the points at which it alone changes."""
         import torch
 
         found = {index: ([index], self.vary([index])) for index in range(len(self.variables))}

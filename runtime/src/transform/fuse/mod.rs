@@ -6,7 +6,6 @@ mod recompute;
 mod rows;
 
 use self::elementwise::Wanted;
-pub(super) use self::recompute::{Saving, recompute_in_backward_pass};
 use crate::Result;
 use crate::ir::rowwise::rows_of;
 use crate::ir::{Form, Graph, Node, NodeId, NodeSettings};
@@ -16,7 +15,7 @@ use crate::system::Region;
 const NAME: &str = "Fuse";
 
 pub(crate) fn fuse(graph: &mut Graph) -> Result<()> {
-    recompute_in_backward_pass(graph, Saving::Time)?;
+    recompute::recompute_in_backward_pass(graph)?;
     if graph.iter_nodes().any(|(id, _)| rows_of(graph, id).is_some()) {
         // An epilogue costs no step at all, so the products choose first.
         elementwise::fuse(graph, Wanted::EpiloguesOfLargeKernels)?;

@@ -2,6 +2,9 @@
 //!
 //! Only those are chosen that follow from what it keeps anyway, so this never costs memory. The copies fuse with
 //! their readers, and the originals no longer have to leave the regions that compute them.
+//!
+//! A result that would wait for a later execution phase, as in a pipeline, is computed again even if its readers cannot
+//! fuse: it would wait once for each micro-batch in flight.
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -9,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::{have_same_settings, is_large_kernel, may_fuse};
 use crate::Result;
-use crate::ir::{Form, Graph, Label, NodeId, Slot, ValueData, ValueId, ValueKind};
+use crate::ir::{Form, Graph, Label, Node, NodeId, Slot, ValueData, ValueId, ValueKind};
 
 /// A smaller value is not worth the trouble.
 const LEAST_LEN: usize = 4096;
@@ -22,24 +25,16 @@ const FREE_SHARE: usize = 8;
 
 struct Recomputer<'a> {
     graph: &'a mut Graph,
-    saving: Saving,
     /// For each node, how many large kernels run before it.
     phases: SecondaryMap<NodeId, u32>,
     /// The elementwise results that were found to be better stored.
     stored: FxHashSet<ValueId>,
-    copies: FxHashMap<ValueId, ValueId>,
+    /// By the original, and the execution phase that the copy serves.
+    copies: FxHashMap<(ValueId, Option<u32>), ValueId>,
+    copied: FxHashSet<ValueId>,
 }
 
-/// Why results are computed again.
-#[derive(Clone, Copy, PartialEq)]
-pub(in crate::transform) enum Saving {
-    /// Only where the copies fuse with their readers.
-    Time,
-    /// Wherever that leaves less to keep.
-    Memory,
-}
-
-pub(in crate::transform) fn recompute_in_backward_pass(graph: &mut Graph, saving: Saving) -> Result<()> {
+pub(super) fn recompute_in_backward_pass(graph: &mut Graph) -> Result<()> {
     if !graph.iter_nodes().any(|(_, node)| node.settings().after_loss) {
         return Ok(());
     }
@@ -50,15 +45,19 @@ pub(in crate::transform) fn recompute_in_backward_pass(graph: &mut Graph, saving
         phases[id] = phase;
         phase += u32::from(is_large_kernel(graph, id));
     }
-    let mut recomputer =
-        Recomputer { graph, saving, phases, stored: FxHashSet::default(), copies: FxHashMap::default() };
+    let mut recomputer = Recomputer {
+        graph,
+        phases,
+        stored: FxHashSet::default(),
+        copies: FxHashMap::default(),
+        copied: FxHashSet::default(),
+    };
     for &id in &order {
         recomputer.visit(id);
     }
-    let Recomputer { graph, copies, .. } = recomputer;
+    let Recomputer { graph, copied, .. } = recomputer;
     for &id in order.iter().rev() {
-        if graph[id].output(0).is_some_and(|output| copies.contains_key(&output) && !graph[output].is_used())
-        {
+        if graph[id].output(0).is_some_and(|output| copied.contains(&output) && !graph[output].is_used()) {
             graph.remove(id);
         }
     }
@@ -104,27 +103,38 @@ impl Recomputer<'_> {
         let Some(value) = self.graph[id].output(0).filter(|_| self.can_copy(id)) else { return };
         let uses = self.late_uses(value, id);
         let Some(first) = uses.first().map(|slot| slot.node) else { return };
+        let (producer, phase) = (&self.graph[id], self.graph[first].settings().execution_phase);
+        let waits = producer.settings().execution_phase.is_some_and(|own| Some(own) < phase);
+        let can_fuse = |reader: &Node| reader.definition().form == Form::Elementwise && may_fuse(reader);
         let suits = |slot: &Slot| {
             let reader = &self.graph[slot.node];
-            let can_fuse = reader.definition().form == Form::Elementwise && may_fuse(reader);
-            (can_fuse || self.saving == Saving::Memory) && have_same_settings(reader, &self.graph[id])
+            let is_beside = reader.settings().virtual_graph == producer.settings().virtual_graph;
+            (can_fuse(reader) && have_same_settings(reader, producer))
+                || (waits && is_beside && have_same_settings(reader, &self.graph[first]))
         };
+        let is_stored = !uses.iter().all(|slot| can_fuse(&self.graph[slot.node]));
         let is_worth_it = self.graph.info_of(value).len() >= LEAST_LEN && self.graph[value].output_uses == 0;
-        let ops = (is_worth_it && uses.iter().all(suits)).then(|| self.ops_to_copy(id)).flatten();
+        let ops = (is_worth_it && uses.iter().all(suits)).then(|| self.ops_to_copy(id, phase)).flatten();
         let Some(ops) = ops else {
             self.stored.insert(value);
             return;
         };
-        for original in ops {
+        for &original in &ops {
             self.copy(original, first);
         }
         for slot in uses {
-            self.graph.set_input(slot, self.copies[&value]);
+            self.graph.set_input(slot, self.copies[&(value, phase)]);
+        }
+        // A copy that fuses with its readers would have to be stored if another result shared it.
+        for output in ops.iter().filter_map(|&id| self.graph[id].output(0)) {
+            if waits && !(is_stored && output == value) {
+                self.copies.remove(&(output, phase));
+            }
         }
     }
 
     /// The ops, in order, that compute a node's result from what is kept, if that is cheap enough.
-    fn ops_to_copy(&self, last: NodeId) -> Option<Vec<NodeId>> {
+    fn ops_to_copy(&self, last: NodeId, phase: Option<u32>) -> Option<Vec<NodeId>> {
         let graph = &*self.graph;
         let len = graph.info_of(graph[last].output(0)?).len();
         let mut ops = Vec::new();
@@ -132,7 +142,7 @@ impl Recomputer<'_> {
         while let Some(&id) = pending.last() {
             let is_missing = |&input: &ValueId| {
                 let is_free = graph.info_of(input).len() * FREE_SHARE <= len || self.is_kept(input);
-                let is_copied = self.copies.contains_key(&input)
+                let is_copied = self.copies.contains_key(&(input, phase))
                     || graph.producer_of(input).is_some_and(|id| ops.contains(&id));
                 !is_free && !is_copied
             };
@@ -156,14 +166,19 @@ impl Recomputer<'_> {
     fn copy(&mut self, original: NodeId, reader: NodeId) {
         let node = self.graph[original].clone();
         let Some(value) = node.output(0) else { return };
-        let inputs =
-            node.inputs.iter().map(|input| input.map(|id| *self.copies.get(&id).unwrap_or(&id))).collect();
+        let phase = self.graph[reader].settings().execution_phase;
+        let inputs = node
+            .inputs
+            .iter()
+            .map(|input| input.map(|id| *self.copies.get(&(id, phase)).unwrap_or(&id)))
+            .collect();
         let data = ValueData::like(ValueKind::Activation, &self.graph[value]);
         let copy = self.graph.values.push(data);
         let label = Label { settings: self.graph[reader].label.settings.clone(), ..node.label };
         let id =
             self.graph.connect(node.op, inputs, [Some(copy)][..].into(), node.signature, node.effects, label);
         self.phases[id] = self.phases[reader];
-        self.copies.insert(value, copy);
+        self.copies.insert((value, phase), copy);
+        self.copied.insert(value);
     }
 }

@@ -1,26 +1,23 @@
 //! Pipelining: several micro-batches in flight, each in another stage.
 //!
 //! The pipeline is written out in full. In cycle `c`, stage `s` works on micro-batch `c - s`, and execution phases
-//! hold the nodes to that order. What a later stage on the same device needs waits in a stash: a ring with a row for
-//! each micro-batch that can be between the two. The planner makes `Stash` and `Restore` work in place. To call their
-//! inplace variants here would bar the readers from every rewrite, and keep stashes that turn out to have none.
+//! hold the nodes to that order. What a later stage needs waits where it was computed, so the arena is its stash: it
+//! holds each value for just the micro-batches that are between the two stages, and nothing is copied in or out.
 
 mod stages;
 
 use std::sync::Arc;
 
-use cranelift_entity::{EntitySet, SecondaryMap};
+use cranelift_entity::EntitySet;
 use rustc_hash::FxHashMap;
 
-use self::stages::Stages;
-use super::fuse::{Saving, recompute_in_backward_pass};
 use super::offload::add;
 use crate::ir::{
-    BatchAxis, ExecutionContext, Extent, Form, Graph, Ir, Label, Mutations, Node, NodeId, PortKind, Slot,
-    ValueData, ValueId, ValueKind, infer, mix,
+    BatchAxis, ExecutionContext, Extent, Form, Graph, Ir, Label, Mutations, NodeId, Slot, ValueData, ValueId,
+    ValueKind, infer, mix,
 };
 use crate::limits::Limit;
-use crate::system::{Init, Restore, Row, Stack, Stash};
+use crate::system::{Row, Stack};
 use crate::tensor::{Shape, TensorInfo};
 use crate::{Context, Result, ensure};
 
@@ -48,14 +45,6 @@ impl Ir {
 fn write_out(graph: &mut Graph, micro_batches: usize, kept: &[ValueId]) -> Result<()> {
     super::place::inherit_devices(graph, &graph.order()?, |_| true);
     repeat_views(graph)?;
-    let is_inferred = |node: &Node| {
-        node.signature.is_some()
-            && node.input_values().chain(node.output_values()).all(|id| graph[id].info.is_some())
-    };
-    if graph.iter_nodes().all(|(_, node)| is_inferred(node)) {
-        // A stash has a row for each micro-batch in flight, and what is computed again takes room for one.
-        recompute_in_backward_pass(graph, Saving::Memory)?;
-    }
     let order = graph.order()?;
     graph.pin_conflicts(&order)?;
     let mutations = Mutations::of(graph, &order)?;
@@ -66,20 +55,17 @@ fn write_out(graph: &mut Graph, micro_batches: usize, kept: &[ValueId]) -> Resul
     numbers.sort_unstable();
     numbers.dedup();
     let mut by_stage = vec![Vec::new(); numbers.len()];
-    let mut ranks = Stages::new();
     for &id in &inside {
-        ranks[id] = numbers.partition_point(|&number| number < stages[id]) as u32;
-        by_stage[ranks[id] as usize].push(id);
+        by_stage[numbers.partition_point(|&number| number < stages[id])].push(id);
     }
 
-    let mut pipeline = Pipeline::new(graph, micro_batches, ranks, &inside, &mutations);
+    let mut pipeline = Pipeline::new(graph, micro_batches);
     let mut phase = 0;
     for cycle in 0..micro_batches + by_stage.len().saturating_sub(1) {
         for (stage, nodes) in by_stage.iter().enumerate() {
             let Some(batch) = cycle.checked_sub(stage).filter(|&batch| batch < micro_batches) else {
                 continue;
             };
-            pipeline.restored.clear();
             nodes.iter().try_for_each(|&id| pipeline.copy(id, batch, phase))?;
             phase += 1;
         }
@@ -87,7 +73,7 @@ fn write_out(graph: &mut Graph, micro_batches: usize, kept: &[ValueId]) -> Resul
     pipeline.finish(&inside, &once, kept)
 }
 
-/// Gives the backward pass views of its own, so that a tensor is stashed once and not once for each view of it.
+/// Gives the backward pass views of its own, so that only the tensor waits, even if a view of it has to be copied.
 fn repeat_views(graph: &mut Graph) -> Result<()> {
     let order = graph.order()?;
     let mutations = Mutations::of(graph, &order)?;
@@ -118,32 +104,15 @@ fn repeat_views(graph: &mut Graph) -> Result<()> {
 struct Pipeline<'a> {
     graph: &'a mut Graph,
     micro_batches: usize,
-    stages: Stages,
     /// The inputs that have an axis of micro-batches.
     batched: EntitySet<ValueId>,
     /// What each value and node is in each micro-batch.
     values: FxHashMap<(ValueId, usize), ValueId>,
     nodes: FxHashMap<(NodeId, usize), NodeId>,
-    rings: SecondaryMap<ValueId, Option<Ring>>,
-    /// What the current stage has taken from its stashes.
-    restored: FxHashMap<ValueId, ValueId>,
-}
-
-#[derive(Clone, Copy)]
-struct Ring {
-    depth: usize,
-    /// The buffer, as the last write left it.
-    newest: Option<ValueId>,
 }
 
 impl<'a> Pipeline<'a> {
-    fn new(
-        graph: &'a mut Graph,
-        micro_batches: usize,
-        stages: Stages,
-        inside: &[NodeId],
-        mutations: &Mutations,
-    ) -> Self {
+    fn new(graph: &'a mut Graph, micro_batches: usize) -> Self {
         let mut batched = EntitySet::new();
         for id in graph.inputs.clone() {
             let input = &mut graph[id];
@@ -156,37 +125,7 @@ impl<'a> Pipeline<'a> {
                 extents.into_iter().for_each(|extents| extents.insert(0, Extent::Fixed(micro_batches)));
             }
         }
-        let (mut varying, rings) = (batched.clone(), SecondaryMap::new());
-        let (values, nodes, restored) = Default::default();
-        let mut pipeline = Self { graph, micro_batches, stages, batched, values, nodes, rings, restored };
-        for &id in inside {
-            let (graph, node) = (&*pipeline.graph, &pipeline.graph[id]);
-            // What follows from the weights alone is no bigger for there being more micro-batches in flight.
-            if node.effects.is_pure() && !node.input_values().any(|input| varying.contains(input)) {
-                continue;
-            }
-            for output in node.output_values() {
-                varying.insert(output);
-                let fits = |info: &TensorInfo| info.bytes().is_ok() && info.meta_shape().is_none();
-                let can_stash =
-                    graph[output].info.as_ref().is_some_and(fits) && !mutations.is_volatile(output);
-                let waits = graph[output].uses.iter().filter_map(|&slot| pipeline.wait(output, slot)).max();
-                let ring = |cycles: u32| Ring { depth: micro_batches.min(cycles as usize + 1), newest: None };
-                pipeline.rings[output] = waits.filter(|_| can_stash).map(ring);
-            }
-        }
-        pipeline
-    }
-
-    /// The cycles that a value waits for a use on its own device, if any.
-    fn wait(&self, value: ValueId, slot: Slot) -> Option<u32> {
-        let (producer, user) = (self.graph.producer_of(value)?, &self.graph[slot.node]);
-        let is_beside = user.settings().virtual_graph == self.graph[producer].settings().virtual_graph;
-        let reads =
-            !matches!(user.definition().input_kind(slot.index as usize), PortKind::Meta | PortKind::Known);
-        let is_inside = user.settings().context == ExecutionContext::Normal;
-        let cycles = self.stages[slot.node].saturating_sub(self.stages[producer]);
-        (is_beside && reads && is_inside && cycles > 0).then_some(cycles)
+        Self { graph, micro_batches, batched, values: FxHashMap::default(), nodes: FxHashMap::default() }
     }
 
     fn copy(&mut self, id: NodeId, batch: usize, phase: u32) -> Result<()> {
@@ -196,11 +135,7 @@ impl<'a> Pipeline<'a> {
         (settings.execution_phase, settings.pipeline_stage) = (Some(phase), None);
         let mut inputs = node.inputs.clone();
         for (index, input) in node.indexed_inputs() {
-            let waits = self.wait(input, Slot { node: id, index: index as u32 }).is_some();
-            inputs[index] = Some(match self.rings[input].and_then(|ring| ring.newest).filter(|_| waits) {
-                Some(ring) => self.restore(input, ring, batch, &label)?,
-                None => self.value(input, batch, &label)?,
-            });
+            inputs[index] = Some(self.value(input, batch, &label)?);
         }
         let mut outputs = node.outputs.clone();
         for output in outputs.iter_mut().flatten() {
@@ -212,16 +147,9 @@ impl<'a> Pipeline<'a> {
             });
             self.values.insert((std::mem::replace(output, copy), batch), copy);
         }
-        let copy = self.graph.connect(
-            node.op.clone(),
-            inputs,
-            outputs,
-            node.signature.clone(),
-            node.effects,
-            label.clone(),
-        );
+        let copy = self.graph.connect(node.op, inputs, outputs, node.signature, node.effects, label);
         self.nodes.insert((id, batch), copy);
-        node.output_values().try_for_each(|output| self.stash(output, batch, &label))
+        Ok(())
     }
 
     /// What a value is in a micro-batch. `label` is that of its first reader.
@@ -231,27 +159,6 @@ impl<'a> Pipeline<'a> {
             self.values.insert((value, batch), row);
         }
         Ok(self.values.get(&(value, batch)).copied().unwrap_or(value))
-    }
-
-    fn stash(&mut self, value: ValueId, batch: usize, label: &Label) -> Result<()> {
-        let Some(Ring { depth, newest }) = self.rings[value] else { return Ok(()) };
-        let empty = Init::like(&stacked(depth, self.graph.info_of(value)));
-        let ring = newest.map_or_else(|| add(self.graph, empty, &[], label).map(|added| added.1), Ok)?;
-        let operands = [ring, self.value(value, batch, label)?];
-        let (_, newest) = add(self.graph, Stash { index: batch }, &operands, label)?;
-        self.rings[value] = Some(Ring { depth, newest: Some(newest) });
-        Ok(())
-    }
-
-    fn restore(&mut self, value: ValueId, ring: ValueId, batch: usize, label: &Label) -> Result<ValueId> {
-        if let Some(&restored) = self.restored.get(&value) {
-            return Ok(restored);
-        }
-        let (_, template) = add(self.graph, Init::like(self.graph.info_of(value)), &[], label)?;
-        let (_, restored) = add(self.graph, Restore { index: batch }, &[template, ring], label)?;
-        self.graph[restored].name = self.graph[value].name.clone();
-        self.restored.insert(value, restored);
-        Ok(restored)
     }
 
     /// Puts the copies in the place of the nodes that they were made from.

@@ -1,7 +1,7 @@
 //! Gives each node of a micro-batch its stage.
 //!
 //! A value that crosses to another device starts a new stage, so a forward pass climbs through the devices and its
-//! backward pass comes down again. A node with time to spare runs as late as it can, which leaves less to stash.
+//! backward pass comes down again. A node with time to spare runs as late as it can, which leaves less to wait.
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;

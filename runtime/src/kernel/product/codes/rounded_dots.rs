@@ -8,6 +8,7 @@ use super::dots::{AHEAD, BlockOfWord};
 use super::rounded::{Parts, add_halves, field_of};
 use super::{Codes, Lines, RoundedRows, Shifts};
 use crate::kernel::isa::prefetch;
+use crate::kernel::product::may_have_dot;
 use crate::kernel::simd::Instructions;
 use crate::kernel::tiles::{LINE_BYTES, Tile, steps};
 use crate::kernel::{MAX_LANES, Simd, Vector};
@@ -61,7 +62,7 @@ impl RoundedRows<'_> {
         mut y: Tile<'_>,
     ) {
         // This takes the test for the instruction out of the loop.
-        assert!(simd.has_dot() == HAS_DOT);
+        assert!(const { may_have_dot::<S>(HAS_DOT) } && simd.has_dot() == HAS_DOT);
         let groups = codes.shape[1] / (32 / BITS) as usize / GROUP;
         let (shift, stride, fours) = (self.repeats.ilog2(), self.stride(), S::LANES / 4);
         let dots = Dots::<S, BITS, GROUP> {
@@ -209,6 +210,8 @@ impl<S: Simd, const BITS: u32, const GROUP: usize> Dots<S, BITS, GROUP> {
                     let (codes, quads) = (field_of::<S, BITS>(codes, field).ints(), simd.read_quads(quads));
                     *sums = if is_short {
                         simd.dot_halves(*sums, codes, quads)
+                    } else if BITS < 8 {
+                        simd.dot_once(*sums, codes, quads)
                     } else {
                         simd.dot_quads(*sums, codes, quads)
                     };

@@ -8,6 +8,7 @@ use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::rounded::{self, CHUNK, SHORT_STEPS, add_halves, field_of};
 use super::{Codes, Lines, RoundedRows, Shifts};
+use crate::kernel::product::may_have_dot;
 use crate::kernel::product::{Matrix, TILE_ROWS, Upcoming, WIDEST_PANEL};
 use crate::kernel::simd::Instructions;
 use crate::kernel::tiles::{Parts, Tile, steps};
@@ -200,10 +201,18 @@ impl Operands<'_> {
                 }
             };
         }
-        match (simd.has_dot(), self.fields) {
-            (true, _) => by_height!(ONE_INSTRUCTION: 3 4 5 6),
-            (false, 1) => by_height!(ANY_BYTES: 3 4 5 6),
-            (false, _) => by_height!(SMALL_BYTES: 3 4 5 6),
+        // Codes of 8 bits are not all signed bytes.
+        let is_once = simd.has_dot() && !(S::DOT_IS_SIGNED && self.fields == 1);
+        if is_once {
+            if const { may_have_dot::<S>(true) } {
+                by_height!(ONE_INSTRUCTION: 3 4 5 6);
+            }
+        } else if self.fields == 1 {
+            if const { may_have_dot::<S>(false) || S::DOT_IS_SIGNED } {
+                by_height!(ANY_BYTES: 3 4 5 6);
+            }
+        } else if const { may_have_dot::<S>(false) } {
+            by_height!(SMALL_BYTES: 3 4 5 6);
         }
     }
 
@@ -219,7 +228,7 @@ impl Operands<'_> {
         totals: &mut [[f32; WIDEST_PANEL]],
     ) {
         // This takes the test for the instruction out of the loop.
-        assert!(simd.has_dot() == (PRODUCT == ONE_INSTRUCTION));
+        assert!(S::DOT_IS_SIGNED || simd.has_dot() == (PRODUCT == ONE_INSTRUCTION));
         let Self { panel, blocks, fields, words, plane_len, parts, stride, zero } = *self;
         let (width, totals) = (S::LANES * S::TILE_VECTORS, &mut totals[..ROWS]);
         let mut codes_at = panel.words.as_ptr();
@@ -320,6 +329,7 @@ unsafe fn add_step<S: Simd, const PRODUCT: u8, const ROWS: usize>(
         for j in 0..S::TILE_VECTORS {
             sums[i][j] = match PRODUCT {
                 SMALL_BYTES => simd.dot_halves(sums[i][j], vectors[j], quad),
+                ONE_INSTRUCTION => simd.dot_once(sums[i][j], vectors[j], quad),
                 _ => simd.dot_quads(sums[i][j], vectors[j], quad),
             };
         }

@@ -9,7 +9,7 @@ use std::sync::atomic::{Ordering, compiler_fence};
 use super::QUAD;
 use super::rescale::Columns;
 use super::runs::Runs;
-use crate::kernel::product::{TILE_ROWS, WIDEST_PANEL};
+use crate::kernel::product::{TILE_ROWS, WIDEST_PANEL, may_have_dot};
 use crate::kernel::simd::Instructions;
 use crate::kernel::tiles::{LINE_BYTES, Tile};
 use crate::kernel::{Backend, Simd, Vector};
@@ -82,6 +82,9 @@ const SMALL_QUADS: u8 = 1;
 const HALVES: u8 = 2;
 const PAIRS: u8 = 3;
 
+/// With its top bit flipped, a byte is 128 less as a signed one. Each byte of this is -128.
+const TOP_BITS: i32 = 0x8080_8080_u32.cast_signed();
+
 type Held<S, const ROWS: usize, const VECTORS: usize> = [[<S as Instructions>::Ints; VECTORS]; ROWS];
 
 /// One tile's part of each operand.
@@ -133,7 +136,7 @@ impl Operands<'_> {
                 }
             };
         }
-        if const { VECTORS <= S::TILE_VECTORS } {
+        if const { VECTORS <= S::TILE_VECTORS && may_have_dot::<S>(HAS_DOT) } {
             heights!(1 2 3 4 5 6);
         }
     }
@@ -161,10 +164,14 @@ impl Operands<'_> {
             for i in 0..ROWS {
                 // SAFETY: each row has a word for each step.
                 let word = simd.splat(unsafe { a.add(i * self.stride).cast::<i32>().read_unaligned() });
-                let word = if PRODUCT == PAIRS { word >> (8 * half) & 0x00ff_00ff } else { word }.ints();
+                let word = match PRODUCT {
+                    PAIRS => (word >> (8 * half) & 0x00ff_00ff).ints(),
+                    QUADS if S::DOT_IS_SIGNED => (word ^ TOP_BITS).ints(),
+                    _ => word.ints(),
+                };
                 for j in 0..VECTORS {
                     held[i][j] = match PRODUCT {
-                        QUADS => simd.dot_quads(held[i][j], word, b[j]),
+                        QUADS => simd.dot_once(held[i][j], word, b[j]),
                         SMALL_QUADS => simd.dot_small_quads(held[i][j], word, b[j]),
                         HALVES => simd.dot_halves(held[i][j], word, b[j]),
                         _ => simd.dot_pairs(held[i][j], word, b[j]),
@@ -174,6 +181,28 @@ impl Operands<'_> {
                 compiler_fence(Ordering::SeqCst);
             }
         }
+    }
+
+    /// What each column's sums lack if the rows' bytes are made signed.
+    ///
+    /// # Safety
+    /// As for [`by_height`](Self::by_height).
+    #[inline(always)]
+    unsafe fn lost_to_signs<S: Simd, const VECTORS: usize>(&self, simd: S) -> [S::Ints; VECTORS] {
+        let mut sums = [simd.splat_int(0); VECTORS];
+        for step in 0..self.steps {
+            for j in 0..VECTORS {
+                // SAFETY: the vector is in this step's row of the panel.
+                let words = unsafe {
+                    simd.read_quads(self.panel.add((step * S::TILE_VECTORS + j) * S::LANES * QUAD))
+                };
+                sums[j] = simd.dot_once(sums[j], simd.splat_int(TOP_BITS), words);
+            }
+        }
+        for j in 0..VECTORS {
+            sums[j] = simd.sub_ints(simd.splat_int(0), sums[j]);
+        }
+        sums
     }
 
     /// Adds runs of `LEN` steps, each of which is summed in 16 bits.
@@ -217,6 +246,9 @@ impl Operands<'_> {
         // SAFETY: the caller's promise. Each step is kept below their number, which is not zero if a list has one.
         unsafe {
             if HAS_DOT {
+                if S::DOT_IS_SIGNED {
+                    held = [self.lost_to_signs(simd); ROWS];
+                }
                 for step in 0..steps {
                     self.add_step::<S, QUADS, ROWS, VECTORS>(simd, &mut held, step);
                 }
