@@ -21,8 +21,10 @@ mod index;
 mod integer;
 mod kernels;
 mod linear;
+#[cfg(feature = "microsoft")]
 mod microsoft;
 mod migrations;
+#[cfg(feature = "ml")]
 mod ml;
 mod norm;
 mod patterns;
@@ -36,7 +38,9 @@ mod sampling;
 mod sequence;
 mod shape;
 mod signal;
+#[cfg(feature = "text")]
 mod text;
+#[cfg(feature = "training")]
 mod training;
 
 pub use algebra::*;
@@ -49,7 +53,9 @@ pub use expr::{Axes, Expr, ExprGroup, ExprOperand, ExprResults, concat, einsum, 
 pub use image::*;
 pub use index::*;
 pub use linear::*;
+#[cfg(feature = "microsoft")]
 pub use microsoft::*;
+#[cfg(feature = "ml")]
 pub use ml::*;
 pub use norm::*;
 use opweave::ir::{GRAPHCORE_DOMAIN as GRAPHCORE, ONNX_DOMAIN as ONNX, OPWEAVE_DOMAIN as OPWEAVE};
@@ -60,7 +66,9 @@ pub use reduce::*;
 pub use sequence::*;
 pub use shape::*;
 pub use signal::*;
+#[cfg(feature = "text")]
 pub use text::*;
+#[cfg(feature = "training")]
 pub use training::*;
 
 /// All that the author of an op needs: opweave's own prelude, expressions, and the standard ops.

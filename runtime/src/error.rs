@@ -68,8 +68,18 @@ impl Error {
         Self(Box::new(Details { kind, message: message.into(), places: Vec::new(), help: None }))
     }
 
+    /// What [`error!`](crate::error) calls. There are thousands of those, so the work is not inlined.
+    #[doc(hidden)]
+    #[cold]
+    #[inline(never)]
+    pub fn formatted(kind: ErrorKind, message: fmt::Arguments<'_>) -> Self {
+        Self::new(kind, message.to_string())
+    }
+
     /// Says what to do about it.
     #[must_use]
+    #[cold]
+    #[inline(never)]
     pub fn with_help(mut self, help: impl Into<String>) -> Self {
         self.0.help = Some(help.into());
         self
@@ -77,6 +87,8 @@ impl Error {
 
     /// Says where it happened: in which file, node or tensor.
     #[must_use]
+    #[cold]
+    #[inline(never)]
     pub fn at(mut self, place: impl Display) -> Self {
         self.0.places.push(place.to_string());
         self
@@ -148,7 +160,7 @@ impl<T, E: Into<Error>> Context<T> for Result<T, E> {
 #[macro_export]
 macro_rules! error {
     ($kind:ident: $($message:tt)+) => {
-        $crate::Error::new($crate::ErrorKind::$kind, ::std::format!($($message)+))
+        $crate::Error::formatted($crate::ErrorKind::$kind, ::std::format_args!($($message)+))
     };
     ($($message:tt)+) => { $crate::error!(Invalid: $($message)+) };
 }

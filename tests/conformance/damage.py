@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Runs damaged variants of the conformance models, and fails unless each gives a result or a clean error.
 
-    damage.py SUITE OPWEAVE [--count N] [--seed N] [--jobs N] [--keep DIR]
+    damage.py SUITE... OPWEAVE [--count N] [--seed N] [--jobs N] [--keep DIR]
 
-SUITE is a folder that onnx_suite.py wrote. Each variant is run with `--deadline 5`, in 4 GB of address space
-and for at most 10 s. A signal, a time-out, a panic (even one that was caught) and an internal error are faults.
+SUITE is a folder that onnx_suite.py or other_domains.py wrote; each gets an equal share of the variants. A variant is
+run with `--deadline 5`, in 4 GB of address space and for at most 10 s.
+A signal, a time-out, a panic (even one that was caught) and an internal error are faults.
 Needs the packages of tests/requirements.txt.
 """
 
@@ -229,9 +230,9 @@ def judge(program: Path, arguments: list[str], folder: Path) -> tuple[str, str]:
     return "SIGNAL OR ODD STATUS", f"status {done.returncode}: {message}"
 
 
-def attempt(args: argparse.Namespace, cases: list[Path], number: int) -> str:
+def attempt(args: argparse.Namespace, suites: list[list[Path]], number: int) -> str:
     rng = random.Random(f"{args.seed}/{number}")
-    case = rng.choice(cases)
+    case = rng.choice(suites[number % len(suites)])
     with tempfile.TemporaryDirectory() as name:
         arguments = Variant(case, rng).write(Path(name))
         verdict, message = judge(args.opweave.resolve(), arguments, Path(name))
@@ -246,18 +247,19 @@ def attempt(args: argparse.Namespace, cases: list[Path], number: int) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("suite", type=Path)
+    parser.add_argument("suites", type=Path, nargs="+")
     parser.add_argument("opweave", type=Path)
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--keep", type=Path, help="a folder for the variants that fail or meet the deadline")
     args = parser.parse_args()
-    cases = sorted(path.parent for path in args.suite.resolve().glob("*/model.onnx"))
-    if not cases:
-        parser.error(f"{args.suite} holds no cases")
+    suites = [sorted(path.parent for path in suite.resolve().glob("*/model.onnx")) for suite in args.suites]
+    for suite, cases in zip(args.suites, suites, strict=True):
+        if not cases:
+            parser.error(f"{suite} holds no cases")
     with ThreadPoolExecutor(args.jobs, initializer=lambda: np.seterr(all="ignore")) as pool:
-        tally = collections.Counter(pool.map(lambda number: attempt(args, cases, number), range(args.count)))
+        tally = collections.Counter(pool.map(lambda number: attempt(args, suites, number), range(args.count)))
     print(f"{args.count} variants: " + ", ".join(f"{count} {verdict}" for verdict, count in tally.most_common()))
     return int(any(verdict.isupper() for verdict in tally))
 

@@ -5,28 +5,36 @@ A loop spills if it loads or stores a vector on the stack.
 
 import re
 import sys
-from collections import Counter
+from collections.abc import Iterator
+
+BRANCH = re.compile(r"(?:b\.\w+|cbn?z|tbn?z)\s.*?(\w+) <")
+LEAVES = re.compile(r"(b|bl|br|ret)\b(?!\.)")
+SPILL = re.compile(r"(ld|st)\w+\s+q\d+.*\[(sp|x29)")
+
+
+def inner_loops(function: str) -> Iterator[list[str]]:
+    code = {int(at, 16): text for at, text in re.findall(r"^ *(\w+):\t(.*)", function, re.MULTILINE)}
+    branches = ((BRANCH.match(text), at) for at, text in code.items())
+    spans = [(int(branch[1], 16), at) for branch, at in branches if branch and int(branch[1], 16) <= at]
+    for first, last in spans:
+        body = [code.get(at, "") for at in range(first, last + 4, 4)]
+        # A branch back from code that was moved out of line is no loop.
+        if not any(map(LEAVES.match, body)) and not any(first <= start and end < last for start, end in spans):
+            yield body
 
 
 def main() -> None:
-    loops: Counter[tuple[str, int, int, int]] = Counter()
+    print("product  count  instructions  spills  kernel")
     for function in sys.stdin.read().split("\n\n"):
-        if "Neon" not in function.partition("\n")[0]:
+        name = function.partition("\n")[0]
+        if "Neon" not in name:
             continue
-        code = {int(at, 16): text for at, text in re.findall(r"^ *(\w+):\t(.*)", function, re.MULTILINE)}
-        jumps = ((re.match(r"(?:b\.\w+|b|cbn?z|tbn?z)\s.*?(\w+) <", text), at) for at, text in code.items())
-        spans = [(int(jump[1], 16), at) for jump, at in jumps if jump and int(jump[1], 16) <= at]
-        for first, last in spans:
-            if any(first <= start and end < last for start, end in spans):
-                continue
-            body = [code.get(at, "") for at in range(first, last + 4, 4)]
-            spills = sum(bool(re.match(r"(ld|st)\w+\s+q\d+.*\[(sp|x29)", text)) for text in body)
-            for product in ["fmla", "sdot"]:
+        modules = [path for path in re.findall(r"opweave\w*((?:::\w+)+)", name) if "::simd::" not in path]
+        for body in inner_loops(function):
+            for product in "fmla", "sdot":
                 if (count := sum(text.startswith(product) for text in body)) >= 8:
-                    loops[product, count, len(body), spills] += 1
-    print("product  count  instructions  spills  loops")
-    for (product, count, length, spills), copies in sorted(loops.items(), reverse=True):
-        print(f"{product:7}{count:7}{length:14}{spills:8}{copies:7}")
+                    spills = sum(bool(SPILL.match(text)) for text in body)
+                    print(f"{product:7}{count:7}{len(body):14}{spills:8}  {modules[0].lstrip(':')}")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Writes a first corpus for each fuzz target, in tests/fuzz/corpus.
 
-    seed.py SUITE
+    seed.py SUITE...
 
-SUITE is a folder of ONNX test cases, as tests/conformance/onnx_suite.py writes it.
+SUITE is a folder of ONNX test cases, as onnx_suite.py or other_domains.py in tests/conformance writes it.
 """
 
 import io
@@ -62,6 +62,13 @@ def checkpoints() -> Iterator[bytes]:
         yield struct.pack("<Q", len(text)) + text + bytes(range(40))
 
 
+def graph_texts() -> Iterator[bytes]:
+    """One that has every form, and those in the tests of the passes."""
+    yield (ROOT / "tests/integration/ir/every_form.txt").read_bytes()
+    for path in sorted((ROOT / "tests/integration/passes").glob("*.txt")):
+        yield from re.split(rb"(?m)^(?:===.*|---)\n", path.read_bytes())
+
+
 def macro_inputs() -> Iterator[bytes]:
     item = re.compile(r"^#\[(?:op\(|pattern\(|derive\([^)]*\bAttr\b).*?^(?:\}|[^\n]*\{\})$", re.MULTILINE | re.DOTALL)
     for folder in "ops/src", "runtime/src", "tests/ui", "tests/integration":
@@ -70,15 +77,15 @@ def macro_inputs() -> Iterator[bytes]:
 
 
 def main() -> None:
-    if len(sys.argv) != 2:
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
-    suite = Path(sys.argv[1])
+    suites = [Path(name) for name in sys.argv[1:]]
     corpora = {
-        "onnx": models(suite),
-        "tensor_files": tensor_files(suite),
+        "onnx": (model for suite in suites for model in models(suite)),
+        "tensor_files": tensor_files(suites[0]),
         "checkpoint": checkpoints(),
         "profile": (path.read_bytes() for path in (ROOT / "runtime/src/profile").glob("*.toml")),
-        "graph_text": [(ROOT / "tests/integration/ir/every_form.txt").read_bytes()],
+        "graph_text": graph_texts(),
         "shape": (text.encode() for text in ("()", "(2,3)", "FLOAT16", "UINT8", "64MiB", "1.5 GB")),
         "macro_input": macro_inputs(),
     }

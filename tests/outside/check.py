@@ -6,7 +6,7 @@
 The crate holds custom_ops.rs, formulas.rs and probes.rs. It is built twice: as a program and a library for
 onnxruntime, and as a wheel with both front ends. The test_*.py files here then try those. The tests with PyTorch
 need a Python that has it and requirements.txt, and run only if --torch names one. With --time-rebuild it instead edits
-one op, and prints how long the debug build then takes.
+one op, and prints how long it then takes to build and run its test.
 """
 
 import argparse
@@ -34,13 +34,13 @@ def add_module(crate: Path, name: str) -> None:
 
 
 def time_rebuild(crate: Path) -> float:
-    source, times = crate / "src" / "custom_ops.rs", []
-    original = source.read_text()
-    run("cargo", "build", "--quiet", cwd=crate)
-    for edit in range(5):
-        source.write_text(original.replace("x * T::of(alpha)", f"x * T::of(alpha + {edit}.5)"))
+    source, times = crate / "src" / "lib.rs", []
+    original, test = source.read_text(), ("cargo", "test", "--quiet", "--lib", "a_row_gets_the_length_one")
+    run(*test, cwd=crate)
+    for edit in range(2, 9):
+        source.write_text(original.replace("+ epsilon)", f"+ epsilon * {edit}.0)"))
         start = time.perf_counter()
-        run("cargo", "build", "--quiet", cwd=crate)
+        assert "1 passed" in run(*test, cwd=crate)
         times.append(time.perf_counter() - start)
     return statistics.median(times)
 
@@ -83,8 +83,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         crate, products = new_crate(args.opweave.resolve(), Path(scratch) / "my-ops"), Path(scratch) / "products"
         if args.time_rebuild:
-            add_module(crate, "custom_ops")
-            print(f"editing one op and rebuilding takes {time_rebuild(crate):.2f} s")
+            print(f"editing one op and running its test takes {time_rebuild(crate):.2f} s")
             return 0
         # As the workspace builds, so that its dependencies are reused. A timed build keeps cargo's defaults.
         os.environ["CARGO_PROFILE_DEV_DEBUG"] = "false"

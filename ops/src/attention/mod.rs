@@ -18,6 +18,7 @@ pub use flex::FlexAttention;
 pub(crate) use kernel::ScaledDotProduct;
 pub use linear::{LinearAttention, UpdateRule};
 pub(crate) use mask::{Band, Mask};
+#[cfg(feature = "microsoft")]
 pub(crate) use plain::{join_heads, split_heads};
 pub use rotary::RotaryEmbedding;
 pub(crate) use scoring::{ScoreOps, Scoring, is};

@@ -31,6 +31,20 @@ struct Loan<'a> {
     outer: Option<Box<Scope>>,
 }
 
+impl<'a> Loan<'a> {
+    fn of(owner: &'a mut Graph) -> Self {
+        let graph = std::mem::take(owner);
+        let scope = Scope { graph, widened: HashMap::new(), place: Location::caller(), mistake: None };
+        Self { outer: CURRENT.replace(Some(Box::new(scope))), owner }
+    }
+
+    /// Fails with the formula's first mistake.
+    fn end(self) -> Result<()> {
+        let mistake = Taken(CURRENT.take()).0.as_mut().and_then(|scope| scope.mistake.take());
+        mistake.map_or(Ok(()), Err)
+    }
+}
+
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
         if let Some(scope) = CURRENT.replace(self.outer.take()) {
@@ -50,16 +64,10 @@ impl Drop for Taken {
 
 /// Runs a formula's body. Its first mistake goes before any error of its own, which may only follow from that.
 pub(super) fn within<R>(graph: &mut Graph, body: impl FnOnce() -> Result<R>) -> Result<R> {
-    let scope = Scope {
-        graph: std::mem::take(graph),
-        widened: HashMap::new(),
-        place: Location::caller(),
-        mistake: None,
-    };
-    let _loan = Loan { outer: CURRENT.replace(Some(Box::new(scope))), owner: graph };
+    let loan = Loan::of(graph);
     let result = body();
-    let mistake = Taken(CURRENT.take()).0.as_mut().and_then(|scope| scope.mistake.take());
-    mistake.map_or(result, Err)
+    loan.end()?;
+    result
 }
 
 /// Runs one operation for the line that called, unless there has been a mistake. Its error is kept as the mistake.

@@ -188,14 +188,7 @@ impl<E: Ends, F: Fold> Slide<'_, E, F> {
                     let windows = Windows { output: [row, cols.start], first, first_weight, taps, steps };
                     let count = if cols.len() >= PIXELS { PIXELS } else { 1 };
                     let own = y.split_off_mut(..count * self.channels).unwrap_or_default();
-                    // The usual width is a constant, so that its loop is unrolled.
-                    if count == PIXELS && taps[1] == 3 {
-                        self.fold_windows::<S, PIXELS, 2>(
-                            simd,
-                            &Windows { taps: [taps[0], 3], ..windows },
-                            own,
-                        );
-                    } else if count == PIXELS {
+                    if count == PIXELS {
                         self.fold_windows::<S, PIXELS, 2>(simd, &windows, own);
                     } else {
                         self.fold_windows::<S, 1, CHAINS>(simd, &windows, own);

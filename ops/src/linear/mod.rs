@@ -13,9 +13,11 @@ pub(crate) use finish::{check_no_affine, with_epilogue};
 pub use grouped::GroupedMatMul;
 pub(crate) use kernel::{Linear, infer_product};
 pub use matmul::{Gemm, MatMul};
-pub(crate) use matmul::{affine, as_matrices, product, scaled, scaled_product};
+#[cfg(feature = "microsoft")]
+pub(crate) use {matmul::as_matrices, quantized::per_row, quantized::scaled_sums};
+pub(crate) use matmul::{affine, product, scaled, scaled_product};
 pub(crate) use operand::Operand;
 pub use quantized::{MatMulInteger, MatMulPow2Scaled, QLinearMatMul};
 pub(crate) use quantized::{
-    as_list, centred, per_row, requantizing_factors, round_steps, scaled_sums, widen_scaled,
+    as_list, centred, requantizing_factors, round_steps, widen_scaled,
 };

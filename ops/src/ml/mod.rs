@@ -1,4 +1,4 @@
-//! ONNX's two lesser domains: classical machine learning, and one step of an optimizer.
+//! Classical machine learning: the domain `ai.onnx.ml`.
 
 mod categories;
 mod features;
@@ -6,7 +6,6 @@ mod linear;
 mod maps;
 mod scores;
 mod svm;
-mod training;
 mod trees;
 
 pub use categories::{CategoryMapper, LabelEncoder, OneHotEncoder};
@@ -20,4 +19,3 @@ pub use svm::{SvmClassifier, SvmKernel, SvmRegressor};
 pub use trees::{Aggregate, TreeEnsemble, TreeEnsembleClassifier, TreeEnsembleRegressor};
 
 const ML: &str = "ai.onnx.ml";
-const TRAINING: &str = "ai.onnx.preview.training";

@@ -124,10 +124,10 @@ fn scan<T: Number, A: Number>(
     exclusive: bool,
     reverse: bool,
     start: A,
-    combine: impl Fn(A, A) -> A,
+    combine: impl Fn(A, A) -> A + Copy,
 ) {
     const SIDE_BY_SIDE: usize = 256;
-    let step = |running: &mut A, x: &mut T| {
+    let step = move |running: &mut A, x: &mut T| {
         let next = combine(*running, (*x).cast());
         *x = (if exclusive { *running } else { next }).cast();
         *running = next;
@@ -140,15 +140,16 @@ fn scan<T: Number, A: Number>(
             (0..len).for_each(|at| step(&mut running, &mut matrix[position(at)]));
             continue;
         }
-        let mut sweep = {
+        let sweep = {
             #[inline(always)]
             || {
+                // A copy, which the compiler can see that no write changes.
+                let (step, matrix) = (step, matrix);
                 for first in (0..inner).step_by(SIDE_BY_SIDE) {
                     let mut running = [start; SIDE_BY_SIDE];
                     for at in 0..len {
-                        for (running, x) in
-                            running.iter_mut().zip(&mut matrix[position(at) * inner..][first..inner])
-                        {
+                        let row = &mut matrix[position(at) * inner..][first..inner];
+                        for (running, x) in running.iter_mut().zip(row) {
                             step(running, x);
                         }
                     }

@@ -82,20 +82,12 @@ fn pad_axis(
         return compose::pad(g, x, axis, amounts.map(|amount| amount.max(0) as usize), Some(fill));
     }
     let (before, last) = (amounts[0].max(0), kept as i64 - 1);
-    let source = |i: usize| match (mode, i as i64 - before) {
+    let sources = table(g, &[len], |i| match (mode, i as i64 - before) {
         (PadMode::Wrap, at) => at.rem_euclid(last + 1),
         (PadMode::Reflect, at) if last > 0 => last - (at.rem_euclid(2 * last) - last).abs(),
         (_, at) => at.clamp(0, last),
-    };
-    // Only the edges are picked an element at a time.
-    let mut parts = vec![x];
-    for (is_first, edge) in [(true, 0..before as usize), (false, before as usize + kept..len)] {
-        if !edge.is_empty() {
-            let sources = table(g, &[edge.len()], |i| source(edge.start + i))?;
-            parts.insert(if is_first { 0 } else { parts.len() }, gather(g, x, axis, sources)?);
-        }
-    }
-    compose::concat(g, &parts, axis)
+    })?;
+    gather(g, x, axis, sources)
 }
 
 /// Adds elements before and after each axis. A negative amount removes them.

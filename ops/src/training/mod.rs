@@ -10,6 +10,7 @@ mod export;
 mod optimizer;
 mod options;
 mod replicas;
+mod standard;
 mod step;
 mod trainer;
 mod update;

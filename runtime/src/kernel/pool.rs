@@ -3,8 +3,8 @@
 use std::fmt;
 use std::iter::{from_fn, repeat};
 use std::sync::Mutex;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::interruptible;
 use super::workers::{Host, Leader, Padded, Workers};
@@ -85,17 +85,21 @@ impl Pool {
         tasks: usize,
         f: impl Fn(&mut S, usize) + Sync,
     ) {
+        self.share_indices(&mut || states.next(), tasks, &f);
+    }
+
+    fn share_indices<S>(&self, states: Next<'_, S>, tasks: usize, f: Task<'_, S, usize>) {
         if tasks == 0 {
             return;
         }
         let Some(leader) = self.lead(tasks) else {
-            let mut state = states.next().expect(NO_STATE);
+            let mut state = states().expect(NO_STATE);
             return interruptible(0..tasks).for_each(|index| f(&mut state, index));
         };
         let threads = self.threads();
         let start = |share: usize| share * (tasks / threads) + share.min(tasks % threads);
         self.cursors.iter().enumerate().for_each(|(share, cursor)| cursor.store(start(share), Relaxed));
-        run_with_states(leader, states, |state, thread| {
+        run_with_states(leader, states, &|state, thread| {
             for share in (thread..threads).chain(0..thread) {
                 let end = start(share + 1);
                 let advance = |index| (index < end).then(|| index + 1);
@@ -121,12 +125,17 @@ impl Pool {
         items: I,
         f: impl Fn(&mut S, I::Item) + Sync,
     ) {
-        let Some(leader) = self.lead(items.size_hint().1.unwrap_or(usize::MAX)) else {
-            let mut state = states.next();
-            return interruptible(items).for_each(|item| f(state.as_mut().expect(NO_STATE), item));
+        let (most, mut items) = (items.size_hint().1.unwrap_or(usize::MAX), items.fuse());
+        self.share_items(&mut || states.next(), most, &mut || items.next(), &f);
+    }
+
+    fn share_items<S, T>(&self, states: Next<'_, S>, most: usize, items: Next<'_, T>, f: Task<'_, S, T>) {
+        let Some(leader) = self.lead(most) else {
+            let mut state = states();
+            return interruptible(from_fn(items)).for_each(|item| f(state.as_mut().expect(NO_STATE), item));
         };
-        let items = Mutex::new(items.fuse());
-        run_with_states(leader, states, |state, _| {
+        let items = Mutex::new(items);
+        run_with_states(leader, states, &|state, _| {
             interruptible(from_fn(|| take(&items))).for_each(|item| f(state, item));
         });
     }
@@ -134,6 +143,10 @@ impl Pool {
     /// Cuts `data` into runs of whole rows, and calls `f` with the number of each run's first row and
     /// the run. Little data is one run, on the calling thread.
     pub fn rows<T: Send>(&self, data: &mut [T], row_len: usize, f: impl Fn(usize, &mut [T]) + Sync) {
+        self.share_rows(data, row_len, &f);
+    }
+
+    fn share_rows<T: Send>(&self, data: &mut [T], row_len: usize, f: &(dyn Fn(usize, &mut [T]) + Sync)) {
         if data.is_empty() || row_len == 0 {
             return;
         }
@@ -157,25 +170,34 @@ impl Pool {
 
 const NO_STATE: &str = "a parallel loop needs at least one state";
 
+/// The loops take their closures by reference, so that a task is compiled once, and the rest is shared among kernels.
+type Task<'a, S, T> = &'a (dyn Fn(&mut S, T) + Sync);
+/// An iterator's `next`.
+type Next<'a, T> = &'a mut (dyn FnMut() -> Option<T> + Send);
+
 /// Runs `drain`, which returns when no task is left, on each thread that gets a state.
-fn run_with_states<S>(
-    leader: Leader<'_>,
-    states: impl Iterator<Item = S> + Send,
-    drain: impl Fn(&mut S, usize) + Sync,
-) {
-    let taken = AtomicUsize::new(0);
-    let states = Mutex::new(states.inspect(|_| _ = taken.fetch_add(1, Relaxed)));
+fn run_with_states<S>(leader: Leader<'_>, states: Next<'_, S>, drain: Task<'_, S, usize>) {
+    let (states, has_run) = (Mutex::new(states), AtomicBool::new(false));
+    run_watched(leader, &|thread| {
+        if let Some(mut state) = take(&states) {
+            has_run.store(true, Relaxed);
+            drain(&mut state, thread);
+        }
+    });
+    assert!(has_run.load(Relaxed), "{NO_STATE}");
+}
+
+/// Runs `work` on each thread, under the caller's deadline and limits.
+fn run_watched(leader: Leader<'_>, work: &(dyn Fn(usize) + Sync)) {
     let (watch, may_abandon) = (Watch::current(), is_guarded());
     leader.run(&|thread| {
-        let work = || take(&states).into_iter().for_each(|mut state| drain(&mut state, thread));
-        if thread == 0 { work() } else { watch.enter(|| guarded_elsewhere(may_abandon, work)) }
+        if thread == 0 { work(0) } else { watch.enter(|| guarded_elsewhere(may_abandon, || work(thread))) }
     });
-    assert!(taken.load(Relaxed) > 0, "{NO_STATE}");
 }
 
 /// The next item. An iterator that has panicked has no more.
-fn take<I: Iterator>(items: &Mutex<I>) -> Option<I::Item> {
-    items.lock().ok()?.next()
+fn take<T>(items: &Mutex<Next<'_, T>>) -> Option<T> {
+    items.lock().ok()?()
 }
 
 impl fmt::Debug for Pool {

@@ -57,7 +57,7 @@ fn raise(py: Python<'_>, kind: ErrorKind, message: String) -> PyErr {
 
 /// Says which argument could not be converted.
 pub(super) trait Placed<T> {
-    /// What Python and NumPy raise about a value becomes one of our exceptions. Any other passes as it is.
+    /// What is raised about a value becomes one of our exceptions, with the place. Any other passes as it is.
     fn of<P: Display>(self, py: Python<'_>, place: impl FnOnce() -> P) -> PyResult<T>;
 }
 
@@ -69,6 +69,8 @@ impl<T> Placed<T> for PyResult<T> {
             } else if error.is_instance_of::<PyValueError>(py) || error.is_instance_of::<PyOverflowError>(py)
             {
                 ErrorKind::Invalid
+            } else if defined(py, "UnsupportedError").is_ok_and(|class| error.is_instance(py, &class)) {
+                ErrorKind::Unsupported
             } else {
                 return error;
             };

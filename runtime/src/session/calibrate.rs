@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::{Opt, Options, Outputs, Session};
 use crate::ir::Graph;
-use crate::kernel::{Isa, Pool, vectorize};
+use crate::kernel::{Backend, Pool, Simd, dispatch};
 use crate::profile::Profile;
 use crate::system::Duplicate;
 use crate::tensor::{DataType, Tensor, TensorInfo, read_at};
@@ -51,35 +51,19 @@ fn time(mut work: impl FnMut() -> Result<()>) -> Result<f64> {
 
 fn multiply_add_rate(pool: &Pool) -> Result<f64> {
     const ROUNDS: usize = if cfg!(debug_assertions) { 1 << 10 } else { 1 << 21 };
-    /// Twelve vectors of `N` independent sums hide the latency of each. Returns the operations done.
+    /// Twelve independent sums hide the latency of each. Returns the operations done.
     #[inline(always)]
-    fn chains<const N: usize, const FUSED: bool>() -> usize {
-        let (factor, term) = (black_box(0.5), black_box(0.25));
-        let mut sums = [[0.0_f32; N]; 12];
-        sums.as_flattened_mut()
-            .iter_mut()
-            .zip(black_box(0_u16)..)
-            .for_each(|(sum, start)| *sum = start.into());
+    fn chains<S: Simd>(simd: S) -> usize {
+        let (factor, mut sums) = (simd.splat(black_box(0.0_f32)), black_box([simd.splat(1.0_f32); 12]));
         for _ in 0..ROUNDS {
-            for vector in &mut sums {
-                for sum in vector {
-                    *sum = if FUSED { sum.mul_add(factor, term) } else { *sum * factor + term };
-                }
+            for sum in &mut sums {
+                *sum = sum.mul_add(factor, *sum);
             }
         }
         black_box(sums);
-        2 * 12 * N * ROUNDS
+        2 * sums.len() * S::LANES * ROUNDS
     }
-    let task = || {
-        vectorize(
-            #[inline(always)]
-            || match Isa::current() {
-                Isa::Avx512 => chains::<16, true>(),
-                Isa::Avx2 => chains::<8, true>(),
-                Isa::Portable | Isa::Neon => chains::<4, { cfg!(target_arch = "aarch64") }>(),
-            },
-        )
-    };
+    let task = || dispatch!(Backend::current(), |simd| chains(simd));
     let seconds = time(|| {
         pool.for_each_index(pool.threads(), |_| _ = task());
         Ok(())

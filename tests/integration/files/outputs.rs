@@ -45,6 +45,7 @@ fn no_output_replaces_an_input() -> Result<()> {
     write_pb(path("data/input_1.pb"), "c", &c)?;
     write_pb(path("out/output_1.pb"), "x", &x)?;
     fs::write(path("board.toml"), "version = 1")?;
+    #[cfg_attr(not(unix), expect(unused_mut))]
     let mut refused = vec![
         "report m.onnx --inputs in.npz --output m.onnx",
         "report m.onnx --dim rows=1 --output data/../m.onnx",

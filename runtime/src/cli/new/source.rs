@@ -6,6 +6,7 @@ use std::path::Path;
 use crate::{Context, Result, error};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+const FAMILIES: [&str; 4] = ["microsoft", "ml", "text", "training"];
 const CRATES: [&str; 3] = ["opweave", "opweave-ops", "opweave-macros"];
 
 #[derive(Debug, PartialEq)]
@@ -90,7 +91,8 @@ impl Source {
         };
         let mut lines = vec![
             format!("opweave = {{ {} }}", keys("runtime")),
-            format!("opweave-ops = {{ {}, default-features = false }}", keys("ops")),
+            "# Each feature is a family of ops. Leave out those that you do not need, and it builds sooner.".to_owned(),
+            format!("opweave-ops = {{ {}, default-features = false, features = {FAMILIES:?} }}", keys("ops")),
         ];
         // Packaged crates ask a registry for one another.
         if let Self::Packages(root) = self {

@@ -50,6 +50,9 @@ impl Neon {
 }
 
 /// The product of signed bytes, which has no stable intrinsic.
+///
+/// It is not `pure`, so it stays where a kernel puts it. The compiler would first load all the operands of a tile, and
+/// run out of registers.
 #[inline]
 #[target_feature(enable = "dotprod")]
 fn sdot(mut sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
@@ -57,7 +60,7 @@ fn sdot(mut sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> int32x4_t {
     unsafe {
         asm!(
             "sdot {:v}.4s, {:v}.16b, {:v}.16b", inout(vreg) sums, in(vreg) a, in(vreg) b,
-            options(pure, nomem, nostack, preserves_flags),
+            options(nomem, nostack, preserves_flags),
         );
     }
     sums
@@ -150,7 +153,8 @@ impl Instructions for Neon {
         // With its top bit flipped, a byte is 128 less as a signed one.
         dot_quads(sums: int32x4_t, a: int32x4_t, b: int32x4_t) -> Ints = {
             let tops = vreinterpretq_s32_u8(vdupq_n_u8(0x80));
-            vsubq_s32(sdot(sums, veorq_s32(a, tops), b), sdot(vdupq_n_s32(0), tops, b))
+            let sum_of_b = vpaddlq_s16(vpaddlq_s8(vreinterpretq_s8_s32(b)));
+            vaddq_s32(sdot(sums, veorq_s32(a, tops), b), vshlq_n_s32::<7>(sum_of_b))
         };
         look_up(lookup: &Lookup, codes: int32x4_t) -> Floats =
             vreinterpretq_f32_u8(vqtbl4q_u8(lookup.values, Neon.bytes_of_words(vandq_s32(codes, vdupq_n_s32(15)))));

@@ -201,14 +201,16 @@ impl Operands<'_> {
                 }
             };
         }
-        // Codes of 8 bits are not all signed bytes.
-        let is_once = simd.has_dot() && !(S::DOT_IS_SIGNED && self.fields == 1);
-        if is_once {
+        if S::DOT_IS_SIGNED && self.fields == 1 {
+            if const { S::DOT_IS_SIGNED } {
+                by_height!(MADE_SIGNED: 3 4 5 6);
+            }
+        } else if simd.has_dot() {
             if const { may_have_dot::<S>(true) } {
                 by_height!(ONE_INSTRUCTION: 3 4 5 6);
             }
         } else if self.fields == 1 {
-            if const { may_have_dot::<S>(false) || S::DOT_IS_SIGNED } {
+            if const { may_have_dot::<S>(false) } {
                 by_height!(ANY_BYTES: 3 4 5 6);
             }
         } else if const { may_have_dot::<S>(false) } {
@@ -290,7 +292,8 @@ impl Operands<'_> {
                 continue;
             }
             for i in 0..ROWS {
-                sums[i] = [simd.splat_int(start(i)); MOST_VECTORS];
+                let lost = if PRODUCT == MADE_SIGNED { 128 * entry(parts.sums, i) as i32 } else { 0 };
+                sums[i] = [simd.splat_int(start(i).wrapping_add(lost)); MOST_VECTORS];
             }
             for field in 0..fields {
                 let mut quads = quads.wrapping_add(field * plane_len);
@@ -322,6 +325,9 @@ unsafe fn add_step<S: Simd, const PRODUCT: u8, const ROWS: usize>(
     for j in 0..S::TILE_VECTORS {
         // SAFETY: the caller's promise.
         vectors[j] = unsafe { simd.read_quads(codes.add(j * S::LANES).cast()) };
+        if PRODUCT == MADE_SIGNED {
+            vectors[j] = simd.xor_ints(vectors[j], simd.splat_int(i32::from_ne_bytes([0x80; 4])));
+        }
     }
     for i in 0..ROWS {
         // SAFETY: the caller's promise.
@@ -329,7 +335,7 @@ unsafe fn add_step<S: Simd, const PRODUCT: u8, const ROWS: usize>(
         for j in 0..S::TILE_VECTORS {
             sums[i][j] = match PRODUCT {
                 SMALL_BYTES => simd.dot_halves(sums[i][j], vectors[j], quad),
-                ONE_INSTRUCTION => simd.dot_once(sums[i][j], vectors[j], quad),
+                ONE_INSTRUCTION | MADE_SIGNED => simd.dot_once(sums[i][j], vectors[j], quad),
                 _ => simd.dot_quads(sums[i][j], vectors[j], quad),
             };
         }
@@ -342,3 +348,5 @@ unsafe fn add_step<S: Simd, const PRODUCT: u8, const ROWS: usize>(
 const ONE_INSTRUCTION: u8 = 0;
 const SMALL_BYTES: u8 = 1;
 const ANY_BYTES: u8 = 2;
+/// For an instruction that takes only signed bytes. With its top bit flipped, a code is 128 less as one.
+const MADE_SIGNED: u8 = 3;

@@ -3,8 +3,9 @@
 
 use opweave::prelude::*;
 
-use super::TRAINING;
 use crate::{Mul, OPWEAVE};
+
+const TRAINING: &str = "ai.onnx.preview.training";
 
 /// One step of Adagrad, on weights, gradients and sums of squared gradients.
 #[op(domain = TRAINING, composite, types(R = [f32, f64], T = [f32, f64]), samples = adagrad_steps)]
