@@ -22,7 +22,7 @@ import enum
 import numpy as np
 import numpy.typing as npt
 import os
-__all__ = ['AccessType', 'AnchorReturnType', 'ArgumentError', 'CancelledError', 'CommGroup', 'DataType', 'DataTypeError', 'DeadlineError', 'Error', 'ExchangeStrategy', 'ExecutionContext', 'ExecutionMode', 'ExecutionOrder', 'FileError', 'Graph', 'GraphError', 'GraphOptimizationLevel', 'Hyper', 'IOBinding', 'InferenceSession', 'InternalError', 'InvalidArgumentError', 'Ir', 'LimitError', 'MemoryUsage', 'ModelMetadata', 'NodeArg', 'Op', 'OpSettings', 'Optimizer', 'OrtValue', 'OutOfMemoryError', 'Plan', 'RecomputeType', 'Region', 'ReplicaGrouping', 'ReplicatedStreamMode', 'RunOptions', 'Session', 'SessionOptions', 'Step', 'SyncState', 'Tensor', 'TensorClass', 'TensorInfo', 'TensorLocation', 'TensorStorage', 'TensorType', 'TileSet', 'Trainer', 'UnsupportedError', 'VariableRetrievalMode', 'VariableSettings', 'VariableUpdateType', '__version__', 'abs', 'abs_inplace', 'acos', 'acos_inplace', 'acosh', 'acosh_inplace', 'adagrad', 'adam', 'adam_update', 'adam_update_inplace', 'add', 'add_inplace', 'affine', 'affine_grid', 'and_', 'and_inplace', 'arg_max', 'arg_min', 'array_feature_extractor', 'asin', 'asin_inplace', 'asinh', 'asinh_inplace', 'assign', 'assign_inplace', 'atan', 'atan_inplace', 'atanh', 'atanh_inplace', 'attention', 'average_pool', 'batch_normalization', 'bernoulli', 'bias_gelu', 'binarizer', 'binarizer_inplace', 'bit_cast', 'bit_shift', 'bit_shift_inplace', 'bitwise_and', 'bitwise_and_inplace', 'bitwise_not', 'bitwise_not_inplace', 'bitwise_or', 'bitwise_or_inplace', 'bitwise_xor', 'bitwise_xor_inplace', 'blackman_window', 'call', 'cast', 'cast_like', 'cast_map', 'cast_then_pow2_scale', 'category_mapper', 'causal_conv_with_state', 'ceil', 'ceil_inplace', 'celu', 'celu_inplace', 'center_crop_pad', 'clip', 'clip_inplace', 'col2im', 'compress', 'concat', 'concat_from_sequence', 'constant', 'constant_of_shape', 'conv', 'conv_integer', 'conv_pow2_scaled', 'conv_transpose', 'cos', 'cos_inplace', 'cosh', 'cosh_inplace', 'crop', 'cum_prod', 'cum_prod_inplace', 'cum_sum', 'cum_sum_inplace', 'deform_conv', 'depth_to_space', 'dequantize_linear', 'dequantize_packed', 'det', 'dft', 'dict_vectorizer', 'disable_telemetry_events', 'div', 'div_inplace', 'dropout', 'duplicate', 'dynamic_quantize_linear', 'dynamic_quantize_matmul', 'dynamic_slice', 'einsum', 'elu', 'elu_inplace', 'embed_layer_normalization', 'enable_telemetry_events', 'equal', 'erf', 'erf_inplace', 'exp', 'exp_inplace', 'expand', 'expand_inplace', 'expm1', 'expm1_inplace', 'eye_like', 'fast_gelu', 'feature_vectorizer', 'flatten', 'flatten_inplace', 'flex_attention', 'floor', 'floor_inplace', 'fused_matmul', 'gather', 'gather_block_quantized', 'gather_elements', 'gather_nd', 'geglu', 'gelu', 'gelu_inplace', 'gemm', 'get_all_providers', 'get_available_providers', 'get_device', 'global_average_pool', 'global_lp_pool', 'global_max_pool', 'greater', 'greater_or_equal', 'grid_sample', 'group_normalization', 'group_query_attention', 'grouped_matmul', 'gru', 'hamming_window', 'hann_window', 'hard_sigmoid', 'hard_sigmoid_inplace', 'hard_swish', 'hard_swish_inplace', 'hardmax', 'hardmax_inplace', 'host_load', 'host_load_inplace', 'host_store', 'identity', 'identity_inplace', 'if_', 'image_scaler', 'imputer', 'init', 'instance_normalization', 'is_inf', 'is_nan', 'label_encoder', 'layer_normalization', 'leaky_relu', 'leaky_relu_inplace', 'less', 'less_or_equal', 'linear_attention', 'linear_classifier', 'linear_regressor', 'log', 'log1p', 'log1p_inplace', 'log_cum_sum_exp', 'log_cum_sum_exp_inplace', 'log_inplace', 'log_softmax', 'log_softmax_inplace', 'loop', 'lp_normalization', 'lp_pool', 'lrn', 'lstm', 'matmul', 'matmul_bnb4', 'matmul_integer', 'matmul_integer_to_float', 'matmul_n_bits', 'matmul_pow2_scaled', 'max', 'max_pool', 'max_roi_pool', 'max_unpool', 'mean', 'mean_variance_normalization', 'mel_weight_matrix', 'memcpy_from_host', 'memcpy_to_host', 'min', 'mish', 'mish_inplace', 'mod', 'mod_inplace', 'momentum', 'momentum_update', 'momentum_update_inplace', 'mul', 'mul_inplace', 'multi_head_attention', 'multinomial', 'neg', 'neg_inplace', 'negative_log_likelihood_loss', 'non_max_suppression', 'non_zero', 'normalizer', 'not_', 'not_inplace', 'one_hot', 'one_hot_encoder', 'op', 'optional', 'optional_get_element', 'optional_has_element', 'or_', 'or_inplace', 'pack', 'pad', 'parametric_softplus', 'pow', 'pow2_scale_then_cast', 'preload_dlls', 'prelu', 'prelu_inplace', 'q_gemm', 'qlinear_add', 'qlinear_average_pool', 'qlinear_concat', 'qlinear_conv', 'qlinear_global_average_pool', 'qlinear_leaky_relu', 'qlinear_matmul', 'qlinear_mul', 'qlinear_reduce_mean', 'qlinear_sigmoid', 'qlinear_softmax', 'qlinear_where', 'quantize_linear', 'quick_gelu', 'random_normal', 'random_normal_like', 'random_uniform', 'random_uniform_like', 'range', 'reciprocal', 'reciprocal_inplace', 'reduce_l1', 'reduce_l2', 'reduce_log_sum', 'reduce_log_sum_exp', 'reduce_max', 'reduce_mean', 'reduce_min', 'reduce_prod', 'reduce_sum', 'reduce_sum_square', 'regex_full_match', 'relu', 'relu_inplace', 'remote_load', 'remote_load_inplace', 'remote_store', 'replace_onnxruntime', 'replica_index', 'replicated_all_gather', 'replicated_all_reduce', 'replicated_all_reduce_inplace', 'replicated_reduce_scatter', 'reshape', 'reshape_inplace', 'resize', 'restore', 'restore_inplace', 'reverse_sequence', 'rms_normalization', 'rnn', 'roi_align', 'rotary_embedding', 'round', 'round_inplace', 'scale', 'scaled_tanh', 'scaler', 'scan', 'scatter', 'scatter_elements', 'scatter_elements_inplace', 'scatter_nd', 'scatter_nd_inplace', 'selu', 'selu_inplace', 'sequence_at', 'sequence_construct', 'sequence_empty', 'sequence_erase', 'sequence_insert', 'sequence_length', 'sequence_map', 'set_default_logger_severity', 'set_default_logger_verbosity', 'sgd_update', 'sgd_update_inplace', 'shape', 'shrink', 'sigmoid', 'sigmoid_inplace', 'sign', 'sign_inplace', 'simplified_layer_normalization', 'sin', 'sin_inplace', 'sinh', 'sinh_inplace', 'size', 'skip_layer_normalization', 'skip_simplified_layer_normalization', 'slice', 'slice_inplace', 'softmax', 'softmax_cross_entropy_loss', 'softmax_inplace', 'softplus', 'softplus_inplace', 'softsign', 'softsign_inplace', 'space_to_depth', 'split', 'split_inplace', 'split_to_sequence', 'sqrt', 'sqrt_inplace', 'squeeze', 'squeeze_inplace', 'stash', 'stash_inplace', 'stft', 'string_concat', 'string_normalizer', 'string_split', 'sub', 'sub_inplace', 'sum', 'svm_classifier', 'svm_regressor', 'swiglu', 'swish', 'swish_inplace', 'tan', 'tan_inplace', 'tanh', 'tanh_inplace', 'tensor_scatter', 'tensor_scatter_inplace', 'tf_idf_vectorizer', 'thresholded_relu', 'thresholded_relu_inplace', 'tile', 'top_k', 'transpose', 'transpose_inplace', 'tree_ensemble', 'tree_ensemble_classifier', 'tree_ensemble_regressor', 'trilu', 'trilu_inplace', 'unique', 'unpack', 'unsqueeze', 'unsqueeze_inplace', 'upsample', 'where', 'write_stubs', 'xor', 'xor_inplace', 'zip_map']
+__all__ = ['AccessType', 'AnchorReturnType', 'ArgumentError', 'CancelledError', 'CommGroup', 'DataType', 'DataTypeError', 'DeadlineError', 'DeviceTensor', 'Error', 'ExchangeStrategy', 'ExecutionContext', 'ExecutionMode', 'ExecutionOrder', 'FileError', 'Graph', 'GraphError', 'GraphOptimizationLevel', 'Hyper', 'IOBinding', 'InferenceSession', 'InternalError', 'InvalidArgumentError', 'Ir', 'Layout', 'LimitError', 'MemoryUsage', 'ModelMetadata', 'NodeArg', 'Op', 'OpSettings', 'Optimizer', 'OrtValue', 'OutOfMemoryError', 'OverlappedStream', 'Plan', 'RecomputeType', 'Region', 'ReplicaGrouping', 'ReplicatedStreamMode', 'RunOptions', 'Session', 'SessionOptions', 'Step', 'SyncState', 'Tensor', 'TensorClass', 'TensorInfo', 'TensorLocation', 'TensorStorage', 'TensorType', 'TileSet', 'Trainer', 'UnsupportedError', 'VariableRetrievalMode', 'VariableSettings', 'VariableUpdateType', '__version__', 'abs', 'abs_inplace', 'acos', 'acos_inplace', 'acosh', 'acosh_inplace', 'adagrad', 'adam', 'adam_update', 'adam_update_inplace', 'add', 'add_inplace', 'affine', 'affine_grid', 'and_', 'and_inplace', 'arg_max', 'arg_min', 'array_feature_extractor', 'asin', 'asin_inplace', 'asinh', 'asinh_inplace', 'assign', 'assign_inplace', 'atan', 'atan_inplace', 'atanh', 'atanh_inplace', 'attention', 'average_pool', 'batch_normalization', 'bernoulli', 'bias_gelu', 'binarizer', 'binarizer_inplace', 'bit_cast', 'bit_shift', 'bit_shift_inplace', 'bitwise_and', 'bitwise_and_inplace', 'bitwise_not', 'bitwise_not_inplace', 'bitwise_or', 'bitwise_or_inplace', 'bitwise_xor', 'bitwise_xor_inplace', 'blackman_window', 'call', 'cast', 'cast_like', 'cast_map', 'cast_then_pow2_scale', 'category_mapper', 'causal_conv_with_state', 'ceil', 'ceil_inplace', 'celu', 'celu_inplace', 'center_crop_pad', 'clip', 'clip_inplace', 'col2im', 'compress', 'concat', 'concat_from_sequence', 'constant', 'constant_of_shape', 'conv', 'conv_integer', 'conv_pow2_scaled', 'conv_transpose', 'cos', 'cos_inplace', 'cosh', 'cosh_inplace', 'crop', 'cum_prod', 'cum_prod_inplace', 'cum_sum', 'cum_sum_inplace', 'deform_conv', 'depth_to_space', 'dequantize_linear', 'dequantize_packed', 'det', 'dft', 'dict_vectorizer', 'disable_telemetry_events', 'div', 'div_inplace', 'dropout', 'duplicate', 'dynamic_quantize_linear', 'dynamic_quantize_matmul', 'dynamic_slice', 'einsum', 'elu', 'elu_inplace', 'embed_layer_normalization', 'enable_telemetry_events', 'equal', 'erf', 'erf_inplace', 'exp', 'exp_inplace', 'expand', 'expand_inplace', 'expm1', 'expm1_inplace', 'eye_like', 'fast_gelu', 'feature_vectorizer', 'flatten', 'flatten_inplace', 'flex_attention', 'floor', 'floor_inplace', 'fused_matmul', 'gather', 'gather_block_quantized', 'gather_elements', 'gather_nd', 'geglu', 'gelu', 'gelu_inplace', 'gemm', 'get_all_providers', 'get_available_providers', 'get_device', 'global_average_pool', 'global_lp_pool', 'global_max_pool', 'greater', 'greater_or_equal', 'grid_sample', 'group_normalization', 'group_query_attention', 'grouped_matmul', 'gru', 'hamming_window', 'hann_window', 'hard_sigmoid', 'hard_sigmoid_inplace', 'hard_swish', 'hard_swish_inplace', 'hardmax', 'hardmax_inplace', 'host_load', 'host_load_inplace', 'host_store', 'identity', 'identity_inplace', 'if_', 'image_scaler', 'imputer', 'init', 'instance_normalization', 'is_inf', 'is_nan', 'label_encoder', 'layer_normalization', 'leaky_relu', 'leaky_relu_inplace', 'less', 'less_or_equal', 'linear_attention', 'linear_classifier', 'linear_regressor', 'log', 'log1p', 'log1p_inplace', 'log_cum_sum_exp', 'log_cum_sum_exp_inplace', 'log_inplace', 'log_softmax', 'log_softmax_inplace', 'loop', 'lp_normalization', 'lp_pool', 'lrn', 'lstm', 'matmul', 'matmul_bnb4', 'matmul_integer', 'matmul_integer_to_float', 'matmul_n_bits', 'matmul_pow2_scaled', 'max', 'max_pool', 'max_roi_pool', 'max_unpool', 'mean', 'mean_variance_normalization', 'mel_weight_matrix', 'memcpy_from_host', 'memcpy_to_host', 'min', 'mish', 'mish_inplace', 'mod', 'mod_inplace', 'momentum', 'momentum_update', 'momentum_update_inplace', 'mul', 'mul_inplace', 'multi_head_attention', 'multinomial', 'neg', 'neg_inplace', 'negative_log_likelihood_loss', 'non_max_suppression', 'non_zero', 'normalizer', 'not_', 'not_inplace', 'one_hot', 'one_hot_encoder', 'op', 'optional', 'optional_get_element', 'optional_has_element', 'or_', 'or_inplace', 'pack', 'pad', 'parametric_softplus', 'pow', 'pow2_scale_then_cast', 'preload_dlls', 'prelu', 'prelu_inplace', 'q_gemm', 'qlinear_add', 'qlinear_average_pool', 'qlinear_concat', 'qlinear_conv', 'qlinear_global_average_pool', 'qlinear_leaky_relu', 'qlinear_matmul', 'qlinear_mul', 'qlinear_reduce_mean', 'qlinear_sigmoid', 'qlinear_softmax', 'qlinear_where', 'quantize_linear', 'quick_gelu', 'random_normal', 'random_normal_like', 'random_uniform', 'random_uniform_like', 'range', 'reciprocal', 'reciprocal_inplace', 'reduce_l1', 'reduce_l2', 'reduce_log_sum', 'reduce_log_sum_exp', 'reduce_max', 'reduce_mean', 'reduce_min', 'reduce_prod', 'reduce_sum', 'reduce_sum_square', 'regex_full_match', 'register_torch', 'relu', 'relu_inplace', 'remote_load', 'remote_load_inplace', 'remote_store', 'replace_onnxruntime', 'replica_index', 'replicated_all_gather', 'replicated_all_reduce', 'replicated_all_reduce_inplace', 'replicated_reduce_scatter', 'reshape', 'reshape_inplace', 'resize', 'restore', 'restore_inplace', 'reverse_sequence', 'rms_normalization', 'rnn', 'roi_align', 'rotary_embedding', 'round', 'round_inplace', 'scale', 'scaled_tanh', 'scaler', 'scan', 'scatter', 'scatter_elements', 'scatter_elements_inplace', 'scatter_nd', 'scatter_nd_inplace', 'selu', 'selu_inplace', 'sequence_at', 'sequence_construct', 'sequence_empty', 'sequence_erase', 'sequence_insert', 'sequence_length', 'sequence_map', 'set_default_logger_severity', 'set_default_logger_verbosity', 'sgd_update', 'sgd_update_inplace', 'shape', 'shrink', 'sigmoid', 'sigmoid_inplace', 'sign', 'sign_inplace', 'simplified_layer_normalization', 'sin', 'sin_inplace', 'sinh', 'sinh_inplace', 'size', 'skip_layer_normalization', 'skip_simplified_layer_normalization', 'slice', 'slice_inplace', 'softmax', 'softmax_cross_entropy_loss', 'softmax_inplace', 'softplus', 'softplus_inplace', 'softsign', 'softsign_inplace', 'space_to_depth', 'split', 'split_inplace', 'split_to_sequence', 'sqrt', 'sqrt_inplace', 'squeeze', 'squeeze_inplace', 'stash', 'stash_inplace', 'stft', 'string_concat', 'string_normalizer', 'string_split', 'sub', 'sub_inplace', 'sum', 'svm_classifier', 'svm_regressor', 'swiglu', 'swish', 'swish_inplace', 'tan', 'tan_inplace', 'tanh', 'tanh_inplace', 'tensor_scatter', 'tensor_scatter_inplace', 'tf_idf_vectorizer', 'thresholded_relu', 'thresholded_relu_inplace', 'tile', 'top_k', 'transpose', 'transpose_inplace', 'tree_ensemble', 'tree_ensemble_classifier', 'tree_ensemble_regressor', 'trilu', 'trilu_inplace', 'unique', 'unpack', 'unsqueeze', 'unsqueeze_inplace', 'upsample', 'where', 'write_stubs', 'xor', 'xor_inplace', 'zip_map']
 class AccessType(enum.Enum):
     """What an op does to a region."""
     NONE = 0
@@ -38,7 +38,7 @@ class AnchorReturnType(enum.Enum):
     SUM = 3
 
 class ExchangeStrategy(enum.Enum):
-    """How far the transfer of an input may be moved to overlap with computing."""
+    """How far the transfers of an input or an output are moved to overlap with computing."""
     JUST_IN_TIME = 0
     OVERLAP_INNER_LOOP = 1
     OVERLAP_LOOPS = 2
@@ -93,7 +93,7 @@ class TileSet(enum.Enum):
     IO = 1
 
 class VariableRetrievalMode(enum.Enum):
-    """The copies that reading a variable gives. ALL_REDUCE_REPLICAS has a shape, but cannot be read."""
+    """The copies that reading a variable gives. ALL_REDUCE_REPLICAS is the sum of those in each group."""
     ONE_PER_GROUP = 0
     ALL_REPLICAS = 1
     ALL_REDUCE_REPLICAS = 2
@@ -793,6 +793,67 @@ class RunOptions:
         """A setting that was added."""
 
 @final
+class DeviceTensor:
+    """A view of a buffer on the device."""
+
+    @property
+    def name(self) -> str:
+        """That of its tensor, or else of the op that makes it. One that is taken gets `#2`, `#3` and so on after it."""
+
+    @property
+    def info(self) -> TensorInfo | None:
+        """What the graph says that it is. Scratch memory is not in the graph."""
+
+    @property
+    def dtype(self) -> DataType:
+        """The type of its elements."""
+
+    @property
+    def buffer(self) -> int:
+        """The number of its buffer, which other tensors may share."""
+
+    @property
+    def residence(self) -> str:
+        """Where that is: "arena", "input", "output", "variable" or "constant"."""
+
+    @property
+    def arena_offset(self) -> int | None:
+        """The byte of the arena at which its buffer starts, if it is there."""
+
+    @property
+    def device(self) -> int:
+        """The device that holds it, within a replica."""
+
+    @property
+    def tile_set(self) -> TileSet:
+        """The tiles that hold it."""
+
+    @property
+    def stored(self) -> Layout:
+        """The elements of the buffer that it has."""
+
+    @property
+    def view_changers(self) -> list[tuple[str, tuple[int, ...]]]:
+        """What leads from the stored tensor to the view: each is "shard" or "gathered", with the shape of the whole."""
+
+    @property
+    def view(self) -> Layout:
+        """What steps read and write. On the first replica, that is the tensor that the graph means."""
+
+    @property
+    def aliases(self) -> list[str]:
+        """The names of the other entries that share an element with it."""
+
+    def view_on(self, member: int) -> Layout:
+        """The tensor that the graph means, on one member of the group of replicas that it is sharded over."""
+
+    def can_alias(self, require_parallel_writable: bool=True) -> bool:
+        """Whether an op may take it as an alias. To be written in parallel it must be no constant, and repeat no element."""
+
+    def verify(self) -> None:
+        """Checks that the view follows from the stored tensor, and agrees with the graph."""
+
+@final
 class Plan:
     """What a session does for one set of inputs. It prints as the schedule."""
 
@@ -803,6 +864,18 @@ class Plan:
     @property
     def steps(self) -> list[Step]:
         """The kernel launches, in order."""
+
+    @property
+    def overlapped_streams(self) -> list[OverlappedStream]:
+        """The inputs and outputs whose transfers overlap with the steps."""
+
+    @property
+    def exchanges(self) -> list[list[int]]:
+        """For each group of transfers that need one synchronisation, the indices of their steps."""
+
+    @property
+    def tensors(self) -> dict[str, DeviceTensor]:
+        """Where each tensor is on the device, by name. A value that was fused or folded away has no entry."""
 
     @property
     def estimated_seconds(self) -> float:
@@ -1064,6 +1137,22 @@ class Step(NamedTuple):
     live_bytes: int
     estimated_seconds: float
     seconds: float | None
+
+class OverlappedStream(NamedTuple):
+    """An input or an output whose transfers overlap with computing. The figures are the totals of its `runs`."""
+    name: str
+    is_input: bool
+    strategy: ExchangeStrategy
+    runs: int
+    bytes: int
+    estimated_start: float
+    estimated_seconds: float
+
+class Layout(NamedTuple):
+    """Where a tensor's elements lie in a buffer. The strides and the offset count elements."""
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
 
 class Region(NamedTuple):
     """A box of a tensor's elements, from `lower` up to but not including `upper`."""
@@ -1392,6 +1481,12 @@ def replace_onnxruntime(*, memory: int | str | None=None) -> None:
 
 def op(name: str, domain: str='ai.onnx', opset: int | None=None) -> Callable[..., Any]:
     """The function of a registered op, such as "Softmax", as it was in an opset; by default the newest."""
+
+def register_torch() -> dict[str, str]:
+    """Makes each op a PyTorch op, `torch.ops.<module>.<function>`, whose attributes are keywords.
+
+    It returns the functions that cannot go, each with the reason. A second call changes nothing.
+    """
 
 def write_stubs(path: str | os.PathLike[str]) -> None:
     """Writes the module's type stubs. A wheel holds them if they are `NAME.pyi`, beside its `pyproject.toml`."""

@@ -34,7 +34,9 @@ def excerpt(source: str) -> str:
 
 def refreshed(listing: re.Match[str]) -> str:
     marker, sources, is_fenced, language = listing.groups()
-    text = "\n\n".join(map(excerpt, sources.split()))
+    # Each language's formatter has its own gap between two definitions.
+    gap = "\n\n\n" if ".py" in sources else "\n\n"
+    text = gap.join(map(excerpt, sources.split()))
     fence = "````" if "```" in text else "```"
     return marker + (f"{fence}{language}\n{text}\n{fence}" if is_fenced else text)
 

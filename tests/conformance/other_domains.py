@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes small models of com.microsoft and ai.onnx.ml, which ONNX's own cases hardly have, for damage.py and the fuzzers.
+"""Writes small models of com.microsoft and ai.onnx.ml, which ONNX's cases hardly have, for damage.py and the fuzzers.
 
     other_domains.py FOLDER
 

@@ -91,7 +91,8 @@ impl Source {
         };
         let mut lines = vec![
             format!("opweave = {{ {} }}", keys("runtime")),
-            "# Each feature is a family of ops. Leave out those that you do not need, and it builds sooner.".to_owned(),
+            "# Each feature is a family of ops. Leave out those that you do not need, and it builds sooner."
+                .to_owned(),
             format!("opweave-ops = {{ {}, default-features = false, features = {FAMILIES:?} }}", keys("ops")),
         ];
         // Packaged crates ask a registry for one another.

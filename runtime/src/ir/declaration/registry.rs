@@ -154,12 +154,15 @@ impl Registry {
         let elsewhere = self.domains.iter().find(|(_, names)| names.contains_key(name));
         let link = "if it is in a crate of yours, link that crate with `use my_ops as _;`";
         let is_microsofts = domain.starts_with("com.microsoft") || domain.starts_with("com.ms.");
-        let feature = "link `opweave-ops` with `use opweave_ops as _;`, and turn on the feature of the op's family";
+        let feature =
+            "link `opweave-ops` with `use opweave_ops as _;`, and turn on the feature of the op's family";
         let help = match (nearest(name, names.iter().map(String::as_str)), elsewhere) {
             _ if domain == "com.microsoft" && names.is_empty() => feature.to_owned(),
-            _ if is_microsofts => "onnxruntime's optimiser writes such ops: load the file that was given to it, which \
+            _ if is_microsofts => {
+                "onnxruntime's optimiser writes such ops: load the file that was given to it, which \
                                    runs as fast here; or declare the op with `#[op]`"
-                .to_owned(),
+                    .to_owned()
+            }
             (Some(near), _) => format!("did you mean `{near}`? Or, {link}"),
             (None, Some((other, _))) => format!("the domain `{other}` has an op of that name; or, {link}"),
             (None, None) if domain.starts_with(ONNX_DOMAIN) || domain == OPWEAVE_DOMAIN => {

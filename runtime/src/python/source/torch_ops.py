@@ -39,12 +39,16 @@ _MOST_VARIANTS = 256
 _TORCH_OPS: dict[str, "_TorchOp"] = {}
 
 
-@functools.cache
 def register_torch() -> dict[str, str]:
     """Makes each op a PyTorch op, `torch.ops.<module>.<function>`, whose attributes are keywords.
 
     It returns the functions that cannot go, each with the reason. A second call changes nothing.
     """
+    return dict(_register_once())
+
+
+@functools.cache
+def _register_once() -> dict[str, str]:
     try:
         import torch
     except ImportError as error:
@@ -115,7 +119,7 @@ class _TorchOp:
         self.torch, self.library, self.function, self.entry = torch, library, function, function.entry
         ports = list(zip(function.inputs, self.entry.input_ports, strict=True))
         self.tensors = [(name, arity, ty, contract) for (name, arity), (kind, ty, contract) in ports if kind != "Known"]
-        self.known = [(index, *named, port) for index, (named, port) in enumerate(ports) if port[0] == "Known"]
+        self.known = [(at, name, arity, port) for at, ((name, arity), port) in enumerate(ports) if port[0] == "Known"]
         self.has_list = any(arity == "variadic" for _, arity, _, _ in self.tensors)
         self.to_capsule, self.from_capsule = torch._C._to_dlpack, torch._C._from_dlpack
         self.variant = functools.lru_cache(_MOST_VARIANTS)(self.make_variant)

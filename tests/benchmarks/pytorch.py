@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times the ops of an outside crate, called from PyTorch, against the same formulas in eager mode and torch.compile.
 
-    torch_ops.py [--module NAME] [--threads 1 2]
+    pytorch.py [--module NAME] [--threads 1 2]
 
 It makes a crate that holds tests/outside/formulas.rs and builds its wheel for release, which takes several minutes.
 With --module it uses an installed module that has those formulas. It needs PyTorch and a C++ compiler.
