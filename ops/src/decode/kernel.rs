@@ -14,7 +14,7 @@ use crate::OPWEAVE;
 use crate::compose::arguments::product;
 use crate::compose::layers::{multiply_adds, transposed};
 use crate::compose::shape::reshape;
-use crate::linear::{Linear, with_epilogue};
+use crate::linear::{Linear, split_product, with_epilogue};
 
 /// The weight that a recipe makes. Its first `line_axes` axes count lines, along which the operands are not stored.
 #[op(
@@ -83,7 +83,7 @@ fn decode_formula(
 /// `Linear`, for the matrix that a recipe makes. That has a line for each output if `by_outputs`, and otherwise for each
 /// step of the inner axis. With `rounds`, `a` first goes through `RoundBlocks`, in the blocks of the weight.
 #[op(
-    domain = OPWEAVE, private, infer = infer_product, split = split_product, samples = product_samples,
+    domain = OPWEAVE, private, infer = infer_product, split = split, samples = product_samples,
     same_as = DecodedProductFormula, grad = none,
 )]
 pub(crate) fn decoded_product(
@@ -154,11 +154,15 @@ fn infer_product(op: &DecodedProduct, infer: &mut Infer) -> Result<()> {
     infer.set_shape("y", shape)
 }
 
-fn split_product(op: &DecodedProduct, infer: &Infer) -> Result<Option<Split>> {
+fn split(op: &DecodedProduct, infer: &Infer) -> Result<Option<Split>> {
     let axis = if op.by_outputs { 0 } else { op.line_axes };
     let has_outputs = if op.by_outputs { op.line_axes > 0 } else { op.line_axes < op.recipe.program().rank };
     let inputs = vec![("operands", axis), ("bias", 0), ("affine", 1)];
-    let split = Split::Along { output_axis: infer.shape("a")?.len() - 1, inputs };
+    let output_axis = infer.shape("a")?.len() - 1;
+    let split = match op.by_outputs || op.line_axes == 0 {
+        true => Split::Along { output_axis, inputs },
+        false => split_product(infer, output_axis, inputs, ("operands", 0))?,
+    };
     Ok((has_outputs && !op.recipe.program().counts_fields(axis)).then_some(split))
 }
 

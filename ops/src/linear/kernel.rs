@@ -91,10 +91,23 @@ fn infer(_: &Linear, infer: &mut Infer) -> Result<()> {
 
 fn split(_: &Linear, infer: &Infer) -> Result<Option<Split>> {
     let (left, right) = (infer.shape("a")?.len(), infer.shape("b")?.len());
-    Ok(Some(Split::Along {
-        output_axis: left.max(right) - 1,
-        inputs: vec![("b", right - 1), ("bias", 0), ("affine", 1)],
-    }))
+    let (output_axis, inputs) = (left.max(right) - 1, vec![("b", right - 1), ("bias", 0), ("affine", 1)]);
+    Ok(Some(split_product(infer, output_axis, inputs, ("b", right - 2))?))
+}
+
+/// How a product of `a` and a weight splits. `inner` is the weight's side of the inner axis.
+pub(crate) fn split_product(
+    infer: &Infer,
+    output_axis: usize,
+    inputs: Vec<(&'static str, usize)>,
+    inner: (&'static str, usize),
+) -> Result<Split> {
+    // The affine steps need the whole sum.
+    if infer.optional("affine")?.is_some() {
+        return Ok(Split::Along { output_axis, inputs });
+    }
+    let summed = vec![("a", infer.shape("a")?.len() - 1), inner];
+    Ok(Split::AlongOrSummed { output_axis, inputs, summed, once: vec!["bias"] })
 }
 
 fn gradient(op: &Linear, g: &mut Graph, backward: &mut Backward) -> Result<()> {

@@ -11,7 +11,7 @@ mod quantized;
 
 pub(crate) use finish::{check_no_affine, with_epilogue};
 pub use grouped::GroupedMatMul;
-pub(crate) use kernel::{Linear, infer_product};
+pub(crate) use kernel::{Linear, infer_product, split_product};
 pub use matmul::{Gemm, MatMul};
 pub(crate) use matmul::{affine, product, scaled, scaled_product};
 pub(crate) use operand::Operand;

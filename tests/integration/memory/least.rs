@@ -31,7 +31,7 @@ fn assert_least_is_exact(why: &str, model: &Graph, inputs: &[(&str, &Tensor)]) -
 #[test]
 fn the_positions_of_a_split_ops_pieces_are_no_weights() -> Result<()> {
     let mut g = Graph::new();
-    let x = g.input::<f32>("x", [2, 256])?;
+    let x = g.input::<f32>("x", [8, 256])?;
     let w = g.constant(Tensor::new([256, 512], vec![0.5_f32; 256 * 512])?);
     let y = opweave_ops::MatMul.apply(&mut g, x, w)?;
     g.output("y", y)?;

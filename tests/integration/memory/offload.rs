@@ -121,6 +121,20 @@ fn gemm_and_conv_split_by_output_channels() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_product_of_few_rows_is_split_as_its_weight_is_stored() -> Result<()> {
+    let model = graph("x", [node("Gemm", "x w b", "y")], "y")
+        .constant("w", numbers(&[500, 130], 1))
+        .constant("b", numbers(&[130], 2));
+    let (model, options) = (Model::new(13, model).import()?, Options::default().threads(1));
+    for (rows, is_summed) in [(1, true), (3, true), (20, false)] {
+        let plan = run_within(&model, &options, 160 * KIB, &[("x", &numbers(&[rows, 500], 3))])?;
+        let pieces = plan.steps().iter().filter(|step| step.op.starts_with("Linear")).count();
+        assert!(pieces > 1 && (count(&plan, "Insert") == 0) == is_summed, "{plan}");
+    }
+    Ok(())
+}
+
 // ANCHOR: split
 /// The dot product of `x` with each row of `w`.
 #[op(domain = "test.device", split = by_rows)]

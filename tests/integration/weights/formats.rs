@@ -132,12 +132,14 @@ fn no_format_is_decoded_whole_on_either_side_of_a_product() -> Result<()> {
 #[test]
 fn a_product_runs_in_half_of_what_its_codes_take() -> Result<()> {
     for (name, weight) in formats() {
-        let x = floats(&[1, K], 9);
-        let g = model(&x, |x| x.typed().matmul(weight().t()))?;
-        let whole = Session::new(g.clone())?.plan([("x", &x)])?.memory();
-        let budget = whole.weight_bytes / 2 + whole.stream_bytes;
-        let plan = checked(&g, &x, Options::default().threads(1).memory(budget), name)?;
-        assert!(has_step(&plan, "RemoteLoad") && plan.memory().peak_bytes() <= budget, "{name}: {plan}");
+        for is_turned in [true, false] {
+            let x = floats(&[1, if is_turned { K } else { N }], 9);
+            let g = model(&x, |x| x.typed().matmul(if is_turned { weight().t() } else { weight() }))?;
+            let whole = Session::new(g.clone())?.plan([("x", &x)])?.memory();
+            let budget = whole.weight_bytes / 2 + whole.stream_bytes;
+            let plan = checked(&g, &x, Options::default().threads(1).memory(budget), name)?;
+            assert!(has_step(&plan, "RemoteLoad") && plan.memory().peak_bytes() <= budget, "{name}: {plan}");
+        }
     }
     Ok(())
 }

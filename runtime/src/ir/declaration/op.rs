@@ -285,6 +285,18 @@ pub enum Split {
         /// all. An axis whose length divides the output's is sliced in proportion, and one of length 1 is shared.
         inputs: Vec<(&'static str, usize)>,
     },
+    /// As `Along`. The output is also the sum of the results on slices of `summed`, as a product's is along its inner axis.
+    /// Offloading takes that way if those slices lie together in the weight's file, and the output is small.
+    AlongOrSummed {
+        /// The axis of the output.
+        output_axis: usize,
+        /// The inputs to slice with it.
+        inputs: Vec<(&'static str, usize)>,
+        /// The inputs to slice for a sum, in proportion to the first of them.
+        summed: Vec<(&'static str, usize)>,
+        /// The optional inputs that only one term of a sum is given, such as a bias.
+        once: Vec<&'static str>,
+    },
     /// The output is the rows of one input, along its first axis, at the positions that another holds.
     Rows {
         /// The input that holds the rows.

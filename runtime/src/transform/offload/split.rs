@@ -1,11 +1,14 @@
 //! Makes ops work on part of a weight at a time, as they declare that they can.
 
+use std::ops::Range;
+
 use super::weights::Weights;
 use super::{Kept, OwnBuffers, add};
 use crate::error::guard;
 use crate::ir::{Form, Graph, Infer, NodeId, Slicing, Split, ValueId, slicings};
+use crate::kernel::tiles::steps;
 use crate::sizes::{Number, TrackedLayout};
-use crate::system::{Init, Insert, Part, RemoteGather};
+use crate::system::{Accumulate, Init, Insert, Part, RemoteGather};
 use crate::tensor::Layout;
 use crate::transform::prune;
 use crate::{Context, Result, bail, ensure, error};
@@ -14,6 +17,8 @@ use crate::{Context, Result, bail, ensure, error};
 const MOST_PIECE_BYTES: usize = 4 << 20;
 /// Pieces are a multiple of this wide where they can be, which suits vector kernels.
 const GRAIN: usize = 64;
+/// Each term of a sum is as large as the output, so that must be this many times smaller than a piece.
+const PIECE_OVER_TERM: usize = 16;
 
 /// Splits each op that would read more than `most_bytes` of weights, and makes each that picks rows from a
 /// weight read only those.
@@ -40,6 +45,9 @@ pub(crate) fn split(graph: &mut Graph, most_bytes: usize, buffers: &mut OwnBuffe
             (Some(Split::Along { output_axis, inputs }), Some(output)) => splitter
                 .declared(output, output_axis, &inputs)
                 .and_then(|slicing| splitter.along(&slicing, most_bytes)),
+            (Some(Split::AlongOrSummed { output_axis, inputs, summed, once }), Some(output)) => splitter
+                .declared(output, output_axis, &inputs)
+                .and_then(|slicing| splitter.along_or_summed(output, &slicing, (&summed, &once), most_bytes)),
             (Some(Split::Rows { table, indices }), Some(output)) => {
                 splitter.rows(output, table, indices, buffers)
             }
@@ -85,6 +93,11 @@ impl Splitter<'_> {
         let width = info.shape().get(axis).copied();
         let width =
             width.ok_or_else(|| error!("its `split` hook names axis {axis}, but the output is {info:?}"))?;
+        Ok(Slicing { inputs: self.named(named, width)?, outputs: vec![(0, axis)] })
+    }
+
+    /// The ports that a hook names, and their axes, less those that all the pieces of `width` positions share.
+    fn named(&self, named: &[(&str, usize)], width: usize) -> Result<Vec<(usize, usize)>> {
         let mut inputs = Vec::new();
         for &(name, along) in named {
             let (node, port) = (&self.graph[self.id], self.port(name)?);
@@ -96,14 +109,14 @@ impl Splitter<'_> {
                 let given = self.graph.info_of(input);
                 let len = given.shape().get(along).copied().filter(|&len| width.is_multiple_of(len));
                 let Some(len) = len else {
-                    bail!(Shape: "its `split` hook pairs axis {along} of `{name}`, which is {given:?}, with axis {axis} of {info:?}")
+                    bail!(Shape: "its `split` hook pairs axis {along} of `{name}`, which is {given:?}, with an axis of length {width}")
                 };
                 if len > 1 || width == 1 {
                     inputs.push((port, along));
                 }
             }
         }
-        Ok(Slicing { inputs, outputs: vec![(0, axis)] })
+        Ok(inputs)
     }
 
     /// The independent axis that cuts the most bytes of weights, and of those the longest.
@@ -115,7 +128,7 @@ impl Splitter<'_> {
         let all = slicings(node.definition(), &shapes(&node.inputs), &shapes(&node.outputs));
         all.into_iter()
             .filter(|slicing| self.width(slicing) > 1)
-            .max_by_key(|slicing| (self.bytes(slicing), self.width(slicing)))
+            .max_by_key(|slicing| (self.bytes(&slicing.inputs), self.width(slicing)))
     }
 
     fn width(&self, slicing: &Slicing) -> usize {
@@ -123,33 +136,107 @@ impl Splitter<'_> {
         self.graph[self.id].output(index).map_or(0, |output| self.graph.info_of(output).shape()[axis])
     }
 
-    /// The bytes of the weights that it cuts.
-    fn bytes(&self, slicing: &Slicing) -> usize {
-        let weights =
-            slicing.inputs.iter().filter_map(|&(port, _)| self.weights.read_by(self.graph, self.id, port));
+    /// The bytes of the weights among some inputs.
+    fn bytes(&self, inputs: &[(usize, usize)]) -> usize {
+        let weights = inputs.iter().filter_map(|&(port, _)| self.weights.read_by(self.graph, self.id, port));
         weights.map(|(_, weight)| weight.bytes()).sum()
     }
 
-    fn along(&mut self, slicing: &Slicing, most_bytes: usize) -> Result<Replacement> {
-        let (bytes, width) = (self.bytes(slicing), self.width(slicing));
-        if bytes <= most_bytes || width < 2 {
-            return Ok(None);
-        }
+    /// How far apart in its file the slices of the largest weight among some inputs start.
+    fn stride(&self, inputs: &[(usize, usize)]) -> Option<usize> {
+        let weights = inputs.iter().filter_map(|&(port, axis)| {
+            let (_, weight) = self.weights.read_by(self.graph, self.id, port)?;
+            Some((weight.bytes(), weight.layout.strides()[axis].unsigned_abs()))
+        });
+        weights.max().map(|(_, stride)| stride)
+    }
+
+    /// How many of `width` positions each one of an input stands for.
+    fn share(&self, (port, axis): (usize, usize), width: usize) -> usize {
+        self.graph[self.id].input(port).map_or(1, |input| width / self.graph.info_of(input).shape()[axis])
+    }
+
+    /// The positions in a piece, unless the op can stay whole.
+    fn step(&mut self, inputs: &[(usize, usize)], width: usize, most_bytes: usize) -> Option<usize> {
+        let bytes = Some(self.bytes(inputs)).filter(|&bytes| bytes > most_bytes && width > 1)?;
         let node = self.graph[self.id].clone();
         let reason = || format!("{} is split to fit the memory", node.describe());
         node.input_values().for_each(|input| self.graph.pin(input, &reason));
         let widest = (most_bytes.min(MOST_PIECE_BYTES) / bytes.div_ceil(width)).max(1);
-        // How many positions of the output each one of an input stands for.
-        let share = |graph: &Graph, input: ValueId, axis: usize| width / graph.info_of(input).shape()[axis];
-        let shares = slicing
-            .inputs
-            .iter()
-            .filter_map(|&(port, axis)| Some(share(self.graph, node.input(port)?, axis)));
-        let least = shares.fold(1, least_common_multiple);
+        let least = inputs.iter().map(|&input| self.share(input, width)).fold(1, least_common_multiple);
         let usual = least_common_multiple(least, GRAIN);
         let grain = if widest >= usual { usual } else { least };
-        let step = width.div_ceil(width.div_ceil((widest / grain).max(1) * grain)).next_multiple_of(grain);
+        Some(width.div_ceil(width.div_ceil((widest / grain).max(1) * grain)).next_multiple_of(grain))
+    }
 
+    /// Adds the op for a range of `width` positions. It is not given the inputs that are `left_out`.
+    fn piece(
+        &mut self,
+        sliced: &[(usize, usize)],
+        (range, width): (&Range<usize>, usize),
+        left_out: &[usize],
+    ) -> Result<NodeId> {
+        let node = self.graph[self.id].clone();
+        let mut inputs = node.inputs.clone();
+        for &(port, axis) in sliced {
+            let (Some(input), share) = (node.input(port), self.share((port, axis), width)) else { continue };
+            let part = Part { axis, start: range.start / share, len: range.len() / share };
+            inputs[port] = Some(add(self.graph, part, &[input], &node.label)?.1);
+        }
+        for (port, input) in inputs.iter_mut().enumerate() {
+            input.take_if(|_| left_out.contains(&port));
+        }
+        self.graph.insert(node.op.clone(), inputs, &node.wanted_outputs(), node.label.clone())
+    }
+
+    fn result(&self, piece: NodeId, index: usize) -> Result<ValueId> {
+        self.graph[piece].output(index).ok_or_else(|| error!(Internal: "a piece has no output"))
+    }
+
+    fn along_or_summed(
+        &mut self,
+        output: ValueId,
+        slicing: &Slicing,
+        (summed, once): (&[(&str, usize)], &[&str]),
+        most_bytes: usize,
+    ) -> Result<Replacement> {
+        let Some(&(first, axis)) = summed.first() else { return self.along(slicing, most_bytes) };
+        let first = self.graph[self.id].input(self.port(first)?);
+        let width = first.and_then(|input| self.graph.info_of(input).shape().get(axis).copied()).unwrap_or(1);
+        let (summed, info) = (self.named(summed, width)?, self.graph.info_of(output).clone());
+        let is_small = info.bytes()? <= most_bytes.min(MOST_PIECE_BYTES) / PIECE_OVER_TERM;
+        let lies_together =
+            self.stride(&slicing.inputs).is_some_and(|along| self.stride(&summed) > Some(along));
+        // The fewest positions of a sum can have more weights than a piece may.
+        let least = summed.iter().map(|&input| self.share(input, width)).fold(1, least_common_multiple);
+        let is_fine = self.bytes(&summed).div_ceil(width.max(1)).saturating_mul(least) <= most_bytes;
+        let step = (is_small && lies_together && is_fine).then(|| self.step(&summed, width, most_bytes));
+        let Some(step) = step.flatten() else { return self.along(slicing, most_bytes) };
+
+        let once = once.iter().map(|name| self.port(name)).collect::<Result<Vec<_>>>()?;
+        let (label, mut nodes, mut total) = (self.graph[self.id].label.clone(), Vec::new(), None);
+        for range in steps(0..width, step) {
+            // A bias comes last, or a large one would round each term away.
+            let piece = self.piece(&summed, (&range, width), if range.end < width { &once } else { &[] })?;
+            let mut sum = self.result(piece, 0)?;
+            let given = self.graph.info_of(sum);
+            ensure!(*given == info, Shape: "a term is {given:?}, but its `split` hook promised {info:?}");
+            nodes.push(piece);
+            if let Some(earlier) = total {
+                let adder;
+                (adder, sum) = add(self.graph, Accumulate, &[earlier, sum], &label)?;
+                nodes.push(adder);
+            }
+            total = Some(sum);
+        }
+        super::chain(self.graph, &nodes);
+        Ok(total.map(|total| (nodes, vec![total])))
+    }
+
+    fn along(&mut self, slicing: &Slicing, most_bytes: usize) -> Result<Replacement> {
+        let width = self.width(slicing);
+        let Some(step) = self.step(&slicing.inputs, width, most_bytes) else { return Ok(None) };
+        let node = self.graph[self.id].clone();
         let mut nodes = Vec::new();
         let mut wholes = Vec::new();
         for output in node.output_values() {
@@ -157,23 +244,13 @@ impl Splitter<'_> {
             nodes.push(init);
             wholes.push(whole);
         }
-        for start in (0..width).step_by(step) {
-            let (len, mut inputs) = (step.min(width - start), node.inputs.clone());
-            for &(port, axis) in &slicing.inputs {
-                let Some(input) = node.input(port) else { continue };
-                let share = share(self.graph, input, axis);
-                let part = Part { axis, start: start / share, len: len / share };
-                inputs[port] = Some(add(self.graph, part, &[input], &node.label)?.1);
-            }
-            let worker =
-                self.graph.insert(node.op.clone(), inputs, &node.wanted_outputs(), node.label.clone())?;
+        for range in steps(0..width, step) {
+            let worker = self.piece(&slicing.inputs, (&range, width), &[])?;
             nodes.push(worker);
             for (whole, &(index, axis)) in wholes.iter_mut().zip(&slicing.outputs) {
-                let piece = self.graph[worker]
-                    .output(index)
-                    .ok_or_else(|| error!(Internal: "a piece has no output"))?;
-                let place =
-                    Layout::contiguous(self.graph.info_of(*whole).shape()).slice(axis, start, len, 1)?;
+                let piece = self.result(worker, index)?;
+                let whole_layout = Layout::contiguous(self.graph.info_of(*whole).shape());
+                let place = whole_layout.slice(axis, range.start, range.len(), 1)?;
                 let (given, wanted) = (self.graph.info_of(piece), place.shape());
                 ensure!(given.shape() == wanted, Shape: "a piece is {given:?}, but its `split` hook promised {wanted:?}");
                 let place = self.graph.vector_of_numbers(&TrackedLayout::from(place).strides_and_offset());
