@@ -277,16 +277,19 @@ impl<'a> Walk<'a> {
             taps[i] = range.start;
             inside[i] = (range, at * axis.stride);
         }
+        let Some((last, outer)) = self.axes.split_last() else { return visit(0, 0) };
         loop {
             let (mut tap, mut pixel) = (0, 0);
             for (i, axis) in self.axes.iter().enumerate() {
                 tap = tap * axis.size + taps[i];
                 pixel = pixel * self.image[i] + (inside[i].1 + taps[i] * axis.dilation - axis.pads[0]);
             }
-            visit(tap, pixel);
-            let Some(moving) = (0..self.axes.len()).rfind(|&i| taps[i] + 1 < inside[i].0.end) else { return };
+            for onward in 0..inside[outer.len()].0.len() {
+                visit(tap + onward, pixel + onward * last.dilation);
+            }
+            let Some(moving) = (0..outer.len()).rfind(|&i| taps[i] + 1 < inside[i].0.end) else { return };
             taps[moving] += 1;
-            (moving + 1..self.axes.len()).for_each(|i| taps[i] = inside[i].0.start);
+            (moving + 1..outer.len()).for_each(|i| taps[i] = inside[i].0.start);
         }
     }
 

@@ -3,10 +3,10 @@
 use opweave::prelude::*;
 
 use super::samples;
-use crate::ONNX;
 use crate::compose::arguments::{known_ints, listed, product, sizes};
 use crate::compose::shape::{reshape, slice, sum_into};
 use crate::compose::table::table;
+use crate::{Add, ONNX, OPWEAVE};
 
 /// Adds each column to the block of an image that it stands for, as a window slides over that image.
 #[op(domain = ONNX, name = "Col2Im", since = 18, composite, samples = samples::col2_im)]
@@ -48,15 +48,72 @@ pub fn col2_im(
     let whole = [&[n, rows / area], &*padded].concat();
     TensorInfo::new(DataType::U8, &whole).bytes()?;
 
-    let targets = table(g, &[area, columns], |at| {
-        let (mut within, mut place, mut target, mut step) = (at / columns, at % columns, 0, 1);
+    // The places along the last axis make a run, whose targets are evenly spaced.
+    let (len, step) = (places.last().copied().unwrap_or(1), strides.last().copied().unwrap_or(1));
+    let runs = [area, product(&places[..rank.saturating_sub(1)])];
+    let starts = table(g, &[product(&runs)], |at| {
+        let (mut within, mut place, mut target, mut step) = (at / runs[1], at % runs[1] * len, 0, 1);
         for i in (0..rank).rev() {
-            target += (within % block[i] * dilations[i] + place % places[i] * strides[i]) * step;
-            (within, place, step) = (within / block[i], place / places[i], step * padded[i]);
+            let count = places[i].max(1);
+            target += (within % block[i] * dilations[i] + place % count * strides[i]) * step;
+            (within, place, step) = (within / block[i], place / count, step * padded[i]);
         }
         target as i64
     })?;
-    let sums = sum_into(g, x, 2, targets.erase(), &[n, rows / area, product(&padded)])?;
+    let (x, size) = (reshape(g, x, &[n * (rows / area), product(&runs), len])?, product(&padded));
+    let sums = match g.dtype(x)? {
+        DataType::F32 => AddRuns { step, size }.apply(g, x, starts)?.erase(),
+        _ => add_runs_formula(g, x, starts, step, size)?,
+    };
     let sums = reshape(g, sums, &whole)?;
     (0..rank).try_fold(sums, |y, i| slice(g, y, i + 2, pads[i]..pads[i] + image[i]))
+}
+
+/// Adds each run of a plane to zeros, from the run's start on, with `step` between its elements.
+#[op(
+    domain = OPWEAVE, private, independent(planes), samples = samples::add_runs,
+    same_as = AddRunsFormula,
+)]
+pub(super) fn add_runs(
+    #[shape(planes, runs, len)] x: In<f32>,
+    #[shape(runs)] starts: In<i64>,
+    #[attr] step: usize,
+    #[attr] size: usize,
+    #[dim] runs: usize,
+    #[dim] len: usize,
+    #[shape(planes, size)] mut y: Out<f32>,
+) -> Result<()> {
+    y.fill(0.0);
+    if x.is_empty() {
+        return Ok(());
+    }
+    let span = (len - 1).saturating_mul(step).saturating_add(1);
+    let fits = |&start: &i64| usize::try_from(start).is_ok_and(|start| start.saturating_add(span) <= size);
+    ensure!(step > 0 && starts.iter().all(fits), "each run must lie within the {size} results");
+    for (y, x) in interruptible(y.chunks_exact_mut(size).zip(x.chunks_exact(runs * len))) {
+        for (&start, run) in starts.iter().zip(x.chunks_exact(len)) {
+            let sums = y[start as usize..].iter_mut();
+            match step {
+                1 => sums.zip(run).for_each(|(sum, term)| *sum += term),
+                _ => sums.step_by(step).zip(run).for_each(|(sum, term)| *sum += term),
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The formula of `AddRuns`, for any type.
+#[op(domain = OPWEAVE, private, composite, samples = samples::add_runs_formula)]
+pub(super) fn add_runs_formula(
+    g: &mut Graph,
+    #[shape(_, _, _)] x: Value,
+    starts: Value<i64>,
+    #[attr] step: usize,
+    #[attr] size: usize,
+) -> Result<Value> {
+    let shape = g.shape(x)?;
+    let starts = reshape(g, starts, &[shape[1], 1])?;
+    let offsets = table(g, &[shape[2]], |at| at.wrapping_mul(step) as i64)?;
+    let targets = Add.apply(g, starts, offsets)?;
+    sum_into(g, x, 1, targets.erase(), &[shape[0], size])
 }

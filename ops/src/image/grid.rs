@@ -191,18 +191,29 @@ pub fn affine_grid<T: Float>(
     Ok(map_grid(g, theta.erase(), n, &size[2..], align_corners)?.assume())
 }
 
+/// A row of the grid is linear in the row's coordinates, so the product gives whole rows, and not narrow points.
 fn map_grid(g: &mut Graph, theta: Value, n: usize, dims: &[usize], align_corners: bool) -> Result<Value> {
-    let rank = dims.len();
-    // Each point's coordinates, that of the last axis first, and then a 1.
-    let points = table(g, &[product(dims), rank + 1], |at| {
-        let Some(axis) = rank.checked_sub(at % (rank + 1) + 1) else { return 1.0 };
-        let (index, dim) =
-            ((at / (rank + 1) / product(&dims[axis + 1..]) % dims[axis]) as f64, dims[axis] as f64);
+    let (rank, (&width, outer)) = (dims.len(), dims.split_last().unwrap_or((&1, &[])));
+    let coordinate = |index: usize, dim: usize| {
+        let (index, dim) = (index as f64, dim as f64);
         if align_corners { 2.0 * index / (dim - 1.0).max(1.0) - 1.0 } else { (2.0 * index + 1.0) / dim - 1.0 }
+    };
+    // Each row's coordinates, that of the last outer axis first, and then a 1.
+    let rows = table(g, &[product(outer), rank], |at| match outer.len().checked_sub(at % rank + 1) {
+        Some(axis) => coordinate(at / rank / product(&outer[axis + 1..]) % outer[axis], outer[axis]),
+        None => 1.0,
+    })?;
+    // What each of those stands for at each column, among a point's coordinates and its 1.
+    let columns = table(g, &[rank.saturating_mul(width), rank + 1], |at| {
+        let (term, column, entry) = (at / (rank + 1) / width, at / (rank + 1) % width, at % (rank + 1));
+        if (term + 1, entry) == (rank, 0) { coordinate(column, width) } else { f64::from(entry == term + 1) }
     })?;
     in_floats(g, theta, |g, theta| {
-        let (points, maps) = (cast(g, points.erase(), g.dtype(theta)?)?, transpose(g, theta, &[0, 2, 1])?);
-        let grid = MatMul.apply(g, points, maps)?;
+        let (dtype, maps) = (g.dtype(theta)?, transpose(g, theta, &[0, 2, 1])?);
+        let (rows, columns) = (cast(g, rows.erase(), dtype)?, cast(g, columns.erase(), dtype)?);
+        let terms = MatMul.apply(g, columns, maps)?;
+        let terms = reshape(g, terms, &[n, rank, width * rank])?;
+        let grid = MatMul.apply(g, rows, terms)?;
         reshape(g, grid, &[&[n], dims, &[rank]].concat())
     })
 }

@@ -1,5 +1,6 @@
 //! Calls for the self-test, where it would not guess a valid one.
 
+use super::col2im::{AddRuns, AddRunsFormula};
 use super::filter::PlanarInterpolation;
 use super::grid::{GridSampleV16, SamplePoints};
 use super::resample::WeightedRows;
@@ -34,4 +35,8 @@ crate::sampling::samples! {
         MaxRoiPool { pooled_shape: vec![2, 2], spatial_scale: 1.0 } => random([1, 2, 4, 4]).input([[0_f32, 1.0, 0.0, 5.0, 2.0]]);
     non_max_suppression: NonMaxSuppression::default() => random([2, 5, 4]).random([2, 2, 5]).input([3_i64]).input([0.3_f32]);
     col2_im: Col2Im::default() => random([1, 4, 4]).input([2_i64, 3]).input([1_i64, 2]);
+    add_runs:
+        AddRuns { step: 1, size: 5 } => random([2, 2, 3]).input([0_i64, 2]),
+        AddRuns { step: 2, size: 6 } => random([2, 3, 2]).input([3_i64, 0, 1]);
+    add_runs_formula: AddRunsFormula { step: 2, size: 6 } => random([2, 3, 2]).input([3_i64, 0, 1]);
 }

@@ -5,6 +5,7 @@ use opweave::prelude::*;
 use opweave::tensor::normalize_axis;
 
 use super::locate::{self, from_front, position};
+use super::neighbours::Neighbours;
 use super::{gradients, samples};
 use crate::ONNX;
 use crate::reduce::declare_rows;
@@ -39,6 +40,17 @@ pub fn gather<I: Int>(
     let (blocks, starts) = (Blocks::new(&data, axis + 1)?, leading(data.layout(), axis)?);
     let (size, indices) = (blocks.size(), indices.as_slice());
     let (bytes, element_size) = (data.bytes(), data.dtype().size().unwrap_or(0));
+    if (stride, size, element_size) == (1, size_of::<f32>(), size_of::<f32>())
+        && let Ok(words) = bytemuck::try_cast_slice(bytes)
+    {
+        let position = &|at: usize| from_front(indices[at].to_i64(), dim);
+        let picks = Neighbours { words, starts: &starts, row_len: dim, count: indices.len(), position };
+        if picks.suits() {
+            let pick = |first, y: &mut [u8]| picks.pick(first, bytemuck::cast_slice_mut(y));
+            copy_rows(pool, y.bytes_mut(), indices.len() * size, pick);
+            return Ok(());
+        }
+    }
     copy_rows(pool, y.bytes_mut(), size, |first, mut rest| {
         // A thread's share may begin and end part of the way through the indices.
         let mut pending = &indices[first % indices.len()..];

@@ -5,6 +5,7 @@ mod find;
 mod gather;
 mod gradients;
 mod locate;
+mod neighbours;
 mod one_hot;
 mod reduction;
 mod samples;

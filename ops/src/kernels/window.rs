@@ -4,8 +4,8 @@
 
 use std::ops::Range;
 
-use opweave::kernel::tiles::{Cpu, Parts, image_rows};
-use opweave::kernel::{Epilogue, Simd, Vector, dispatch};
+use opweave::kernel::tiles::{Cpu, Parts, Tiling, image_rows};
+use opweave::kernel::{Epilogue, Pool, Simd, Vector, dispatch};
 
 use super::ends::Ends;
 
@@ -105,9 +105,10 @@ impl Axis {
 /// Folds each channel's window on its own. `channel` is the first of a vector of them.
 pub(super) trait Fold: Sync {
     const START: f32 = 0.0;
-    const HAS_WEIGHTS: bool = false;
+    /// The weights that each tap has for each channel.
+    const WEIGHTS: usize = 0;
 
-    /// The weights, if it has any, from position `first` of `[tap, channel]`.
+    /// Some of the weights, which are in the order of the taps and then of the channels.
     #[inline(always)]
     fn weights(&self, _first: usize, _len: usize) -> &[f32] {
         &[]
@@ -148,6 +149,18 @@ const PIXELS: usize = 4;
 const TASK: usize = 8 * 1024;
 const USUAL_TAPS: usize = 1024;
 
+/// Calls `f` with each part of `y`, and where that starts. A thread takes neighbouring parts, as it does in the products
+/// before and after, so that most pixels stay in one core's cache.
+pub(super) fn for_each_part<T: Copy + Send>(
+    pool: &Pool,
+    y: &mut [T],
+    parts: Parts,
+    f: impl Fn(usize, &mut [T]) + Sync,
+) {
+    Tiling::new(Parts::new(1, 1, 1), parts)
+        .for_each_tile(pool, y, |rect, mut tile| f(rect.cols.start, tile.row(0)));
+}
+
 impl<E: Ends, F: Fold> Slide<'_, E, F> {
     pub(super) fn run(&self, cpu: Cpu<'_>, y: &mut [E::Output], epilogue: Epilogue<'_, E::Output>) {
         let (channels, pixels) = (self.channels, self.images.output_pixels());
@@ -158,12 +171,10 @@ impl<E: Ends, F: Fold> Slide<'_, E, F> {
         let cpu = cpu.for_work(&[y.len(), self.window.taps(), CHAINS]);
         // A task of vast windows is shorter, so that a deadline need not wait for it.
         let task = TASK / self.window.taps().div_ceil(USUAL_TAPS).max(1);
-        let each =
-            Parts::new(pixels, 1, (task / channels).max(if self.window.is_vast() { 1 } else { 8 * PIXELS }))
-                .longest();
-        cpu.pool.for_each(y.chunks_mut(each * channels).enumerate(), |(task, y)| {
-            dispatch!(cpu.backend, |simd| self.fold_pixels(simd, task * each, y));
-            epilogue.apply(task * each * channels, y);
+        let each = (task / channels).max(if self.window.is_vast() { 1 } else { 8 * PIXELS });
+        for_each_part(cpu.pool, y, Parts::new(y.len(), channels, each * channels), |first, y| {
+            dispatch!(cpu.backend, |simd| self.fold_pixels(simd, first / channels, y));
+            epilogue.apply(first, y);
         });
     }
 
@@ -246,14 +257,16 @@ impl<E: Ends, F: Fold> Slide<'_, E, F> {
         for _ in 0..if cols == 0 { 0 } else { windows.taps[0] } {
             // These have the same lengths in every line, so what is cut from them is checked once.
             let x = &self.x[line..][..(cols - 1) * across + span];
-            let weights = self.fold.weights(line_of_weights, (cols - 1) * self.channels + len);
+            let weights = self
+                .fold
+                .weights(line_of_weights * F::WEIGHTS, ((cols - 1) * self.channels + len) * F::WEIGHTS);
             for col in 0..cols {
                 let x = &x[col * across..][..span];
-                let weights = if F::HAS_WEIGHTS { &weights[col * self.channels..][..len] } else { weights };
+                let weights = &weights[col * self.channels * F::WEIGHTS..][..len * F::WEIGHTS];
                 for pixel in 0..P {
                     let x = &x[pixel * onward..][..len];
                     for i in 0..N {
-                        let weights = weights.get(i * S::LANES..).unwrap_or_default();
+                        let weights = &weights[i * S::LANES * F::WEIGHTS..];
                         let x = self.ends.load(simd, &x[i * S::LANES..]);
                         folded[pixel][i] = self.fold.step(simd, folded[pixel][i], x, weights);
                     }

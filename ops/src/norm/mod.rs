@@ -11,4 +11,5 @@ mod rows;
 pub use batch::BatchNormalization;
 pub use layer::{GroupNormalization, InstanceNormalization, LayerNormalization, RmsNormalization};
 pub use local::{LpNormalization, Lrn, MeanVarianceNormalization};
+pub(crate) use moments::inverse_deviation;
 pub(crate) use rows::{RowNorm, RowNormBackward};

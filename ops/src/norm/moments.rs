@@ -25,7 +25,7 @@ impl Moments {
 }
 
 /// `1 / sqrt(variance + epsilon)`.
-pub(super) fn inverse_deviation(g: &mut Graph, variance: Value, epsilon: f32) -> Result<Value> {
+pub(crate) fn inverse_deviation(g: &mut Graph, variance: Value, epsilon: f32) -> Result<Value> {
     formula(g, || (Expr::from(variance) + epsilon).rsqrt())
 }
 

@@ -6,7 +6,7 @@ use opweave::kernel::product::Grid;
 use opweave::prelude::*;
 
 use super::INTEGERS;
-use super::layout::{fixed_columns, view_chain, with_views_of};
+use super::layout::{fixed_columns, have_one_count, view_chain, with_views_of};
 use crate::cast::Convert;
 use crate::compose::math::single_constant;
 use crate::compose::shape::reshape_to;
@@ -279,4 +279,23 @@ fn pooling_to_bytes(
         return Ok(None);
     };
     BytePool { scale, to: last.to, grid: Some(grid), ..op.clone() }.apply(g, x).map(Some)
+}
+
+/// It then fuses with the op that makes its floats, and the views move bytes.
+#[pattern(op @ Quantize(x @ view(..), scale, zero), priority = INTEGERS - 1)]
+fn quantized_before_views(
+    g: &mut Graph,
+    op: &Quantize,
+    x: Value,
+    scale: Value,
+    zero: Value,
+) -> Result<Option<Value>> {
+    let chain = view_chain(g, x);
+    let source = chain[chain.len() - 1];
+    let is_own = g.writer(source).is_some() && chain.iter().all(|&value| g.is_read_once(value));
+    if !is_own || !have_one_count(g, x, source) || g.rank(scale)? + g.rank(zero)? > 0 {
+        return Ok(None);
+    }
+    let bytes = op.clone().apply(g, source, scale, zero)?;
+    with_views_of(g, &chain, bytes).map(Some)
 }

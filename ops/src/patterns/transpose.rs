@@ -4,6 +4,7 @@
 //! through a whole network, and leave each convolution next to the ops that can be its epilogue.
 
 use opweave::Size;
+use opweave::kernel::MAX_LANES;
 use opweave::prelude::*;
 use opweave::tensor::normalize_axis;
 
@@ -13,8 +14,9 @@ use crate::compose::math::cast_like;
 use crate::compose::shape::{concat, is_same_shape, reshape_to, signed, transpose};
 use crate::conv::ConvChannelsLast;
 use crate::integer::ByteConv;
-use crate::reduce::ReduceRun;
-use crate::{Concat, Gather, Slice, Split, Transpose};
+use crate::norm::{RowNorm, inverse_deviation};
+use crate::reduce::{Fold, ReduceRun};
+use crate::{Concat, Gather, Mul, Slice, Split, Sub, Transpose};
 
 /// A transpose of a computed value, which may move.
 struct Moving {
@@ -180,6 +182,28 @@ fn transpose_after_reduction(g: &mut Graph, op: &ReduceRun, x: Value) -> Result<
     let y = ReduceRun { start, end, ..*op }.apply(g, source)?;
     let kept: Vec<_> = order.iter().copied().filter(|axis| op.keepdims || !folded.contains(axis)).collect();
     transpose(g, y, &ascending(&ascending(&kept))).map(Some)
+}
+
+/// The kernel would read each of its rows across the grain, as when each channel is normalised over time.
+#[pattern(op @ RowNorm(x @ Transpose(_), scale), priority = SINK)]
+fn transpose_after_norm(g: &mut Graph, op: &RowNorm, x: Value, scale: &Tensor) -> Result<Option<Value>> {
+    let Some(moving) = Moving::of(g, x) else { return Ok(None) };
+    let (start, last) = (moving.axis(-1)?, moving.order.len() - 1);
+    let is_plain = scale.data::<f32>()?.iter().all(|&factor| factor == 1.0);
+    if !is_plain || start == last || g.sizes(moving.source)?[last] < MAX_LANES {
+        return Ok(None);
+    }
+    let mean = ReduceRun { how: Fold::Mean, start, end: start + 1, keepdims: true };
+    let mut deviations = moving.source;
+    if op.centred {
+        let centre = mean.clone().apply(g, deviations)?;
+        deviations = Sub.apply(g, deviations, centre)?;
+    }
+    let squares = Mul.apply(g, deviations, deviations)?;
+    let variance = mean.apply(g, squares)?;
+    let factor = inverse_deviation(g, variance, op.epsilon)?;
+    let y = Mul.apply(g, deviations, factor)?;
+    transpose(g, y, &moving.order).map(Some)
 }
 
 #[pattern(Slice(x @ Transpose(_), starts, ends, axes?, steps?), priority = SINK)]

@@ -8,6 +8,8 @@ use crate::elementwise::Less;
 
 /// Elements drawn from one stream. It is fixed, so that the result does not depend on the threads.
 const RUN: usize = 4096;
+/// Normal draws that are computed together.
+const BATCH: usize = 64;
 
 /// Fills `y` with draws from the stream that `seed` picks.
 pub(super) fn fill<T: Send>(
@@ -17,11 +19,39 @@ pub(super) fn fill<T: Send>(
     y: &mut [T],
     draw: impl Fn(&mut Rng) -> T + Sync,
 ) {
+    fill_runs(pool, rng, seed, y, |rng, run| run.fill_with(|| draw(rng)));
+}
+
+fn fill_runs<T: Send>(
+    pool: &Pool,
+    rng: &Rng,
+    seed: u64,
+    y: &mut [T],
+    draw: impl Fn(&mut Rng, &mut [T]) + Sync,
+) {
     let stream = rng.fork(seed);
-    pool.for_each(y.chunks_mut(RUN).zip(0..u64::MAX), |(run, index)| {
-        let mut rng = stream.fork(index);
-        run.fill_with(|| draw(&mut rng));
-    });
+    pool.for_each(y.chunks_mut(RUN).zip(0..u64::MAX), |(run, index)| draw(&mut stream.fork(index), run));
+}
+
+/// The draws of [`Rng::normal`], but computed in `f32`, which vectorises.
+fn narrow_normals(rng: &mut Rng) -> [f32; BATCH] {
+    let [mut sizes, mut turns] = [[0.0; BATCH]; 2];
+    for (size, turn) in sizes.iter_mut().zip(&mut turns) {
+        (*size, *turn) = (1.0 - rng.uniform(), rng.uniform());
+    }
+    let mut normals = [0.0; BATCH];
+    vectorize(
+        #[inline(always)]
+        || {
+            for i in 0..BATCH {
+                // Near 1, what the rounding loses is most of the logarithm.
+                let size = sizes[i] as f32;
+                let log = Real::ln(size) + (sizes[i] - f64::from(size)) as f32 / size;
+                normals[i] = (-2.0 * log).sqrt() * Real::cos((std::f64::consts::TAU * turns[i]) as f32);
+            }
+        },
+    );
+    normals
 }
 
 fn stream_of(seed: Option<f32>) -> u64 {
@@ -64,7 +94,15 @@ pub fn random_normal<T: Float>(
     rng: &mut Rng,
     pool: &Pool,
 ) {
-    fill(pool, rng, stream_of(seed), &mut y, |rng| T::of(f64::from(mean) + f64::from(scale) * rng.normal()));
+    let moved = |normal: f64| T::of(f64::from(mean) + f64::from(scale) * normal);
+    if T::DATA_TYPE == DataType::F64 {
+        return fill(pool, rng, stream_of(seed), &mut y, |rng| moved(rng.normal()));
+    }
+    fill_runs(pool, rng, stream_of(seed), &mut y, |rng, run| {
+        for batch in run.chunks_mut(BATCH) {
+            batch.iter_mut().zip(narrow_normals(rng)).for_each(|(y, normal)| *y = moved(normal.into()));
+        }
+    });
 }
 
 fn normal_infer(op: &RandomNormal, infer: &mut Infer) -> Result<()> {

@@ -34,6 +34,16 @@ pub trait Element:
 
     /// As [`from_bytes`](Self::from_bytes), for writing.
     fn from_bytes_mut(bytes: &mut [u8]) -> Option<&mut [Self]>;
+
+    /// A type that holds it and has no invalid values, so that memory is seen as that with no check.
+    #[doc(hidden)]
+    type Plain: Element;
+
+    #[doc(hidden)]
+    fn from_plain(plain: Self::Plain) -> Self;
+
+    #[doc(hidden)]
+    fn into_plain(self) -> Self::Plain;
 }
 
 macro_rules! elements {
@@ -52,6 +62,18 @@ macro_rules! elements {
             #[inline]
             fn from_bytes_mut(bytes: &mut [u8]) -> Option<&mut [Self]> {
                 if bytes.is_empty() { Some(&mut []) } else { bytemuck::try_cast_slice_mut(bytes).ok() }
+            }
+
+            type Plain = Self;
+
+            #[inline(always)]
+            fn from_plain(plain: Self) -> Self {
+                plain
+            }
+
+            #[inline(always)]
+            fn into_plain(self) -> Self {
+                self
             }
         }
     )*};
@@ -78,5 +100,17 @@ impl Element for bool {
     #[inline]
     fn from_bytes_mut(bytes: &mut [u8]) -> Option<&mut [Self]> {
         bools::from_bytes_mut(bytes)
+    }
+
+    type Plain = u8;
+
+    #[inline(always)]
+    fn from_plain(plain: u8) -> Self {
+        plain != 0
+    }
+
+    #[inline(always)]
+    fn into_plain(self) -> u8 {
+        self.into()
     }
 }

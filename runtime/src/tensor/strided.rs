@@ -155,6 +155,12 @@ fn copy_line<T: Copy>(dst: &mut [T], src: &[T], start: Pair, Axis { len, stride 
             let values = src[last.src as usize..=from].iter().rev();
             dst[to..][..len].iter_mut().zip(values).for_each(|(slot, value)| *slot = *value);
         }
+        // Every other element is the commonest step, and one that the compiler knows is vectorised.
+        Pair { dst: 1, src: 2 } => {
+            let pairs = src[from..last.src as usize].as_chunks::<2>().0;
+            dst[to..][..len].iter_mut().zip(pairs).for_each(|(slot, pair)| *slot = pair[0]);
+            dst[last.dst as usize] = src[last.src as usize];
+        }
         // Chunks need no bounds check each, but the last element has no whole chunk.
         Pair { dst: 1.., src: 1.. } => {
             let slots = dst[to..last.dst as usize].chunks_exact_mut(stride.dst as usize);
@@ -181,7 +187,14 @@ fn transpose<const N: usize, const L: usize>(
     down: Axis,
 ) {
     let (dst, src) = (dst.as_flattened_mut(), src.as_flattened());
-    let (src_pitch, dst_pitch) = (across.stride.src as usize, down.stride.dst as usize);
+    let (src_pitch, dst_pitch) = (across.stride.src as usize * N, down.stride.dst as usize * N);
+    let span = |pitch: usize| (L - 1) * pitch + VECTOR;
+    let (src_span, dst_span) = (span(src_pitch), span(dst_pitch));
+    // Said once here, these need not be checked for each row of each tile.
+    for index in 0..L {
+        assert!(index * src_pitch <= src_span && VECTOR <= src_span - index * src_pitch);
+        assert!(index * dst_pitch <= dst_span && VECTOR <= dst_span - index * dst_pitch);
+    }
     // The last tile steps back to fit, and copies some elements again.
     let tiles = |first: usize, len: usize| {
         (0..BLOCK.min(len - first).div_ceil(L)).map(move |tile| (first + tile * L).min(len - L))
@@ -189,15 +202,16 @@ fn transpose<const N: usize, const L: usize>(
     for top in (0..down.len).step_by(BLOCK) {
         for left in (0..across.len).step_by(BLOCK) {
             for y in tiles(top, down.len) {
+                let dst = &mut dst[start.dst as usize * N + y * dst_pitch..];
+                let src = &src[(start.src as usize + y) * N..];
                 for x in tiles(left, across.len) {
-                    let (to, from) =
-                        (start.dst as usize + y * dst_pitch + x, start.src as usize + x * src_pitch + y);
+                    let (dst, src) = (&mut dst[x * N..][..dst_span], &src[x * src_pitch..][..src_span]);
                     let mut columns = [[0; VECTOR]; L];
                     for (index, column) in columns.iter_mut().enumerate() {
-                        column.copy_from_slice(&src[(from + index * src_pitch) * N..][..VECTOR]);
+                        column.copy_from_slice(&src[index * src_pitch..][..VECTOR]);
                     }
                     for (index, row) in transposed(columns).iter().enumerate() {
-                        dst[(to + index * dst_pitch) * N..][..VECTOR].copy_from_slice(row);
+                        dst[index * dst_pitch..][..VECTOR].copy_from_slice(row);
                     }
                 }
             }

@@ -2,8 +2,8 @@
 
 use opweave::prelude::*;
 use opweave_ops::{
-    Add, BatchNormalization, Clip, Concat, Conv, Gather, GlobalAveragePool, MatMul, MaxPool, Mul, ReduceMean,
-    Relu, Sigmoid, Slice, Split, Tanh,
+    Add, BatchNormalization, Clip, Concat, Conv, Gather, GlobalAveragePool, InstanceNormalization, MatMul,
+    MaxPool, Mul, ReduceMean, Relu, Sigmoid, Slice, Split, Tanh,
 };
 
 use super::declared::Squash;
@@ -13,6 +13,17 @@ pub(super) fn conv(m: &Model, x: Value, outputs: usize) -> Value {
     let shape = m.graph.borrow().shape(x).unwrap();
     let weights: Vec<_> = [outputs, shape[1]].into_iter().chain(shape[2..].iter().map(|_| 1)).collect();
     m.op(Conv::default(), [x, m.weight(&weights)])
+}
+
+#[test]
+fn a_norm_over_time_stays_channels_last() {
+    let model = Model::of(|m| {
+        let x = conv(m, m.input(&[2, 3, 50]), 16);
+        let y = m.op(InstanceNormalization::default(), [x, m.weight(&[16]), m.weight(&[16])]);
+        m.op(GlobalAveragePool, [conv(m, y, 2)])
+    });
+    let steps = model.steps();
+    assert!(steps.matches("Transpose").count() == 1 && !steps.contains("RowNorm"), "{steps}");
 }
 
 #[test]

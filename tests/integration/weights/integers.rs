@@ -85,3 +85,18 @@ fn a_network_in_qdq_form_runs_on_bytes_from_end_to_end() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn floats_are_quantised_before_they_are_rearranged() -> Result<()> {
+    let mut g = Graph::new();
+    let x = g.input::<f32>("x", [6, 8])?;
+    let y = opweave_ops::formula(&mut g, || {
+        opweave_ops::Expr::from(x).tanh().reshape([6, 2, 4]).permute([1, 0, 2])
+    })?;
+    let inputs = [y.erase(), g.scalar(0.01_f32).erase(), g.scalar(128_u8).erase()].map(Some);
+    let bytes = g.apply(opweave_ops::QuantizeLinear::default(), &inputs, 1)?[0];
+    g.output("y", bytes)?;
+    let plan = super::checked(&g, &floats(&[6, 8], 1), Options::default(), "heads")?;
+    assert_eq!(step_ops(&plan), ["Tanh+Quantize", "Transpose"]);
+    Ok(())
+}

@@ -102,7 +102,7 @@ impl IntConv<'_> {
             let arranged = shares(scratch, depthwise::weights_len(filter)).next().unwrap_or_default();
             self.arrange(weights, arranged);
             let ends = Bytes::whole(self.is_signed, value(self.x_zero, self.is_signed), self.rescale);
-            let fold = WeightedSum { weights: arranged, bias: None, limits: None };
+            let fold = WeightedSum::<1> { weights: arranged, bias: None, limits: None };
             let slide =
                 Slide { window: &filter.window, images, channels: filter.groups, x: self.x, ends, fold };
             return slide.run(cpu, y, epilogue);

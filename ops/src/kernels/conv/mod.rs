@@ -19,6 +19,7 @@ use opweave::tensor::try_with_capacity;
 
 use super::window::{Images, Window};
 pub(crate) use bytes::{ByteWeights, IntConv, PackedByteFilter};
+use depthwise::Depthwise;
 use winograd::Winograd;
 
 /// All that is known of a convolution before the size of its images is.
@@ -40,11 +41,12 @@ impl Filter {
 
     /// The scratch that [`Conv::run`] needs, with weights that are packed or not.
     pub(crate) fn scratch_len(&self, images: &Images, threads: usize) -> usize {
+        let arranged = scratch_for(1, depthwise::weights_len(self));
         if self.is_depthwise() {
-            return scratch_for(1, depthwise::weights_len(self));
+            return arranged;
         }
         let winograd = Winograd::suiting(self).map_or(0, |method| method.scratch_len(images, threads));
-        implicit::product_shape(self, images).scratch_len(threads).max(winograd)
+        implicit::product_shape(self, images).scratch_len(threads).max(winograd).max(arranged)
     }
 
     /// The memory that [`Conv::run_transforming`] needs; none if the transform would not repay its cost.
@@ -81,7 +83,7 @@ pub(crate) struct PackedFilter {
 enum Method {
     /// A matrix for each group.
     Product(Vec<PackedB>),
-    Depthwise(Buffer),
+    Depthwise(Depthwise, Buffer),
     /// The transformed weights, and the plain ones, which the patches that it cannot take need.
     Winograd(Winograd, [Buffer; 2]),
 }
@@ -90,10 +92,10 @@ impl PackedFilter {
     /// `weights` has the shape [`Filter::weights_shape`].
     pub(crate) fn new(cpu: Cpu<'_>, filter: &Filter, weights: Matrix<'_>) -> Result<Self> {
         filter.check(weights);
-        let method = if filter.is_depthwise() {
+        let method = if let Some(method) = Depthwise::suiting(filter, cpu.backend) {
             let mut buffer = Buffer::zeroed(&[depthwise::weights_len(filter), size_of::<f32>()])?;
-            depthwise::arrange(cpu, weights, buffer.as_mut_slice());
-            Method::Depthwise(buffer)
+            method.arrange(cpu.backend, weights, buffer.as_mut_slice());
+            Method::Depthwise(method, buffer)
         } else if let Some(method) = Winograd::suiting(filter)
             && screen::admits(cpu.backend, weights)
         {
@@ -106,7 +108,7 @@ impl PackedFilter {
 
     /// Writes the weights back, row after row.
     pub(crate) fn unpack<W: MatrixElement>(&self, to: &mut [W]) -> Result<()> {
-        let Filter { window, groups, inputs, outputs } = self.filter;
+        let Filter { window, inputs, outputs, .. } = self.filter;
         let (taps, row) = (window.taps(), self.filter.weights_shape()[1]);
         match &self.method {
             _ if to.is_empty() => {}
@@ -115,9 +117,9 @@ impl PackedFilter {
                     *to = W::narrow(weight);
                 }
             }
-            Method::Depthwise(by_tap) => {
+            Method::Depthwise(method, arranged) => {
                 for (at, to) in to.iter_mut().enumerate() {
-                    *to = W::narrow(by_tap.as_slice::<f32>()[at % taps * groups + at / taps]);
+                    *to = W::narrow(arranged.as_slice::<f32>()[method.position(&self.filter, at)]);
                 }
             }
             Method::Product(packed) => {
@@ -150,7 +152,7 @@ impl Prepared for PackedFilter {
     fn bytes(&self) -> usize {
         match &self.method {
             Method::Product(groups) => groups.iter().map(PackedB::bytes).sum(),
-            Method::Depthwise(buffer) => buffer.bytes(),
+            Method::Depthwise(_, buffer) => buffer.bytes(),
             Method::Winograd(_, buffers) => buffers.iter().map(Buffer::bytes).sum(),
         }
     }
@@ -238,21 +240,20 @@ impl Conv<'_> {
                     Method::Product(groups) => {
                         implicit::run(cpu, self, &implicit::Groups(groups), y, scratch)
                     }
-                    Method::Depthwise(weights) => depthwise::run(cpu, self, weights.as_slice(), y),
+                    Method::Depthwise(method, weights) => method.run(cpu, self, weights.as_slice(), y),
                     Method::Winograd(method, [weights, _]) => {
                         method.run(cpu, self, weights.as_slice(), y, scratch)
                     }
                 }
             }
-            Weights::Plain(weights) if filter.is_depthwise() => {
-                filter.check(weights);
-                let arranged = shares(scratch, depthwise::weights_len(filter)).next().unwrap_or_default();
-                depthwise::arrange(cpu, weights, arranged);
-                depthwise::run(cpu, self, arranged, y);
-            }
             Weights::Plain(weights) => {
                 filter.check(weights);
-                implicit::run(cpu, self, &implicit::TapMajor { filter, weights }, y, scratch);
+                let Some(method) = Depthwise::suiting(filter, cpu.backend) else {
+                    return implicit::run(cpu, self, &implicit::TapMajor { filter, weights }, y, scratch);
+                };
+                let arranged = shares(scratch, depthwise::weights_len(filter)).next().unwrap_or_default();
+                method.arrange(cpu.backend, weights, arranged);
+                method.run(cpu, self, arranged, y);
             }
         }
     }

@@ -3,12 +3,12 @@
 //! A vector of channels moves along a row with its weights in registers, and each input is loaded once for all the
 //! windows of the row that have it.
 
-use opweave::kernel::tiles::Cpu;
+use opweave::kernel::tiles::{Cpu, Parts};
 use opweave::kernel::{MAX_LANES, Simd, Vector, dispatch};
 
 use super::Conv;
 use super::depthwise::WeightedSum;
-use crate::kernels::window::Window;
+use crate::kernels::window::{Window, for_each_part};
 
 /// Pixels that are done for all the channels before the next ones, so that their inputs stay in the level-1 cache.
 const PIXELS: usize = 28;
@@ -21,13 +21,12 @@ pub(super) fn suits(conv: &Conv<'_>) -> bool {
         && conv.filter.groups >= MAX_LANES
 }
 
-pub(super) fn run(cpu: Cpu<'_>, conv: &Conv<'_>, sum: &WeightedSum<'_>, y: &mut [f32]) {
+pub(super) fn run(cpu: Cpu<'_>, conv: &Conv<'_>, sum: &WeightedSum<'_, 1>, y: &mut [f32]) {
     let Window { size, strides, .. } = conv.filter.window;
     let row_len = conv.images.output[1] * conv.filter.groups;
-    let rows = TASK.div_ceil(row_len);
     let pool = cpu.for_work(&[y.len(), size[0], size[1], 4]).pool;
-    pool.for_each(y.chunks_mut(rows * row_len).enumerate(), |(task, y)| {
-        for (row, y) in (task * rows..).zip(y.chunks_exact_mut(row_len)) {
+    for_each_part(pool, y, Parts::new(y.len(), row_len, TASK), |first, y| {
+        for (row, y) in (first / row_len..).zip(y.chunks_exact_mut(row_len)) {
             match (size[0], strides[1]) {
                 (3, 1) => dispatch!(cpu.backend, |simd| sum_row::<_, 3, 1>(simd, conv, sum, row, y)),
                 (3, _) => dispatch!(cpu.backend, |simd| sum_row::<_, 3, 2>(simd, conv, sum, row, y)),
@@ -35,7 +34,7 @@ pub(super) fn run(cpu: Cpu<'_>, conv: &Conv<'_>, sum: &WeightedSum<'_>, y: &mut 
                 _ => dispatch!(cpu.backend, |simd| sum_row::<_, 5, 2>(simd, conv, sum, row, y)),
             }
         }
-        conv.epilogue.apply(task * rows * row_len, y);
+        conv.epilogue.apply(first, y);
     });
 }
 
@@ -44,7 +43,7 @@ pub(super) fn run(cpu: Cpu<'_>, conv: &Conv<'_>, sum: &WeightedSum<'_>, y: &mut 
 fn sum_row<S: Simd, const SIZE: usize, const STRIDE: usize>(
     simd: S,
     conv: &Conv<'_>,
-    sum: &WeightedSum<'_>,
+    sum: &WeightedSum<'_, 1>,
     row: usize,
     y: &mut [f32],
 ) {

@@ -143,6 +143,10 @@ fn depthwise_matches_the_definition() {
         },
         Case { channels: [16, 1, 1], input: [3, 0], pads: [[1, 1], [4, 4]], ..SAME },
         Case { channels: [20, 1, 1], count: 2, size: [2, 5], strides: [2, 3], dilations: [2, 1], ..SAME },
+        Case { channels: [12, 4, 4], input: [4, 10], ..SAME },
+        Case { channels: [3, 4, 4], count: 2, ..POINTWISE },
+        Case { channels: [7, 8, 8], input: [5, 12], strides: [2, 2], ..SAME },
+        Case { channels: [2, 8, 8], size: [2, 3], dilations: [1, 2], ..SAME },
     ];
     cases.iter().for_each(Case::check);
 }

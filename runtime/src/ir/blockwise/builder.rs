@@ -25,6 +25,10 @@ struct Variable {
     last_use: Option<usize>,
     /// The same 16-bit floats as `f32`, once a step has needed that.
     wide: Option<Operand>,
+    /// If it is of `f32` but stands for its rounding to this 16-bit float, which is left until its use is known.
+    rounds_to: Option<DataType>,
+    /// That rounding, once something has needed it in 16 bits.
+    narrow: Option<Operand>,
 }
 
 /// A step whose values have no places yet.
@@ -102,29 +106,39 @@ impl Builder {
         // Generic code runs on `f32` in place of a 16-bit float; a parameter declared as one gets it as it is.
         let is_generic =
             |port: Option<&crate::ir::Port>| matches!(port.map(|port| port.ty), Some(PortType::Parameter(_)));
-        let widen = |(index, operand): (usize, &Option<Operand>)| {
-            let (operand, held) = ((*operand)?, self.variables[operand.as_ref()?.0].dtype);
-            let widened = is_half(held) && is_generic(definition.input(index));
-            Some(if widened { self.widen(operand) } else { operand })
+        let convert = |(index, operand): (usize, &Option<Operand>)| {
+            operand
+                .map(|x| if is_generic(definition.input(index)) { self.widened(x) } else { self.stored(x) })
         };
-        let operands = operands.iter().enumerate().map(widen).collect();
+        let operands = operands.iter().enumerate().map(convert).collect();
         let action = Action::Apply(
             op.clone(),
             types.iter().map(|&dtype| if is_half(dtype) { DataType::F32 } else { dtype }).collect(),
         );
         if is_half(dtype) && is_generic(definition.output(0)) {
             let wide = self.step(action, operands, DataType::F32);
-            return self.step(Action::Narrow(dtype), smallvec![Some(wide)], dtype);
+            self.variables[wide.0].rounds_to = Some(dtype);
+            return wide;
         }
         self.step(action, operands, dtype)
     }
 
-    fn widen(&mut self, half: Operand) -> Operand {
-        let Variable { dtype, wide, .. } = self.variables[half.0];
-        let wide =
-            wide.unwrap_or_else(|| self.step(Action::Widen(dtype), smallvec![Some(half)], DataType::F32));
-        self.variables[half.0].wide = Some(wide);
+    /// A value as generic code takes it: a 16-bit float as `f32`, and any other as it is.
+    fn widened(&mut self, value: Operand) -> Operand {
+        let Variable { dtype, wide, rounds_to, .. } = self.variables[value.0];
+        let action = rounds_to.map(Action::Round).or_else(|| is_half(dtype).then_some(Action::Widen(dtype)));
+        let Some(action) = action else { return value };
+        let wide = wide.unwrap_or_else(|| self.step(action, smallvec![Some(value)], DataType::F32));
+        self.variables[value.0].wide = Some(wide);
         wide
+    }
+
+    /// A value in the type that a tensor holds it in.
+    pub(in crate::ir) fn stored(&mut self, value: Operand) -> Operand {
+        let Variable { rounds_to: Some(half), narrow, .. } = self.variables[value.0] else { return value };
+        let narrow = narrow.unwrap_or_else(|| self.step(Action::Narrow(half), smallvec![Some(value)], half));
+        self.variables[value.0].narrow = Some(narrow);
+        narrow
     }
 
     fn step(&mut self, action: Action, operands: SmallVec<[Option<Operand>; 3]>, dtype: DataType) -> Operand {
@@ -144,7 +158,14 @@ impl Builder {
 
     /// Adds a value that has no place.
     pub(in crate::ir) fn variable(&mut self, dtype: DataType) -> Operand {
-        self.variables.push(Variable { dtype, place: None, last_use: None, wide: None });
+        self.variables.push(Variable {
+            dtype,
+            place: None,
+            last_use: None,
+            wide: None,
+            rounds_to: None,
+            narrow: None,
+        });
         Operand(self.variables.len() - 1)
     }
 
@@ -169,6 +190,7 @@ impl Builder {
         // Each output needs a step of its own to write it.
         let mut results = SmallVec::<[Operand; 2]>::new();
         for &output in outputs {
+            let output = self.stored(output);
             let Variable { dtype, place, .. } = self.variables[output.0];
             let is_taken = place.is_some() || results.contains(&output);
             results.push(if is_taken {

@@ -95,5 +95,7 @@ pub(super) enum Action {
     /// From this 16-bit float to `f32`.
     Widen(DataType),
     Narrow(DataType),
+    /// To the nearest of these 16-bit floats, and back to `f32`.
+    Round(DataType),
     Copy,
 }

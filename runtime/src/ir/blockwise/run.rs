@@ -10,7 +10,7 @@ use super::gather::{gather, locate, splat};
 use super::{
     Access, Action, BLOCK, Blockwise, FAR_BYTES, Input, Lookahead, MOST_DIRECT, Place, Register, Step,
 };
-use crate::kernel::{Backend, Block, Number, Pool, Simd, dispatch};
+use crate::kernel::{Backend, Block, MAX_LANES, Number, Pool, Simd, dispatch};
 use crate::tensor::{DataType, bf16, f16};
 
 /// Below this many element-steps, waking a thread costs more than it saves.
@@ -140,7 +140,8 @@ impl Blockwise {
         registers: &mut [u8],
     ) {
         let mut ahead = Lookahead::default();
-        ahead.follows_blocks = self.len.saturating_mul(size_of::<f32>()) >= FAR_BYTES;
+        // A single step keeps the memory busy by itself.
+        ahead.follows_blocks = self.steps.len() > 1 && self.len.saturating_mul(size_of::<f32>()) >= FAR_BYTES;
         let mut first = range.start;
         while first < range.end {
             let room = self.period.map_or(BLOCK, |period| (period - first % period).min(BLOCK));
@@ -270,6 +271,8 @@ impl Action {
             Self::Widen(_) => convert::<bf16, f32>(only(), output),
             Self::Narrow(DataType::F16) => convert::<f32, f16>(only(), output),
             Self::Narrow(_) => convert::<f32, bf16>(only(), output),
+            Self::Round(DataType::F16) => round::<f16>(only(), output),
+            Self::Round(_) => round::<bf16>(only(), output),
             Self::Copy => output.copy_from_slice(only()),
         }
     }
@@ -278,4 +281,18 @@ impl Action {
 fn convert<From: Number<Acc = f32> + Pod, To: Number<Acc = f32> + Pod>(from: &[u8], to: &mut [u8]) {
     let (from, to): (&[From], &mut [To]) = (cast_slice(from), cast_slice_mut(to));
     dispatch!(Backend::current(), |simd| simd.write(to, [from], |[x]| x));
+}
+
+fn round<Half: Number<Acc = f32>>(from: &[u8], to: &mut [u8]) {
+    let (from, to): (&[f32], &mut [f32]) = (cast_slice(from), cast_slice_mut(to));
+    dispatch!(Backend::current(), |simd| simd.write(
+        to,
+        [from],
+        #[inline(always)]
+        |[x]| {
+            let halves = &mut [Half::ZERO; MAX_LANES][..simd.lanes()];
+            simd.store(halves, x);
+            simd.load(halves)
+        }
+    ));
 }

@@ -195,16 +195,16 @@ pub trait Lane: Copy {
 }
 
 impl<T: Element> Lane for T {
-    type Stored = T;
+    type Stored = T::Plain;
 
     #[inline(always)]
-    fn load(stored: T, _: bool) -> T {
-        stored
+    fn load(stored: T::Plain, _: bool) -> T {
+        T::from_plain(stored)
     }
 
     #[inline(always)]
-    fn store(self) -> T {
-        self
+    fn store(self) -> T::Plain {
+        self.into_plain()
     }
 }
 

@@ -264,7 +264,8 @@ impl<'a> PassBuilder<'a> {
                 op.operands.iter().map(|operand| Some(numbered[(*operand)?])).collect();
             numbered.push(apply(&mut builder, self.body, op.node, &operands, op.dtype));
         }
-        let results: SmallVec<[_; 4]> = results.iter().map(|&result| numbered[result].index()).collect();
+        let results: SmallVec<[_; 4]> =
+            results.iter().map(|&result| builder.stored(numbered[result]).index()).collect();
         let ops = builder.into_steps();
 
         // A result goes straight to its slot, unless an op that is still to run reads what lies there.

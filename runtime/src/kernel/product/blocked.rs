@@ -77,8 +77,15 @@ impl GemmShape {
         Parts::new(self.n, WIDEST_PANEL, PACKED_BLOCK / self.depth().longest().max(1)).longest()
     }
 
+    /// Whether threads do better to take rows than columns. With rows, each reads all of the right operand, and packs it
+    /// if need be. With columns, the left one and the result pass between their caches.
+    fn divides_rows(&self, is_packed: bool) -> bool {
+        let Self { m, n, k, .. } = *self;
+        m > n || is_packed && m.saturating_mul(k.saturating_add(n)) > k.saturating_mul(n)
+    }
+
     /// How the rows and the columns of each result are shared among tasks.
-    fn tasks(&self, threads: usize, copies_left: bool) -> (Parts, Parts) {
+    fn tasks(&self, threads: usize, copies_left: bool, divides_rows: bool) -> (Parts, Parts) {
         let most_rows = if copies_left { MOST_COPIED_ROWS } else { MOST_ROWS };
         // Every task of a row of tasks would copy the same rows, so those are made wide.
         let area = if copies_left { 2 * OUTPUT_BLOCK } else { OUTPUT_BLOCK };
@@ -97,9 +104,8 @@ impl GemmShape {
             {
                 return (rows, cols);
             }
-            // Threads then share the smaller operand, and each reads only its part of the larger.
             match (rows.finer(LEAST_ROWS), cols.finer(WIDEST_PANEL)) {
-                (Some(finer), _) if self.m > self.n => rows = finer,
+                (Some(finer), _) if divides_rows => rows = finer,
                 (_, Some(finer)) => cols = finer,
                 (Some(finer), None) if !tasks.is_multiple_of(threads) => rows = finer,
                 _ => return (rows, cols),
@@ -121,10 +127,11 @@ impl Gemm<'_> {
         // With few rows the time goes in reading the right operand, not in multiplying.
         let cpu = cpu.for_work(&[batch, m.max(TILE_ROWS), n, k]);
         let left_spare = if self.a.copies() { shape.left_spare() } else { 0 };
-        let right_spare = if self.b.packed(cpu.backend, 0).is_some() { 0 } else { shape.right_spare() };
-        let (rows, cols) = shape.tasks(cpu.pool.threads(), self.a.copies());
-        // Neighbouring tasks differ in the part of the smaller operand.
-        let tiling = Tiling { matrices: [1, batch], rows, cols, shares_rows: m > n };
+        let is_packed = self.b.packed(cpu.backend, 0).is_some();
+        let right_spare = if is_packed { 0 } else { shape.right_spare() };
+        let shares_rows = shape.divides_rows(is_packed);
+        let (rows, cols) = shape.tasks(cpu.pool.threads(), self.a.copies(), shares_rows);
+        let tiling = Tiling { matrices: [1, batch], rows, cols, shares_rows };
         let [apart, bias_apart] = self.distances(shape, stride);
 
         let spare = shares(scratch, left_spare + right_spare + shape.totals_spare());

@@ -164,6 +164,17 @@ impl Right for PackedB {
         }
     }
 
+    fn upcoming(&self, Rect { rows, cols, .. }: Rect) -> Upcoming<'_> {
+        let row = self.width * self.format.size();
+        let first = (cols.start / self.width * self.shape[0] + rows.start) * row;
+        let bytes = self.buffer.as_slice::<u8>().get(first..).unwrap_or_default();
+        Upcoming::default().and(
+            bytes,
+            [cols.len().div_ceil(self.width), rows.len() * row],
+            self.shape[0] * row,
+        )
+    }
+
     fn packed(&self, backend: Backend, _: usize) -> Option<Panels<'_>> {
         assert_eq!(
             self.width,

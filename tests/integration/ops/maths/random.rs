@@ -23,6 +23,13 @@ fn draws(call: &str) -> Vec<f64> {
 }
 
 #[test]
+fn normal_draws_differ_between_types_only_by_rounding() {
+    let [narrow, wide] =
+        ["f32", "f64"].map(|dtype| draws(&format!("RandomNormal 22 shape=[9000] dtype={dtype}")));
+    assert!(narrow.iter().zip(wide).all(|(narrow, wide)| (narrow - wide).abs() < 3e-6));
+}
+
+#[test]
 fn draws_have_the_right_mean_and_variance() {
     let many = |value| format!("f32[20000] {}", vec![value; 20_000].join(" "));
     for (call, mean, variance) in [

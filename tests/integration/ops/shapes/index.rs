@@ -1,5 +1,5 @@
 use opweave::prelude::*;
-use opweave_ops::TopK;
+use opweave_ops::{Gather, TopK};
 
 use super::table;
 
@@ -18,6 +18,26 @@ fn gathers() {
         GatherND 29 batch_dims=1 | i32[2,2,2] 0 1 2 3 4 5 6 7 | i32[2,1] 1 0 -> i32[2,2] 2 3 4 5
         GatherND 13 | i32[2] 1 2 | i64[2] 0 0 -> ! from 1 to 1",
     );
+}
+
+#[test]
+fn neighbours_are_gathered_with_their_bits_intact() -> Result<()> {
+    for (rows, len) in [(9, 16), (11, 37), (300, 301)] {
+        // As floats, these are signalling NaNs.
+        let word = |row: i64, at: i64| 0x7f80_0001 + (row * len + at) as i32;
+        let words: Vec<_> = (0..rows * len).map(|at| word(0, at)).collect();
+        let x = Tensor::new([rows as usize, len as usize], words)?;
+        let tripled: Vec<_> = (0..3 * len).map(|at| at / 3).collect();
+        let mirrored: Vec<_> = (-5..len + 5).map(|at| len - 1 - (len - 1 - at.abs()).abs()).collect();
+        let backwards: Vec<_> = (1..=len).map(|at| -at).collect();
+        for indices in [tripled, mirrored, backwards] {
+            let picks = |row| indices.iter().map(move |at| word(row, at.rem_euclid(len)));
+            let wanted: Vec<_> = (0..rows).flat_map(picks).collect();
+            let y = opweave::eval(Gather { axis: 1 }, [x.clone(), Tensor::vector(indices.clone())])?;
+            assert_eq!(y.data::<i32>()?, wanted, "{indices:?}");
+        }
+    }
+    Ok(())
 }
 
 #[test]
