@@ -158,6 +158,26 @@ fn grouped_attention_decodes_in_place_what_it_gives_for_a_whole_prompt() -> Resu
 }
 
 #[test]
+fn the_first_prompt_is_compiled_for_prompts_of_any_length() -> Result<()> {
+    let mut g = plain()?;
+    let ids = g.add_input("ids", Declared::new(DataType::I64, [Extent::from("batch"), "new".into()]))?;
+    let next = formula(&mut g, || Expr::from(ids).typed::<i64>() + 1)?;
+    g.output("next", next)?;
+    for batch in [1, 3] {
+        let (session, plain) =
+            (Session::new(g.clone())?, Session::with_options(g.clone(), Options::default().opt(Opt::None))?);
+        for new in [5, 40, 9] {
+            let (x, past) = (wave(&[batch, HEADS, new, SIZE], 0.0), wave(&[batch, HEADS, 0, SIZE], 0.0));
+            let inputs =
+                [("x", &x), ("past", &past), ("ids", &Tensor::new([batch, new], vec![7_i64; batch * new])?)];
+            assert_same(&session.run(inputs)?, &plain.run(inputs)?)?;
+        }
+        assert_eq!(session.compile_counts().templates, 1);
+    }
+    Ok(())
+}
+
+#[test]
 fn an_input_that_is_not_implemented_is_refused_by_name() -> Result<()> {
     let (x, empty) = (wave(&[1, 1, 8 * SIZE], 0.0), wave(&[1, HEADS, 0, SIZE], 0.0));
     let inputs = [

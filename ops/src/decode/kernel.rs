@@ -6,7 +6,7 @@ use opweave::kernel::tiles::{Cpu, Parts, Rect, Tiling};
 use opweave::prelude::*;
 
 use super::pieces::{Area, Cutting, with_floats};
-use super::right::{MOST_VECTORS, WeightMatrix};
+use super::right::WeightMatrix;
 use super::rounding::RoundedProduct;
 use super::weight::Weight;
 use super::{FromCodes, Recipe, RoundBlocks};
@@ -145,8 +145,8 @@ fn infer_product(op: &DecodedProduct, infer: &mut Infer) -> Result<()> {
     ensure!(!op.rounds || op.integer_block(&weight).is_some(), Attribute: "its weight cannot be multiplied in integers");
     let m = product(&shape);
     let rounded = if op.rounds { RoundedRows::scratch_len([m, k]) } else { 0 };
-    let scratch =
-        if op.rounds || m <= MOST_VECTORS { 0 } else { GemmShape { batch: 1, m, n, k }.scratch_len(1) };
+    // A few rows need none either, but then they could not share a template with many.
+    let scratch = if op.rounds || m <= 1 { 0 } else { GemmShape { batch: 1, m, n, k }.scratch_len(1) };
     infer.set_shape("scratch", [scratch])?;
     infer.set_shape("rounded", [rounded])?;
     infer.set_flops(multiply_adds(&[m, n, k]));
@@ -198,7 +198,7 @@ fn sample_recipe() -> Result<Recipe> {
     let w = FromCodes { bits: 4, run: 1, high_first: false, levels, adds: false }
         .apply(&mut g, bytes, field, scales, None)?;
     g.output("w", w)?;
-    Recipe::shared(g)
+    Recipe::new(Subgraph::new(g)?)
 }
 
 fn with_operands(sample: Sample) -> Result<Sample> {

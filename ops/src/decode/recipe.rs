@@ -1,8 +1,7 @@
 //! A weight's formula, as the attribute of the ops that decode it.
 
-use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
+use std::sync::Arc;
 
 use opweave::ir::{AttrKind, AttrValue};
 use opweave::prelude::*;
@@ -24,29 +23,7 @@ struct Compiled {
 }
 
 impl Recipe {
-    /// Equal graphs give one recipe, so that the layers of a model have equal ops, which are resolved once.
-    pub(crate) fn shared(graph: Graph) -> Result<Self> {
-        static KNOWN: LazyLock<Mutex<HashMap<String, Weak<Compiled>>>> = LazyLock::new(Mutex::default);
-        // An author's two ops may print alike.
-        let ops: Vec<_> = graph.nodes().map(|node| std::ptr::from_ref(node.op().definition())).collect();
-        let text = format!("{graph}{ops:?}");
-        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(found) = known
-            .get(&text)
-            .and_then(Weak::upgrade)
-            .filter(|found| has_same_numbers(found.graph.graph(), &graph))
-        {
-            return Ok(Self(found));
-        }
-        let recipe = Self::new(Subgraph::new(graph)?)?;
-        if known.len() == known.capacity() {
-            known.retain(|_, recipe| recipe.strong_count() > 0);
-        }
-        known.insert(text, Arc::downgrade(&recipe.0));
-        Ok(recipe)
-    }
-
-    fn new(graph: Subgraph) -> Result<Self> {
+    pub(crate) fn new(graph: Subgraph) -> Result<Self> {
         Ok(Self(Arc::new(Compiled { program: Program::new(graph.graph())?, graph })))
     }
 
@@ -74,12 +51,6 @@ impl Recipe {
         }
         Ok(shape)
     }
-}
-
-/// The text of a graph may round its numbers, or leave some out.
-fn has_same_numbers(one: &Graph, other: &Graph) -> bool {
-    one.nodes().zip(other.nodes()).all(|(one, other)| one.op().attributes() == other.op().attributes())
-        && one.values().zip(other.values()).all(|(one, other)| one.tensor() == other.tensor())
 }
 
 impl Attr for Recipe {

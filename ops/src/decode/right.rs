@@ -10,7 +10,7 @@ use super::program::Outcome;
 use super::weight::Weight;
 
 /// With more rows on the left, turning the weight into panels pays.
-pub(super) const MOST_VECTORS: usize = 8;
+const MOST_VECTORS: usize = 8;
 /// The rows or columns that a vector is multiplied with side by side.
 const STREAMS: usize = 8;
 /// The elements of all the rows that are arranged at a time, which stay in the level-1 cache.
@@ -102,6 +102,20 @@ impl Right for WeightMatrix<'_> {
         let area = self.area(rect);
         with_floats(|floats| {
             self.weight.for_each_piece(&area, Cutting::by_lines(MAX_LANES), |held, piece| {
+                if let Piece::Codes(codes) = piece
+                    && self.by_outputs
+                    && codes.has_panels()
+                {
+                    let common = held.overlap(&area);
+                    let (Area { lines, positions }, place) = (common.within(held), common.within(&area));
+                    let to = &mut to[place.positions.start * width..];
+                    return codes.decode_panels(
+                        backend,
+                        [lines, positions],
+                        to,
+                        [place.lines.start, depth * width],
+                    );
+                }
                 piece.for_each_matrix(
                     backend,
                     [held, &area],

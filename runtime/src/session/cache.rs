@@ -134,8 +134,11 @@ impl Cache {
         std::iter::successors(after(given), after).take_while(is_possible).take(AHEAD).collect()
     }
 
-    /// The samples to compile with for these values.
-    pub(super) fn samples(&mut self, environment: &Environment) -> Vec<Arc<Sample>> {
+    /// The samples to compile with for these values. `lengths` are taken to vary even before they are seen to.
+    pub(super) fn samples(&mut self, environment: &Environment, lengths: &[usize]) -> Vec<Arc<Sample>> {
+        if self.samples.is_empty() && !lengths.is_empty() {
+            return vec![Arc::new(Sample::with_other_lengths(environment, lengths))];
+        }
         // A compile that follows samples in vain is done twice.
         if self.pinned_compiles > FREE_TRIES && !self.pinned_compiles.is_power_of_two() {
             self.pinned_compiles = self.pinned_compiles.saturating_add(1);
@@ -148,6 +151,12 @@ impl Cache {
         }
         let guess = self.samples.iter().rev().find_map(|sample| sample.next_after(environment));
         guess.filter(|guess| guess.is_sibling(environment)).map(Arc::new).into_iter().collect()
+    }
+
+    /// How many nodes and values were made for the latest template.
+    pub(super) fn graph_size(&self) -> Option<[usize; 2]> {
+        let graph = &self.entries.last()?.first.executable.plan.graph;
+        Some([graph.node_bound(), graph.values.len()])
     }
 
     /// Notes a compile that had samples, and yet serves only its own shapes.

@@ -20,7 +20,7 @@ use crate::plan::{Plan, PlanOptions, Resizer, plan};
 use crate::sizes::{self, Recording};
 use crate::transform::{
     Boundary, Cursor, Cut, Environment, Folded, Folder, Folding, Held, IoStream, PassContext, Remembered,
-    Sample, Segment, Source, specialize,
+    Sample, Segment, specialize,
 };
 use crate::watch::Watch;
 use crate::{Context, Result};
@@ -103,19 +103,20 @@ impl Compiler {
 
     /// Compiles from `cursor` to the next cut. Returns `None` if that needs the contents of a placeholder.
     ///
-    /// The first shapes that a segment meets are taken to be its only ones. Once it has met others, the sizes that
-    /// have differed are taken to vary.
+    /// The first shapes that a segment meets are taken to be its only ones, but for `prompt_lengths`. Once it has met
+    /// others, the sizes that have differed are taken to vary.
     pub(super) fn compile(
         &self,
         program: &Program,
         cursor: &Cursor,
         environment: &Environment,
         run: &RunFootprint,
+        prompt_lengths: &[usize],
     ) -> Result<Option<Binding>> {
-        let samples = program.with_cache(cursor, |cache| cache.samples(environment));
+        let samples = program.with_cache(cursor, |cache| cache.samples(environment, prompt_lengths));
         let samples: Vec<_> = samples.iter().map(|sample| &**sample).collect();
         let attempt = |samples: &[&Sample]| {
-            sizes::record(samples.len(), || self.plan(&program.source, cursor, environment, samples, run))
+            sizes::record(samples.len(), || self.plan(program, cursor, environment, samples, run))
         };
         let (mut planned, mut recording) = attempt(&samples);
         let fits = matches!(&planned, Ok(Some(planned)) if planned.share.shortfall.is_none());
@@ -141,13 +142,14 @@ impl Compiler {
 
     fn plan(
         &self,
-        source: &Source,
+        program: &Program,
         cursor: &Cursor,
         environment: &Environment,
         samples: &[&Sample],
         run: &RunFootprint,
     ) -> Result<Option<Planned>> {
-        let mut context = self.pass_context();
+        let (source, mut context) = (&program.source, self.pass_context());
+        context.earlier_size = program.with_cache(cursor, |cache| cache.graph_size());
         context.explanations = self.options.explain.then(Default::default);
         let Some(segment) = specialize(source, cursor, environment, samples, &mut context)? else {
             return Ok(None);

@@ -41,6 +41,8 @@ pub(super) struct Runner<'a> {
     /// The worst lack of memory so far.
     pub shortfall: Option<Shortfall>,
     pub footprint: RunFootprint,
+    /// Kept for the later segments, which may no longer have the inputs that they were found from.
+    prompt_lengths: Vec<usize>,
     state: &'a Mutex<State>,
     /// Taken at the first need and held to the end, so that runs which share state take turns and others do not.
     guard: Option<MutexGuard<'a, State>>,
@@ -68,6 +70,7 @@ impl<'a> Runner<'a> {
             stopped: None,
             shortfall: None,
             footprint: RunFootprint::default(),
+            prompt_lengths: Vec::new(),
             state,
             guard: None,
         }
@@ -169,7 +172,12 @@ impl<'a> Runner<'a> {
         if let Some(binding) = binder.find_or_bind(environment)? {
             return Ok(binding);
         }
-        let Some(binding) = self.compiler.compile(program, cursor, environment, &self.footprint)? else {
+        if self.prompt_lengths.is_empty() {
+            self.prompt_lengths = program.source.prompt_lengths(environment);
+        }
+        let compiled =
+            self.compiler.compile(program, cursor, environment, &self.footprint, &self.prompt_lengths)?;
+        let Some(binding) = compiled else {
             let subgraph = &program.source.subgraph;
             return Err(self.stop(subgraph.graph()[subgraph.order()[cursor.position]].describe()));
         };

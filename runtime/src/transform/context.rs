@@ -26,6 +26,8 @@ pub(crate) struct PassContext<'a> {
     pub io_streams: Vec<IoStream>,
     /// The inputs that a caller gives, each with a bit for each axis whose size the graph leaves open.
     pub open_inputs: Vec<(ValueId, u64)>,
+    /// How many nodes and values the segment's last compile made. Room for them saves moving the graph as it grows.
+    pub earlier_size: Option<[usize; 2]>,
 }
 
 impl<'a> PassContext<'a> {
@@ -43,6 +45,7 @@ impl<'a> PassContext<'a> {
             buffers: OwnBuffers::default(),
             io_streams: Vec::new(),
             open_inputs: Vec::new(),
+            earlier_size: None,
         }
     }
 }

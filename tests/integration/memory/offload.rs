@@ -160,6 +160,40 @@ fn an_outside_op_splits_as_it_declares() -> Result<()> {
     Ok(())
 }
 
+// ANCHOR: summed
+/// The rows of `w`, each times its element of `x`, added to `start`.
+#[op(domain = "test.device", split = by_rows_or_columns)]
+fn blend(
+    #[shape(k)] x: In<f32>,
+    #[shape(k, n)] w: In<f32>,
+    #[shape(n)] start: Option<In<f32>>,
+    #[shape(n)] mut y: Out<f32>,
+) {
+    let n = y.len();
+    for (column, y) in y.iter_mut().enumerate() {
+        let sum: f32 = x.iter().enumerate().map(|(row, x)| x * w[row * n + column]).sum();
+        *y = sum + start.as_ref().map_or(0.0, |start| start[column]);
+    }
+}
+
+fn by_rows_or_columns(_: &Blend, _: &Infer) -> Result<Option<Split>> {
+    let (inputs, summed) = (vec![("w", 1), ("start", 0)], vec![("x", 0), ("w", 0)]);
+    Ok(Some(Split::AlongOrSummed { output_axis: 0, inputs, summed, once: vec!["start"] }))
+}
+// ANCHOR_END: summed
+
+#[test]
+fn an_outside_op_is_summed_over_the_rows_of_its_weight() -> Result<()> {
+    let mut g = Graph::new();
+    let (x, w) = (g.input::<f32>("x", [1000])?, g.constant(numbers(&[1000, 100], 1)));
+    let start = g.constant(numbers(&[100], 3));
+    let y = Blend.apply(&mut g, x, w, start)?;
+    g.output("y", y)?;
+    let plan = run_within(&g, &Options::default().threads(1), 64 * KIB, &[("x", &numbers(&[1000], 2))])?;
+    assert!(count(&plan, "Blend") > 6 && count(&plan, "Concat") == 0, "{plan}");
+    Ok(())
+}
+
 /// Reverses its input, which no other op can fuse with or write over.
 #[op(domain = "test.device")]
 fn mirror(#[shape(n)] x: In<f32>, #[shape(n)] mut y: Out<f32>) {

@@ -130,6 +130,35 @@ fn no_format_is_decoded_whole_on_either_side_of_a_product() -> Result<()> {
 }
 
 #[test]
+fn weights_that_are_made_alike_keep_their_own_constants() -> Result<()> {
+    // The same ops on the same shapes, which differ in a table, a scalar, a list, an attribute or a view's argument.
+    let alike: [fn(u64) -> Expr<f32>; 5] = [
+        |seed| CodebookWeight.of(bytes(&[N, 6, 32]), numbers(&[N, 6, 1], 2), numbers(&[16], seed)),
+        |seed| (bytes(&[N, K]).cast::<f32>() - seed as f32) * numbers(&[N, 1], 2),
+        |seed| bytes(&[N, K]).cast::<f32>() * numbers(&[N, 1], seed),
+        |seed| {
+            let alpha = seed as f32 / 4.0;
+            ops::LeakyRelu { alpha }.of(bytes(&[N, K]).cast::<f32>() * numbers(&[N, 1], 2))
+        },
+        |seed| {
+            bytes(&[N, K + 8]).slice(1, seed as i64..(seed as usize + K) as i64).cast::<f32>()
+                * numbers(&[N, 1], 2)
+        },
+    ];
+    for (index, weight) in alike.into_iter().enumerate() {
+        let x = floats(&[3, K], 9);
+        let g = model(&x, |x| concat(&[1, 2, 3].map(|seed| x.typed::<f32>().matmul(weight(seed).t())), 0))?;
+        let plan = checked(&g, &x, Options::default().threads(1), &format!("case {index}"))?;
+        assert_eq!(
+            step_ops(&plan).iter().filter(|step| step.starts_with("DecodedProduct")).count(),
+            3,
+            "{plan}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
 fn a_product_runs_in_half_of_what_its_codes_take() -> Result<()> {
     for (name, weight) in formats() {
         for is_turned in [true, false] {

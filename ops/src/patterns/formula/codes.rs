@@ -158,13 +158,7 @@ impl Finder<'_> {
 
     /// A leaf's elements on the fine axes, if they are few and at hand.
     fn contents(&self, Leaf { source, access, entries }: &Leaf) -> Option<Tensor> {
-        let tensor = match source {
-            Source::Tensor(tensor) => tensor,
-            Source::Value(value) if self.g.info(*value).ok()?.len() <= TINY => {
-                self.g.constant_of(*value).ok()?
-            }
-            Source::Value(_) => return None,
-        };
+        let tensor = self.terms.contents(self.g, source, TINY)?;
         let lens = access
             .strides
             .iter()

@@ -1,7 +1,6 @@
 //! A weight's formula in the form that the decoding ops take.
 
-use std::collections::{HashMap, HashSet};
-use std::ops::Range;
+use std::collections::HashMap;
 
 use opweave::prelude::*;
 use opweave::system::Restride;
@@ -11,19 +10,16 @@ use super::terms::{Kind, Leaf, Source, Terms};
 use crate::cast::Convert;
 use crate::compose::arguments::product;
 use crate::decode::{Axes, Pick, Recipe};
-use crate::patterns::layout::view_chain;
 
 /// A weight of fewer elements is decoded once and kept.
 const LEAST_WEIGHTS: usize = 16 << 10;
-/// The most nodes that a formula can have.
-const MOST_NODES: usize = 256;
 
-/// A matrix that is made from constants that are smaller than it.
-pub(super) struct Formula {
-    terms: Terms,
-    root: usize,
-    /// Whether its largest constant is stored column by column.
-    is_transposed: bool,
+/// What the lines of a matrix are to be.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Lines {
+    Rows,
+    /// Its columns, if its largest constant is stored column by column.
+    AsStored,
 }
 
 /// What the decoding ops take.
@@ -31,108 +27,51 @@ pub(super) struct Decoding {
     pub recipe: Recipe,
     pub shape: Vec<usize>,
     pub line_axes: usize,
-    operands: Vec<(Source, Restride)>,
-}
-
-/// Whether a value is computed, by more than views, from nothing but constants. It asks for no size.
-pub(super) fn is_derived(g: &Graph, w: Value) -> bool {
-    if view_chain(g, w).last().is_none_or(|&source| g.writer(source).is_none()) {
-        return false;
-    }
-    let (mut pending, mut seen) = (vec![w], HashSet::new());
-    while let Some(value) = pending.pop() {
-        let Some(node) = g.writer(value) else {
-            if g.is_fixed(value) {
-                continue;
-            }
-            return false;
-        };
-        let definition = node.op().definition();
-        let is_plain = !(definition.random
-            || definition.replicated
-            || definition.remote.is_some()
-            || node.op().is_inplace());
-        let is_free = node.befores().is_empty() && node.afters().is_empty() && !node.inputs().is_empty();
-        if !(is_plain && is_free) || seen.len() > MOST_NODES {
-            return false;
-        }
-        pending.extend(node.inputs().into_iter().flatten().filter(|&input| seen.insert(input)));
-    }
-    true
-}
-
-impl Formula {
-    /// That of a value that [is derived](is_derived), taken as a matrix of this shape.
-    pub(super) fn of(g: &Graph, w: Value, shape: [usize; 2]) -> Option<Self> {
-        let info = g.info(w).ok().filter(|info| info.len() > LEAST_WEIGHTS)?;
-        let (terms, root) = Terms::of(g, w, shape)
-            .filter(|_| matches!(info.dtype(), DataType::F32 | DataType::F16 | DataType::BF16))?;
-        let count = |axes: Axes| {
-            (0..terms.shape.len())
-                .filter(|axis| axes >> axis & 1 == 1)
-                .map(|axis| terms.shape[axis])
-                .product::<usize>()
-        };
-        let (mut sources, mut largest) = (HashMap::new(), None);
-        for term in needed(&terms, root).into_iter().map(|term| &terms.terms[term]) {
-            if let Kind::Leaf(Leaf { source: Source::Value(value), access, .. }) = &term.kind {
-                sources.insert(*value, g.info(*value).ok()?.bytes().ok()?);
-                largest =
-                    largest.filter(|&(_, len)| len >= count(term.axes)).or(Some((access, count(term.axes))));
-            }
-        }
-        let is_smaller = sources.values().sum::<usize>() <= info.bytes().ok()? / 4 * 3;
-        let nearest = largest?
-            .0
-            .strides
-            .iter()
-            .enumerate()
-            .filter(|(_, stride)| **stride > 0)
-            .min_by_key(|(_, stride)| **stride)?;
-        let is_transposed = nearest.0 < terms.row_axes;
-        (is_smaller && count(terms.terms[root].axes) == info.len()).then_some(Self {
-            terms,
-            root,
-            is_transposed,
-        })
-    }
-
-    pub(super) fn is_transposed(&self) -> bool {
-        self.is_transposed
-    }
-
+    pub by_columns: bool,
+    pub operands: Vec<(Source, Restride)>,
     /// The matrix of 16-bit floats, if all that it does is to widen one.
-    pub(super) fn narrow_matrix(&self, g: &mut Graph) -> Result<Option<Value>> {
-        let Terms { shape, terms, .. } = &self.terms;
-        let Kind::Map(op, _) = &terms[self.root].kind else { return Ok(None) };
-        match op.downcast::<Convert>().map(|_| &terms[terms[self.root].inputs()[0]]) {
-            Some(term) if shape.len() == 2 && matches!(term.dtype, DataType::F16 | DataType::BF16) => {
-                let Kind::Leaf(leaf @ Leaf { source: Source::Value(value), .. }) = &term.kind else {
-                    return Ok(None);
-                };
-                view_of(leaf, shape, &[0, 1]).apply(g, *value).map(Some)
+    pub narrow: Option<(Source, Restride)>,
+}
+
+impl Decoding {
+    /// That of a value that is made from constants, taken as a matrix of this shape, if it is worth decoding in pieces.
+    /// With it are the constants whose contents it relies on.
+    pub(super) fn of(
+        g: &Graph,
+        w: Value,
+        shape: [usize; 2],
+        lines: Lines,
+    ) -> Result<(Option<Self>, Vec<Value>)> {
+        let info = g.info(w)?;
+        let is_float = matches!(info.dtype(), DataType::F32 | DataType::F16 | DataType::BF16);
+        let found = (is_float && info.len() > LEAST_WEIGHTS).then(|| Terms::of(g, w, shape)).flatten();
+        let Some((mut terms, root)) = found else { return Ok((None, Vec::new())) };
+        let decoding = match storage(g, &terms, root, info) {
+            Some(is_transposed) => {
+                Some(Self::new(g, &mut terms, root, is_transposed && lines == Lines::AsStored)?)
             }
-            _ => Ok(None),
-        }
+            None => None,
+        };
+        Ok((decoding, terms.read.into_inner()))
     }
 
-    /// With a line for each row, or if `by_columns`, for each column.
-    pub(super) fn decoding(mut self, g: &Graph, by_columns: bool) -> Result<Decoding> {
-        let (rank, row_axes) = (self.terms.shape.len(), self.terms.row_axes);
+    fn new(g: &Graph, terms: &mut Terms, root: usize, by_columns: bool) -> Result<Self> {
+        let (rank, row_axes, narrow) = (terms.shape.len(), terms.row_axes, narrow_matrix(terms, root));
         let (lines, positions) =
             if by_columns { (row_axes..rank, 0..row_axes) } else { (0..row_axes, row_axes..rank) };
-        let root = with_codes(g, &mut self.terms, self.root, positions.clone().map(|axis| 1 << axis).sum());
+        let root = with_codes(g, terms, root, positions.clone().map(|axis| 1 << axis).sum());
         let (line_axes, order): (_, Vec<_>) = (lines.len(), lines.chain(positions).collect());
 
         let (mut body, mut values, mut operands) = (Graph::new(), HashMap::new(), Vec::new());
-        for index in needed(&self.terms, root) {
-            let term = &self.terms.terms[index];
+        for index in needed(terms, root) {
+            let term = &terms.terms[index];
             let value = match &term.kind {
                 Kind::Leaf(leaf) => {
-                    match scalar(g, leaf, term.dtype).filter(|_| term.axes == 0 && leaf.entries.is_none()) {
+                    let is_scalar = term.axes == 0 && leaf.entries.is_none();
+                    match is_scalar.then(|| scalar(g, terms, leaf, term.dtype)).flatten() {
                         Some(scalar) => body.constant(scalar),
                         None => {
-                            let view = view_of(leaf, &self.terms.shape, &order);
+                            let view = view_of(leaf, &terms.shape, &order);
                             let shape: Vec<_> = view.shape.iter().map(|&len| len.min(2)).collect();
                             operands.push((leaf.source.clone(), view));
                             body.add_input(
@@ -152,9 +91,52 @@ impl Formula {
             values.insert(index, value);
         }
         body.output("weight", values[&root])?;
-        let shape = order.iter().map(|&axis| self.terms.shape[axis]).collect();
-        Ok(Decoding { recipe: Recipe::shared(body)?, shape, line_axes, operands })
+        let shape = order.iter().map(|&axis| terms.shape[axis]).collect();
+        Ok(Self {
+            recipe: Recipe::new(Subgraph::new(body)?)?,
+            shape,
+            line_axes,
+            by_columns,
+            operands,
+            narrow,
+        })
     }
+
+    /// The lines in one step of the first axis.
+    pub(super) fn lines_in_step(&self) -> usize {
+        product(&self.shape[1..self.line_axes])
+    }
+}
+
+/// Whether a weight's largest constant is stored column by column. `None` unless its constants are smaller than it.
+fn storage(g: &Graph, terms: &Terms, root: usize, weight: &TensorInfo) -> Option<bool> {
+    let count = |axes: Axes| {
+        (0..terms.shape.len())
+            .filter(|axis| axes >> axis & 1 == 1)
+            .map(|axis| terms.shape[axis])
+            .product::<usize>()
+    };
+    let (mut sources, mut largest) = (HashMap::new(), None);
+    for term in needed(terms, root).into_iter().map(|term| &terms.terms[term]) {
+        if let Kind::Leaf(Leaf { source: Source::Value(value), access, .. }) = &term.kind {
+            sources.insert(*value, g.info(*value).ok()?.bytes().ok()?);
+            largest =
+                largest.filter(|&(_, len)| len >= count(term.axes)).or(Some((access, count(term.axes))));
+        }
+    }
+    let is_smaller = sources.values().sum::<usize>() <= weight.bytes().ok()? / 4 * 3;
+    let strides = largest?.0.strides.iter().enumerate();
+    let (nearest, _) = strides.filter(|(_, stride)| **stride > 0).min_by_key(|(_, stride)| **stride)?;
+    (is_smaller && count(terms.terms[root].axes) == weight.len()).then_some(nearest < terms.row_axes)
+}
+
+fn narrow_matrix(Terms { shape, terms, .. }: &Terms, root: usize) -> Option<(Source, Restride)> {
+    let Kind::Map(op, _) = &terms[root].kind else { return None };
+    op.downcast::<Convert>()?;
+    let term = &terms[terms[root].inputs()[0]];
+    let Kind::Leaf(leaf @ Leaf { source: Source::Value(_), .. }) = &term.kind else { return None };
+    let is_narrow = shape.len() == 2 && matches!(term.dtype, DataType::F16 | DataType::BF16);
+    is_narrow.then(|| (leaf.source.clone(), view_of(leaf, shape, &[0, 1])))
 }
 
 /// The terms that one is made from, in order, and itself.
@@ -170,12 +152,8 @@ fn needed(terms: &Terms, root: usize) -> Vec<usize> {
 }
 
 /// The one element that a leaf has, if it is at hand.
-fn scalar(g: &Graph, leaf: &Leaf, dtype: DataType) -> Option<Tensor> {
-    let tensor = match &leaf.source {
-        Source::Tensor(tensor) => tensor,
-        Source::Value(value) if g.info(*value).ok()?.len() == 1 => g.constant_of(*value).ok()?,
-        Source::Value(_) => return None,
-    };
+fn scalar(g: &Graph, terms: &Terms, leaf: &Leaf, dtype: DataType) -> Option<Tensor> {
+    let tensor = terms.contents(g, &leaf.source, 1)?;
     let size = dtype.size()?;
     Tensor::from_bytes(
         TensorInfo::new(dtype, []),
@@ -191,29 +169,4 @@ fn view_of(Leaf { access, entries, .. }: &Leaf, shape: &[usize], order: &[usize]
         .map(|&axis| [if access.strides[axis] > 0 { shape[axis] } else { 1 }, access.strides[axis]]);
     let (shape, strides) = axes.chain(*entries).map(|[len, stride]| (len, stride as isize)).unzip();
     Restride { shape, strides, offset: access.offset }
-}
-
-impl Decoding {
-    /// The operands for a range of the first axis. With each is whether it varies along that.
-    pub(super) fn operands(&self, g: &mut Graph, range: Range<usize>) -> Result<Vec<(Value, bool)>> {
-        let mut operands = Vec::new();
-        for (source, view) in &self.operands {
-            let source = match source {
-                Source::Value(value) => *value,
-                Source::Tensor(tensor) => g.constant(tensor.clone()),
-            };
-            let (mut view, varies) = (view.clone(), view.shape[0] > 1);
-            if varies {
-                view.shape[0] = range.len();
-                view.offset += range.start * view.strides[0].unsigned_abs();
-            }
-            operands.push((view.apply(g, source)?, varies));
-        }
-        Ok(operands)
-    }
-
-    /// The lines in one step of the first axis.
-    pub(super) fn lines_in_step(&self) -> usize {
-        product(&self.shape[1..self.line_axes])
-    }
 }

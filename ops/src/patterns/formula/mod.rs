@@ -2,13 +2,17 @@
 
 mod codes;
 mod found;
+mod memo;
+mod outline;
 mod terms;
 
 use opweave::Size;
 use opweave::kernel::tiles::steps;
 use opweave::prelude::*;
 
-use self::found::{Formula, is_derived};
+use self::found::Lines;
+use self::memo::Formula;
+use self::outline::Outline;
 use super::DECODE;
 use super::layout::{view_chain, with_views_of};
 use crate::compose::arguments::product;
@@ -24,11 +28,16 @@ use crate::{Add, Gather};
 /// The most elements of a filter that exist as floats at one time, unless a few of its outputs have more.
 const FILTER_PIECE: usize = 256 << 10;
 
-/// The formula of a value that is one matrix, whatever axes of length 1 lead its shape.
-fn matrix_formula(g: &Graph, w: Value) -> Option<Formula> {
-    let info = g.info(Some(w).filter(|&w| is_derived(g, w))?).ok()?;
-    let &[.., rows, columns] = info.shape() else { return None };
-    Formula::of(g, w, [rows, columns]).filter(|_| rows * columns == info.len())
+/// The formula of a weight that is one matrix, whatever axes of length 1 lead its shape, unless it is applied to a constant.
+fn matrix_formula(g: &Graph, site: &mut Site, w: Value, x: Value, lines: Lines) -> Result<Option<Formula>> {
+    let Some(outline) = (!g.is_fixed(x)).then(|| Outline::of(g, w)).flatten() else { return Ok(None) };
+    let info = g.info(w)?;
+    match *info.shape() {
+        [.., rows, columns] if rows * columns == info.len() => {
+            Formula::of(g, site, outline, [rows, columns], lines)
+        }
+        _ => Ok(None),
+    }
 }
 
 /// `x` times the matrix of a formula, or if `is_turned`, times its transpose.
@@ -39,11 +48,9 @@ fn multiply(
     (formula, is_turned): (Formula, bool),
     finish: [Option<Value>; 2],
 ) -> Result<Value> {
-    let by_columns = formula.is_transposed();
-    let decoding = formula.decoding(g, by_columns)?;
-    let (recipe, line_axes) = (decoding.recipe.clone(), decoding.line_axes);
-    let mut op =
-        DecodedProduct { recipe, line_axes, by_outputs: by_columns != is_turned, rounds: false, alpha };
+    let decoding = &*formula.decoding;
+    let (recipe, by_outputs) = (decoding.recipe.clone(), decoding.by_columns != is_turned);
+    let mut op = DecodedProduct { recipe, line_axes: decoding.line_axes, by_outputs, rounds: false, alpha };
     let mut x = cast(g, x, DataType::F32)?;
     let chain = view_chain(g, x);
     let rounding = g
@@ -55,7 +62,7 @@ fn multiply(
     {
         (op.rounds, x) = (true, with_views_of(g, &chain, exact)?);
     }
-    let operands = decoding.operands(g, 0..decoding.shape[0])?.into_iter().map(|(operand, _)| Some(operand));
+    let operands = formula.operands(g, 0..decoding.shape[0])?.into_iter().map(|(operand, _)| Some(operand));
     let inputs: Vec<_> = [Some(x)].into_iter().chain(finish).chain(operands).collect();
     Ok(g.apply(op, &inputs, 1)?[0])
 }
@@ -63,6 +70,7 @@ fn multiply(
 #[pattern(y @ op @ Linear(x, w, bias?, affine?), priority = DECODE)]
 fn decoded_on_the_right(
     g: &mut Graph,
+    site: &mut Site,
     y: Value,
     op: &Linear,
     x: Value,
@@ -70,7 +78,7 @@ fn decoded_on_the_right(
     bias: Option<Value>,
     affine: Option<Value>,
 ) -> Result<Option<Value>> {
-    let Some(formula) = matrix_formula(g, w).filter(|_| !g.is_fixed(x)) else { return Ok(None) };
+    let Some(formula) = matrix_formula(g, site, w, x, Lines::AsStored)? else { return Ok(None) };
     let product = match formula.narrow_matrix(g)? {
         Some(narrow) => g.apply(op.clone(), &[Some(x), Some(narrow), bias, affine], 1)?[0],
         None => multiply(g, op.alpha, x, (formula, false), [bias, affine])?,
@@ -81,13 +89,14 @@ fn decoded_on_the_right(
 #[pattern(y @ op @ Linear(w, x, bias?), priority = DECODE)]
 fn decoded_on_the_left(
     g: &mut Graph,
+    site: &mut Site,
     y: Value,
     op: &Linear,
     w: Value,
     x: Value,
     bias: Option<Value>,
 ) -> Result<Option<Value>> {
-    let Some(formula) = matrix_formula(g, w).filter(|_| !g.is_fixed(x)) else { return Ok(None) };
+    let Some(formula) = matrix_formula(g, site, w, x, Lines::AsStored)? else { return Ok(None) };
     let product = match formula.narrow_matrix(g)? {
         Some(narrow) => g.apply(op.clone(), &[Some(narrow), Some(x)], 1)?[0],
         None => {
@@ -102,16 +111,25 @@ fn decoded_on_the_left(
 
 /// The rows are picked from each operand, and only those are decoded.
 #[pattern(y @ op @ Gather(data, indices), priority = DECODE)]
-fn decoded_rows(g: &mut Graph, y: Value, op: &Gather, data: Value, indices: Value) -> Result<Option<Value>> {
-    if !is_derived(g, data) || g.is_fixed(indices) {
-        return Ok(None);
-    }
-    let shape = g.shape(data)?;
-    let formula = Formula::of(g, data, [shape[0], product(&shape[1..])]);
-    let Some(formula) = formula.filter(|_| op.axis.rem_euclid(shape.len() as i64) == 0) else {
+fn decoded_rows(
+    g: &mut Graph,
+    site: &mut Site,
+    y: Value,
+    op: &Gather,
+    data: Value,
+    indices: Value,
+) -> Result<Option<Value>> {
+    let Some(outline) = (!g.is_fixed(indices)).then(|| Outline::of(g, data)).flatten() else {
         return Ok(None);
     };
-    let decoding = formula.decoding(g, false)?;
+    let shape = g.shape(data)?;
+    if op.axis.rem_euclid(shape.len() as i64) != 0 {
+        return Ok(None);
+    }
+    let Some(formula) = Formula::of(g, site, outline, [shape[0], product(&shape[1..])], Lines::Rows)? else {
+        return Ok(None);
+    };
+    let decoding = &*formula.decoding;
     if decoding.shape[0] == 1 {
         return Ok(None);
     }
@@ -126,11 +144,11 @@ fn decoded_rows(g: &mut Graph, y: Value, op: &Gather, data: Value, indices: Valu
         picks = Gather { axis: 0 }.apply(g, outer, picks)?;
     }
     let mut operands = Vec::new();
-    for (operand, varies) in decoding.operands(g, 0..decoding.shape[0])? {
+    for (operand, varies) in formula.operands(g, 0..decoding.shape[0])? {
         operands.push(Some(if varies { Gather { axis: 0 }.apply(g, operand, picks)? } else { operand }));
     }
     let mut rows =
-        g.apply(Decode { recipe: decoding.recipe, line_axes: decoding.line_axes }, &operands, 1)?[0];
+        g.apply(Decode { recipe: decoding.recipe.clone(), line_axes: decoding.line_axes }, &operands, 1)?[0];
     if let Some(within) = within {
         let count = g.count(picks)?;
         let groups = reshape_to(g, rows, &[count, together.into(), product(&shape[1..]).into()])?;
@@ -145,24 +163,25 @@ fn decoded_rows(g: &mut Graph, y: Value, op: &Gather, data: Value, indices: Valu
 #[pattern(op @ ConvChannelsLast(x, w, bias?, affine?), priority = DECODE)]
 fn decoded_filter(
     g: &mut Graph,
+    site: &mut Site,
     op: &ConvChannelsLast,
     x: Value,
     w: Value,
     bias: Option<Value>,
     affine: Option<Value>,
 ) -> Result<Option<Value>> {
-    let Some(formula) = matrix_formula(g, w).filter(|_| !g.is_fixed(x)) else { return Ok(None) };
+    let Some(formula) = matrix_formula(g, site, w, x, Lines::Rows)? else { return Ok(None) };
     if let Some(narrow) = formula.narrow_matrix(g)? {
         return Ok(Some(g.apply(op.clone(), &[Some(x), Some(narrow), bias, affine], 1)?[0]));
     }
-    let decoding = formula.decoding(g, false)?;
+    let decoding = &*formula.decoding;
     let (count, lines, row) =
         (decoding.shape[0], decoding.lines_in_step(), product(&decoding.shape[decoding.line_axes..]));
     let outputs = (FILTER_PIECE / row).max(1).next_multiple_of(opweave::kernel::product::WIDEST_PANEL);
     let mut parts = Vec::new();
     for range in steps(0..count, if op.groups == 1 { outputs.div_ceil(lines) } else { count }) {
         let operands: Vec<_> =
-            decoding.operands(g, range.clone())?.into_iter().map(|(operand, _)| Some(operand)).collect();
+            formula.operands(g, range.clone())?.into_iter().map(|(operand, _)| Some(operand)).collect();
         let piece =
             g.apply(Decode { recipe: decoding.recipe.clone(), line_axes: decoding.line_axes }, &operands, 1)?
                 [0];

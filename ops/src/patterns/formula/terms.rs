@@ -3,6 +3,7 @@
 //! The weight's two axes are cut into as many finer ones as it takes for each constant to be read by strides. What is
 //! left is elementwise ops and look-ups, all over those axes.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
 use opweave::ir::{Form, NodeRef};
@@ -67,6 +68,8 @@ pub(super) struct Terms {
     /// The first so many axes make up the weight's rows, and the others its columns.
     pub row_axes: usize,
     pub terms: Vec<Term>,
+    /// The constants whose contents have been looked at.
+    pub read: RefCell<Vec<Value>>,
 }
 
 enum Stop {
@@ -104,7 +107,7 @@ impl Terms {
             let strides = (1..=shape.len())
                 .map(|axis| if shape[axis - 1] > 1 { product(&shape[axis..]) } else { 0 })
                 .collect();
-            let terms = Self { shape: shape.clone(), row_axes, terms: Vec::new() };
+            let terms = Self { shape: shape.clone(), row_axes, terms: Vec::new(), read: RefCell::default() };
             let mut walk = Walk { g, terms, seen: HashMap::new(), visits: 0 };
             match walk.visit(w, Access { offset: 0, strides }) {
                 Ok(root) => return Some((walk.terms, root)),
@@ -116,6 +119,18 @@ impl Terms {
             }
         }
         None
+    }
+
+    /// The contents of a source, unless it is computed, or is a constant of the graph with more than `most` elements.
+    pub(super) fn contents<'a>(&self, g: &'a Graph, source: &'a Source, most: usize) -> Option<&'a Tensor> {
+        match source {
+            Source::Tensor(tensor) => Some(tensor),
+            Source::Value(value) if g.info(*value).ok()?.len() <= most => {
+                self.read.borrow_mut().push(*value);
+                g.constant_of(*value).ok()
+            }
+            Source::Value(_) => None,
+        }
     }
 
     pub(super) fn push(&mut self, kind: Kind, dtype: DataType) -> usize {

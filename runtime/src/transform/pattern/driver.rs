@@ -30,10 +30,13 @@ const SLACK: usize = 2;
 type Candidates = Rc<[&'static Pattern]>;
 
 /// The nodes that have patterns left to try.
+///
+/// A node waits only for a pattern that may apply to it. Each priority is a sweep of the graph, which is too large for the
+/// processor's caches, so most of the cost of a hopeless attempt would be in fetching the node.
 struct Worklist<'p> {
     patterns: &'p [&'static Pattern],
-    /// For each op met so far, the patterns that can start at it.
-    by_op: FxHashMap<*const OpDefinition, Candidates>,
+    /// For each op met so far, with the composites that it ends, the patterns that can start there.
+    by_ops: FxHashMap<SmallVec<[*const OpDefinition; 2]>, Candidates>,
     heap: BinaryHeap<(i32, Reverse<(u32, NodeId)>)>,
     /// The priority at which each node is waiting. Any other entry for it in the heap is stale.
     waiting: SecondaryMap<NodeId, Option<i32>>,
@@ -46,21 +49,15 @@ impl Worklist<'_> {
     /// The patterns that can start at a node, in order.
     fn candidates(&mut self, rewriter: &Rewriter<'_, '_>, id: NodeId) -> Candidates {
         let (graph, lineage) = (&*rewriter.graph, &rewriter.context.lineage);
-        let (node, patterns) = (&graph[id], self.patterns);
-        let select = |ops: &[&Operator]| -> Candidates {
-            patterns
-                .iter()
-                .copied()
-                .filter(|pattern| ops.iter().any(|op| pattern.term.can_start(op)))
-                .collect()
-        };
-        match node.output(0).filter(|&output| lineage.is_from_composite(graph, output)) {
-            Some(output) => {
-                let composites = lineage.composites_of(graph, output).map(|(composite, _)| &composite.op);
-                select(&composites.chain([&node.op]).collect::<Vec<_>>())
-            }
-            None => self.by_op.entry(node.definition()).or_insert_with(|| select(&[&node.op])).clone(),
+        let node = &graph[id];
+        let mut ops: SmallVec<[&Operator; 2]> = smallvec![&node.op];
+        if let Some(output) = node.output(0) {
+            ops.extend(lineage.composites_of(graph, output).map(|(composite, _)| &composite.op));
         }
+        let can_start = |pattern: &&Pattern| ops.iter().any(|op| pattern.term.can_start(op));
+        let select = || self.patterns.iter().copied().filter(can_start).collect();
+        let key = ops.iter().map(|op| std::ptr::from_ref(op.definition())).collect();
+        self.by_ops.entry(key).or_insert_with(select).clone()
     }
 
     fn wait(&mut self, ranks: &Ranks, id: NodeId, next: Option<&&Pattern>) {
@@ -72,7 +69,7 @@ impl Worklist<'_> {
 
     fn push(&mut self, rewriter: &Rewriter<'_, '_>, id: NodeId) {
         let candidates = self.candidates(rewriter, id);
-        self.wait(&rewriter.ranks, id, candidates.first());
+        self.wait(&rewriter.ranks, id, candidates.iter().find(|pattern| rewriter.may_apply(pattern, id)));
     }
 
     /// Puts back the nodes at which a pattern could see a value, nearest first.
@@ -91,8 +88,13 @@ impl Worklist<'_> {
                 if !woken.contains(&reader) {
                     woken.push(reader);
                     let candidates = self.candidates(rewriter, reader);
-                    let first = candidates.iter().find(|pattern| distance <= pattern.depth + SLACK);
-                    if first.is_some_and(|first| Some(first.priority) > self.waiting[reader]) {
+                    let first = candidates
+                        .iter()
+                        .take_while(|pattern| Some(pattern.priority) > self.waiting[reader])
+                        .find(|pattern| {
+                            distance <= pattern.depth + SLACK && rewriter.may_apply(pattern, reader)
+                        });
+                    if first.is_some() {
                         self.wait(&rewriter.ranks, reader, first);
                     }
                     let outputs = graph[reader].output_values().filter(|_| distance < self.reach + SLACK);
@@ -145,7 +147,8 @@ fn apply(graph: &mut Graph, context: &mut PassContext<'_>, patterns: &[&'static 
         explanations.start(patterns);
     }
     let order = graph.order()?;
-    let mut rewriter = Rewriter { graph, context, ranks: Ranks::new(&order), disturbed: Vec::new() };
+    let (disturbed, memos) = Default::default();
+    let mut rewriter = Rewriter { graph, context, ranks: Ranks::new(&order), disturbed, memos };
     // A reader that is itself unused would make a value look shared.
     rewriter.remove_unused(order.iter().copied().collect());
     rewriter.disturbed.clear();
@@ -160,8 +163,8 @@ fn apply(graph: &mut Graph, context: &mut PassContext<'_>, patterns: &[&'static 
 /// Applies patterns until none applies, and returns how many times one did.
 fn search(rewriter: &mut Rewriter<'_, '_>, patterns: &[&'static Pattern]) -> Result<usize> {
     let reach = patterns.iter().map(|pattern| pattern.depth).max().unwrap_or(0);
-    let (by_op, heap, waiting, crowded) = Default::default();
-    let mut list = Worklist { patterns, by_op, heap, waiting, crowded, reach };
+    let (by_ops, heap, waiting, crowded) = Default::default();
+    let mut list = Worklist { patterns, by_ops, heap, waiting, crowded, reach };
     rewriter.graph.iter_nodes().for_each(|(id, _)| list.push(rewriter, id));
 
     let allowed = REWRITES + REWRITES_PER_NODE * rewriter.graph.node_bound();
@@ -170,7 +173,8 @@ fn search(rewriter: &mut Rewriter<'_, '_>, patterns: &[&'static Pattern]) -> Res
     while let Some((id, priority)) = list.pop(rewriter) {
         watch.check()?;
         let (first, candidates) = (rewriter.graph.node_bound(), list.candidates(rewriter, id));
-        list.wait(&rewriter.ranks, id, candidates.iter().find(|pattern| pattern.priority < priority));
+        let is_next = |pattern: &&&Pattern| pattern.priority < priority && rewriter.may_apply(pattern, id);
+        list.wait(&rewriter.ranks, id, candidates.iter().find(is_next));
         for pattern in candidates.iter().copied().filter(|pattern| pattern.priority == priority) {
             if rewriter.attempt(pattern, id)? {
                 applied.push(pattern.name);

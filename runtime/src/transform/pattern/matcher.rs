@@ -13,6 +13,8 @@ const MOST_MATCHES: usize = 64;
 
 /// How many levels of a pattern are looked at before matching starts.
 const GLANCE: usize = 2;
+/// The driver may be late in telling so many readers that their input has changed, so a glance does not rely on it.
+const MANY_READERS: usize = 8;
 
 pub(super) type Nodes = SmallVec<[NodeId; 12]>;
 
@@ -92,7 +94,7 @@ pub(super) fn matches(
     pattern: &'static Pattern,
     value: ValueId,
 ) -> Vec<Match> {
-    if !could_match(graph, lineage, &pattern.term, Some(value), GLANCE) {
+    if !may_match(graph, lineage, pattern, value) {
         return Vec::new();
     }
     search(graph, lineage, pattern, value, false).found
@@ -134,10 +136,16 @@ fn search<'g>(
     matcher
 }
 
-/// A quick test of the ops alone, to `depth` levels. Nearly every attempt fails it, and a match never does.
+/// A quick test of the ops alone. Nearly every attempt fails it, and a match never does.
+pub(super) fn may_match(graph: &Graph, lineage: &Lineage, pattern: &Pattern, value: ValueId) -> bool {
+    could_match(graph, lineage, &pattern.term, Some(value), GLANCE)
+}
+
+/// The same for one term, to `depth` levels.
 fn could_match(graph: &Graph, lineage: &Lineage, term: &Term, value: Option<ValueId>, depth: usize) -> bool {
     match *term {
         Term::Any | Term::Rest | Term::Present | Term::Absent => true,
+        _ if depth < GLANCE && value.is_some_and(|value| graph[value].uses.len() > MANY_READERS) => true,
         Term::Number(_) => value.is_some_and(|value| graph[value].data.is_some()),
         Term::Named(_, term) => could_match(graph, lineage, term, value, depth),
         Term::Either(options) => {

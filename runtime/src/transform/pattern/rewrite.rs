@@ -5,9 +5,9 @@ use smallvec::SmallVec;
 use super::bind::{Bound, Demand};
 use super::declaration::{Pattern, note_expansion};
 use super::guards::{Proposal, Refusal, forbidden, repeats_work};
-use super::matcher::{Match, Nodes, matches, matches_or_nearest};
+use super::matcher::{Match, Nodes, matches, matches_or_nearest, may_match};
 use super::ranks::Ranks;
-use super::site::{Recognised, Site};
+use super::site::{Memos, Recognised, Site};
 use crate::error::guard;
 use crate::ir::{Form, Graph, Inputs, Mutations, Node, NodeId, Operator, ValueId, ValueKind, infer};
 use crate::sizes::attribute_pins;
@@ -24,9 +24,16 @@ pub(super) struct Rewriter<'a, 'f> {
     pub ranks: Ranks,
     /// The values whose readers may now match where they did not before.
     pub disturbed: Vec<ValueId>,
+    pub memos: Memos,
 }
 
 impl Rewriter<'_, '_> {
+    /// Whether an attempt is worth making, unless something near `root` changes. To explain a mismatch, all are.
+    pub(super) fn may_apply(&self, pattern: &Pattern, root: NodeId) -> bool {
+        let may_match = |value| may_match(self.graph, &self.context.lineage, pattern, value);
+        self.context.explanations.is_some() || self.graph[root].output(0).is_some_and(may_match)
+    }
+
     /// Whether the pattern replaced the first output of `root`.
     pub(super) fn attempt(&mut self, pattern: &'static Pattern, root: NodeId) -> Result<bool> {
         let Some(value) = self.graph[root].output(0) else { return Ok(false) };
@@ -79,7 +86,8 @@ impl Rewriter<'_, '_> {
         let graph = &*self.graph;
         let first = graph.node_bound();
         let origins = self.context.lineage.origins(graph, &found.nodes);
-        let site = Site::new(origins.clone(), self.context.device.memory.is_some());
+        let memos = std::mem::take(&mut self.memos);
+        let site = Site::new(origins.clone(), self.context.device.memory.is_some(), memos);
         let (label, op) = (graph[root].label.clone(), graph[root].op.clone());
         let who = || format!("pattern `{}` at {}", pattern.name, label.describe(&op));
         let built = attribute_pins(who, || self.build(pattern, root, value, found, site));
@@ -140,6 +148,7 @@ impl Rewriter<'_, '_> {
         }
         let rewrite = |graph: &mut Graph| guard(|| (pattern.rewrite)(graph, &mut site, &found.bound));
         let result = graph.only_adding(graph[root].label.clone(), rewrite)?;
+        self.memos = site.memos;
         ensure!(edges(graph) == before, Graph: "it added an input or an output to the graph");
         let Some(result) = result.filter(|&result| result != graph.handle::<()>(value)) else {
             return Ok(Replacements::new());

@@ -22,10 +22,12 @@ pub(crate) fn specialize(
 ) -> Result<Option<Segment>> {
     let nodes = source.subgraph.order().len();
     let mut graph = Graph::new();
-    if cursor.position == 0 {
-        // With a share more for what the passes add.
-        graph.reserve(nodes * 5 / 4, source.subgraph.graph().values.len() * 5 / 4);
-    }
+    let likely = match context.earlier_size {
+        None if cursor.position == 0 => [nodes, source.subgraph.graph().values.len()],
+        earlier => earlier.unwrap_or_default(),
+    };
+    // With a share more for what the passes add.
+    graph.reserve(likely[0] * 5 / 4, likely[1] * 5 / 4);
     let imports = Imports {
         environment,
         samples,

@@ -162,6 +162,35 @@ fn has_contents(held: &Held, contents: &Constant) -> bool {
 }
 
 impl Sample {
+    /// A guess at a run with another prompt. It is far from this one, to show the sizes that change in steps.
+    pub(crate) fn with_other_lengths(environment: &Environment, lengths: &[usize]) -> Self {
+        let change = |length: usize| if length > 32 { -(length as i64 / 2) } else { 32 };
+        let axis = |&size: &usize| {
+            if lengths.contains(&size) { (size as i64 + change(size)) as usize } else { size }
+        };
+        // A number that decides a shape may be a length, or the last position.
+        let of_element = |element: i64| {
+            let length =
+                lengths.iter().find(|&&length| [length as i64, length as i64 - 1].contains(&element));
+            length.map_or(0, |&length| change(length))
+        };
+        let entry = |(&value, Held { tensor, knowledge }): (&ValueId, &Held)| {
+            let shape: Shape = if tensor.is_empty() {
+                tensor.shape().into()
+            } else {
+                tensor.shape().iter().map(axis).collect()
+            };
+            let is_at_hand = *knowledge != Knowledge::Placeholder && !tensor.is_in_file();
+            let contents = match is_at_hand && has_few_elements(tensor.info()) {
+                true if tensor.dtype().is_int() => increased(tensor, of_element),
+                true => Some(tensor.clone()),
+                false => None,
+            };
+            (value, (tensor.info().with_shape(shape), contents))
+        };
+        Self(environment.iter().map(entry).collect())
+    }
+
     /// If a value that was empty no longer is, it is a cache, and will go on growing. This is then a guess at the next
     /// run, in which whatever has changed since this sample is one more.
     pub(crate) fn next_after(&self, environment: &Environment) -> Option<Self> {
@@ -173,8 +202,9 @@ impl Sample {
             let shape: Shape = axes.map(|(&now, &was)| now + usize::from(now != was && now > 1)).collect();
             let has_changed =
                 |was: &Tensor| was != now && now.dtype().is_int() && has_few_elements(now.info());
-            let contents =
-                contents.as_ref().map(|was| if has_changed(was) { plus_one(now) } else { Some(now.clone()) });
+            let contents = contents
+                .as_ref()
+                .map(|was| if has_changed(was) { increased(now, |_| 1) } else { Some(now.clone()) });
             next.insert(
                 *value,
                 (now.info().with_shape(shape), contents.map_or(Some(None), |contents| contents.map(Some))?),
@@ -200,9 +230,9 @@ impl Sample {
     }
 }
 
-fn plus_one(integers: &Tensor) -> Option<Tensor> {
+fn increased(integers: &Tensor, by: impl Fn(i64) -> i64) -> Option<Tensor> {
     let width = integers.dtype().size()?;
-    let bytes =
-        elements(integers).flat_map(|element| element.wrapping_add(1).to_le_bytes().into_iter().take(width));
-    Tensor::from_bytes(integers.info().clone(), &bytes.collect::<Vec<_>>()).ok()
+    let next = elements(integers).map(|element| element.wrapping_add(by(element)));
+    let bytes: Vec<_> = next.flat_map(|element| element.to_le_bytes().into_iter().take(width)).collect();
+    Tensor::from_bytes(integers.info().clone(), &bytes).ok()
 }

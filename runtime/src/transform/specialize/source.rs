@@ -2,7 +2,7 @@
 
 use cranelift_entity::SecondaryMap;
 
-use super::{Held, Knowledge};
+use super::{Environment, Held, Knowledge};
 use crate::ir::{Extent, Subgraph, ValueId, ValueKind};
 
 pub(crate) struct Source {
@@ -51,6 +51,26 @@ impl Source {
         let is_open =
             |(axis, extent): (usize, &Extent)| u64::from(!matches!(extent, Extent::Fixed(_))) << axis;
         Some(shape.map_or(u64::MAX, |shape| shape.iter().take(64).enumerate().map(is_open).sum()))
+    }
+
+    /// The sizes that are likely to differ in the next run, if this is a decoder's first. That is so if an input is empty
+    /// along an open axis, as a cache is at the start. The open sizes of its integer inputs then count a prompt's tokens.
+    pub(crate) fn prompt_lengths(&self, environment: &Environment) -> Vec<usize> {
+        let (mut lengths, mut of_caches) = (Vec::new(), Vec::new());
+        for (&value, Held { tensor, .. }) in environment {
+            let Some(open_axes) = self.open_axes(value) else { continue };
+            let axes = tensor.shape().iter().take(64).enumerate();
+            let open: Vec<_> =
+                axes.filter(|(axis, _)| open_axes >> axis & 1 == 1).map(|(_, &size)| size).collect();
+            if open.contains(&0) {
+                of_caches.extend(open);
+            } else if tensor.dtype().is_int() {
+                lengths.extend(open);
+            }
+        }
+        // A size that a cache has too is that of the batch.
+        lengths.retain(|length| *length > 1 && !of_caches.is_empty() && !of_caches.contains(length));
+        lengths
     }
 
     /// Whether a value lies in the memory of another, which a node changes.

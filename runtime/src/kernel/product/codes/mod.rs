@@ -5,6 +5,7 @@ mod decode;
 mod dots;
 mod floats;
 mod levels;
+mod panels;
 mod rounded;
 mod rounded_dots;
 mod rounded_tiles;

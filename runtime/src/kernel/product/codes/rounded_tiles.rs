@@ -153,7 +153,8 @@ impl Panel {
         lines: Range<usize>,
         positions: Range<usize>,
     ) {
-        let (flips, _) = codes.format.linear.unwrap_or_default();
+        let signs = if S::DOT_IS_SIGNED && BITS == 8 { i32::from_ne_bytes([0x80; 4]) } else { 0 };
+        let flips = codes.format.linear.unwrap_or_default().0 ^ signs;
         let (width, fields) = (S::LANES * S::TILE_VECTORS, (8 / BITS) as usize);
         let per_block = codes.block / fields / 4;
         for strip in steps(lines.clone(), S::LANES) {
@@ -325,9 +326,6 @@ unsafe fn add_step<S: Simd, const PRODUCT: u8, const ROWS: usize>(
     for j in 0..S::TILE_VECTORS {
         // SAFETY: the caller's promise.
         vectors[j] = unsafe { simd.read_quads(codes.add(j * S::LANES).cast()) };
-        if PRODUCT == MADE_SIGNED {
-            vectors[j] = simd.xor_ints(vectors[j], simd.splat_int(i32::from_ne_bytes([0x80; 4])));
-        }
     }
     for i in 0..ROWS {
         // SAFETY: the caller's promise.
@@ -348,5 +346,5 @@ unsafe fn add_step<S: Simd, const PRODUCT: u8, const ROWS: usize>(
 const ONE_INSTRUCTION: u8 = 0;
 const SMALL_BYTES: u8 = 1;
 const ANY_BYTES: u8 = 2;
-/// For an instruction that takes only signed bytes. With its top bit flipped, a code is 128 less as one.
+/// For an instruction that takes only signed bytes. With its top bit flipped in the panel, a code is 128 less as one.
 const MADE_SIGNED: u8 = 3;

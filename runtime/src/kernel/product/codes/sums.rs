@@ -3,6 +3,7 @@
 //! The levels of some lines are summed in registers, a field at a time, and only then put in order and scaled.
 
 use std::ops::Range;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::dots::MOST_PRODUCT;
 use super::levels::{FLOATS, LINEAR, LOOKED_UP, Levels, PICKED};
@@ -92,6 +93,10 @@ impl Codes<'_> {
                             let codes = simd.load_bytes(&bytes[sum / FIELDS * S::LANES..])
                                 >> (sum % FIELDS * 8 / FIELDS) as u32;
                             *value = levels.uncentred(codes).mul_add(x, *value);
+                            if LEVELS == FLOATS {
+                                // Left free to mix the steps of all the sums, the compiler runs out of registers.
+                                compiler_fence(Ordering::SeqCst);
+                            }
                         }
                     }
                     for (vector, y) in y.chunks_exact_mut(S::LANES).enumerate() {

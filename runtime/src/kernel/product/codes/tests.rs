@@ -194,6 +194,40 @@ fn every_format_decodes_and_multiplies_as_its_definition_says() {
 }
 
 #[test]
+fn panels_get_the_weights_of_a_piece_and_nothing_else() {
+    const UNTOUCHED: f32 = 12345.0;
+    let mut tried = 0;
+    for Case { format, shape: [_, len], block, shift, .. } in
+        cases().into_iter().filter(|case| case.block > 1)
+    {
+        let case = Case::new(format.packing, format.levels(), [40, len], block, shift);
+        for backend in crate::kernel::Backend::all() {
+            for (lines, positions, first) in [(0..40, 0..len, 0), (3..24, 37..len - 5, 61)] {
+                let (width, depth) = (backend.panel_width(), positions.len());
+                let mut got = vec![UNTOUCHED; (first + lines.len()).next_multiple_of(width) * depth];
+                let mut want = vec![f64::from(UNTOUCHED); got.len()];
+                for (column, line) in (first..).zip(lines.clone()) {
+                    for (row, at) in positions.clone().enumerate() {
+                        want[(column / width * depth + row) * width + column % width] = case.weight(line, at);
+                    }
+                }
+                case.codes().decode_panels(backend, [lines, positions], &mut got, [first, depth * width]);
+                for (got, want) in got.iter().zip(want) {
+                    let error = (f64::from(*got) - want).abs();
+                    assert!(
+                        error <= 2e-5 * want.abs().max(1.0),
+                        "{got} for {want}: {:?}",
+                        (case.name(), backend)
+                    );
+                }
+                tried += 1;
+            }
+        }
+    }
+    assert!(tried > 100);
+}
+
+#[test]
 fn lines_that_share_their_scales_are_summed_as_their_definition_says() {
     let mut summed_cases = 0;
     for Case { format, shift, .. } in cases().into_iter().filter(|case| case.block == 1) {
