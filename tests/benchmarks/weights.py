@@ -79,7 +79,13 @@ def formats() -> dict[str, tuple[str, dict[str, Any]]]:
             f"n = Cast<to=6>(codes) l = Gather(vectors, n) b = Mul(l, scales) {turned}",
             {"codes": codes(SIZE, SIZE // 4), "vectors": normal(256, 4), "scales": normal(SIZE, 1, 1)},
         ),
-        "4 bits in words": (
+        "4 bits in words by rows": (
+            f"{fields} n = Cast<to=1>(c) m = Mul(n, scales) b = Add(m, offsets) {turned}",
+            {"codes": codes(SIZE, 64, 8, 4).view(np.uint32), "mask": np.uint32(15)}
+            | {"shifts": np.arange(0, 32, 4, dtype=np.uint32)}
+            | {"scales": normal(SIZE, 64, 1, 1), "offsets": normal(SIZE, 64, 1, 1)},
+        ),
+        "4 bits in words by columns": (
             f"{fields} n = Cast<to=1>(c) r = Reshape(n, groups) m = Sub(r, zeros) "
             "b = Mul(m, scales) w = Reshape(b, square)",
             {"codes": codes(SIZE // 8, 1, 4 * SIZE).view(np.uint32), "mask": np.uint32(15)}

@@ -15,11 +15,13 @@ mod rounding;
 mod spread;
 mod steps;
 mod weight;
+mod words;
 
 pub(crate) use kernel::{Decode, DecodedProduct};
 pub(crate) use recipe::Recipe;
 pub(crate) use rounding::RoundBlocks;
 pub(crate) use steps::{FieldOfWord, FromCodes, Pick};
+pub(crate) use words::zero_of_levels;
 
 /// The most axes that a recipe can have.
 pub(crate) const MOST_AXES: usize = 10;

@@ -7,10 +7,11 @@ use opweave::kernel::Backend;
 use opweave::kernel::product::{Codes, Lines, Matrix, Shifts};
 use opweave::kernel::tiles::{LINE, Tile, steps};
 
-use super::Axes;
 use super::boxes::{Cover, Extent, axes_in, each};
 use super::program::{CodeSlots, Outcome};
 use super::weight::{Buffer, Found, Values, Weight};
+use super::words::Words;
+use super::{Axes, zero_of_levels};
 
 /// The most bytes of any one value of a box.
 const VALUE_BYTES: usize = 16 << 10;
@@ -46,6 +47,7 @@ impl Cutting {
 pub(super) enum Piece<'a> {
     Values(Matrix<'a>),
     Codes(Codes<'a>),
+    Words(Words<'a>),
 }
 
 /// Lends memory that this thread keeps, which is allocated once.
@@ -137,7 +139,8 @@ impl Weight<'_> {
             Outcome::Values(_) => weights_for(size_of::<f32>(), all),
             Outcome::Codes(slots) => {
                 let codes = self.operand_is_dense(slots.bytes, self.positions() & !slots.fields);
-                let codes = weights_for(1, all & !slots.fields).saturating_mul(if codes { 64 } else { 1 });
+                let codes = weights_for(program.slots[slots.bytes].size, all & !slots.fields)
+                    .saturating_mul(if codes { 64 } else { 1 });
                 let (axes, own) =
                     (self.block_axes(&whole, slots), |slot: usize| program.slots[slot].axes & self.lines());
                 let lists = [Some(slots.scales), slots.shifts].into_iter().flatten().map(|slot| {
@@ -154,6 +157,10 @@ impl Weight<'_> {
         slot < self.program.operands.len() && self.whole().is_dense(&self.operand(slot).1, axes)
     }
 
+    fn has_words_across(&self) -> bool {
+        self.field_axes() & self.lines() != 0
+    }
+
     /// The axes of a line that count its blocks.
     fn block_axes(&self, extent: &Extent, slots: &CodeSlots) -> Axes {
         let own = |slot: usize| self.program.slots[slot].axes;
@@ -161,7 +168,7 @@ impl Weight<'_> {
         let axes = axes_in(self.line_axes..each(varying).next_back().map_or(self.line_axes, |last| last + 1));
         let is_usual =
             Codes::has_block(extent.count(self.positions() & !axes), extent.count(self.positions()));
-        if is_usual { axes } else { self.positions() }
+        if is_usual && !self.has_words_across() { axes } else { self.positions() }
     }
 
     /// Lends a box as pieces, in each of which the lines are evenly spaced.
@@ -189,7 +196,7 @@ impl Weight<'_> {
         };
         let lists = blocks.iter().flat_map(|&(_, _, scales, shifts)| [Some(scales), shifts]).flatten();
         let is_even = |&first: &usize| {
-            let axes = axes_in(first..self.line_axes);
+            let axes = axes_in(first..self.line_axes) & !self.field_axes();
             lists.clone().chain([main]).all(|(_, found)| extent.even_stride(&found.place, axes).is_some())
         };
         let first_even = (0..self.line_axes).find(is_even).unwrap_or(self.line_axes);
@@ -204,50 +211,54 @@ impl Weight<'_> {
                 found.place = extent.advanced(found.place, outer, group);
                 Lines {
                     data: values.bytes(slot, &found),
-                    stride: extent.even_stride(&found.place, even).unwrap_or(0),
-                }
-            };
-            let floats = |list| {
-                let Lines { data, stride } = bytes(list);
-                Lines {
-                    data: bytemuck::cast_slice::<u8, f32>(
-                        &data[..data.len() - data.len() % size_of::<f32>()],
-                    ),
-                    stride,
+                    stride: extent.even_stride(&found.place, even & !self.field_axes()).unwrap_or(0),
                 }
             };
             let piece = match blocks {
                 None => {
-                    let Lines { data, stride } = floats(main);
+                    let Lines { data, stride } = typed::<f32>(bytes(main));
                     Piece::Values(Matrix::new(data, shape, [stride, 1]))
                 }
                 Some((slots, axes, scales, shifts)) => {
-                    let shifts = match shifts.map(floats) {
+                    let shifts = match shifts.map(bytes).map(typed) {
                         None => Shifts::None,
                         Some(offsets) if slots.adds => Shifts::Offsets(offsets),
                         Some(zeros) => Shifts::Zeros(zeros),
                     };
                     let block = extent.count(self.positions() & !axes);
-                    let codes = Codes {
-                        format: &slots.format,
-                        shape,
-                        bytes: bytes(main),
-                        block,
-                        scales: floats(scales),
-                        shifts,
-                    };
-                    if let Some(code) = codes.invalid_code() {
-                        let count = slots.format.levels().len();
-                        self.fail(opweave::error!(
-                            "a weight's code is {code}, but its table has {count} entries"
-                        ));
-                    }
-                    Piece::Codes(codes)
+                    let (format, scales) = (&slots.format, typed(bytes(scales)));
+                    self.piece_of(slots, Codes { format, shape, bytes: bytes(main), block, scales, shifts })
                 }
             };
             take(&Area { lines, positions: held.positions.clone() }, piece);
         }
     }
+
+    /// The stride of `codes.bytes` counts elements of their slot, which may be words.
+    fn piece_of<'a>(&self, slots: &CodeSlots, mut codes: Codes<'a>) -> Piece<'a> {
+        let Codes { format, bytes, scales, shifts, .. } = codes;
+        if self.has_words_across() {
+            let zero = zero_of_levels(format.levels()).expect("inference checked the levels");
+            return Piece::Words(Words {
+                bits: format.packing().bits,
+                zero,
+                words: typed(bytes),
+                scales,
+                shifts,
+            });
+        }
+        codes.bytes.stride *= self.program.slots[slots.bytes].size;
+        if let Some(code) = codes.invalid_code() {
+            let count = format.levels().len();
+            self.fail(opweave::error!("a weight's code is {code}, but its table has {count} entries"));
+        }
+        Piece::Codes(codes)
+    }
+}
+
+/// Lines of aligned bytes as elements, which their stride counts already.
+fn typed<T: bytemuck::Pod>(Lines { data, stride }: Lines<'_, u8>) -> Lines<'_, T> {
+    Lines { data: bytemuck::cast_slice(&data[..data.len() - data.len() % size_of::<T>()]), stride }
 }
 
 impl Piece<'_> {
@@ -262,12 +273,15 @@ impl Piece<'_> {
     ) {
         let common = held.overlap(wanted);
         let own = common.within(held);
-        let codes = match self {
-            Self::Values(matrix) => {
-                return take(common.within(wanted), matrix.block(own.lines, own.positions));
-            }
-            Self::Codes(codes) => codes,
+        let decode = |lines: Range<usize>, positions: Range<usize>, to: Tile<'_>| match self {
+            Self::Values(matrix) => matrix.block(lines, positions).copy_to(backend, to),
+            Self::Codes(codes) => codes.decode(backend, lines, positions, to),
+            Self::Words(words) => words.decode(backend, lines, positions, to),
         };
+        // Floats need no copy.
+        if let Self::Values(matrix) = self {
+            return take(common.within(wanted), matrix.block(own.lines, own.positions));
+        }
         let start = own.positions.start - own.positions.start % Codes::GRAIN;
         let longest = (DECODED / least_lines.min(own.lines.len())).next_multiple_of(Codes::GRAIN);
         let width = longest.min((own.positions.end - start).next_multiple_of(Codes::GRAIN));
@@ -278,7 +292,7 @@ impl Piece<'_> {
         for lines in steps(own.lines.clone(), height) {
             for positions in steps(start..own.positions.end, width) {
                 let shape = [lines.len(), positions.len()];
-                codes.decode(backend, lines.clone(), positions.clone(), Tile::new(floats, shape, stride));
+                decode(lines.clone(), positions.clone(), Tile::new(floats, shape, stride));
                 let skipped = own.positions.start.saturating_sub(positions.start);
                 let shifted = |range: Range<usize>, by: usize| range.start + by..range.end + by;
                 let area = Area {

@@ -6,7 +6,7 @@ use opweave::ir::{ElementMap, NodeRef};
 use opweave::kernel::product::{CodeFormat, Packing};
 use opweave::prelude::*;
 
-use super::{Axes, FromCodes, MOST_AXES, Pick};
+use super::{Axes, FromCodes, MOST_AXES, Pick, zero_of_levels};
 
 pub(super) struct Program {
     pub rank: usize,
@@ -39,8 +39,9 @@ pub(super) enum Outcome {
 
 pub(super) struct CodeSlots {
     pub format: CodeFormat,
+    /// Of bytes, or of 32-bit words.
     pub bytes: usize,
-    /// The axes that count the fields of a byte.
+    /// The axes that count the fields of one of those.
     pub fields: Axes,
     pub scales: usize,
     pub shifts: Option<usize>,
@@ -104,17 +105,25 @@ impl Program {
         matches!(&self.result, Outcome::Codes(slots) if slots.fields >> axis & 1 == 1)
     }
 
-    /// Checks that a weight of this shape has its codes packed along its lines, as its format says.
+    /// Checks that a weight of this shape has its codes packed as its format says: along its lines, or in words that run
+    /// across them.
     pub(super) fn check_fields(&self, shape: &[usize], line_axes: usize) -> Result<()> {
         let Outcome::Codes(slots) = &self.result else { return Ok(()) };
         let (packing, axes) =
             (slots.format.packing(), || (0..self.rank).filter(|&axis| self.counts_fields(axis)));
+        let Slot { size, axes: own, .. } = self.slots[slots.bytes];
+        let is_whole = axes().map(|axis| shape[axis]).product::<usize>() == packing.fields() * size
+            && own & slots.fields == 0
+            && (size == 1 || packing == Packing::low_first(packing.bits));
         let run = axes().next_back().map_or(1, |last| shape[last + 1..].iter().product());
-        let fits = axes().map(|axis| shape[axis]).product::<usize>() == packing.fields()
-            && axes().all(|axis| axis >= line_axes)
-            && self.slots[slots.bytes].axes & slots.fields == 0
-            && run == packing.run;
-        ensure!(fits, Shape: "a weight of shape {shape:?} cannot be packed as {packing:?}");
+        let is_along = axes().all(|axis| axis >= line_axes) && run == packing.run;
+        let mut lists = [Some(slots.scales), slots.shifts].into_iter().flatten();
+        let is_across = size == size_of::<u32>()
+            && line_axes > 1
+            && slots.fields == 1 << (line_axes - 1)
+            && lists.all(|list| self.slots[list].axes & slots.fields == 0)
+            && zero_of_levels(slots.format.levels()).is_some();
+        ensure!(is_whole && (is_along || is_across), Shape: "a weight of shape {shape:?} cannot be packed as {packing:?}");
         Ok(())
     }
 

@@ -67,12 +67,15 @@ impl WeightMatrix<'_> {
                         return codes.add_dots(order, spare, y.block(0..x.rows(), lines));
                     }
                 }
-                if let (Piece::Codes(codes), true) =
-                    (piece, !self.by_outputs && common.positions == held.positions)
-                {
-                    let Area { lines, positions } = common.within(area);
+                if !self.by_outputs && common.positions == held.positions {
+                    let (Area { lines, positions }, own) = (common.within(area), common.within(held).lines);
                     let (x, y) = (x.block(0..x.rows(), lines), y.block(0..x.rows(), positions));
-                    if codes.lines(common.within(held).lines).add_lines(backend, x, y) {
+                    let is_done = match piece {
+                        Piece::Codes(codes) => codes.lines(own).add_lines(backend, x, y),
+                        Piece::Words(words) => words.add_lines(backend, x, own.start, y),
+                        Piece::Values(_) => false,
+                    };
+                    if is_done {
                         return;
                     }
                 }

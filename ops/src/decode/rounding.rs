@@ -46,7 +46,9 @@ impl Program {
         let varying = (own(slots.scales) | slots.shifts.map_or(0, own)) & axes_in(line_axes..self.rank);
         let first_within = (u32::BITS - varying.leading_zeros()) as usize;
         let block = shape[first_within.max(line_axes)..].iter().product();
-        (slots.format.takes_rounded(block) && !(slots.adds && slots.shifts.is_some())).then_some(block)
+        let is_along_lines = slots.fields & axes_in(0..line_axes) == 0;
+        (is_along_lines && slots.format.takes_rounded(block) && !(slots.adds && slots.shifts.is_some()))
+            .then_some(block)
     }
 }
 

@@ -36,12 +36,12 @@ pub(crate) fn field_of_word(word: u32, shift: u8, #[attr(default = 15)] mask: u8
     word.wrapping_shr(shift.into()) as u8 & mask
 }
 
-/// The level of one field of a byte, less `shift` and times `scale`; or if `adds`, times `scale` and plus `shift`.
+/// The level of one field of a byte or a word, less `shift` and times `scale`; or if `adds`, times `scale` and plus `shift`.
 ///
 /// `run` is how many bytes follow each other before the next field's turn.
-#[op(domain = OPWEAVE, private, elementwise, grad = none, samples = codes_samples)]
-pub(crate) fn from_codes(
-    byte: u8,
+#[op(domain = OPWEAVE, private, elementwise, grad = none, types(W = [u8, u32]), samples = codes_samples)]
+pub(crate) fn from_codes<W: Int>(
+    word: W,
     field: u8,
     scale: f32,
     shift: Option<f32>,
@@ -52,9 +52,10 @@ pub(crate) fn from_codes(
     #[attr] adds: bool,
 ) -> f32 {
     let _ = run;
-    let bits = bits.clamp(1, 8);
-    let start = usize::from(field) % (8 / bits) * bits;
-    let code = usize::from(byte) >> if high_first { 8 - bits - start } else { start } & ((1 << bits) - 1);
+    let (bits, width) = (bits.clamp(1, 8), 8 * size_of::<W>());
+    let start = usize::from(field) % (width / bits) * bits;
+    let code =
+        word.to_i64() as usize >> if high_first { width - bits - start } else { start } & ((1 << bits) - 1);
     let level = levels.get(code).copied().unwrap_or(f32::NAN);
     match shift {
         None => level * scale,

@@ -47,6 +47,17 @@ fn fields(shape: &[usize], bits: u8) -> Expr<u8> {
     bytes(shape).unsqueeze(-1) >> Expr::<u8>::constant(Tensor::vector(shifts)) & ((1 << bits) - 1)
 }
 
+/// The fields of 32-bit words, along an axis where those have the length 1.
+fn word_fields(shape: [usize; 3], bits: usize, axis: usize) -> Expr<f32> {
+    let count = shape.iter().product::<usize>() as u32;
+    let words = Tensor::vector((0..count).map(|at| at.wrapping_mul(2_654_435_761)).collect::<Vec<_>>());
+    let shifts = Tensor::vector((0..32_u32).step_by(bits).collect::<Vec<_>>());
+    let words = Expr::<u32>::constant(words).reshape(shape.map(|len| len as i64));
+    let shifts =
+        Expr::<u32>::constant(shifts).reshape([0, 1, 2].map(|other| if other == axis { -1 } else { 1 }));
+    (words >> shifts & ((1 << bits) - 1)).cast()
+}
+
 fn dequantised(dtype: DataType, axis: i64, block_size: usize, lists: &[usize]) -> Expr<f32> {
     let [data, zeros]: [Expr; 2] = [&[N, K][..], lists].map(|shape| Expr::constant(codes(dtype, shape, 3)));
     let op = ops::DequantizeLinear { axis, block_size, ..Default::default() };
@@ -85,10 +96,21 @@ fn formats() -> Vec<(&'static str, Format)> {
             numbers(&[256, 4], 2).take(0, bytes(&[N, K / 4]).cast::<i32>()).flatten(1, 2)
         }),
         ("words that run down the columns", || {
-            let words: Vec<_> = (0..N * K / 8).map(|at| (at as u32).wrapping_mul(2_654_435_761)).collect();
-            let words = Expr::<u32>::constant(Tensor::vector(words)).reshape([N as i64 / 8, 1, -1]);
-            let shifts = Expr::<u32>::constant(Tensor::vector((0..32_u32).step_by(4).collect::<Vec<_>>()));
-            (words >> shifts.unsqueeze(-1) & 15).cast::<f32>().flatten(0, 1) * numbers(&[K], 2)
+            word_fields([N / 8, 1, K], 4, 1).flatten(0, 1) * numbers(&[K], 2)
+        }),
+        ("such words in groups", || {
+            let codes = word_fields([N / 4, 1, K], 8, 1).reshape([5, -1, K as i64]);
+            ((codes - numbers(&[5, 1, K], 3)) * numbers(&[5, 1, K], 2)).flatten(0, 1)
+        }),
+        ("such words with a scale and an offset for each", || {
+            ((word_fields([N / 8, 1, K], 4, 1) - 8.0) * numbers(&[N / 8, 1, 1], 2)
+                + numbers(&[N / 8, 1, 1], 3))
+            .flatten(0, 1)
+        }),
+        ("such words with levels of their own", || word_fields([N / 8, 1, K], 4, 1).sqrt().flatten(0, 1)),
+        ("words that run along the rows", || {
+            let codes = word_fields([N, K / 16, 1], 2, 2).reshape([N as i64, -1, 64]);
+            (codes * numbers(&[N, 6, 1], 2) + numbers(&[N, 6, 1], 3)).flatten(1, 2)
         }),
     ]
 }

@@ -10,7 +10,7 @@ use opweave::prelude::*;
 
 use super::terms::{Kind, Leaf, Source, Terms};
 use crate::cast::Convert;
-use crate::decode::{Axes, FieldOfWord, FromCodes, Pick};
+use crate::decode::{Axes, FieldOfWord, FromCodes, Pick, zero_of_levels};
 use crate::integer::Dequantize;
 use crate::{Add, BitShift, BitwiseAnd, Div, Mul, Neg, ShiftDirection, Sub};
 
@@ -37,10 +37,22 @@ struct Table {
     levels: Vec<f32>,
 }
 
+/// `word >> shifts & mask`, with a shift for each position of some axes.
+struct WordFields {
+    word: usize,
+    shifts: Vec<u8>,
+    axes: Axes,
+    mask: u8,
+}
+
 /// Rewrites the formula whose last term is `root`, and returns the new last. `positions` are the axes of a line.
 pub(super) fn with_codes(g: &Graph, terms: &mut Terms, root: usize, positions: Axes) -> usize {
     let mut finder = Finder { g, terms };
-    let found = finder.affine(root).and_then(|(affine, table)| finder.rewrite(affine, &table, positions));
+    let found = finder.affine(root).and_then(|(affine, table)| {
+        finder
+            .codes_in_words(&affine, &table, positions)
+            .or_else(|| finder.rewrite(&affine, &table, positions))
+    });
     found.unwrap_or_else(|| finder.widened(root))
 }
 
@@ -215,8 +227,8 @@ impl Finder<'_> {
         self.inputs_of::<BitwiseAnd>(term).is_some_and(|inputs| inputs.iter().any(is_mask))
     }
 
-    /// The same bytes in one step, if a term shifts words of 32 bits by constants and masks them.
-    fn field_of_word(&mut self, term: usize) -> Option<usize> {
+    /// What a term is made from, if it shifts words of 32 bits by constants and masks them.
+    fn word_fields(&self, term: usize) -> Option<WordFields> {
         let constants = |term: usize, below: i64| {
             let Kind::Leaf(leaf) = &self.terms.terms[term].kind else { return None };
             let numbers = self.contents(leaf)?.to_i64s().ok()?;
@@ -234,9 +246,48 @@ impl Finder<'_> {
         let (&[word, shifts], &[mask]) = (&self.terms.terms[shifted].inputs()[..], &masks[..]) else {
             return None;
         };
-        let (list, axes) = (constants(shifts, 32)?, self.terms.terms[shifts].axes);
-        let shifts = self.terms.list(Tensor::vector(list), axes, None);
+        Some(WordFields { word, shifts: constants(shifts, 32)?, axes: self.terms.terms[shifts].axes, mask })
+    }
+
+    /// The same bytes as such a term has, in one step.
+    fn field_of_word(&mut self, term: usize) -> Option<usize> {
+        let WordFields { word, shifts, axes, mask } = self.word_fields(term)?;
+        let shifts = self.terms.list(Tensor::vector(shifts), axes, None);
         Some(self.terms.map(FieldOfWord { mask }, &[word, shifts], DataType::U8))
+    }
+
+    /// The weight straight from words, if their fields fill them, and are neighbours along the lines or across them.
+    fn codes_in_words(&mut self, affine: &Affine, table: &Table, positions: Axes) -> Option<usize> {
+        let WordFields { word, shifts, axes, mask } =
+            self.word_fields(table.byte).filter(|_| table.fields == 0)?;
+        let bits = [1, 2, 4, 8].into_iter().find(|bits| u8::MAX >> (8 - bits) == mask)?;
+        let levels = table.levels.get(..1 << bits)?.to_vec();
+        let varies = |term: usize| self.terms.terms[term].axes & axes != 0;
+        let is_last_of = |all: Axes| all.checked_ilog2().is_some_and(|last| axes == 1 << last);
+        let lines = ((1 << self.terms.shape.len()) - 1) & !positions;
+        let is_across = is_last_of(lines)
+            && lines != axes
+            && !affine.scale.into_iter().chain(affine.shift).any(varies)
+            && zero_of_levels(&levels).is_some();
+        let is_filled = shifts.iter().copied().eq((0..32).step_by(bits)) && !varies(word);
+        if !is_filled || !(is_last_of(positions) || is_across) {
+            return None;
+        }
+        let field = self.terms.list(Tensor::vector((0..shifts.len() as u8).collect::<Vec<_>>()), axes, None);
+        Some(self.weight_of_codes(affine, [word, field], Packing::low_first(bits), levels))
+    }
+
+    fn weight_of_codes(
+        &mut self,
+        affine: &Affine,
+        codes: [usize; 2],
+        packing: Packing,
+        levels: Vec<f32>,
+    ) -> usize {
+        let (Packing { bits, run, high_first }, &Affine { scale, shift, adds, .. }) = (packing, affine);
+        let scale = scale.unwrap_or_else(|| self.terms.scalar(1.0_f32));
+        let inputs: Vec<_> = codes.into_iter().chain([scale]).chain(shift).collect();
+        self.terms.map(FromCodes { bits, run, high_first, levels, adds }, &inputs, DataType::F32)
     }
 
     /// The level as a function of the earliest byte that it is one of.
@@ -297,12 +348,7 @@ impl Finder<'_> {
         Some(tensor)
     }
 
-    fn rewrite(
-        &mut self,
-        Affine { scale, shift, adds, .. }: Affine,
-        table: &Table,
-        positions: Axes,
-    ) -> Option<usize> {
+    fn rewrite(&mut self, affine: &Affine, table: &Table, positions: Axes) -> Option<usize> {
         let (fields, axes) = (self.count(table.fields), self.terms.terms[table.byte].axes);
         let own = &self.terms.terms[table.byte];
         // The kernel takes a constant of any type of one byte as it is.
@@ -314,7 +360,7 @@ impl Finder<'_> {
         let Some((bits, shifts, levels)) = table.as_fields(fields) else {
             let entries = self.terms.list(Tensor::vector(&table.levels), table.fields, Some([BYTES, fields]));
             let level = self.terms.pick(entries, byte);
-            return Some(self.scaled(level, scale, shift, adds));
+            return Some(self.scaled(level, affine));
         };
 
         let after_fields = axes & positions & !(Axes::MAX >> table.fields.leading_zeros().min(31));
@@ -331,7 +377,7 @@ impl Finder<'_> {
             .find(|packing| 8 % bits == 0 && is_usual(packing));
         let is_along_lines =
             table.fields & !positions == 0 && are_neighbours && (run == 1 || run.is_multiple_of(16));
-        let (byte, field, Packing { bits, run, high_first }) = match packing.filter(|_| is_along_lines) {
+        let (byte, field, packing) = match packing.filter(|_| is_along_lines) {
             Some(packing) => (
                 byte,
                 self.terms.list(Tensor::vector((0..fields as u8).collect::<Vec<_>>()), table.fields, None),
@@ -342,12 +388,10 @@ impl Finder<'_> {
                 (self.terms.field(byte, shifts, bits), self.terms.scalar(0_u8), Packing::low_first(8))
             }
         };
-        let scale = scale.unwrap_or_else(|| self.terms.scalar(1.0_f32));
-        let inputs: Vec<_> = [byte, field, scale].into_iter().chain(shift).collect();
-        Some(self.terms.map(FromCodes { bits, run, high_first, levels, adds }, &inputs, DataType::F32))
+        Some(self.weight_of_codes(affine, [byte, field], packing, levels))
     }
 
-    fn scaled(&mut self, mut term: usize, scale: Option<usize>, shift: Option<usize>, adds: bool) -> usize {
+    fn scaled(&mut self, mut term: usize, &Affine { scale, shift, adds, .. }: &Affine) -> usize {
         let steps: [(Operator, _); 3] = [
             (Sub.into(), shift.filter(|_| !adds)),
             (Mul.into(), scale),

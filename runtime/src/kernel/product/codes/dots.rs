@@ -43,12 +43,12 @@ impl Codes<'_> {
         let is_done = dispatch!(backend, |simd| {
             let is_short_table =
                 format.packing.bits == 8 && (simd.lanes() + 1..=MAX_LANES).contains(&format.count);
-            let is_quick = !is_short_table || format.linear.is_some();
-            is_quick
-                && x.f32_rows().zip(values.chunks_exact_mut(stride)).all(
-                    #[inline(always)]
-                    |(x, to)| self.arrange_row(simd, x, to),
-                )
+            let mut is_done = !is_short_table || format.linear.is_some();
+            // An iterator's method would not be inlined, and so not be compiled for these instructions.
+            for (x, to) in x.f32_rows().zip(values.chunks_exact_mut(stride)) {
+                is_done = is_done && self.arrange_row(simd, x, to);
+            }
+            is_done
         });
         is_done.then_some(Arranged { shape: x.shape(), stride, backend })
     }
