@@ -62,7 +62,9 @@ def main() -> None:
                         each.run(None, feeds)
                         own.append(time.perf_counter() - start)
             ours, theirs = map(statistics.median, times)
-            print(f"{folder.name:16} threads {threads}  {ours * 1e3:8.2f} ms  ratio {ours / theirs:.2f}  error {worst:.1e}")
+            print(
+                f"{folder.name:16} threads {threads} {ours * 1e3:8.2f} ms ratio {ours / theirs:.2f} error {worst:.1e}"
+            )
 
 
 if __name__ == "__main__":
