@@ -172,7 +172,8 @@ impl<'a> Runner<'a> {
         if let Some(binding) = binder.find_or_bind(environment)? {
             return Ok(binding);
         }
-        if self.prompt_lengths.is_empty() {
+        // A plan in a budget serves only sizes near its own, so a guess at others would be compiled in vain.
+        if self.prompt_lengths.is_empty() && self.compiler.budget.device.memory.is_none() {
             self.prompt_lengths = program.source.prompt_lengths(environment);
         }
         let compiled =
