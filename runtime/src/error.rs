@@ -183,10 +183,14 @@ macro_rules! ensure {
 
 /// The candidate that `name` is most likely a misspelling of.
 pub(crate) fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    nearest_among(name, &mut candidates.into_iter())
+}
+
+/// Not generic, so that it is compiled once.
+fn nearest_among<'a>(name: &str, candidates: &mut dyn Iterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
     let tolerated = (name.chars().count() / 3).clamp(1, 4);
     candidates
-        .into_iter()
         .filter(|candidate| candidate.len().abs_diff(name.len()) <= tolerated)
         .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
         .filter(|&(distance, _)| distance <= tolerated)

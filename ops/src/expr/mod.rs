@@ -147,9 +147,8 @@ impl<T> Expression for Expr<T> {
         graph: &mut Graph,
         body: impl FnOnce() -> Result<Vec<Option<Traced>>>,
     ) -> Result<Vec<Option<Value>>> {
-        scope::within(graph, || {
-            body()?.into_iter().map(|result| result.map(scope::finish).transpose()).collect()
-        })
+        let mut body = Some(body);
+        scope::build(graph, &mut || body.take().expect("a body runs once")())
     }
 
     #[track_caller]

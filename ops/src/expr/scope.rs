@@ -70,6 +70,14 @@ pub(super) fn within<R>(graph: &mut Graph, body: impl FnOnce() -> Result<R>) -> 
     result
 }
 
+/// As [`within`], for a composite's body. It is not generic, since there is a body for each op and each of its types.
+pub(super) fn build(
+    graph: &mut Graph,
+    body: &mut dyn FnMut() -> Result<Vec<Option<Traced>>>,
+) -> Result<Vec<Option<Value>>> {
+    within(graph, || body()?.into_iter().map(|result| result.map(finish).transpose()).collect())
+}
+
 /// Runs one operation for the line that called, unless there has been a mistake. Its error is kept as the mistake.
 #[track_caller]
 pub(super) fn step<R>(operation: impl FnOnce(&mut Scope) -> Result<R>) -> Result<R> {

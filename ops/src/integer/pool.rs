@@ -8,7 +8,7 @@ use opweave::prelude::*;
 use super::sums::Steps;
 use crate::OPWEAVE;
 use crate::conv::Window;
-use crate::kernels::{self, Bytes, Images, Pooling};
+use crate::kernels::{self, Centred, Images, Pooling, Rescaled};
 use crate::pool::PoolMode;
 
 /// Reduces each window of `x - zero`, which is `[batch, ..pixels, channels]`, and multiplies that by `scale`. If `to`
@@ -40,8 +40,14 @@ pub(crate) fn byte_pool<X: Byte, Y: IntOutput>(
         }
     };
     let rescale = Rescale { factors: &[scale], grid: grid.unwrap_or_default().0, ..Rescale::default() };
-    let ends = Bytes::new(X::DATA_TYPE == DataType::I8, zero, rescale);
-    pooling.run(Cpu::new(pool), (&planar, &images), channels, ends, bytemuck::cast_slice(&x), &mut y);
+    let (source, sink) = (Centred::new(X::DATA_TYPE == DataType::I8, zero), Rescaled::new(rescale));
+    pooling.run(
+        Cpu::new(pool),
+        (&planar, &images),
+        channels,
+        (&source, bytemuck::cast_slice(&x)),
+        (&sink, &mut y),
+    );
 }
 
 fn infer(op: &BytePool, infer: &mut Infer) -> Result<()> {

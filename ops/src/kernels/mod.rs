@@ -17,7 +17,7 @@ pub(crate) use attention::{
     table_len,
 };
 pub(crate) use conv::{ByteWeights, Conv, Filter, IntConv, PackedByteFilter, PackedFilter, Weights};
-pub(crate) use ends::{Bytes, Floats};
+pub(crate) use ends::{Centred, Floats, Rescaled};
 pub(crate) use pooling::Pooling;
 pub(crate) use window::{Images, Window};
 

@@ -3,7 +3,7 @@
 use opweave::kernel::tiles::Cpu;
 use opweave::kernel::{Epilogue, Simd, Vector};
 
-use super::ends::Ends;
+use super::ends::{Sink, Source};
 use super::window::{Axis, Fold, Images, Slide, Window};
 
 /// What a window is reduced to.
@@ -18,19 +18,23 @@ pub(crate) enum Pooling {
 }
 
 impl Pooling {
-    pub(crate) fn run<E: Ends>(
+    pub(crate) fn run<I: Source, K: Sink>(
         self,
         cpu: Cpu<'_>,
         (window, images): (&Window, &Images),
         channels: usize,
-        ends: E,
-        x: &[E::Input],
-        y: &mut [E::Output],
+        (source, x): (&I, &[I::Element]),
+        (sink, y): (&K, &mut [K::Element]),
     ) {
         let mut counted = Axis::both(window, images);
         match self {
             Self::Max => {
-                return Slide { window, images, channels, x, ends, fold: Max }.run(cpu, y, Epilogue::NONE);
+                return Slide { window, images, channels, x, source, fold: Max }.run(
+                    cpu,
+                    sink,
+                    y,
+                    Epilogue::NONE,
+                );
             }
             Self::Average => {}
             Self::AverageWithPads(after) => {
@@ -39,7 +43,12 @@ impl Pooling {
                 }
             }
         }
-        Slide { window, images, channels, x, ends, fold: Mean { counted } }.run(cpu, y, Epilogue::NONE);
+        Slide { window, images, channels, x, source, fold: Mean { counted } }.run(
+            cpu,
+            sink,
+            y,
+            Epilogue::NONE,
+        );
     }
 }
 
@@ -99,7 +108,7 @@ mod tests {
                 let want: Vec<_> = want.collect();
                 on_every_cpu(|cpu| {
                     let mut y = poisoned(want.len());
-                    pooling.run(cpu, (&window, &images), channels, Floats, &x, &mut y);
+                    pooling.run(cpu, (&window, &images), channels, (&Floats, &x), (&Floats, &mut y));
                     assert_close(&y, &want, 1e-6, (pooling, channels, cpu));
                 });
             }

@@ -5,9 +5,9 @@
 use std::ops::Range;
 
 use opweave::kernel::tiles::{Cpu, Parts, Tiling, image_rows};
-use opweave::kernel::{Epilogue, Pool, Simd, Vector, dispatch};
+use opweave::kernel::{Backend, Epilogue, Pool, Simd, Vector, dispatch};
 
-use super::ends::Ends;
+use super::ends::{Sink, Source};
 
 /// The positions, or taps, that one output pixel reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,12 +132,12 @@ pub(super) trait Fold: Sync {
 }
 
 /// A [`Fold`] of every window of `x`.
-pub(super) struct Slide<'a, E: Ends, F> {
+pub(super) struct Slide<'a, I: Source, F> {
     pub(super) window: &'a Window,
     pub(super) images: &'a Images,
     pub(super) channels: usize,
-    pub(super) x: &'a [E::Input],
-    pub(super) ends: E,
+    pub(super) x: &'a [I::Element],
+    pub(super) source: &'a I,
     pub(super) fold: F,
 }
 
@@ -161,8 +161,14 @@ pub(super) fn for_each_part<T: Copy + Send>(
         .for_each_tile(pool, y, |rect, mut tile| f(rect.cols.start, tile.row(0)));
 }
 
-impl<E: Ends, F: Fold> Slide<'_, E, F> {
-    pub(super) fn run(&self, cpu: Cpu<'_>, y: &mut [E::Output], epilogue: Epilogue<'_, E::Output>) {
+impl<I: Source, F: Fold> Slide<'_, I, F> {
+    pub(super) fn run<K: Sink>(
+        &self,
+        cpu: Cpu<'_>,
+        sink: &K,
+        y: &mut [K::Element],
+        epilogue: Epilogue<'_, K::Element>,
+    ) {
         let (channels, pixels) = (self.channels, self.images.output_pixels());
         assert_eq!((self.x.len(), y.len()), (self.images.input_pixels() * channels, pixels * channels));
         if y.is_empty() {
@@ -173,13 +179,20 @@ impl<E: Ends, F: Fold> Slide<'_, E, F> {
         let task = TASK / self.window.taps().div_ceil(USUAL_TAPS).max(1);
         let each = (task / channels).max(if self.window.is_vast() { 1 } else { 8 * PIXELS });
         for_each_part(cpu.pool, y, Parts::new(y.len(), channels, each * channels), |first, y| {
-            dispatch!(cpu.backend, |simd| self.fold_pixels(simd, first / channels, y));
+            let compute = |pixel: usize, floats: &mut [f32]| {
+                self.compute(cpu.backend, first / channels + pixel, floats)
+            };
+            sink.write(cpu.backend, y, channels, PIXELS, &compute);
             epilogue.apply(first, y);
         });
     }
 
+    fn compute(&self, backend: Backend, first: usize, y: &mut [f32]) {
+        dispatch!(backend, |simd| self.fold_pixels(simd, first, y));
+    }
+
     #[inline(always)]
-    fn fold_pixels<S: Simd>(&self, simd: S, first: usize, mut y: &mut [E::Output]) {
+    fn fold_pixels<S: Simd>(&self, simd: S, first: usize, mut y: &mut [f32]) {
         let [down, across] = Axis::both(self.window, self.images);
         let pixels = first..first + y.len() / self.channels;
         // A step that overflows leaves the image, so it is never taken.
@@ -216,7 +229,7 @@ impl<E: Ends, F: Fold> Slide<'_, E, F> {
         &self,
         simd: S,
         windows: &Windows,
-        y: &mut [E::Output],
+        y: &mut [f32],
     ) {
         let [row, col] = windows.output;
         let mut factors = [1.0; P];
@@ -247,7 +260,7 @@ impl<E: Ends, F: Fold> Slide<'_, E, F> {
         windows: &Windows,
         factors: [f32; P],
         (channel, len): (usize, usize),
-        y: &mut [E::Output],
+        y: &mut [f32],
     ) {
         let mut folded = [[simd.splat(F::START); N]; P];
         let [down, across, onward] = windows.steps;
@@ -267,7 +280,7 @@ impl<E: Ends, F: Fold> Slide<'_, E, F> {
                     let x = &x[pixel * onward..][..len];
                     for i in 0..N {
                         let weights = &weights[i * S::LANES * F::WEIGHTS..];
-                        let x = self.ends.load(simd, &x[i * S::LANES..]);
+                        let x = self.source.load(simd, &x[i * S::LANES..]);
                         folded[pixel][i] = self.fold.step(simd, folded[pixel][i], x, weights);
                     }
                 }
@@ -280,7 +293,7 @@ impl<E: Ends, F: Fold> Slide<'_, E, F> {
             for i in 0..N {
                 let channel = channel + i * S::LANES;
                 let folded = self.fold.finish(simd, folded[pixel][i], channel);
-                self.ends.store(simd, &mut y[i * S::LANES..], folded * factors[pixel], channel);
+                simd.store(&mut y[i * S::LANES..], folded * factors[pixel]);
             }
         }
     }

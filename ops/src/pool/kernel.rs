@@ -52,7 +52,13 @@ pub(crate) fn pool_channels_last<T: Float + bytemuck::Pod>(
     let planar = window.planar().filter(|planar| mode == PoolMode::Max || !planar.is_vast());
     if let (Some(planar), Some(values), Some(y)) = (planar, as_f32(&x), as_f32_mut(&mut y)) {
         let images = window.images(x.shape(), shape);
-        return mode.pooling(window).run(Cpu::new(pool), (&planar, &images), channels, Floats, values, y);
+        return mode.pooling(window).run(
+            Cpu::new(pool),
+            (&planar, &images),
+            channels,
+            (&Floats, values),
+            (&Floats, y),
+        );
     }
     pool.rows(&mut y, channels, |first, rows| {
         for (at, y) in interruptible((first..).zip(rows.chunks_exact_mut(channels))) {

@@ -56,9 +56,9 @@ fn typed<T: bytemuck::Pod, W: Number>(
     let parts = parts.iter().map(|part| bytemuck::try_cast_slice::<u8, T>(part).map_err(misaligned));
     let parts = parts.collect::<Result<smallvec::SmallVec<[_; 8]>>>()?;
     let count = W::of(parts.len());
-    vectorize(
+    let mut sweep = {
         #[inline(always)]
-        || {
+        move || {
             let mut totals = [W::ZERO; BLOCK];
             for (block, result) in result.chunks_mut(BLOCK).enumerate() {
                 for (member, part) in parts.iter().enumerate() {
@@ -70,8 +70,14 @@ fn typed<T: bytemuck::Pod, W: Number>(
                 }
                 result.iter_mut().zip(totals).for_each(|(result, total)| *result = narrow(total));
             }
-        },
-    );
+        }
+    };
+    // Only `f32` is worth the build time of every instruction set.
+    if const { matches!(W::DATA_TYPE, DataType::F32) } {
+        vectorize(sweep);
+    } else {
+        sweep();
+    }
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use opweave::kernel::{Byte, Epilogue, Prepared};
 
 use super::depthwise::{self, WeightedSum};
 use super::{Filter, implicit};
-use crate::kernels::ends::Bytes;
+use crate::kernels::ends::{Centred, Rescaled};
 use crate::kernels::window::{Axis, Images, Slide};
 
 impl Filter {
@@ -23,7 +23,7 @@ impl Filter {
 
     /// Whether it is depthwise, with so few taps that `f32` holds their sums exactly.
     fn sums_bytes_as_floats(&self) -> bool {
-        self.is_depthwise() && self.window.taps() <= Bytes::<i32>::MOST_PRODUCTS
+        self.is_depthwise() && self.window.taps() <= Rescaled::<i32>::MOST_PRODUCTS
     }
 
     /// One group's part of the weights, as the right operand of a product.
@@ -101,11 +101,11 @@ impl IntConv<'_> {
         if let (ByteWeights::Plain(weights), true) = (self.weights, filter.sums_bytes_as_floats()) {
             let arranged = shares(scratch, depthwise::weights_len(filter)).next().unwrap_or_default();
             self.arrange(weights, arranged);
-            let ends = Bytes::whole(self.is_signed, value(self.x_zero, self.is_signed), self.rescale);
+            let source = &Centred::new(self.is_signed, value(self.x_zero, self.is_signed));
             let fold = WeightedSum::<1> { weights: arranged, bias: None, limits: None };
             let slide =
-                Slide { window: &filter.window, images, channels: filter.groups, x: self.x, ends, fold };
-            return slide.run(cpu, y, epilogue);
+                Slide { window: &filter.window, images, channels: filter.groups, x: self.x, source, fold };
+            return slide.run(cpu, &Rescaled::whole(self.rescale), y, epilogue);
         }
         for group in 0..filter.groups {
             let first = group * filter.outputs;

@@ -63,8 +63,9 @@ impl Depthwise {
 
 fn slide(cpu: Cpu<'_>, conv: &Conv<'_>, fold: impl Fold, y: &mut [f32]) {
     let (window, channels) = (&conv.filter.window, conv.filter.groups * conv.filter.inputs);
-    Slide { window, images: &conv.images, channels, x: conv.x, ends: Floats, fold }.run(
+    Slide { window, images: &conv.images, channels, x: conv.x, source: &Floats, fold }.run(
         cpu,
+        &Floats,
         y,
         conv.epilogue,
     );

@@ -65,18 +65,18 @@ pub trait Op: std::any::Any + Debug + Send + Sync {
 
     /// Runs an elementwise op over a block.
     fn run_block(&self, block: Block<'_>) {
-        panic!("{}", unimplemented(self.definition(), "run_block"))
+        no_such_loop(self.definition(), "run_block")
     }
 
     /// As [`run_block`](Self::run_block), for two inputs of `f32`. Each element of the second serves `repeats` positions,
     /// as a row's mean does.
     fn run_spread(&self, repeats: usize, block: Block<'_>) {
-        panic!("{}", unimplemented(self.definition(), "run_spread"))
+        no_such_loop(self.definition(), "run_spread")
     }
 
     /// With `grad = auto`, writes the partial derivative with respect to the input at index `input`.
     fn run_derivative(&self, input: usize, block: Block<'_>) {
-        panic!("{}", unimplemented(self.definition(), "run_derivative"))
+        no_such_loop(self.definition(), "run_derivative")
     }
 
     /// Maps the layout of a view's first input to those of its outputs. An error on a strided layout
@@ -133,6 +133,15 @@ pub trait Op: std::any::Any + Debug + Send + Sync {
     }
 }
 
+// Every op has its own copy of each default method, so those only call these.
+#[cold]
+#[inline(never)]
+fn no_such_loop(definition: &OpDefinition, method: &str) -> ! {
+    panic!("{}", unimplemented(definition, method))
+}
+
+#[cold]
+#[inline(never)]
 fn unimplemented(definition: &OpDefinition, method: &str) -> crate::Error {
     error!(Unsupported: "{} does not implement `Op::{method}`", definition.name)
 }
