@@ -13,6 +13,8 @@ use crate::kernel::{Backend, MAX_LANES, Nibbles, Simd, Table, Vector, dispatch};
 /// How far ahead the codes are asked for. The processor's own guesses stop at the end of each page, and reach half of
 /// the memory's rate.
 pub(super) const AHEAD: usize = 8192;
+/// The scales of those codes, if they have 4 bits and blocks of 32.
+pub(super) const SCALES_AHEAD: usize = AHEAD / 4;
 /// A few products of a level and an element are summed before they are scaled. Below this, that cannot overflow.
 pub(super) const MOST_PRODUCT: f32 = 1e36;
 
@@ -128,15 +130,15 @@ impl Codes<'_> {
     /// Asks for what the loops, which ask for what is far ahead, would pass over.
     pub(super) fn prefetch_start(&self) {
         let scales: &[u8] = bytemuck::cast_slice(self.scales.data);
-        for (bytes, len) in [(self.bytes.data, AHEAD), (scales, AHEAD / 2)] {
+        for (bytes, len) in [(self.bytes.data, AHEAD), (scales, SCALES_AHEAD)] {
             bytes.iter().take(len).step_by(LINE_BYTES).for_each(|byte| prefetch(byte));
         }
     }
 
     /// Asks for as many scales as a line has, far ahead of its own.
     #[inline(always)]
-    pub(super) fn prefetch_scales(&self, scales: &[f32]) {
-        let ahead = scales.as_ptr().cast::<u8>().wrapping_add(AHEAD / 2);
+    fn prefetch_scales(&self, scales: &[f32]) {
+        let ahead = scales.as_ptr().cast::<u8>().wrapping_add(SCALES_AHEAD);
         for line in 0..self.scales.stride.min(AHEAD).div_ceil(LINE) {
             prefetch(ahead.wrapping_add(line * LINE_BYTES));
         }

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::dots::{AHEAD, BlockOfWord};
+use super::dots::{AHEAD, BlockOfWord, SCALES_AHEAD};
 use super::rounded::{Parts, add_halves, field_of};
 use super::{Codes, Lines, RoundedRows, Shifts};
 use crate::kernel::isa::prefetch;
@@ -14,7 +14,7 @@ use crate::kernel::tiles::{LINE_BYTES, Tile, steps};
 use crate::kernel::{MAX_LANES, Simd, Vector};
 
 /// The start of one line of codes, and of its scales and zero points.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Line<'a> {
     bytes: &'a [u8],
     scales: &'a [f32],
@@ -99,15 +99,14 @@ impl RoundedRows<'_> {
         // Some lines stay in the cache from one row to the next.
         for lines in steps(0..codes.shape[0], if self.shape[0] == 1 { usize::MAX / 2 } else { 4 }) {
             for (x, y) in self.data.chunks_exact(stride).zip(y.rows()) {
-                let (quick, rest) =
-                    (lines.start..lines.end.min(unchecked), lines.start.max(unchecked)..lines.end);
+                let paired = lines.start + lines.end.min(unchecked).saturating_sub(lines.start) / 2 * 2;
                 // SAFETY: the row was checked above, and so are the lines that the loop does not check itself.
                 unsafe {
                     match dots.zero {
-                        None => dots.add_lines::<false, false>(x, codes, quick, y),
-                        Some(_) => dots.add_lines::<false, true>(x, codes, quick, y),
+                        None => dots.add_lines::<2, false, false>(x, codes, lines.start..paired, y),
+                        Some(_) => dots.add_lines::<2, false, true>(x, codes, lines.start..paired, y),
                     }
-                    dots.add_lines::<true, true>(x, codes, rest, y);
+                    dots.add_lines::<1, true, true>(x, codes, paired..lines.end, y);
                 }
             }
         }
@@ -115,63 +114,72 @@ impl RoundedRows<'_> {
 }
 
 impl<S: Simd, const BITS: u32, const GROUP: usize> Dots<S, BITS, GROUP> {
+    /// Takes `LINES` neighbouring lines at a time, which share the loads of `x` and the cost of the loop.
+    ///
     /// # Safety
-    /// As for [`sum`](Self::sum), for each of the lines.
+    /// Each part of `x` must have whole vectors for the groups. So must the lines, unless `CHECKS`, and their lists a
+    /// vector from each block on.
     #[inline(always)]
-    unsafe fn add_lines<const CHECKS: bool, const HAS_ZEROS: bool>(
+    #[expect(clippy::needless_range_loop, reason = "constant indices keep the sums in registers")]
+    unsafe fn add_lines<const LINES: usize, const CHECKS: bool, const HAS_ZEROS: bool>(
         &self,
         x: &[f32],
         codes: &Codes<'_>,
-        lines: Range<usize>,
+        numbers: Range<usize>,
         y: &mut [f32],
     ) {
-        let codes = *codes;
-        for number in lines {
-            let zeros = match codes.shifts {
-                Shifts::Zeros(zeros) if HAS_ZEROS => Some(zeros.from(number)),
-                _ => None,
-            };
-            let line = Line { bytes: codes.bytes.from(number), scales: codes.scales.from(number), zeros };
-            codes.prefetch_scales(line.scales);
-            // SAFETY: the caller's promise.
-            y[number] += unsafe { self.sum::<CHECKS, HAS_ZEROS>(x, line) };
+        let (simd, codes, whole) = (self.simd, *codes, self.groups - self.groups % S::LANES);
+        for (y, first) in y[numbers.clone()].as_chunks_mut::<LINES>().0.iter_mut().zip(numbers.step_by(LINES)) {
+            let mut lines = [Line::default(); LINES];
+            for i in 0..LINES {
+                let zeros = match codes.shifts {
+                    Shifts::Zeros(zeros) if HAS_ZEROS => Some(zeros.from(first + i)),
+                    _ => None,
+                };
+                lines[i] = Line { bytes: codes.bytes.from(first + i), scales: codes.scales.from(first + i), zeros };
+            }
+            let (mut totals, mut group) = ([simd.splat(0.0_f32); LINES], 0);
+            while group < whole {
+                self.prefetch::<LINES>(lines[0], group);
+                unrolled!(i < LINES => {
+                    // SAFETY: the caller's promise.
+                    let (sums, scales) = unsafe { self.vector::<CHECKS, HAS_ZEROS>(x, lines[i], group) };
+                    totals[i] = sums.mul_add(scales, totals[i]);
+                });
+                group += S::LANES;
+            }
+            if whole < self.groups {
+                self.prefetch::<LINES>(lines[0], whole);
+                unrolled!(i < LINES => {
+                    // SAFETY: the caller's promise.
+                    let (sums, scales) = unsafe { self.vector::<CHECKS, HAS_ZEROS>(x, lines[i], whole) };
+                    totals[i] += (sums * scales).first(self.groups - whole, simd.splat(0.0));
+                });
+            }
+            for i in 0..LINES {
+                y[i] += totals[i].sum();
+            }
         }
     }
 
-    /// # Safety
-    /// Each part of `x` must have whole vectors for the groups. So must the line, unless `CHECKS`, and its lists a vector
-    /// from each block on.
+    /// Asks for as much as one step through the lines reads. It goes through memory in order, which is far quicker than
+    /// following each line.
     #[inline(always)]
-    unsafe fn sum<const CHECKS: bool, const HAS_ZEROS: bool>(&self, x: &[f32], line: Line<'_>) -> f32 {
-        let (simd, whole) = (self.simd, self.groups - self.groups % S::LANES);
-        // Two totals take turns, to hide the latency of each step.
-        let [mut total, mut other] = [simd.splat(0.0_f32); 2];
-        // SAFETY: the caller's promise.
-        unsafe {
-            let mut group = 0;
-            while group + 2 * S::LANES <= whole {
-                let (sums, scales) = self.vector::<CHECKS, HAS_ZEROS>(x, line, group);
-                total = sums.mul_add(scales, total);
-                let (sums, scales) = self.vector::<CHECKS, HAS_ZEROS>(x, line, group + S::LANES);
-                other = sums.mul_add(scales, other);
-                group += 2 * S::LANES;
-            }
-            if group < whole {
-                let (sums, scales) = self.vector::<CHECKS, HAS_ZEROS>(x, line, group);
-                total = sums.mul_add(scales, total);
-            }
-            if whole < self.groups {
-                let (sums, scales) = self.vector::<CHECKS, HAS_ZEROS>(x, line, whole);
-                total += (sums * scales).first(self.groups - whole, simd.splat(0.0));
-            }
+    fn prefetch<const LINES: usize>(&self, first: Line<'_>, group: usize) {
+        let bytes = first.bytes.as_ptr().wrapping_add(LINES * 4 * GROUP * group + AHEAD);
+        for line in 0..(LINES * 4 * GROUP * S::LANES).div_ceil(LINE_BYTES) {
+            prefetch(bytes.wrapping_add(line * LINE_BYTES));
         }
-        (total + other).sum()
+        let scales = first.scales.as_ptr().wrapping_add(LINES * (group >> self.shift)).cast::<u8>();
+        for line in 0..(LINES * GROUP * S::LANES).div_ceil(LINE_BYTES) {
+            prefetch(scales.wrapping_add(SCALES_AHEAD + line * LINE_BYTES));
+        }
     }
 
     /// The sums and the scales of a vector of groups.
     ///
     /// # Safety
-    /// As for [`sum`](Self::sum), and the vector must start within the groups.
+    /// As for [`add_lines`](Self::add_lines), and the vector must start within the groups.
     #[inline(always)]
     unsafe fn vector<const CHECKS: bool, const HAS_ZEROS: bool>(
         &self,
@@ -181,9 +189,6 @@ impl<S: Simd, const BITS: u32, const GROUP: usize> Dots<S, BITS, GROUP> {
     ) -> (Vector<f32, S>, Vector<f32, S>) {
         let (simd, parts, block) = (self.simd, self.parts, group >> self.shift);
         let first_byte = 4 * GROUP * group;
-        for line_of_cache in 0..(4 * GROUP * S::LANES).div_ceil(LINE_BYTES) {
-            prefetch(line.bytes.as_ptr().wrapping_add(first_byte + AHEAD + line_of_cache * LINE_BYTES));
-        }
         // SAFETY: the caller's promise.
         unsafe {
             let (scales, zeros) = if CHECKS {
