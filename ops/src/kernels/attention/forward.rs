@@ -7,27 +7,23 @@
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use opweave::kernel::product::{
-    Addend, Matrix, Panels, TILE_ROWS, WIDEST_PANEL, add_product, multiply, pack_rows,
-};
+use opweave::kernel::product::{Addend, Matrix, Panels, TILE_ROWS, WIDEST_PANEL, multiply, pack_rows};
 use opweave::kernel::tiles::{Cpu, Parts, Tile, Tiling, scratch_for, shares, steps};
 use opweave::kernel::{Backend, Simd, dispatch};
 
 use super::{Attention, AttentionShape, Head, Kind, MASKED, STRIP, Statistics, careful, norm, scale};
-use crate::kernels::add_to;
 
 /// The most queries in a task. They share the packing of the keys and values.
 const MOST_QUERIES: usize = 11 * STRIP;
-/// A score this far below the greatest has a weight of exactly zero.
-const WEIGHTLESS: f32 = 104.0;
 
 impl AttentionShape {
     pub(crate) fn scratch_len(&self, threads: usize) -> usize {
-        scratch_for(threads, self.spare().iter().sum())
+        let each: &[usize] = if self.partials_len() > 0 { &self.single_spare() } else { &self.spare() };
+        scratch_for(threads, each.iter().copied().fold(0, usize::saturating_add))
     }
 
     /// A thread's memory for packed keys, packed values, scores and queries.
-    pub(super) fn spare(&self) -> [usize; 4] {
+    fn spare(&self) -> [usize; 4] {
         let keys = self.key_tiles().longest();
         [
             keys * self.depth,
@@ -111,14 +107,8 @@ impl Head<'_> {
         }
         let mut running = [Running::START; MOST_QUERIES];
         for keys in shape.key_tiles().iter() {
-            // One query reads each key and value once, so packing them would not pay.
-            if queries.len() == 1 {
-                let spare = [&mut *value_spare, scores, query_spare];
-                self.gather_one(queries.start, keys, &mut running[..1], &mut y, spare);
-            } else {
-                let spare = [&mut *key_spare, value_spare, scores, query_spare];
-                self.gather_many(queries.clone(), keys, &mut running, &mut y, spare);
-            }
+            let spare = [&mut *key_spare, value_spare, scores, query_spare];
+            self.gather(queries.clone(), keys, &mut running, &mut y, spare);
         }
         dispatch!(self.backend, |_simd| {
             for (((row, running), query), statistics) in y.rows().zip(&running).zip(queries).zip(statistics) {
@@ -144,40 +134,8 @@ impl Head<'_> {
         [running.top, 1.0 / running.sum]
     }
 
-    /// Adds a tile of keys to what one query has gathered.
-    pub(super) fn gather_one(
-        &self,
-        query: usize,
-        tile: Range<usize>,
-        running: &mut [Running],
-        y: &mut Tile<'_>,
-        [value_spare, scores, query_spare]: [&mut [f32]; 3],
-    ) {
-        let (backend, queries) = (self.backend, query..query + 1);
-        // The norm of the keys would take as long as their scores.
-        let keys = self.blocks.needed(&queries, &tile, Kind::Filled);
-        running[0].has_skipped |= keys.len() < self.blocks.needed(&queries, &tile, Kind::Hidden).len();
-        if keys.is_empty() {
-            return;
-        }
-        let scores = &mut scores[..keys.len()];
-        self.score(self.scaled_queries(queries, query_spare), query, keys.clone(), scores);
-
-        let least = dispatch!(backend, |simd| simd.max(scores)).max(running[0].top) - WEIGHTLESS;
-        let live = scores.len() - scores.iter().rev().take_while(|&&score| score < least).count();
-        let weights = &mut scores[..live];
-        weigh(backend, &mut Tile::new(weights, [1, live], live), running, y);
-        // Each tile is summed apart first, which keeps the rounding error of many keys small.
-        let sum = &mut value_spare[..self.v.cols()];
-        sum.fill(0.0);
-        add_product(backend, weights, self.v.block(keys.start..keys.start + live, 0..sum.len()), sum);
-        for row in y.rows() {
-            add_to(row, sum);
-        }
-    }
-
     /// Adds a tile of keys to what each query has gathered.
-    fn gather_many(
+    fn gather(
         &self,
         queries: Range<usize>,
         tile: Range<usize>,
@@ -230,7 +188,7 @@ impl Head<'_> {
 }
 
 /// Turns scores into weights, and brings what `y` has gathered to the same scale.
-fn weigh(backend: Backend, scores: &mut Tile<'_>, running: &mut [Running], y: &mut Tile<'_>) {
+pub(super) fn weigh(backend: Backend, scores: &mut Tile<'_>, running: &mut [Running], y: &mut Tile<'_>) {
     dispatch!(backend, |simd| {
         // Two passes, so that one row's maximum is not awaited before the next is begun.
         for ((scores, running), y) in scores.rows().zip(&mut *running).zip(y.rows()) {

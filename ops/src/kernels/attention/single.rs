@@ -1,32 +1,34 @@
 //! One query for each head, as in a decoder, where the time goes in reading the keys and the values.
 //!
-//! A task takes some of the keys through all the heads, a tile at a time. So heads that share their keys read them from
-//! memory once, and threads share a long context however few heads there are. The tasks' results are then merged.
+//! A task takes some of the keys through all the heads, a few positions at a time. So heads that share their keys read
+//! them from memory once, and threads share a long context however few heads there are. The tasks' results are then merged.
 
 use std::ops::Range;
 
-use opweave::kernel::product::Matrix;
+use opweave::kernel::product::{Matrix, add_product};
 use opweave::kernel::tiles::{Cpu, LINE, Parts, Tile, shares, steps};
+use opweave::kernel::{Backend, Simd, dispatch};
 use smallvec::SmallVec;
 
-use super::forward::Running;
-use super::{Attention, AttentionShape};
+use super::forward::{Running, weigh};
+use super::{Attention, AttentionShape, Head, Kind, scale};
+use crate::kernels::add_to;
 
-/// The keys and values of so many positions stay in the cache from one head to the next.
-const TILE: usize = 64;
-const LEAST_KEYS: usize = 64;
+/// The keys or values of so many positions stay in the cache from one head to the next, while the following ones arrive.
+const RUN: usize = 16;
+const LEAST_KEYS: usize = 48;
 /// It does not follow the threads, so that the result does not.
 const TASKS: usize = 8;
 /// A partial result is a [`Running`] and then what has been gathered.
 const HEADER: usize = 3;
+/// A score this far below the greatest has a weight of exactly zero.
+const WEIGHTLESS: f32 = 104.0;
 
 impl AttentionShape {
+    /// Their number is a power of two, which threads share evenly.
     fn key_parts(&self) -> Parts {
-        Parts::new(
-            self.keys,
-            LINE,
-            LEAST_KEYS.max(self.keys.div_ceil(self.most_parts()).next_multiple_of(LINE)),
-        )
+        let count = self.most_parts().min(1 << (self.keys / LEAST_KEYS).max(1).ilog2());
+        Parts::new(self.keys, LINE, self.keys.div_ceil(count).next_multiple_of(LINE))
     }
 
     fn most_parts(&self) -> usize {
@@ -38,6 +40,33 @@ impl AttentionShape {
         let factors = [self.batch, self.most_parts(), self.heads, HEADER.saturating_add(self.value_depth)];
         factors.into_iter().fold(usize::from(self.queries == 1 && self.keys > 0), usize::saturating_mul)
     }
+
+    /// A thread's memory for the queries, the scores and the sums of values of all the heads.
+    pub(super) fn single_spare(&self) -> [usize; 3] {
+        [self.depth, self.key_tiles().longest(), self.value_depth]
+            .map(|len| len.next_multiple_of(LINE).saturating_mul(self.heads))
+    }
+}
+
+/// One head's part in a task.
+struct Reader<'a> {
+    head: Head<'a>,
+    running: Running,
+    /// The keys of the tile that can have any weight.
+    keys: Range<usize>,
+    query: &'a [f32],
+    /// One for each of those keys.
+    scores: &'a mut [f32],
+    /// Each tile is summed apart first, which keeps the rounding error of many keys small.
+    sum: &'a mut [f32],
+}
+
+/// The keys or the values of an item.
+#[derive(Clone, Copy)]
+struct Side<'a> {
+    of: for<'h> fn(&Head<'h>) -> Matrix<'h>,
+    /// Those of all the heads, if they lie side by side.
+    joined: Option<Matrix<'a>>,
 }
 
 impl Attention<'_> {
@@ -48,52 +77,15 @@ impl Attention<'_> {
         mut statistics: Option<&mut [f32]>,
         [scratch, partials]: [&mut [f32]; 2],
     ) {
-        let AttentionShape { batch, heads, key_heads, value_depth, .. } = self.shape;
-        let group = heads / key_heads.max(1);
-        let (parts, lens, row) = (self.shape.key_parts(), self.shape.spare(), HEADER + value_depth);
-        let (tile, share) = (TILE.min(self.shape.key_tiles().longest()), lens.iter().sum());
+        let AttentionShape { batch, heads, value_depth, .. } = self.shape;
+        let (parts, lens, row) = (self.shape.key_parts(), self.shape.single_spare(), HEADER + value_depth);
         let partials = &mut partials[..batch * parts.count() * heads * row];
         let tasks = partials.chunks_exact_mut(heads * row).enumerate();
-        pool.for_each_with(shares(scratch, share), tasks, |spare, (task, partials)| {
-            let (item, mut spare) = (task / parts.count(), &mut **spare);
-            let [_, values, scores, queries] = lens.map(|len| spare.split_off_mut(..len).unwrap_or_default());
-            let mut own: SmallVec<[_; 16]> =
-                (0..heads).map(|head| (self.head(backend, item * heads + head), [Running::START])).collect();
-            partials.fill(0.0);
-            let all = parts.part(task % parts.count());
-            // Memory is far quicker when it is read in order, so heads that lie side by side are asked for together.
-            let joined = self.k.side_by_side(item, key_heads).zip(self.v.side_by_side(item, key_heads));
-            if let Some(joined) = joined {
-                prefetch(joined, all.start..all.end.min(all.start + tile), (0, 1));
-            }
-            for keys in steps(all.clone(), tile) {
-                let later = keys.end..all.end.min(keys.end + tile);
-                for (number, partial) in partials.chunks_exact_mut(row).enumerate() {
-                    // Each head asks for its share of the next tile, or of what the next group reads.
-                    let of_head = |head: usize| (own[head].0.k, own[head].0.v);
-                    match joined {
-                        Some(joined) => prefetch(joined, later.clone(), (number, heads)),
-                        None if number + group < heads => {
-                            prefetch(of_head(number + group), keys.clone(), (number % group, group))
-                        }
-                        None => prefetch(of_head(0), later.clone(), (number % group, group)),
-                    }
-                    let (head, running) = &mut own[number];
-                    let mut gathered = Tile::new(&mut partial[HEADER..], [1, value_depth], value_depth);
-                    head.gather_one(0, keys.clone(), running, &mut gathered, [values, scores, queries]);
-                }
-            }
-            for ((_, [running]), partial) in own.iter().zip(partials.chunks_exact_mut(row)) {
-                partial[..HEADER].copy_from_slice(&[
-                    running.top,
-                    running.sum,
-                    f32::from(running.has_skipped),
-                ]);
-            }
+        pool.for_each_with(shares(scratch, lens.iter().sum()), tasks, |spare, (task, partials)| {
+            self.gather(backend, task / parts.count(), parts.part(task % parts.count()), partials, spare);
         });
 
-        let mut spare = shares(scratch, share).next().unwrap_or_default();
-        let [_, _, scores, queries] = lens.map(|len| spare.split_off_mut(..len).unwrap_or_default());
+        let (queries, scores) = scratch.split_at_mut(lens[0]);
         for matrix in 0..batch * heads {
             let (item, head) = (matrix / heads, matrix % heads);
             let own = (0..parts.count())
@@ -104,13 +96,130 @@ impl Attention<'_> {
             statistics.iter_mut().for_each(|all| all[2 * matrix..][..2].copy_from_slice(&found));
         }
     }
+
+    /// Writes a partial result for each head of an item.
+    fn gather(
+        &self,
+        backend: Backend,
+        item: usize,
+        all: Range<usize>,
+        partials: &mut [f32],
+        mut spare: &mut [f32],
+    ) {
+        let AttentionShape { heads, key_heads, value_depth, .. } = self.shape;
+        let keys = Side { of: |head| head.k, joined: self.k.side_by_side(item, key_heads) };
+        let values = Side { of: |head| head.v, joined: self.v.side_by_side(item, key_heads) };
+        let mut spare = self
+            .shape
+            .single_spare()
+            .map(|len| (spare.split_off_mut(..len).unwrap_or_default(), len / heads));
+        let mut readers: SmallVec<[_; 16]> = SmallVec::new();
+        for number in 0..heads {
+            let [query, scores, sum] =
+                spare.each_mut().map(|(rest, len)| rest.split_off_mut(..*len).unwrap_or_default());
+            let head = self.head(backend, item * heads + number);
+            // The first keys arrive while the heads are made ready.
+            keys.prefetch(&head, first_run(&all));
+            let (query, sum) = (head.scaled_queries(0..1, query), &mut sum[..value_depth]);
+            readers.push(Reader { head, running: Running::START, keys: 0..0, query, scores, sum });
+        }
+
+        partials.fill(0.0);
+        for tile in steps(all.clone(), self.shape.key_tiles().longest()) {
+            readers.iter_mut().for_each(|reader| reader.begin(&tile));
+            keys.read(&mut readers, (values, None), Reader::add_scores);
+            for (reader, partial) in readers.iter_mut().zip(partials.chunks_exact_mut(HEADER + value_depth)) {
+                reader.weigh(&mut partial[HEADER..]);
+            }
+            values.read(&mut readers, (keys, Some(tile.end..all.end)), Reader::add_values);
+            for (reader, partial) in readers.iter().zip(partials.chunks_exact_mut(HEADER + value_depth)) {
+                let Running { top, sum, has_skipped } = reader.running;
+                partial[..HEADER].copy_from_slice(&[top, sum, f32::from(has_skipped)]);
+                add_to(&mut partial[HEADER..], reader.sum);
+            }
+        }
+    }
 }
 
-/// Asks for one of some equal shares of a range of keys and values.
-fn prefetch((k, v): (Matrix<'_>, Matrix<'_>), keys: Range<usize>, (share, shares): (usize, usize)) {
-    let edge = |share: usize| keys.start + keys.len() * share / shares;
-    for matrix in [k, v] {
+fn first_run(keys: &Range<usize>) -> Range<usize> {
+    keys.start..keys.end.min(keys.start + RUN)
+}
+
+impl Side<'_> {
+    /// Lends each reader its keys or values a run at a time, with their place among its scores. `next` is the side that
+    /// is read afterwards, and its positions if they are others.
+    fn read<'a>(
+        self,
+        readers: &mut [Reader<'a>],
+        next: (Self, Option<Range<usize>>),
+        take: impl Fn(&mut Reader<'a>, Matrix<'_>, Range<usize>),
+    ) {
+        let wanted = readers.iter().map(|reader| reader.keys.clone()).filter(|keys| !keys.is_empty());
+        let Some(all) = wanted.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) else { return };
+        let after = next.1.unwrap_or(all.clone());
+        for run in steps(all.clone(), RUN) {
+            let (side, later) =
+                if run.end < all.end { (self, run.end..all.end) } else { (next.0, after.clone()) };
+            for reader in &mut *readers {
+                side.prefetch(&reader.head, first_run(&later));
+                let own = run.start.max(reader.keys.start)..run.end.min(reader.keys.end);
+                if !own.is_empty() {
+                    let (matrix, first) = ((self.of)(&reader.head), reader.keys.start);
+                    take(
+                        reader,
+                        matrix.block(own.clone(), 0..matrix.cols()),
+                        own.start - first..own.end - first,
+                    );
+                }
+            }
+        }
+    }
+
+    /// Asks for a head's share of some positions. Memory is far quicker when it is read in order, so heads that lie
+    /// side by side share them by rows.
+    fn prefetch(self, head: &Head<'_>, positions: Range<usize>) {
+        let AttentionShape { heads, key_heads, .. } = head.attention.shape;
+        let (matrix, shares) =
+            self.joined.map_or(((self.of)(head), heads / key_heads), |joined| (joined, heads));
+        let edge = |share: usize| positions.start + positions.len() * share / shares;
+        let share = head.place[1] % shares;
         matrix.block(edge(share)..edge(share + 1), 0..matrix.cols()).prefetch();
+    }
+}
+
+impl Reader<'_> {
+    fn begin(&mut self, tile: &Range<usize>) {
+        // The norm of the keys would take as long as their scores, so faint ones are not skipped.
+        self.keys = self.head.blocks.needed(&(0..1), tile, Kind::Filled);
+        self.running.has_skipped |=
+            self.keys.len() < self.head.blocks.needed(&(0..1), tile, Kind::Hidden).len();
+        self.scores[..self.keys.len()].fill(0.0);
+        self.sum.fill(0.0);
+    }
+
+    fn add_scores(&mut self, keys: Matrix<'_>, place: Range<usize>) {
+        add_product(self.head.backend, self.query, keys.transposed(), &mut self.scores[place]);
+    }
+
+    /// Turns the products into weights, and drops the last keys if they have none.
+    fn weigh(&mut self, gathered: &mut [f32]) {
+        let Self { head, running, keys, .. } = self;
+        if Range::is_empty(keys) {
+            return;
+        }
+        let scores = &mut self.scores[..keys.len()];
+        dispatch!(head.backend, |_simd| scale(head.attention.scale, scores));
+        head.finish_scores(&(0..1), keys, scores);
+        let least = dispatch!(head.backend, |simd| simd.max(scores)).max(running.top) - WEIGHTLESS;
+        keys.end -= scores.iter().rev().take_while(|&&score| score < least).count();
+        let (live, depth) = (keys.len(), gathered.len());
+        let (mut weights, mut gathered) =
+            (Tile::new(scores, [1, live], live), Tile::new(gathered, [1, depth], depth));
+        weigh(head.backend, &mut weights, std::slice::from_mut(running), &mut gathered);
+    }
+
+    fn add_values(&mut self, values: Matrix<'_>, place: Range<usize>) {
+        add_product(self.head.backend, &self.scores[place], values, self.sum);
     }
 }
 

@@ -129,14 +129,16 @@ impl<S: Simd, const BITS: u32, const GROUP: usize> Dots<S, BITS, GROUP> {
         y: &mut [f32],
     ) {
         let (simd, codes, whole) = (self.simd, *codes, self.groups - self.groups % S::LANES);
-        for (y, first) in y[numbers.clone()].as_chunks_mut::<LINES>().0.iter_mut().zip(numbers.step_by(LINES)) {
+        for (y, first) in y[numbers.clone()].as_chunks_mut::<LINES>().0.iter_mut().zip(numbers.step_by(LINES))
+        {
             let mut lines = [Line::default(); LINES];
             for i in 0..LINES {
                 let zeros = match codes.shifts {
                     Shifts::Zeros(zeros) if HAS_ZEROS => Some(zeros.from(first + i)),
                     _ => None,
                 };
-                lines[i] = Line { bytes: codes.bytes.from(first + i), scales: codes.scales.from(first + i), zeros };
+                lines[i] =
+                    Line { bytes: codes.bytes.from(first + i), scales: codes.scales.from(first + i), zeros };
             }
             let (mut totals, mut group) = ([simd.splat(0.0_f32); LINES], 0);
             while group < whole {
