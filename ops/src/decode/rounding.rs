@@ -76,11 +76,8 @@ impl RoundedProduct<'_> {
         let cpu = cpu.for_work(&[m, n, k]);
         // A few rows need no panels, so their shares can be more nearly equal.
         let cols = if m < 8 {
-            Parts::new(
-                n,
-                LINE,
-                n.div_ceil(cpu.pool.threads() * TASKS_PER_THREAD).next_multiple_of(LINE).min(4096),
-            )
+            let tasks = if cpu.pool.threads() == 1 { 1 } else { cpu.pool.threads() * TASKS_PER_THREAD };
+            Parts::new(n, LINE, n.div_ceil(tasks).next_multiple_of(LINE).min(4096))
         } else {
             Parts::new(n, WIDEST_PANEL, 2 * WIDEST_PANEL)
         };

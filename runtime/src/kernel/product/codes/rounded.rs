@@ -1,10 +1,12 @@
 //! Rows of floats that are rounded to bytes in blocks, and their products with lines of codes, in integers.
 
+use std::ops::Range;
+
 use bytemuck::cast_slice_mut;
 
 use super::{CodeFormat, Codes, Packing, Shifts};
 use crate::kernel::product::Matrix;
-use crate::kernel::tiles::{Cpu, LINE, Tile, scratch_for, shares};
+use crate::kernel::tiles::{Cpu, LINE, Tile, scratch_for, shares, steps};
 use crate::kernel::{Backend, MAX_LANES, Simd, Vector, dispatch};
 
 /// With more rows than this, turning the codes into panels pays.
@@ -111,7 +113,7 @@ impl<'a> RoundedRows<'a> {
     }
 
     /// Some of its rows.
-    pub fn rows(&self, rows: std::ops::Range<usize>) -> Self {
+    pub fn rows(&self, rows: Range<usize>) -> Self {
         let data = &self.data[rows.start * self.stride()..rows.end * self.stride()];
         Self { data, shape: [rows.len(), self.shape[1]], ..*self }
     }
@@ -132,29 +134,45 @@ impl<'a> RoundedRows<'a> {
 
     #[inline(always)]
     fn round_row<S: Simd>(&self, simd: S, x: &[f32], to: &mut [f32]) {
-        let entries = self.entries().next_multiple_of(LINE);
-        let (scales, rest) = to.split_at_mut(entries);
-        let (sums, rest) = rest.split_at_mut(entries);
-        let (starts, planes) = rest.split_at_mut(entries);
-        let [scales, sums, starts] = [scales, sums, starts].map(|list| list.chunks_exact_mut(self.repeats));
-        let mut entries = scales.zip(sums).zip(starts);
+        let (lists, planes) = to.split_at_mut(3 * self.entries().next_multiple_of(LINE));
         let planes = &mut cast_slice_mut::<f32, u8>(planes)[..x.len()];
         let (mut bytes, plane_len) = ([0_u8; CHUNK], x.len() / self.fields);
+        let mut entry = 0;
         for (chunk, x) in x.chunks(CHUNK).enumerate() {
-            for ((x, to), ((scales, sums), starts)) in
-                x.chunks_exact(self.block).zip(bytes.chunks_exact_mut(self.block)).zip(&mut entries)
-            {
-                let (scale, sum) = round_block(simd, x, to);
-                scales.fill(scale);
-                sums.fill(sum as f32 / self.repeats as f32);
-                starts.fill(0.0);
-                starts[0] = f32::from_bits((-self.zero * sum).cast_unsigned());
+            for (x, to) in x.chunks(S::LANES * self.block).zip(bytes.chunks_mut(S::LANES * self.block)) {
+                let (count, [scales, sums]) =
+                    (x.len() / self.block * self.repeats, round_blocks(simd, x, self.block, to));
+                self.write_entries(simd, [scales, sums], entry..entry + count, lists);
+                entry += count;
             }
             let (bytes, planes) = (&bytes[..x.len()], &mut planes[chunk * CHUNK / self.fields..]);
             match self.fields {
                 1 => planes[..bytes.len()].copy_from_slice(bytes),
                 2 => separate::<u16>(bytes, planes, plane_len),
                 _ => separate::<u32>(bytes, planes, plane_len),
+            }
+        }
+    }
+
+    /// Writes some entries of the three lists, from a lane for each block.
+    #[inline(always)]
+    fn write_entries<S: Simd>(
+        &self,
+        simd: S,
+        [scales, sums]: [Vector<f32, S>; 2],
+        entries: Range<usize>,
+        lists: &mut [f32],
+    ) {
+        let (list, shift) = (lists.len() / 3, self.repeats.ilog2());
+        // Each repeat has an equal part of the sum, but only the first has the start, which is a whole number.
+        let (parts, starts) = (sums / self.repeats as f32, sums.round_small() * -self.zero);
+        for some in steps(0..entries.len(), S::LANES) {
+            let numbers = simd.vector(|lane| lane as i32) + some.start as i32;
+            let blocks = numbers >> shift;
+            let is_first = ((numbers - (blocks << shift)) - 1) >> 31;
+            let starts = Vector::from_bits(Vector::from_bits(starts).pick(blocks).to_bits() & is_first);
+            for (place, vector) in [scales.pick(blocks), parts.pick(blocks), starts].into_iter().enumerate() {
+                simd.store(&mut lists[place * list + entries.start..][some.clone()], vector);
             }
         }
     }
@@ -208,26 +226,43 @@ pub(super) fn field_of<S: Simd, const BITS: u32>(words: Vector<i32, S>, field: u
     if BITS == 8 { words } else { words >> (field * BITS) & i32::from_ne_bytes([((1 << BITS) - 1) as u8; 4]) }
 }
 
-/// Writes a block as signed bytes, and returns its scale and their sum. A block with NaN or infinity has the scale NaN.
+/// Writes blocks as signed bytes, and returns their scales and their sums, with a lane for each. A block with NaN or
+/// infinity has the scale NaN.
+///
+/// With a vector for each block, one transposition takes the place of a reduction across the lanes of each.
 #[inline(always)]
-fn round_block<S: Simd>(simd: S, x: &[f32], to: &mut [u8]) -> (f32, i32) {
-    let mut largest = simd.splat(0.0_f32);
-    for x in x.chunks_exact(S::LANES) {
-        largest = largest.maximum(simd.load(x).abs());
+fn round_blocks<S: Simd>(simd: S, x: &[f32], block: usize, to: &mut [u8]) -> [Vector<f32, S>; 2] {
+    let zero = simd.splat(0.0_f32);
+    let mut square = [zero; MAX_LANES];
+    for (largest, x) in square.iter_mut().zip(x.chunks_exact(block)) {
+        for x in x.chunks_exact(S::LANES) {
+            *largest = largest.maximum(simd.load(x).abs());
+        }
     }
-    let largest = largest.reduce(
-        #[inline(always)]
-        |a, b| a.maximum(b),
-    );
-    let factor = 127.0 / largest;
-    let factor = if factor.is_finite() { factor } else { 0.0 };
-    let mut sums = simd.splat(0);
-    for (x, to) in x.chunks_exact(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
-        let steps = (simd.load(x) * factor).round_small();
-        simd.store_bytes(to, steps);
-        sums += steps;
+    simd.transpose(&mut square);
+    let mut largest = zero;
+    for &vector in &square[..S::LANES] {
+        largest = largest.maximum(vector);
     }
-    (if largest.is_finite() { largest / 127.0 } else { f32::NAN }, sums.sum())
+    let factors =
+        largest.map(|largest| Some(127.0 / largest).filter(|factor| factor.is_finite()).unwrap_or(0.0));
+
+    let blocks = x.chunks_exact(block).zip(to.chunks_exact_mut(block)).zip(factors.as_slice());
+    for (sum, ((x, to), &factor)) in square.iter_mut().zip(blocks) {
+        let mut total = simd.splat(0);
+        for (x, to) in x.chunks_exact(S::LANES).zip(to.chunks_exact_mut(S::LANES)) {
+            let steps = (simd.load(x) * factor).round_small();
+            simd.store_bytes(to, steps);
+            total += steps;
+        }
+        *sum = total.cast();
+    }
+    simd.transpose(&mut square);
+    let mut sums = zero;
+    for &vector in &square[..S::LANES] {
+        sums += vector;
+    }
+    [largest.map(|largest| if largest.is_finite() { largest / 127.0 } else { f32::NAN }), sums]
 }
 
 /// Deals bytes out to as many planes as a `W` has bytes.

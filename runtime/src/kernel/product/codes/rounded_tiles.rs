@@ -71,9 +71,9 @@ impl RoundedRows<'_> {
                         stride: self.stride(),
                         zero: self.rest_of_zero(codes),
                     };
-                    let next =
-                        if positions.end < len { [lines.start, positions.end] } else { [lines.end, 0] };
-                    let upcoming = upcoming(codes, next, [width, depth]);
+                    // Each panel asks for its share of the next lines, whole, since memory is far quicker in order.
+                    let edge = |position: usize| lines.end + width * position / len;
+                    let upcoming = upcoming(codes, edge(positions.start)..edge(positions.end));
                     let mut upcoming = upcoming.lines();
                     let burst = upcoming.total().div_ceil(tiles.count());
                     for tile in tiles.iter() {
@@ -102,14 +102,14 @@ impl RoundedRows<'_> {
     }
 }
 
-/// The codes and the scales of the panel that has this first line and position.
-fn upcoming<'a>(codes: &Codes<'a>, [line, position]: [usize; 2], [width, depth]: [usize; 2]) -> Upcoming<'a> {
-    let (Codes { bytes, scales, block, .. }, fields) = (*codes, codes.format.packing.fields());
-    let next_bytes = bytes.data.get(line * bytes.stride + position / fields..).unwrap_or_default();
-    let next_scales = scales.data.get(line * scales.stride + position / block..).unwrap_or_default();
-    Upcoming::default().and(next_bytes, [width, depth / fields], bytes.stride).and(
+/// The codes and the scales of some lines, which may lie beyond the matrix.
+fn upcoming<'a>(codes: &Codes<'a>, lines: Range<usize>) -> Upcoming<'a> {
+    let Codes { bytes, scales, block, shape: [_, len], format, .. } = *codes;
+    let next_bytes = bytes.data.get(lines.start * bytes.stride..).unwrap_or_default();
+    let next_scales = scales.data.get(lines.start * scales.stride..).unwrap_or_default();
+    Upcoming::default().and(next_bytes, [lines.len(), len / format.packing.fields()], bytes.stride).and(
         bytemuck::cast_slice(next_scales),
-        [width, depth / block * size_of::<f32>()],
+        [lines.len(), len / block * size_of::<f32>()],
         scales.stride * size_of::<f32>(),
     )
 }
@@ -293,7 +293,8 @@ impl Operands<'_> {
                 continue;
             }
             for i in 0..ROWS {
-                let lost = if PRODUCT == MADE_SIGNED { 128 * entry(parts.sums, i) as i32 } else { 0 };
+                let lost =
+                    if PRODUCT == MADE_SIGNED { (entry(parts.sums, i) as i32).wrapping_mul(128) } else { 0 };
                 sums[i] = [simd.splat_int(start(i).wrapping_add(lost)); MOST_VECTORS];
             }
             for field in 0..fields {
