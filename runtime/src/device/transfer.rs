@@ -14,10 +14,13 @@ use smallvec::SmallVec;
 use super::memory::{Memory, Operands, Read};
 use crate::error::guard;
 use crate::kernel::Pool;
+use crate::kernel::tiles::LINE_BYTES;
 use crate::tensor::Excerpt;
 use crate::{Error, Result};
 
 const CHUNK_BYTES: usize = 128 << 10;
+/// A large transfer has longer chunks, so that the queue is quick to search.
+const MOST_CHUNKS: usize = 256;
 /// How long a thread stays awake. Waking takes as long as reading several chunks.
 const PATIENCE: Duration = Duration::from_micros(200);
 
@@ -31,6 +34,8 @@ fn has_spare_core(pool: &Pool) -> bool {
 /// Part of the transfer that a launch started.
 struct Chunk<'a> {
     launch: usize,
+    /// The thread of the pool that is likely to use it, since kernels give each a contiguous share of a weight.
+    thread: usize,
     work: Work<'a>,
 }
 
@@ -57,6 +62,15 @@ struct Queue<'a> {
     is_closed: bool,
 }
 
+impl<'a> Queue<'a> {
+    /// A chunk of the launches up to `last`, and if it can be, one of this thread's, which it will then find in its cache.
+    fn take(&mut self, last: usize, thread: usize) -> Option<Chunk<'a>> {
+        let needed = self.chunks.partition_point(|chunk| chunk.launch <= last);
+        let own = self.chunks.range(..needed).position(|chunk| chunk.thread == thread);
+        self.chunks.remove(own.or((needed > 0).then_some(0))?)
+    }
+}
+
 #[derive(Default)]
 struct Shared<'a> {
     queue: Mutex<Queue<'a>>,
@@ -76,7 +90,7 @@ impl<'a> Shared<'a> {
         self.changed.wait_while(self.lock(), condition).unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn read(&self, Chunk { launch, work }: Chunk<'a>) {
+    fn read(&self, Chunk { launch, work, .. }: Chunk<'a>) {
         let outcome = guard(|| match work {
             Work::Read { source, first, into } => source.read(first, into),
             Work::Kernel(kernel) => kernel(),
@@ -195,11 +209,15 @@ impl<'a> Lane<'_, 'a> {
         source: &'a Excerpt,
     ) -> Outcome<()> {
         let into = self.lend(launch, operands, false)?.1.pop().unwrap_or_default();
-        let chunks = into.chunks_mut(CHUNK_BYTES).enumerate();
-        self.queue(
+        let threads = if into.len() > CHUNK_BYTES / 2 { self.pool.threads() } else { 1 };
+        let count = into.len().div_ceil(CHUNK_BYTES).clamp(1, MOST_CHUNKS).next_multiple_of(threads);
+        let len = into.len().div_ceil(count).next_multiple_of(LINE_BYTES).max(LINE_BYTES);
+        let chunks = into.chunks_mut(len).enumerate().map(|(index, into)| Chunk {
             launch,
-            chunks.map(|(index, into)| Work::Read { source, first: index * CHUNK_BYTES, into }),
-        );
+            thread: index * threads / count,
+            work: Work::Read { source, first: index * len, into },
+        });
+        self.queue(chunks);
         Ok(())
     }
 
@@ -211,7 +229,7 @@ impl<'a> Lane<'_, 'a> {
         kernel: impl for<'m> FnOnce(Lent<'m>) -> Result<()> + Send + 'a,
     ) -> Outcome<()> {
         let lent = self.lend(launch, operands, true)?;
-        self.queue(launch, [Work::Kernel(Box::new(move || kernel(lent)))]);
+        self.queue([Chunk { launch, thread: 0, work: Work::Kernel(Box::new(move || kernel(lent))) }]);
         Ok(())
     }
 
@@ -228,8 +246,8 @@ impl<'a> Lane<'_, 'a> {
         Ok(lent)
     }
 
-    fn queue(&self, launch: usize, parts: impl IntoIterator<Item = Work<'a>>) {
-        self.shared.lock().chunks.extend(parts.into_iter().map(|work| Chunk { launch, work }));
+    fn queue(&self, chunks: impl IntoIterator<Item = Chunk<'a>>) {
+        self.shared.lock().chunks.extend(chunks);
         if self.threaded {
             self.shared.changed.notify_all();
         }
@@ -244,8 +262,11 @@ impl<'a> Lane<'_, 'a> {
         };
         let shared = self.shared;
         let left = shared.lock().chunks.partition_point(|chunk| chunk.launch <= last);
-        let next = |_| shared.lock().chunks.pop_front_if(|chunk| chunk.launch <= last);
-        self.pool.for_each((0..left).map_while(next), |chunk| shared.read(chunk));
+        let threads = self.pool.threads();
+        self.pool.for_each_index(left, |index| {
+            let chunk = shared.lock().take(last, index * threads / left);
+            chunk.into_iter().for_each(|chunk| shared.read(chunk));
+        });
         let failure =
             shared.wait_while(|queue| queue.reading.is_some_and(|launch| launch <= last)).failure.take();
         self.pending.drain(..count);

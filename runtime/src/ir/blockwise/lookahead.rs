@@ -5,11 +5,10 @@
 use smallvec::SmallVec;
 
 use crate::kernel::prefetch;
+use crate::kernel::tiles::LINE_BYTES;
 
 /// A tensor of this size is unlikely to be in a near cache.
 pub(in crate::ir) const FAR_BYTES: usize = 1 << 20;
-
-const LINE_BYTES: usize = 64;
 
 #[derive(Default)]
 pub(in crate::ir) struct Lookahead {

@@ -26,6 +26,7 @@ pub(crate) use lower::{Given, Rowwise};
 pub(crate) use role::{Role, is_long, rows_of};
 
 use super::{NodeId, ReductionKind};
+use crate::kernel::tiles::LINE_BYTES;
 use crate::sizes::{Axes, Number, Numbers, TrackedLayout};
 use crate::tensor::DataType;
 
@@ -39,7 +40,6 @@ const PIECE: usize = 2048;
 const CHUNK: usize = 2048;
 /// Sums over the rows are taken in at most this many bands, which threads share.
 const MOST_BANDS: usize = 32;
-const LINE_BYTES: usize = 64;
 
 /// How a fused region runs. Its nodes are named by their ids in the region's body.
 #[derive(Clone, Debug, PartialEq)]

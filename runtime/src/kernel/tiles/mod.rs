@@ -13,5 +13,5 @@ pub use buffer::Buffer;
 pub use patches::{PatchRow, PatchTask, PatchTiling, image_rows};
 pub(super) use tile::extent;
 pub use tile::{Rect, Tile, Tiling};
-pub(super) use work::LINE_BYTES;
+pub(crate) use work::LINE_BYTES;
 pub use work::{Cpu, LINE, Parts, scratch_for, shares, steps};

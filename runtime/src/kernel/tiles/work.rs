@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::kernel::{Backend, Pool};
 
-pub(in crate::kernel) const LINE_BYTES: usize = 64;
+pub(crate) const LINE_BYTES: usize = 64;
 /// Elements of `f32` in a cache line.
 pub const LINE: usize = LINE_BYTES / size_of::<f32>();
 /// Multiplications that take about as long as handing work to another thread and its result back.
