@@ -8,6 +8,7 @@ use super::lower::{Code, KernelCall, Launch, Lowering};
 use super::memory::{Block, Span};
 use super::prepare::{Preparer, Slot};
 use super::twins::{Resizing, resizings};
+use super::warm::runs_cold;
 use crate::ir::{ValueId, ValueKind};
 use crate::kernel::Pool;
 use crate::plan::{BufferId, Home, Plan, Sizing};
@@ -48,6 +49,8 @@ pub(crate) struct Executable {
     pub provision: Arc<Provision>,
     /// Whether some transfer can run while another launch does.
     pub(super) overlaps: bool,
+    /// Whether its weights push its own records out of the processor's caches in each run.
+    pub(super) runs_cold: bool,
 }
 
 /// Where an output of the plan's graph is, once it has run.
@@ -117,6 +120,7 @@ impl Executable {
             varying_constants: varying_constants.into(),
             plan: Arc::new(plan),
             sizing: None,
+            runs_cold: runs_cold(&constants),
             overlaps: overlaps(&launches),
             launches,
             constants,
@@ -168,6 +172,7 @@ impl Executable {
             varying_constants: self.varying_constants.clone(),
             plan: self.plan.clone(),
             sizing: Some(sizing),
+            runs_cold: self.runs_cold,
             overlaps: overlaps(&launches),
             launches,
             constants,

@@ -93,6 +93,7 @@ impl Launcher<'_> {
                 let mut suspension = None;
                 for (index, launch) in executable.launches.iter().enumerate() {
                     current.set(index);
+                    executable.warm(index);
                     let here = |error| (index, error);
                     let start = is_watched.then(Instant::now);
                     if let (Some(now), None) = (start, &suspension) {

@@ -125,6 +125,14 @@ impl Operands {
         Self::checked(spans, self.reads)
     }
 
+    /// The constants whose bytes it reads.
+    pub(super) fn constants(&self) -> impl Iterator<Item = usize> {
+        self.spans[..self.reads].iter().enumerate().filter_map(|(read, span)| match span.block {
+            Block::Constant(index) if self.withheld != Some(read) => Some(index as usize),
+            _ => None,
+        })
+    }
+
     pub(super) fn written_bytes(&self) -> usize {
         self.spans[self.reads..].iter().map(|span| span.len).sum()
     }

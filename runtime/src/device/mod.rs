@@ -11,6 +11,7 @@ mod prepare;
 mod transfer;
 mod twins;
 mod usage;
+mod warm;
 
 pub(crate) use clock::{Clock, Cost};
 pub use clock::{Estimate, Lane};

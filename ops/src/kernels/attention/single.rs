@@ -51,6 +51,7 @@ impl AttentionShape {
 /// One head's part in a task.
 struct Reader<'a> {
     head: Head<'a>,
+    sides: [Side<'a>; 2],
     running: Running,
     /// The keys of the tile that can have any weight.
     keys: Range<usize>,
@@ -61,12 +62,25 @@ struct Reader<'a> {
     sum: &'a mut [f32],
 }
 
-/// The keys or the values of an item.
-#[derive(Clone, Copy)]
+const KEYS: usize = 0;
+const VALUES: usize = 1;
+
+/// A head's keys or its values.
 struct Side<'a> {
-    of: for<'h> fn(&Head<'h>) -> Matrix<'h>,
-    /// Those of all the heads, if they lie side by side.
-    joined: Option<Matrix<'a>>,
+    own: Matrix<'a>,
+    /// What it helps to fetch: that of its group or, since memory is far quicker in order, all that lie side by side.
+    shared: Matrix<'a>,
+    /// Its rows of each run of that.
+    share: Range<usize>,
+}
+
+impl Side<'_> {
+    /// Asks for its share of the first run of some positions.
+    #[inline]
+    fn prefetch(&self, positions: &Range<usize>) {
+        let edge = |row: usize| positions.end.min(positions.start + row);
+        self.shared.block(edge(self.share.start)..edge(self.share.end), 0..self.shared.cols()).prefetch();
+    }
 }
 
 impl Attention<'_> {
@@ -107,8 +121,6 @@ impl Attention<'_> {
         mut spare: &mut [f32],
     ) {
         let AttentionShape { heads, key_heads, value_depth, .. } = self.shape;
-        let keys = Side { of: |head| head.k, joined: self.k.side_by_side(item, key_heads) };
-        let values = Side { of: |head| head.v, joined: self.v.side_by_side(item, key_heads) };
         let mut spare = self
             .shape
             .single_spare()
@@ -118,20 +130,26 @@ impl Attention<'_> {
             let [query, scores, sum] =
                 spare.each_mut().map(|(rest, len)| rest.split_off_mut(..*len).unwrap_or_default());
             let head = self.head(backend, item * heads + number);
+            let sides = [(self.k, head.k), (self.v, head.v)].map(|(all, own)| {
+                let (shared, shares) =
+                    all.side_by_side(item, key_heads).map_or((own, heads / key_heads), |all| (all, heads));
+                let edge = |share: usize| RUN * share / shares;
+                Side { own, shared, share: edge(number % shares)..edge(number % shares + 1) }
+            });
             // The first keys arrive while the heads are made ready.
-            keys.prefetch(&head, first_run(&all));
+            sides[KEYS].prefetch(&all);
             let (query, sum) = (head.scaled_queries(0..1, query), &mut sum[..value_depth]);
-            readers.push(Reader { head, running: Running::START, keys: 0..0, query, scores, sum });
+            readers.push(Reader { head, sides, running: Running::START, keys: 0..0, query, scores, sum });
         }
 
         partials.fill(0.0);
         for tile in steps(all.clone(), self.shape.key_tiles().longest()) {
             readers.iter_mut().for_each(|reader| reader.begin(&tile));
-            keys.read(&mut readers, (values, None), Reader::add_scores);
+            read(&mut readers, KEYS, (VALUES, None), Reader::add_scores);
             for (reader, partial) in readers.iter_mut().zip(partials.chunks_exact_mut(HEADER + value_depth)) {
                 reader.weigh(&mut partial[HEADER..]);
             }
-            values.read(&mut readers, (keys, Some(tile.end..all.end)), Reader::add_values);
+            read(&mut readers, VALUES, (KEYS, Some(tile.end..all.end)), Reader::add_values);
             for (reader, partial) in readers.iter().zip(partials.chunks_exact_mut(HEADER + value_depth)) {
                 let Running { top, sum, has_skipped } = reader.running;
                 partial[..HEADER].copy_from_slice(&[top, sum, f32::from(has_skipped)]);
@@ -141,49 +159,27 @@ impl Attention<'_> {
     }
 }
 
-fn first_run(keys: &Range<usize>) -> Range<usize> {
-    keys.start..keys.end.min(keys.start + RUN)
-}
-
-impl Side<'_> {
-    /// Lends each reader its keys or values a run at a time, with their place among its scores. `next` is the side that
-    /// is read afterwards, and its positions if they are others.
-    fn read<'a>(
-        self,
-        readers: &mut [Reader<'a>],
-        next: (Self, Option<Range<usize>>),
-        take: impl Fn(&mut Reader<'a>, Matrix<'_>, Range<usize>),
-    ) {
-        let wanted = readers.iter().map(|reader| reader.keys.clone()).filter(|keys| !keys.is_empty());
-        let Some(all) = wanted.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) else { return };
-        let after = next.1.unwrap_or(all.clone());
-        for run in steps(all.clone(), RUN) {
-            let (side, later) =
-                if run.end < all.end { (self, run.end..all.end) } else { (next.0, after.clone()) };
-            for reader in &mut *readers {
-                side.prefetch(&reader.head, first_run(&later));
-                let own = run.start.max(reader.keys.start)..run.end.min(reader.keys.end);
-                if !own.is_empty() {
-                    let (matrix, first) = ((self.of)(&reader.head), reader.keys.start);
-                    take(
-                        reader,
-                        matrix.block(own.clone(), 0..matrix.cols()),
-                        own.start - first..own.end - first,
-                    );
-                }
+/// Lends each reader one of its sides a run at a time, with their place among its scores. `next` is the side that is
+/// read afterwards, and its positions if they are others.
+fn read<'a>(
+    readers: &mut [Reader<'a>],
+    side: usize,
+    next: (usize, Option<Range<usize>>),
+    take: impl Fn(&mut Reader<'a>, Matrix<'_>, Range<usize>),
+) {
+    let wanted = readers.iter().map(|reader| reader.keys.clone()).filter(|keys| !keys.is_empty());
+    let Some(all) = wanted.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) else { return };
+    let next = (next.0, next.1.unwrap_or(all.clone()));
+    for run in steps(all.clone(), RUN) {
+        let (later_side, later) = if run.end < all.end { (side, run.end..all.end) } else { next.clone() };
+        for reader in &mut *readers {
+            reader.sides[later_side].prefetch(&later);
+            let (matrix, Range { start, end }) = (reader.sides[side].own, reader.keys.clone());
+            let own = run.start.max(start)..run.end.min(end);
+            if !own.is_empty() {
+                take(reader, matrix.block(own.clone(), 0..matrix.cols()), own.start - start..own.end - start);
             }
         }
-    }
-
-    /// Asks for a head's share of some positions. Memory is far quicker when it is read in order, so heads that lie
-    /// side by side share them by rows.
-    fn prefetch(self, head: &Head<'_>, positions: Range<usize>) {
-        let AttentionShape { heads, key_heads, .. } = head.attention.shape;
-        let (matrix, shares) =
-            self.joined.map_or(((self.of)(head), heads / key_heads), |joined| (joined, heads));
-        let edge = |share: usize| positions.start + positions.len() * share / shares;
-        let share = head.place[1] % shares;
-        matrix.block(edge(share)..edge(share + 1), 0..matrix.cols()).prefetch();
     }
 }
 

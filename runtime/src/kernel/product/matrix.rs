@@ -205,6 +205,7 @@ impl<'a> Matrix<'a> {
     }
 
     /// Asks the processor to fetch its rows, if they are contiguous, since they will be read soon.
+    #[inline]
     pub fn prefetch(self) {
         let ([rows, cols], size) = (self.shape, self.format.size());
         for row in 0..if self.strides[1] == 1 { rows } else { 0 } {
