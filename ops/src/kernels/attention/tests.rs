@@ -122,6 +122,14 @@ fn attention_and_its_gradient_match_their_definitions() {
 }
 
 #[test]
+fn one_query_takes_any_number_of_heads_and_keys() {
+    // The last has several tiles in each task.
+    for (batch, heads, key_heads, keys) in [(1, 40, 8, 97), (1, 3, 3, 2), (2, 4, 1, 0), (8, 2, 1, 600)] {
+        check(AttentionShape { batch, heads, key_heads, queries: 1, keys, ..SMALL }, 0);
+    }
+}
+
+#[test]
 fn hidden_blocks_are_not_read() {
     for first_key in [64, 256] {
         check(LONG, first_key);

@@ -290,7 +290,7 @@ fn rounded_rows_multiply_exactly_what_they_were_rounded_to() {
         (8, 16, 3, Shift::None),
         (8, 512, 8, Shift::Zero),
     ] {
-        let (lines, len) = (70, block * (544 / block + 1));
+        let (lines, len) = (70 + rows % 2, block * (544 / block + 1));
         let case =
             Case::new(Packing::low_first(bits), &linear(bits, rows % 2 == 0), [lines, len], block, shift);
         let mut x = random(5, rows * len);
