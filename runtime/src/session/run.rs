@@ -15,13 +15,15 @@ use super::state::State;
 use super::template::Binding;
 use super::trace::Trace;
 use super::workspace::Workspace;
-use crate::device::{CommitPoint, Launcher, Returned, Tensors};
+use crate::device::{CommitPoint, Executable, Launcher, Returned, Tensors};
+use crate::error::guard;
 use crate::ir::AttrValue;
 use crate::kernel::{Pool, Remote, Replica};
+use crate::plan::Cache;
 use crate::tensor::Tensor;
 use crate::transform::{Cursor, Environment, Held, Knowledge, Source};
 use crate::watch::Watch;
-use crate::{Context, Error, Result, error};
+use crate::{Context, Error, Limits, Result, error};
 
 pub(super) struct Runner<'a> {
     pub compiler: &'a Compiler,
@@ -221,6 +223,34 @@ impl<'a> Runner<'a> {
         Some(commit.point)
     }
 
+    /// The caches, at their places among the fresh outputs. Those that did not grow from the last run are copied into
+    /// fresh pages, which the threads share.
+    fn grow_caches(
+        &self,
+        binding: &Binding,
+        environment: &Environment,
+    ) -> Result<Vec<Option<Result<Tensor>>>> {
+        let Executable { plan, fresh_infos, .. } = &binding.executable;
+        if self.dry || plan.caches.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (mut grown, limits) = (Vec::from_iter(fresh_infos.iter().map(|_| None)), Limits::current());
+        let past = |cache: &Cache| &environment[&binding.template.boundary.imports[cache.input]].tensor;
+        let tasks = grown.iter_mut().enumerate().filter_map(|(output, place)| {
+            let cache = plan.caches.iter().find(|cache| cache.output == output)?;
+            Some((cache, past(cache), place))
+        });
+        let serial = Pool::serial();
+        let pool = if plan.caches.iter().all(|cache| past(cache).has_grown()) { &serial } else { self.pool };
+        guard(|| {
+            pool.for_each(tasks, |(cache, past, place)| {
+                *place = Some(limits.scope(|| past.grown(cache.axis, &fresh_infos[cache.output])));
+            });
+            Ok(())
+        })?;
+        Ok(grown)
+    }
+
     fn launch(
         &mut self,
         binding: &Arc<Binding>,
@@ -229,12 +259,11 @@ impl<'a> Runner<'a> {
         commit: Option<CommitPoint>,
     ) -> Result<Vec<Held>> {
         let (executable, plan) = (&binding.executable, &binding.executable.plan);
+        let mut grown = self.grow_caches(binding, environment)?;
         let mut written = SmallVec::<[Tensor; 2]>::new();
         for (index, (&output, info)) in plan.fresh_outputs.iter().zip(&executable.fresh_infos).enumerate() {
-            let tensor = match plan.caches.iter().find(|cache| cache.output == index && !self.dry) {
-                Some(cache) => environment[&binding.template.boundary.imports[cache.input]]
-                    .tensor
-                    .grown(cache.axis, info),
+            let tensor = match grown.get_mut(index).and_then(Option::take) {
+                Some(cache) => cache,
                 None => self.workspace.tensor(info, binding.template.family.is_some()),
             };
             written.push(tensor.at(|| plan.graph.describe(output))?);

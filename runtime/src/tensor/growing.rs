@@ -177,6 +177,11 @@ impl Tensor {
         Self::fixed(info.clone(), Storage::of_grown(grown))
     }
 
+    /// Whether it is a prefix of a log, and so may grow with no copy.
+    pub(crate) fn has_grown(&self) -> bool {
+        self.storage().and_then(Storage::grown).is_some()
+    }
+
     /// If it has grown: along which axis, its bytes as they are stored, and where its elements lie in those.
     #[cfg(feature = "python")]
     pub(crate) fn as_grown(&self) -> Option<(usize, &[u8], Layout)> {
