@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Times a prompt and the tokens after it, against onnxruntime and llama.cpp.
 
-    decode.py MODEL [--gguf FILE] [--threads 1 2] [--prompt 128] [--tokens 32] [--rounds 3] [--memory SIZE [--cold]]
+    decode.py MODEL [--gguf FILE [--flash-attention]] [--threads 1 2] [--prompt 128] [--tokens 32] [--rounds 3]
+              [--memory SIZE [--cold]]
 
 MODEL is a decoder with a cache, and FILE the same model for llama-cpp-python. Each round gives each engine a fresh
 process, which reads three tokens untimed. Every engine gives the logits of the whole prompt. A token's time is the
@@ -57,7 +58,8 @@ def llama_step(threads: int, given: argparse.Namespace) -> Step:
     # Its `eval` would add a copy of the logits in Python to the time.
     api = importlib.import_module("llama_cpp")
     room = max(512, given.prompt + given.tokens)
-    model = api.Llama(given.gguf, n_ctx=room, n_batch=room, n_threads=threads, n_threads_batch=threads, verbose=False)
+    sizes = {"n_ctx": room, "n_batch": room, "n_threads": threads, "n_threads_batch": threads}
+    model = api.Llama(given.gguf, **sizes, flash_attn=given.flash_attention, verbose=False)
 
     def step(tokens: np.ndarray, before: int) -> None:
         if before == 0:
@@ -105,6 +107,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=Path)
     parser.add_argument("--gguf")
+    parser.add_argument("--flash-attention", action="store_true")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     for name, default in ("prompt", 128), ("tokens", 32), ("rounds", 3):
         parser.add_argument(f"--{name}", type=int, default=default)
