@@ -209,6 +209,7 @@ impl<'a> Lane<'_, 'a> {
         source: &'a Excerpt,
     ) -> Outcome<()> {
         let into = self.lend(launch, operands, false)?.1.pop().unwrap_or_default();
+        // Each thread gets equally many chunks, unless the whole is too small to share.
         let threads = if into.len() > CHUNK_BYTES / 2 { self.pool.threads() } else { 1 };
         let count = into.len().div_ceil(CHUNK_BYTES).clamp(1, MOST_CHUNKS).next_multiple_of(threads);
         let len = into.len().div_ceil(count).next_multiple_of(LINE_BYTES).max(LINE_BYTES);
@@ -263,6 +264,7 @@ impl<'a> Lane<'_, 'a> {
         let shared = self.shared;
         let left = shared.lock().chunks.partition_point(|chunk| chunk.launch <= last);
         let threads = self.pool.threads();
+        // The pool starts each thread on a contiguous share of the indices, so an index tells whose turn it is.
         self.pool.for_each_index(left, |index| {
             let chunk = shared.lock().take(last, index * threads / left);
             chunk.into_iter().for_each(|chunk| shared.read(chunk));

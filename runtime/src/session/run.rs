@@ -240,6 +240,7 @@ impl<'a> Runner<'a> {
             let cache = plan.caches.iter().find(|cache| cache.output == output)?;
             Some((cache, past(cache), place))
         });
+        // Growing in place is so brief that waking another thread would only slow it.
         let serial = Pool::serial();
         let pool = if plan.caches.iter().all(|cache| past(cache).has_grown()) { &serial } else { self.pool };
         guard(|| {

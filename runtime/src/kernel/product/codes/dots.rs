@@ -13,7 +13,7 @@ use crate::kernel::{Backend, MAX_LANES, Nibbles, Simd, Table, Vector, dispatch};
 /// How far ahead the codes are asked for. The processor's own guesses stop at the end of each page, and reach half of
 /// the memory's rate.
 pub(super) const AHEAD: usize = 8192;
-/// The scales of those codes, if they have 4 bits and blocks of 32.
+/// How far ahead the scales are asked for. That keeps step with codes of 4 bits in blocks of 32.
 pub(super) const SCALES_AHEAD: usize = AHEAD / 4;
 /// A few products of a level and an element are summed before they are scaled. Below this, that cannot overflow.
 pub(super) const MOST_PRODUCT: f32 = 1e36;
