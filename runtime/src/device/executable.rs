@@ -7,6 +7,7 @@ use cranelift_entity::SecondaryMap;
 use super::lower::{Code, KernelCall, Launch, Lowering};
 use super::memory::{Block, Span};
 use super::prepare::{Preparer, Slot};
+use super::streamed::{StreamedWeight, streamed_weights};
 use super::twins::{Resizing, resizings};
 use super::warm::runs_cold;
 use crate::ir::{ValueId, ValueKind};
@@ -24,8 +25,8 @@ pub(crate) struct Provision {
     pub prepared_bytes: usize,
     /// Whether 64-bit integers must fit 32 bits.
     pub narrows: bool,
-    /// Set if it is offloaded: its part of the weights that stay while segments take turns.
-    pub kept_bytes: Option<usize>,
+    /// Whether it was made to need less memory, and so has the device to itself while it runs.
+    pub is_offloaded: bool,
 }
 
 /// A plan that is ready to run. Launch `i` is step `i`.
@@ -47,6 +48,7 @@ pub(crate) struct Executable {
     /// The info of each of the plan's `fresh_outputs`.
     pub fresh_infos: Vec<TensorInfo>,
     pub provision: Arc<Provision>,
+    pub streamed: Arc<[StreamedWeight]>,
     /// Whether some transfer can run while another launch does.
     pub(super) overlaps: bool,
     /// Whether its weights push its own records out of the processor's caches in each run.
@@ -118,6 +120,7 @@ impl Executable {
             slots: slots.into(),
             resizings: resizings(&plan).into(),
             varying_constants: varying_constants.into(),
+            streamed: streamed_weights(&plan, &launches).into(),
             plan: Arc::new(plan),
             sizing: None,
             runs_cold: runs_cold(&constants),
@@ -170,6 +173,7 @@ impl Executable {
             slots: self.slots.clone(),
             resizings: self.resizings.clone(),
             varying_constants: self.varying_constants.clone(),
+            streamed: self.streamed.clone(),
             plan: self.plan.clone(),
             sizing: Some(sizing),
             runs_cold: self.runs_cold,
@@ -209,6 +213,11 @@ impl Executable {
             }
             _ => Err(error!(Internal: "a result was left on the device")),
         }
+    }
+
+    /// Whether a launch loads a streamed weight that is in no file, which cannot fail.
+    pub(crate) fn loads_from_ram(&self, launch: usize) -> bool {
+        matches!(&*self.launches[launch].code, Code::Transfer(source) if !source.is_in_file())
     }
 
     pub(crate) fn arena_bytes(&self) -> usize {

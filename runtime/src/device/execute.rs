@@ -28,6 +28,8 @@ pub(crate) struct Tensors<'a> {
     pub inputs: &'a [Tensor],
     /// One for each of the executable's `states`, then one for each of the plan's `fresh_outputs`.
     pub written: &'a mut [Tensor],
+    /// For each launch that loads a weight, its resident copy, if it has one.
+    pub stand_ins: &'a [Option<&'a Tensor>],
 }
 
 /// The launch from which a run goes on to its end, whatever its deadline says.
@@ -45,8 +47,6 @@ pub(crate) struct Launcher<'a> {
     pub replica: Replica<'a>,
     /// Where spilled activations go.
     pub spill_folder: Option<&'a Path>,
-    /// The most that the arena may take.
-    pub most_arena: usize,
     /// The seed, and the stream from which each node's own is derived.
     pub random: (u64, u64),
     /// If set, it gets the time of each launch.
@@ -73,7 +73,7 @@ impl Launcher<'_> {
         }
         let mut own = own_remote::open(&provision.buffers, self.spill_folder)?;
         let mut writable = SmallVec::<[_; 8]>::new();
-        writable.push(arena.reserve(executable.arena_bytes(), self.most_arena).at(|| "the arena")?.into());
+        writable.push(arena.reserve(executable.arena_bytes()).at(|| "the arena")?.into());
         for tensor in tensors.written {
             writable.push(tensor.window()?);
         }
@@ -109,7 +109,10 @@ impl Launcher<'_> {
                         }
                     }
                     match &*launch.code {
-                        Code::Transfer(source) => lane.start(index, &launch.operands, source)?,
+                        Code::Transfer(source) => match tensors.stand_ins.get(index).copied().flatten() {
+                            Some(copy) => lane.skip(&launch.operands, copy),
+                            None => lane.start(index, &launch.operands, source)?,
+                        },
                         Code::Exchange(count) => lane.begin_exchange(index..index + 1 + count),
                         // From the commit point on, a failure has to be known at once.
                         Code::Kernel(call)
@@ -136,7 +139,9 @@ impl Launcher<'_> {
                         code => site.run(code, lane.open(&launch.operands)?).map_err(here)?,
                     }
                     self.has_committed = suspension.is_some();
+                    // Weights were checked when they were compiled.
                     if provision.narrows
+                        && !matches!(*launch.code, Code::Transfer(_))
                         && let Work::Run { outputs, .. } = &plan.steps[index].work
                     {
                         let wide = |output: &Placement| output.element_size() == 8 && output.dtype.is_int();

@@ -6,6 +6,7 @@
 
 use std::ptr::NonNull;
 
+use cranelift_entity::SecondaryMap;
 use cranelift_entity::packed_option::PackedOption;
 use memmap2::MmapMut;
 use smallvec::SmallVec;
@@ -17,25 +18,31 @@ use crate::{Result, ensure};
 /// The memory for activations. It grows to the largest plan that has run in it, and is reused. It has pages of
 /// its own, since the allocator would keep those of one that was outgrown.
 #[derive(Default)]
-pub(crate) struct Arena(Option<MmapMut>);
+pub(crate) struct Arena {
+    pages: Option<MmapMut>,
+    /// The most that a plan has used. Pages that are never touched take no memory.
+    used_bytes: usize,
+}
 
 impl Arena {
-    /// Frees it if it has grown beyond this.
+    /// Frees it if more than this has been used.
     pub(crate) fn limit(&mut self, bytes: usize) {
-        self.0.take_if(|pages| pages.len() > bytes);
+        if self.used_bytes > bytes {
+            *self = Self::default();
+        }
     }
 
     /// Where shapes keep growing, fresh pages for each would cost more than binding does. So an arena that is
-    /// outgrown takes half as much again, if `most` allows. Pages that are never touched take no memory.
-    pub(super) fn reserve(&mut self, mut bytes: usize, most: usize) -> Result<&mut [u8]> {
-        if self.0.take_if(|pages| pages.len() < bytes).is_some() {
-            bytes = bytes.saturating_add(bytes / 2).min(most).max(bytes);
-        }
-        let pages = match self.0.take() {
+    /// outgrown takes half as much again.
+    pub(super) fn reserve(&mut self, bytes: usize) -> Result<&mut [u8]> {
+        let is_outgrown = self.pages.take_if(|pages| pages.len() < bytes).is_some();
+        let len = if is_outgrown { bytes.saturating_add(bytes / 2) } else { bytes };
+        let pages = match self.pages.take() {
             Some(pages) => pages,
-            None => MmapMut::map_anon(bytes).map_err(|_| out_of_memory(bytes))?,
+            None => MmapMut::map_anon(len).map_err(|_| out_of_memory(len))?,
         };
-        Ok(self.0.insert(pages))
+        self.used_bytes = self.used_bytes.max(bytes);
+        Ok(self.pages.insert(pages))
     }
 }
 
@@ -148,6 +155,8 @@ pub(super) struct Memory<'a> {
     writable: SmallVec<[Window<'a>; 8]>,
     inputs: &'a [Tensor],
     constants: &'a [Tensor],
+    /// The tensors that are read in place of buffers of the arena, each with where its buffer starts.
+    stand_ins: SecondaryMap<BufferId, Option<(&'a Tensor, usize)>>,
 }
 
 /// Bytes that a launch reads and, if they may be misaligned, their tensor and their place in it.
@@ -159,7 +168,16 @@ impl<'a> Memory<'a> {
         inputs: &'a [Tensor],
         constants: &'a [Tensor],
     ) -> Self {
-        Self { writable, inputs, constants }
+        Self { writable, inputs, constants, stand_ins: SecondaryMap::new() }
+    }
+
+    /// From now on, what reads the buffer that a load would fill reads `copy`. Nothing else may write to that buffer.
+    pub(super) fn stand_in(&mut self, load: &Operands, copy: &'a Tensor) {
+        for span in &load.spans[load.reads..] {
+            if let Some(buffer) = span.buffer.expand() {
+                self.stand_ins[buffer] = Some((copy, span.start));
+            }
+        }
     }
 
     /// Lends each operand once.
@@ -171,15 +189,19 @@ impl<'a> Memory<'a> {
         let this = &*self;
         let (reads, writes) = operands.spans.split_at(operands.reads);
         let reads = reads.iter().enumerate().map(move |(read, span)| {
-            let tensor = match span.block {
-                // SAFETY: `part` is within a block that `self` borrows. While `self` is lent, the only mutable
-                // references to it are the writes below, which `Operands::checked` found not to overlap this span.
-                Block::Writable(_) => return (unsafe { this.part(span, false).as_ref() }, None),
-                Block::Input(index) => &this.inputs[index as usize],
+            let (tensor, base) = match span.block {
+                Block::Writable(_) => match span.buffer.expand().and_then(|buffer| this.stand_ins[buffer]) {
+                    Some(stand_in) => stand_in,
+                    // SAFETY: `part` is within a block that `self` borrows. While `self` is lent, the only mutable
+                    // references to it are the writes below, which `Operands::checked` found not to overlap this span.
+                    None => return (unsafe { this.part(span, false).as_ref() }, None),
+                },
+                Block::Input(index) => (&this.inputs[index as usize], 0),
                 Block::Constant(_) if operands.withheld == Some(read) => return (&[][..], None),
-                Block::Constant(index) => &this.constants[index as usize],
+                Block::Constant(index) => (&this.constants[index as usize], 0),
             };
-            (&tensor.bytes()[span.start..][..span.len], Some((tensor, span.start)))
+            let start = span.start - base;
+            (&tensor.bytes()[start..][..span.len], Some((tensor, start)))
         });
         // SAFETY: `part` is within what `self` borrows mutably of a block, and distinct blocks are distinct
         // borrows. `Operands::checked` found that this span overlaps no other, and the iterator yields it once.

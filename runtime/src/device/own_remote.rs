@@ -2,8 +2,11 @@
 
 use std::path::Path;
 
+use rustc_hash::{FxHashMap, FxHashSet};
+
 use crate::Result;
 use crate::kernel::{Remote, TempRows};
+use crate::tensor::ExcerptId;
 use crate::transform::offload::{Kept, OwnBuffers};
 
 /// Spilled activations share one temporary file in `folder`: in RAM they would save none.
@@ -29,15 +32,16 @@ pub(super) fn open(buffers: &OwnBuffers, folder: Option<&Path>) -> Result<Remote
     Ok(remote)
 }
 
-/// The bytes of the buffers of plans that run one after another.
-pub(super) fn bytes<'a>(plans: impl Iterator<Item = &'a OwnBuffers>) -> usize {
+/// The bytes of the buffers of plans that run one after another, but for each plan's resident weights.
+pub(super) fn bytes<'a>(plans: impl Iterator<Item = (&'a OwnBuffers, &'a FxHashSet<ExcerptId>)>) -> usize {
     // The pieces and the table of a tied weight are the same bytes, and so are those that several plans read.
-    let mut shares = rustc_hash::FxHashMap::<_, usize>::default();
+    let mut shares = FxHashMap::<_, usize>::default();
     let mut most_spilled = 0;
-    for buffers in plans {
+    for (buffers, residents) in plans {
         let mut spilled = 0;
         for (_, kept) in buffers.iter() {
             match kept {
+                Kept::Weight(part) if residents.contains(&part.id()) => {}
                 Kept::Weight(part) | Kept::Table(part) => {
                     *shares.entry(part.tensor.identity()).or_default() += part.bytes()
                 }

@@ -15,10 +15,15 @@ use super::memory::{Memory, Operands, Read};
 use crate::error::guard;
 use crate::kernel::Pool;
 use crate::kernel::tiles::LINE_BYTES;
-use crate::tensor::Excerpt;
+use crate::tensor::{Excerpt, Tensor};
 use crate::{Error, Result};
 
-const CHUNK_BYTES: usize = 128 << 10;
+/// A transfer up to this size is not worth sharing.
+const UNSHARED_BYTES: usize = 64 << 10;
+/// A step may have to wait for the chunk that the transfer thread has begun.
+const OVERLAPPED_CHUNK_BYTES: usize = 256 << 10;
+/// Otherwise few system calls are best, but a run is cancelled only between chunks.
+const CHUNK_BYTES: usize = 1 << 20;
 /// A large transfer has longer chunks, so that the queue is quick to search.
 const MOST_CHUNKS: usize = 256;
 /// How long a thread stays awake. Waking takes as long as reading several chunks.
@@ -210,8 +215,9 @@ impl<'a> Lane<'_, 'a> {
     ) -> Outcome<()> {
         let into = self.lend(launch, operands, false)?.1.pop().unwrap_or_default();
         // Each thread gets equally many chunks, unless the whole is too small to share.
-        let threads = if into.len() > CHUNK_BYTES / 2 { self.pool.threads() } else { 1 };
-        let count = into.len().div_ceil(CHUNK_BYTES).clamp(1, MOST_CHUNKS).next_multiple_of(threads);
+        let threads = if into.len() > UNSHARED_BYTES { self.pool.threads() } else { 1 };
+        let longest = if self.threaded { OVERLAPPED_CHUNK_BYTES } else { CHUNK_BYTES };
+        let count = into.len().div_ceil(longest).clamp(1, MOST_CHUNKS).next_multiple_of(threads);
         let len = into.len().div_ceil(count).next_multiple_of(LINE_BYTES).max(LINE_BYTES);
         let chunks = into.chunks_mut(len).enumerate().map(|(index, into)| Chunk {
             launch,
@@ -220,6 +226,11 @@ impl<'a> Lane<'_, 'a> {
         });
         self.queue(chunks);
         Ok(())
+    }
+
+    /// Leaves a load out, since its weight is resident.
+    pub(super) fn skip(&mut self, operands: &Operands, copy: &'a Tensor) {
+        self.memory.stand_in(operands, copy);
     }
 
     /// Starts a kernel. It has its operands until it returns.

@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 use super::Executable;
 use crate::ir::ValueKind;
 use crate::plan::Home;
+use crate::tensor::ExcerptId;
 
 /// The memory that a plan needs, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,6 +29,15 @@ pub struct MemoryUsage {
     pub remote_bytes: usize,
 }
 
+/// The streamed weights that are resident while an executable runs.
+#[derive(Default)]
+pub(crate) struct Turn {
+    /// Those that it reads.
+    pub residents: FxHashSet<ExcerptId>,
+    /// The bytes of all.
+    pub resident_bytes: usize,
+}
+
 impl MemoryUsage {
     /// All that is on the device at once.
     pub fn peak_bytes(&self) -> usize {
@@ -37,23 +47,19 @@ impl MemoryUsage {
     }
 
     /// The memory of executables that run one after another. If they take turns on the device, it is that of the
-    /// largest, beside the weights that all keep; otherwise weights add up, and the rest is reused.
-    pub(crate) fn of<'a>(
-        executables: impl IntoIterator<Item = &'a Executable>,
-        resident_bytes: usize,
-    ) -> Self {
-        let all: Vec<_> = executables.into_iter().collect();
-        let remote_bytes = super::own_remote::bytes(all.iter().map(|one| &one.provision.buffers));
-        let each = all.iter().map(|&one| {
-            let (mut usage, kept) = (Self::together([one]), one.provision.kept_bytes);
-            usage.weight_bytes += kept.map_or(0, |kept| resident_bytes.saturating_sub(kept));
-            usage
+    /// largest, with the residents beside it; otherwise weights add up, and the rest is reused.
+    pub(crate) fn of<'a>(turns: impl Iterator<Item = (&'a Executable, &'a Turn)> + Clone) -> Self {
+        let plans = turns.clone().map(|(executable, turn)| (&executable.provision.buffers, &turn.residents));
+        let remote_bytes = super::own_remote::bytes(plans);
+        let executables = turns.clone().map(|(executable, _)| executable);
+        if !executables.clone().any(|executable| executable.provision.is_offloaded) {
+            return Self { remote_bytes, ..Self::together(executables) };
+        }
+        let each = turns.map(|(executable, turn)| {
+            let usage = Self::together([executable]);
+            Self { weight_bytes: usage.weight_bytes + turn.resident_bytes, remote_bytes, ..usage }
         });
-        let largest = all
-            .iter()
-            .any(|one| one.provision.kept_bytes.is_some())
-            .then(|| each.max_by_key(Self::peak_bytes));
-        Self { remote_bytes, ..largest.flatten().unwrap_or_else(|| Self::together(all)) }
+        each.max_by_key(Self::peak_bytes).unwrap_or_default()
     }
 
     /// The memory of executables whose weights are all on the device.

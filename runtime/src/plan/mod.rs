@@ -9,6 +9,7 @@ mod binding;
 mod checker;
 mod exchanges;
 mod inplace;
+mod residents;
 mod schedule;
 mod states;
 mod steps;
@@ -211,6 +212,7 @@ pub(crate) struct Cache {
     pub axis: usize,
 }
 
+#[derive(Clone)]
 pub(crate) struct Plan {
     /// With the constraints that inplacing added.
     pub graph: Graph,

@@ -4,13 +4,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::residents::Eviction;
 use super::template::{Binding, Template};
 use crate::device::MemoryUsage;
 use crate::transform::{Environment, Given, Sample};
 
 /// With no budget, the host memory that a session's plans may take beyond one for each segment.
 const MOST_CACHED_BYTES: usize = 32 << 20;
+/// Where weights are streamed, such plans take room from residents. They then have one part in this many of the budget...
+const PARTS_BESIDE_RESIDENTS: usize = 8;
+/// ...or this much, in which residents would save less than one compile costs.
+const LEAST_BESIDE_RESIDENTS: usize = 2 << 20;
 /// Each sample that a compile follows makes it slower.
 const MOST_SAMPLES: usize = 8;
 /// Each template that a new shape is tried against, and does not fit, costs part of a replay.
@@ -68,6 +71,8 @@ pub(super) struct Cache {
     pinned_compiles: u32,
     /// What pinned the last of those.
     pub pins: Vec<String>,
+    /// How many nodes and values the latest compile made.
+    pub graph_size: Option<[usize; 2]>,
     /// Its part of the session's total.
     counted_bytes: usize,
     total_bytes: CachedBytes,
@@ -80,6 +85,7 @@ impl Cache {
             samples: VecDeque::new(),
             pinned_compiles: 0,
             pins: Vec::new(),
+            graph_size: None,
             counted_bytes: 0,
             total_bytes,
         }
@@ -118,15 +124,20 @@ impl Cache {
     /// A run leaves the processor's caches cold, and a binding straight after another takes a fraction of the time.
     pub(super) fn likely_after(&self, first: &Binding, given: &Given, limits: CacheLimits) -> Vec<Given> {
         const SEEN: usize = 3;
-        let has_room = limits.memory.is_none() && limits.count > AHEAD + SEEN;
-        let Some(index) = self.position(&first.template).filter(|_| has_room) else { return Vec::new() };
+        let Some(index) = self.position(&first.template) else { return Vec::new() };
         let mut latest = self.entries[index].others.iter().rev().map(|(binding, _)| &binding.given);
         let (Some(last), Some(before)) = (latest.next(), latest.next()) else { return Vec::new() };
         let after = |given: &Given| -> Option<Given> {
             let steps = last.iter().zip(before).map(|(new, old)| new.checked_sub(*old));
             given.iter().zip(steps).map(|(number, step)| number.checked_add(step?)).collect()
         };
-        if after(last).as_ref() != Some(given) {
+        let has_room = || {
+            let others: usize = self.entries[index].others.iter().map(|(_, bytes)| bytes).sum();
+            let rest = self.total_bytes.load(Ordering::Relaxed).saturating_sub(others);
+            let needed = others / self.entries[index].others.len() * (AHEAD + SEEN);
+            limits.count > AHEAD + SEEN && rest + needed <= self.room(limits)
+        };
+        if after(last).as_ref() != Some(given) || !has_room() {
             return Vec::new();
         }
         // Sizes that fall must not be guessed below zero.
@@ -153,12 +164,6 @@ impl Cache {
         guess.filter(|guess| guess.is_sibling(environment)).map(Arc::new).into_iter().collect()
     }
 
-    /// How many nodes and values were made for the latest template.
-    pub(super) fn graph_size(&self) -> Option<[usize; 2]> {
-        let graph = &self.entries.last()?.first.executable.plan.graph;
-        Some([graph.node_bound(), graph.values.len()])
-    }
-
     /// Notes a compile that had samples, and yet serves only its own shapes.
     pub(super) fn note_pinned(&mut self, pins: Vec<String>) {
         self.pinned_compiles = self.pinned_compiles.saturating_add(1);
@@ -176,13 +181,20 @@ impl Cache {
         self.samples.push_back(Arc::new(first.template.boundary.guards.sample()));
         self.entries.push(Entry { template_bytes: first.template_bytes(), first, others: VecDeque::new() });
 
-        // Under a budget, each template has chosen weights of its own to keep on the device.
-        let usage = || MemoryUsage::together(self.entries.iter().map(|entry| &entry.first.executable));
-        let is_crowded =
-            self.entries.len() > 1 && limits.memory.is_some_and(|memory| usage().peak_bytes() > memory);
+        let is_crowded = limits.memory.is_some_and(|memory| self.is_crowded(memory));
         let kept = if is_crowded { 1 } else { limits.count.max(1) };
         self.entries.drain(..self.entries.len().saturating_sub(kept));
         self.shrink(limits);
+    }
+
+    /// Whether the weights that the templates hold are too many to keep together. One that is offloaded holds none, but
+    /// its residents take all the room that it leaves.
+    fn is_crowded(&self, memory: usize) -> bool {
+        let executables = || self.entries.iter().map(|entry| &entry.first.executable);
+        match executables().filter(|executable| executable.provision.is_offloaded).count() {
+            0 => self.entries.len() > 1 && MemoryUsage::together(executables()).peak_bytes() > memory,
+            offloaded => offloaded < self.entries.len(),
+        }
     }
 
     /// Keeps another binding of a template, unless that has gone or has it already.
@@ -203,21 +215,16 @@ impl Cache {
         self.shrink(limits);
     }
 
-    /// Forgets some templates, and so frees their weights.
-    pub(super) fn evict(&mut self, eviction: Eviction) {
-        self.entries.retain(|entry| !entry.first.share.is_evicted_by(eviction));
+    /// Forgets the templates that share the device with other segments, and so frees their weights.
+    pub(super) fn evict_shared(&mut self) {
+        self.entries.retain(|entry| entry.first.share.shared.is_none());
         self.count_bytes();
     }
 
     /// Forgets bindings, and then templates, until the session's fit their room. The latest of each stays: a
     /// template holds what the next will share, such as packed weights.
     fn shrink(&mut self, limits: CacheLimits) {
-        let spare = || self.entries.iter().flat_map(Entry::bindings).map(|binding| binding.share.spare).min();
-        let room = if limits.memory.is_some() {
-            spare().unwrap_or(0).min(MOST_CACHED_BYTES)
-        } else {
-            MOST_CACHED_BYTES
-        };
+        let room = self.room(limits);
         while self.count_bytes() > room {
             let latest = self.entries.len().saturating_sub(1);
             let has_old_bindings =
@@ -230,6 +237,19 @@ impl Cache {
                 break;
             }
         }
+    }
+
+    /// The host memory that the session's plans may take. Under a budget, it is what the runs of these leave unused.
+    fn room(&self, limits: CacheLimits) -> usize {
+        let Some(memory) = limits.memory else { return MOST_CACHED_BYTES };
+        let mut room = MOST_CACHED_BYTES;
+        for binding in self.entries.iter().flat_map(Entry::bindings) {
+            room = room.min(binding.share.spare.unwrap_or(0));
+            if binding.executable.provision.is_offloaded {
+                room = room.min((memory / PARTS_BESIDE_RESIDENTS).max(LEAST_BESIDE_RESIDENTS));
+            }
+        }
+        room
     }
 
     /// Brings the session's total up to date, and returns it.

@@ -83,6 +83,9 @@ fn last_risk(binding: &Binding, state: &State) -> Option<(usize, Risk)> {
     let mut passed = FxHashSet::default();
     for (index, step) in plan.steps.iter().enumerate() {
         let (Some(id), Work::Run { .. }) = (step.node, &step.work) else { continue };
+        if binding.executable.loads_from_ram(index) {
+            continue;
+        }
         let has_wide_integers =
             step.work.written().any(|output| output.element_size() == 8 && output.dtype.is_int());
         if binding.executable.provision.narrows && has_wide_integers {

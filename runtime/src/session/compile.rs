@@ -94,6 +94,11 @@ impl Compiler {
         self.is_cut.load(Ordering::Relaxed)
     }
 
+    /// The host memory of all that is kept for other shapes than the latest.
+    pub(super) fn cached_bytes(&self) -> usize {
+        self.cached_bytes.load(Ordering::Relaxed)
+    }
+
     pub(super) fn cache_limits(&self) -> CacheLimits {
         CacheLimits {
             count: self.options.cached_plans,
@@ -149,7 +154,7 @@ impl Compiler {
         run: &RunFootprint,
     ) -> Result<Option<Planned>> {
         let (source, mut context) = (&program.source, self.pass_context());
-        context.earlier_size = program.with_cache(cursor, |cache| cache.graph_size());
+        context.earlier_size = program.with_cache(cursor, |cache| cache.graph_size);
         context.explanations = self.options.explain.then(Default::default);
         let Some(segment) = specialize(source, cursor, environment, samples, &mut context)? else {
             return Ok(None);
@@ -162,6 +167,7 @@ impl Compiler {
             context.io_streams = IoStream::of(source.subgraph.graph(), &boundary);
         }
         run_template_passes(&mut graph, &self.options, &mut context)?;
+        program.with_cache(cursor, |cache| cache.graph_size = Some(context.made));
         let PassContext { mut folder, states, buffers, explanations, io_streams, .. } = context;
         let explanations = explanations.map_or_else(Vec::new, |explanations| explanations.lines());
         let uses_remote =
@@ -178,9 +184,9 @@ impl Compiler {
         let backend = Backend {
             finish: &|graph| run_trial_passes(graph, &self.options),
             plan: &|graph| verify(&graph).at(|| "after offloading").and_then(|()| plan(graph, options)),
-            evict: &|eviction| {
+            evict: &|| {
                 let programs: Vec<_> = lock(&self.programs).values().filter_map(Weak::upgrade).collect();
-                programs.iter().for_each(|program| program.evict(eviction));
+                programs.iter().for_each(|program| program.evict_shared());
             },
         };
         let is_passed_by = |(value, held): &(&ValueId, &Held)| {

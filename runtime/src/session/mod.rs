@@ -65,6 +65,7 @@ use self::run::Runner;
 use self::state::State;
 use self::trace::Trace;
 use self::weights::WeightFiles;
+use self::workspace::Workspace;
 use crate::ir::{Ir, StreamMode, Subgraph, mix};
 use crate::kernel::{Pool, Replica};
 use crate::replica::Hub;
@@ -274,34 +275,34 @@ impl Session {
         let feeds = self.feeds(inputs).map_err(|error| self.refuse_run(error))?;
         self.with_runner(0, |runner| {
             runner.trace = Some(Trace::default());
-            Ok((self.step(runner, &feeds)?, Plan::new(runner, &self.data_flow)))
+            Ok((self.step(runner, &feeds)?, Plan::new(runner, &self.data_flow)?))
         })
         .map_err(|error| self.with_least_memory(error, &feeds, Knowledge::Runtime))
     }
 
     fn plan_ahead(&self, feeds: &Feeds<'_>, knowledge: Knowledge) -> Result<Plan> {
-        /// Later segments evict earlier ones, which were then planned as they will not be run. That soon settles.
-        const MOST_ROUNDS: usize = 8;
-        let mut rounds = 1;
-        loop {
-            let evictions = self.compiler.budget.evictions();
-            let plan = self.plan_once(feeds, knowledge)?;
-            if evictions == self.compiler.budget.evictions() || rounds == MOST_ROUNDS {
-                return Ok(plan);
+        /// In one run the segments find that they must take turns, and in the next how much room they leave.
+        const UNSETTLED_RUNS: usize = 2;
+        // With a workspace of its own, planning frees no weight that real runs keep.
+        let mut workspace = Workspace::default();
+        let mut plan = self.plan_once(feeds, knowledge, &mut workspace)?;
+        if plan.is_offloaded() {
+            for _ in 0..UNSETTLED_RUNS {
+                plan = self.plan_once(feeds, knowledge, &mut workspace)?;
             }
-            rounds += 1;
         }
+        Ok(plan)
     }
 
-    fn plan_once(&self, feeds: &Feeds<'_>, knowledge: Knowledge) -> Result<Plan> {
-        self.with_runner(0, |runner| {
+    fn plan_once(&self, feeds: &Feeds<'_>, knowledge: Knowledge, workspace: &mut Workspace) -> Result<Plan> {
+        self.with_runner_in(workspace, 0, |runner| {
             runner.trace = Some(Trace::default());
             runner.dry = true;
             let variables = least::variables_of(runner.state());
             runner.release_state();
             match self.rehearse(runner, feeds, knowledge, variables) {
                 Err(error) if runner.stopped.is_none() => Err(error),
-                _ => Ok(Plan::new(runner, &self.data_flow)),
+                _ => Plan::new(runner, &self.data_flow),
             }
         })
         .map_err(|error| self.with_least_memory(error, feeds, knowledge))
@@ -309,18 +310,29 @@ impl Session {
 
     /// Lends `work` a runner for one of the replicas in this process.
     fn with_runner<R>(&self, local: usize, work: impl FnOnce(&mut Runner<'_>) -> Result<R>) -> Result<R> {
-        let (Local { state, workspaces, pool }, index) =
-            (&self.locals[local], self.hub.local().start + local);
-        let (mut workspace, seed) =
-            (lock(workspaces).pop().unwrap_or_default(), self.seed.load(Ordering::Relaxed));
+        let workspaces = &self.locals[local].workspaces;
+        let mut workspace = lock(workspaces).pop().unwrap_or_default();
+        let result = self.with_runner_in(&mut workspace, local, work);
+        lock(workspaces).push(workspace);
+        result
+    }
+
+    fn with_runner_in<R>(
+        &self,
+        workspace: &mut Workspace,
+        local: usize,
+        work: impl FnOnce(&mut Runner<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let (Local { state, pool, .. }, index) = (&self.locals[local], self.hub.local().start + local);
+        let seed = self.seed.load(Ordering::Relaxed);
         let seed = if index == 0 { seed } else { mix(seed, index as u64) };
         let (pool, replica) = (pool.as_ref().unwrap_or(&self.compiler.pool), Replica::new(&self.hub, index));
+        workspace.residents.start_run();
         let result = self
             .compiler
             .options
-            .bound(|| work(&mut Runner::new(&self.compiler, state, &mut workspace, pool, replica, seed)));
+            .bound(|| work(&mut Runner::new(&self.compiler, state, workspace, pool, replica, seed)));
         workspace.spare.clear();
-        lock(workspaces).push(workspace);
         result
     }
 

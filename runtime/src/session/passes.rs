@@ -60,6 +60,12 @@ const TEMPLATE: &[Pass<TemplatePass>] = &[
     }),
     ("tiles", Always, |graph, context| cross_tile_sets(graph, &context.io_streams)),
     ("caches", Optimising, grow_caches),
+    // By now most of what was made has been removed. Each trial copies the graph, and a template keeps it.
+    ("compact", Always, |graph, context| {
+        context.made = [graph.node_bound(), graph.values.len()];
+        graph.compact();
+        Ok(())
+    }),
 ];
 
 const TRIAL: &[Pass<TrialPass>] = &[("fuse", Optimising, fuse)];

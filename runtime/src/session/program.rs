@@ -6,7 +6,6 @@ use rustc_hash::FxHashMap;
 
 use super::cache::{Cache, CachedBytes};
 use super::lock;
-use super::residents::Eviction;
 use crate::ir::Subgraph;
 use crate::transform::{Cursor, Source};
 
@@ -31,10 +30,10 @@ impl Program {
         }
     }
 
-    /// Forgets some templates, and so frees their weights.
-    pub(super) fn evict(&self, eviction: Eviction) {
+    /// Forgets the templates that share the device with other segments, and so frees their weights.
+    pub(super) fn evict_shared(&self) {
         for cache in lock(&self.caches).values_mut() {
-            cache.evict(eviction);
+            cache.evict_shared();
         }
     }
 }

@@ -1,139 +1,147 @@
-//! The weights that stay on the device while segments take turns.
+//! The streamed weights that stay on the device, in the room that the segments of the latest runs have left.
 //!
-//! Each segment keeps what the others have left, beside a *reserve* for the one that has needed most room to work in.
-//! A loop's body reads its weights many times in a run, so it comes before the segments that run once.
+//! A plan that streams has a load for every weight, and a run leaves out the loads of those that are resident. So
+//! residents come and go with no compiling: they make way for a long prompt, and come back for the tokens after it.
+//!
+//! A run reads its weights in a cycle, so replacing one resident by another would gain nothing. The first to come stay,
+//! except that a loop's body, which reads its weights many times in a run, comes before the segments that run once.
 
-use std::sync::{Arc, Weak};
+use std::sync::Mutex;
 
-use rustc_hash::FxHashSet;
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 
-use crate::tensor::{Excerpt, Layout};
+use super::lock;
+use crate::Result;
+use crate::device::{Executable, StreamedWeight, Turn};
+use crate::error::guard;
+use crate::kernel::Pool;
+use crate::tensor::{ExcerptId, Tensor, release_free_heap};
+use crate::transform::SharedCopy;
+use crate::{Context, Limits};
 
-/// Part of a weight, which segments that read the same part share.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Part {
-    identity: (u64, usize),
-    layout: Layout,
-    bytes: usize,
+/// Room is left for what so many runs have needed, the present one among them. Keeping a weight costs fresh pages, which
+/// a single run would not repay.
+const RECENT_RUNS: usize = 3;
+
+struct Resident {
+    /// `None` until a segment that is really run has read it.
+    copy: Option<SharedCopy>,
+    /// Whether a loop's body has read it.
+    repeats: bool,
+    /// The runs that have started since one read it.
+    idle_runs: usize,
 }
 
-impl Part {
-    fn of(excerpt: &Excerpt) -> Self {
-        Self {
-            identity: excerpt.tensor.identity(),
-            layout: excerpt.layout.coalesced(),
-            bytes: excerpt.bytes(),
-        }
-    }
-}
-
-/// What one template keeps.
-pub(super) struct Keeping {
-    parts: Vec<Part>,
-    pub repeats: bool,
-}
-
-impl Keeping {
-    pub(super) fn new<'a>(excerpts: impl Iterator<Item = &'a Excerpt>, repeats: bool) -> Self {
-        Self { parts: excerpts.map(Part::of).collect(), repeats }
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        self.parts.iter().map(|part| part.bytes).sum()
-    }
-}
-
-/// The room in which one segment may keep weights.
-#[derive(Default)]
-pub(super) struct Allowance {
-    /// It must leave this much to work in, even if it needs less itself.
-    pub reserve: usize,
-    /// What other segments keep, or will.
-    pub taken: usize,
-    held: FxHashSet<Part>,
-}
-
-impl Allowance {
-    /// The room that it takes to keep this too.
-    pub(super) fn cost(&self, excerpt: &Excerpt) -> usize {
-        if self.held.contains(&Part::of(excerpt)) { 0 } else { excerpt.bytes() }
-    }
-}
-
-/// Which templates have to go, to free their weights.
-#[derive(Clone, Copy)]
-pub(super) enum Eviction {
-    /// Those that keep all their weights, from before the segments took turns.
-    Shared,
-    /// Those that keep some and run once.
-    Once,
-    /// All that keep some.
-    All,
-}
-
-#[derive(Default)]
 pub(super) struct Residents {
-    keepings: Vec<Weak<Keeping>>,
-    reserve: usize,
-    /// The most that the bodies of loops have kept. It outlasts their templates, or the segment before a loop would
-    /// take their room again.
-    claim: usize,
+    /// In the order in which they came.
+    kept: IndexMap<ExcerptId, Resident, FxBuildHasher>,
+    bytes: usize,
+    /// The least room that a segment has left, in the present run and in those before it.
+    rooms: [usize; RECENT_RUNS],
+}
+
+impl Default for Residents {
+    fn default() -> Self {
+        Self { kept: IndexMap::default(), bytes: 0, rooms: [usize::MAX; RECENT_RUNS] }
+    }
 }
 
 impl Residents {
-    fn parts(&self, is_wanted: impl Fn(&Keeping) -> bool) -> FxHashSet<Part> {
-        let live = self.keepings.iter().filter_map(Weak::upgrade).filter(|keeping| is_wanted(keeping));
-        live.flat_map(|keeping| keeping.parts.clone()).collect()
-    }
-
-    fn bytes_of(&self, is_wanted: impl Fn(&Keeping) -> bool) -> usize {
-        self.parts(is_wanted).iter().map(|part| part.bytes).sum()
-    }
-
     pub(super) fn bytes(&self) -> usize {
-        self.bytes_of(|_| true)
+        self.bytes
     }
 
-    pub(super) fn reserve(&self) -> usize {
-        self.reserve
+    /// Frees what no recent run has read.
+    pub(super) fn start_run(&mut self) {
+        self.rooms.rotate_right(1);
+        self.rooms[0] = usize::MAX;
+        self.kept.retain(|id, resident| {
+            resident.idle_runs += 1;
+            let stays = resident.idle_runs <= RECENT_RUNS;
+            self.bytes -= if stays { 0 } else { id.bytes };
+            stays
+        });
     }
 
-    pub(super) fn allowance(&self, repeats: bool) -> Allowance {
-        let held = self.parts(|keeping| keeping.repeats || !repeats);
-        let unused_claim =
-            if repeats { 0 } else { self.claim.saturating_sub(self.bytes_of(|keeping| keeping.repeats)) };
-        Allowance {
-            reserve: self.reserve,
-            taken: held.iter().map(|part| part.bytes).sum::<usize>() + unused_claim,
-            held,
+    /// Chooses the residents for a segment that streams `weights`, and leaves `room` bytes of the device free.
+    /// `repeats` says that it is in a loop.
+    pub(super) fn choose(&mut self, weights: &[StreamedWeight], room: usize, repeats: bool) {
+        self.rooms[0] = self.rooms[0].min(room);
+        let room = self.rooms.into_iter().fold(room, usize::min);
+        for weight in weights {
+            if let Some(resident) = self.kept.get_mut(&weight.id) {
+                resident.idle_runs = 0;
+                resident.repeats |= repeats;
+            }
+        }
+        let mut taken = if repeats { self.bytes_in_loops() } else { self.bytes };
+        for StreamedWeight { id, .. } in weights {
+            if taken + id.bytes <= room && !self.kept.contains_key(id) {
+                self.kept.insert(id.clone(), Resident { copy: None, repeats, idle_runs: 0 });
+                taken += id.bytes;
+                self.bytes += id.bytes;
+            }
+        }
+        self.shrink(room);
+    }
+
+    fn bytes_in_loops(&self) -> usize {
+        self.kept.iter().filter(|(_, resident)| resident.repeats).map(|(id, _)| id.bytes).sum()
+    }
+
+    /// Frees the latest to come, and those of loops last.
+    fn shrink(&mut self, room: usize) {
+        if self.bytes > room {
+            self.kept.sort_by_key(|_, resident| !resident.repeats);
+        }
+        while self.bytes > room
+            && let Some((id, _)) = self.kept.pop()
+        {
+            self.bytes -= id.bytes;
         }
     }
 
-    /// Whether a segment that needs so much to work in can run beside all that is kept. Room for it is then reserved.
-    pub(super) fn admit(&mut self, working: usize, room: usize) -> bool {
-        let fits = working <= self.reserve || self.bytes().saturating_add(working) <= room;
-        self.reserve = self.reserve.max(if fits { working } else { 0 });
-        fits
+    /// What is resident while an executable runs.
+    pub(super) fn turn(&self, executable: &Executable) -> Turn {
+        let own =
+            executable.streamed.iter().map(|weight| &weight.id).filter(|&id| self.kept.contains_key(id));
+        Turn { residents: own.cloned().collect(), resident_bytes: self.bytes }
     }
 
-    /// Adds a segment that has chosen within its [`allowance`](Self::allowance), and says who must make room for it.
-    pub(super) fn add(&mut self, keeping: &Arc<Keeping>, working: usize, room: usize) -> Option<Eviction> {
-        self.reserve = self.reserve.max(working.min(room));
-        self.keepings.retain(|keeping| keeping.strong_count() > 0);
-        self.keepings.push(Arc::downgrade(keeping));
-        let fits = |bytes: usize| bytes <= room - self.reserve.min(room);
-        let is_spared = |other: &Keeping| other.repeats || std::ptr::eq(other, &**keeping);
-        let eviction = match (fits(self.bytes()), fits(self.bytes_of(is_spared))) {
-            (true, _) => None,
-            (false, true) => Some(Eviction::Once),
-            (false, false) => Some(Eviction::All),
-        };
-        self.keepings.retain(|other| match (other.upgrade(), eviction) {
-            (Some(other), Some(Eviction::Once)) => is_spared(&other),
-            (Some(other), Some(_)) => Arc::ptr_eq(&other, keeping),
-            (other, _) => other.is_some(),
-        });
-        self.claim = self.claim.max(self.bytes_of(|keeping| keeping.repeats));
-        eviction
+    /// Reads those of `weights` that have just become resident.
+    pub(super) fn read(&mut self, weights: &[StreamedWeight], pool: &Pool) -> Result<()> {
+        let is_unread = |id| self.kept.get(id).is_some_and(|resident| resident.copy.is_none());
+        let unread: Vec<_> = weights.iter().filter(|weight| is_unread(&weight.id)).collect();
+        if unread.is_empty() {
+            return Ok(());
+        }
+        // The room may be that of tensors which were freed, and are still in the heap.
+        release_free_heap();
+        let (copies, limits) = (Mutex::new(Vec::new()), Limits::current());
+        guard(|| {
+            pool.for_each(unread.into_iter(), |weight| {
+                let copy = limits.scope(|| SharedCopy::of(&weight.excerpt));
+                lock(&copies).push((&weight.id, copy));
+            });
+            Ok(())
+        })?;
+        for (id, copy) in lock(&copies).drain(..) {
+            self.kept[id].copy = Some(copy.at(|| "keeping a weight on the device")?);
+        }
+        Ok(())
+    }
+
+    /// For each launch of an executable, the copy that stands in for its load. It is empty if nothing is streamed.
+    pub(super) fn stand_ins(&self, executable: &Executable) -> Vec<Option<&Tensor>> {
+        let count = if executable.streamed.is_empty() { 0 } else { executable.plan.steps.len() };
+        let mut stand_ins = vec![None; count];
+        for weight in &*executable.streamed {
+            let copy = self.kept.get(&weight.id).and_then(|resident| resident.copy.as_ref());
+            for &load in &weight.loads {
+                stand_ins[load] = copy.map(|copy| &copy.tensor);
+            }
+        }
+        stand_ins
     }
 }

@@ -118,7 +118,7 @@ impl<'a> Runner<'a> {
             if is_last {
                 return Ok(results);
             }
-            // A body may have to evict this segment's weights.
+            // A body may have to evict this segment, to free its weights.
             let template = binding.template.clone();
             drop(binding);
             environment.extend(template.boundary.exports.iter().copied().zip(results));
@@ -252,6 +252,22 @@ impl<'a> Runner<'a> {
         Ok(grown)
     }
 
+    /// Under a budget, fits what the workspace holds to the room that a segment leaves.
+    fn make_room(&mut self, binding: &Binding) -> Result<()> {
+        let Binding { share, executable, .. } = binding;
+        let Some(spare) = share.spare else { return Ok(()) };
+        let waiting = self.footprint.waiting + share.passed_by + self.compiler.cached_bytes();
+        let residents = &mut self.workspace.residents;
+        residents.choose(&executable.streamed, spare.saturating_sub(waiting), self.footprint.repeats);
+        if self.dry {
+            return Ok(());
+        }
+        let left = spare - residents.bytes();
+        self.workspace.trim(left);
+        self.workspace.arena.limit(share.arena_bytes + left);
+        self.workspace.residents.read(&executable.streamed, self.pool)
+    }
+
     fn launch(
         &mut self,
         binding: &Arc<Binding>,
@@ -269,9 +285,7 @@ impl<'a> Runner<'a> {
             };
             written.push(tensor.at(|| plan.graph.describe(output))?);
         }
-        if binding.share.most_arena.is_some() {
-            self.workspace.trim(binding.share.spare);
-        }
+        self.make_room(binding)?;
         let mut inputs: SmallVec<[Tensor; 4]> = binding
             .template
             .boundary
@@ -292,13 +306,12 @@ impl<'a> Runner<'a> {
             if binding.template.uses_remote {
                 self.state().remote.start_backups();
             }
-            binding.share.most_arena.into_iter().for_each(|bytes| self.workspace.arena.limit(bytes));
+            let stand_ins = self.workspace.residents.stand_ins(executable);
             let mut launcher = Launcher {
                 pool: self.pool,
                 replica: self.replica,
                 remote: self.guard.as_mut().map(|state| &mut state.remote),
                 spill_folder: self.compiler.options.remote_folder.as_deref(),
-                most_arena: binding.share.most_arena.unwrap_or(usize::MAX),
                 random: (self.seed, stream),
                 times: self.trace.is_some().then_some(&mut times),
                 commit,
@@ -307,7 +320,7 @@ impl<'a> Runner<'a> {
             let ran = launcher.run(
                 executable,
                 &mut self.workspace.arena,
-                Tensors { inputs: &inputs, written: &mut written },
+                Tensors { inputs: &inputs, written: &mut written, stand_ins: &stand_ins },
             );
             if launcher.has_committed {
                 self.state().has_committed = true;
@@ -321,7 +334,7 @@ impl<'a> Runner<'a> {
         }
         ran?;
         if let Some(trace) = &mut self.trace {
-            trace.push(binding.clone(), times)?;
+            trace.push(binding.clone(), times, self.workspace.residents.turn(executable))?;
         }
 
         let result = |&buffer| {

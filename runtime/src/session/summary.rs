@@ -9,6 +9,7 @@ use super::fit::Footprint;
 use super::overlap::{Overlap, OverlappedStream};
 use super::run::Runner;
 use super::trace::{self, CutNode, Visited};
+use crate::Result;
 use crate::device::{Clock, Cost, Estimate, Lane, MemoryUsage};
 use crate::plan::{self, Home, Placement, Work};
 use crate::profile::{Profile, human, human_time};
@@ -22,7 +23,6 @@ pub struct Plan {
     device: Profile,
     replicas: usize,
     remote_bytes: usize,
-    resident_bytes: usize,
     cut_at: Option<String>,
 }
 
@@ -64,21 +64,25 @@ pub struct Step {
 
 impl Plan {
     /// Takes what a run, real or dry, has traced.
-    pub(super) fn new(runner: &mut Runner<'_>, flow: &DataFlow) -> Self {
-        let mut segments = runner.trace.take().unwrap_or_default().totals();
+    pub(super) fn new(runner: &mut Runner<'_>, flow: &DataFlow) -> Result<Self> {
+        let mut segments = runner.trace.take().unwrap_or_default().totals()?;
         segments
             .retain(|visited| visited.step_count() > 0 || visited.binding.template.boundary.cut.is_none());
         let (device, remote_bytes) = (runner.compiler.budget.device.clone(), runner.state().remote.bytes());
-        Self {
+        Ok(Self {
             segments,
             batches: flow.batches,
             micro_batches: flow.micro_batches,
             device,
             replicas: runner.replica.count(),
             remote_bytes,
-            resident_bytes: runner.compiler.budget.resident_bytes(),
             cut_at: runner.stopped.take(),
-        }
+        })
+    }
+
+    /// Whether its segments take turns on the device.
+    pub(super) fn is_offloaded(&self) -> bool {
+        self.segments.iter().any(|visited| visited.binding.executable.provision.is_offloaded)
     }
 
     pub(crate) fn parts(&self) -> impl Iterator<Item = &plan::Plan> {
@@ -87,10 +91,8 @@ impl Plan {
 
     /// The memory that it needs.
     pub fn memory(&self) -> MemoryUsage {
-        let usage = MemoryUsage::of(
-            self.segments.iter().map(|visited| &visited.binding.executable),
-            self.resident_bytes,
-        );
+        let turns = self.segments.iter().map(|visited| (&visited.binding.executable, &visited.turn));
+        let usage = MemoryUsage::of(turns);
         let activation_floor_bytes = self.parts().map(|plan| plan.floor_bytes).max().unwrap_or(0);
         let remote_bytes = usage.remote_bytes.saturating_add(self.remote_bytes);
         MemoryUsage { remote_bytes, activation_floor_bytes, ..usage }
@@ -110,14 +112,11 @@ impl Plan {
     /// state is not among them.
     pub fn bytes_by_device(&self) -> Vec<usize> {
         let devices = self.parts().map(|plan| plan.device_arenas.len()).max().unwrap_or(0);
-        let takes_turns =
-            self.segments.iter().any(|visited| visited.binding.executable.provision.kept_bytes.is_some());
         let on = |device| {
-            if takes_turns {
-                let bytes = |visited: &Visited| {
-                    let kept = visited.binding.executable.provision.kept_bytes;
-                    let beside = kept.map_or(0, |kept| self.resident_bytes.saturating_sub(kept));
-                    Footprint::on(device, &visited.plan, &[]).bytes() + beside
+            if self.is_offloaded() {
+                let bytes = |Visited { plan, turn, .. }: &Visited| {
+                    let own: usize = turn.residents.iter().map(|resident| resident.bytes).sum();
+                    Footprint::on(device, plan).bytes() + (turn.resident_bytes - own)
                 };
                 self.segments.iter().map(bytes).max().unwrap_or(0)
             } else {

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::template::Binding;
 use crate::Result;
+use crate::device::Turn;
 use crate::ir::{Graph, Node};
 use crate::plan::Plan;
 
@@ -23,8 +24,10 @@ pub(super) struct Trace {
 /// A segment, and what was spent in it.
 pub(super) struct Visited {
     pub binding: Arc<Binding>,
-    /// With the binding's sizes.
+    /// With the binding's sizes. In the totals, it has no loads of resident weights.
     pub plan: Arc<Plan>,
+    /// That of the last visit.
+    pub turn: Turn,
     pub visits: usize,
     /// The total time of each launch, if they were run.
     pub times: Vec<Duration>,
@@ -50,7 +53,7 @@ pub(super) struct Started {
 }
 
 impl Trace {
-    pub(super) fn push(&mut self, binding: Arc<Binding>, times: Vec<Duration>) -> Result<()> {
+    pub(super) fn push(&mut self, binding: Arc<Binding>, times: Vec<Duration>, turn: Turn) -> Result<()> {
         self.timed += times.iter().sum::<Duration>();
         let plan = match self.plans.entry(Arc::as_ptr(&binding).addr()) {
             Entry::Occupied(known) => known.get().clone(),
@@ -62,7 +65,7 @@ impl Trace {
                 plan
             }
         };
-        self.entries.push(Visited { binding, plan, visits: 1, times, cut: None });
+        self.entries.push(Visited { binding, plan, turn, visits: 1, times, cut: None });
         Ok(())
     }
 
@@ -91,7 +94,7 @@ impl Trace {
     }
 
     /// Each segment once, in the order of the first visits, with the totals of all.
-    pub(super) fn totals(self) -> Vec<Visited> {
+    pub(super) fn totals(self) -> Result<Vec<Visited>> {
         let mut totals = Vec::<Visited>::new();
         let mut indices = FxHashMap::default();
         for entry in self.entries {
@@ -101,13 +104,17 @@ impl Trace {
                 None => totals.push(entry),
             }
         }
-        totals
+        for total in &mut totals {
+            total.leave_out_skipped_loads()?;
+        }
+        Ok(totals)
     }
 }
 
 impl Visited {
     fn add(&mut self, other: Self) {
         self.visits = self.visits.saturating_add(other.visits);
+        self.turn = other.turn;
         for (total, time) in self.times.iter_mut().zip(other.times) {
             *total += time;
         }
@@ -115,6 +122,20 @@ impl Visited {
             total.bytes = total.bytes.saturating_add(cut.bytes);
             total.time += cut.time;
         }
+    }
+
+    fn leave_out_skipped_loads(&mut self) -> Result<()> {
+        let streamed = self.binding.executable.streamed.iter();
+        let residents = streamed.filter(|weight| self.turn.residents.contains(&weight.id));
+        let mut loads: Vec<_> = residents.flat_map(|weight| &weight.loads).copied().collect();
+        if loads.is_empty() {
+            return Ok(());
+        }
+        loads.sort_unstable();
+        self.plan = Arc::new(self.plan.without_loads(&loads)?);
+        let times = self.times.iter().enumerate().filter(|(step, _)| loads.binary_search(step).is_err());
+        self.times = times.map(|(_, &time)| time).collect();
+        Ok(())
     }
 
     /// Its launches, and its cut.

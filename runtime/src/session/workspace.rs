@@ -1,5 +1,6 @@
 //! The memory of one run at a time, kept for the next. Fresh memory costs more in page faults than most ops do.
 
+use super::residents::Residents;
 use crate::Result;
 use crate::device::Arena;
 use crate::tensor::{Tensor, TensorInfo};
@@ -14,6 +15,7 @@ const MOST_WASTE: usize = 2;
 #[derive(Default)]
 pub(super) struct Workspace {
     pub arena: Arena,
+    pub residents: Residents,
     /// Tensors that nothing needs any more.
     pub spare: Vec<Tensor>,
 }

@@ -7,6 +7,8 @@ use crate::{Context, Result};
 /// as copying this many bytes.
 const NEAR_BYTES: usize = 2048;
 const WINDOW_BYTES: usize = 32 << 10;
+/// Of a larger tensor, reading a few rows is no sign that those around them will ever be read.
+const MOST_FETCHED_BYTES: usize = 256 << 20;
 
 /// The elements that a layout picks out of a tensor. No stride is negative.
 #[derive(Clone, Debug)]
@@ -15,9 +17,21 @@ pub(crate) struct Excerpt {
     pub layout: Layout,
 }
 
+/// Is the same for excerpts that pick the same bytes, in the same order.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ExcerptId {
+    tensor: (u64, usize),
+    layout: Layout,
+    pub bytes: usize,
+}
+
 impl Excerpt {
     pub fn whole(tensor: &Tensor) -> Self {
         Self { layout: Layout::contiguous(tensor.shape()), tensor: tensor.clone() }
+    }
+
+    pub fn id(&self) -> ExcerptId {
+        ExcerptId { tensor: self.tensor.identity(), layout: self.layout.coalesced(), bytes: self.bytes() }
     }
 
     pub fn info(&self) -> TensorInfo {
@@ -62,6 +76,9 @@ impl Excerpt {
             });
         };
         let read = file.reading(|reader| {
+            if range.len() > MOST_FETCHED_BYTES && into.len() <= WINDOW_BYTES {
+                reader.stop_fetching_huge_pages();
+            }
             if runs.pitch() >= NEAR_BYTES {
                 return runs.each(first, into, |at, part| Ok(reader.read_at(range.start + at, part)?));
             }

@@ -28,6 +28,8 @@ pub(crate) struct PassContext<'a> {
     pub open_inputs: Vec<(ValueId, u64)>,
     /// How many nodes and values the segment's last compile made. Room for them saves moving the graph as it grows.
     pub earlier_size: Option<[usize; 2]>,
+    /// How many this compile has made, once its passes have run.
+    pub made: [usize; 2],
 }
 
 impl<'a> PassContext<'a> {
@@ -46,6 +48,7 @@ impl<'a> PassContext<'a> {
             io_streams: Vec::new(),
             open_inputs: Vec::new(),
             earlier_size: None,
+            made: [0; 2],
         }
     }
 }

@@ -31,7 +31,7 @@ pub(crate) use caches::grow_caches;
 pub(crate) use context::PassContext;
 pub(crate) use cse::merge_duplicates;
 pub(crate) use elaborate::Cut;
-pub(crate) use fold::{Folded, Folder, Folding, fold_literals, fold_weights};
+pub(crate) use fold::{Folded, Folder, Folding, SharedCopy, fold_literals, fold_weights};
 pub(crate) use functional::make_functional;
 pub(crate) use fuse::fuse;
 pub(crate) use memo::{Memo, Operand, Remembered};

@@ -1,4 +1,4 @@
-//! A program of several segments keeps the weights that fit, and streams the rest.
+//! A session keeps the weights that fit beside what its runs need, and streams the rest.
 
 use opweave::format::onnx;
 use opweave::prelude::*;
@@ -53,6 +53,70 @@ fn the_weights_of_a_loop_stay_first_and_others_fill_the_rest() -> Result<()> {
         assert!(plan.memory().weight_bytes >= (layers - 4) * LAYER, "{plan}");
         fewer_than = all;
     }
+    Ok(())
+}
+
+/// A product with each of 13 weights, on any number of rows. A step writes over the first, which so cannot be resident.
+fn one_segment() -> Result<(tempfile::NamedTempFile, Graph)> {
+    let layer = |at: usize| {
+        let (product, next) = (format!("product{at}"), format!("a{}", at + 1));
+        [node("MatMul", &format!("a{at} w{at}"), &product), node("Sign", &product, &next)]
+    };
+    let first =
+        [node("ReduceMax", "a0", "top"), node("Add", "w0 top", "raised"), node("MatMul", "a0 raised", "a1")];
+    let mut main = graph("a0", first.into_iter().chain((1..=12).flat_map(layer)), "a13");
+    for at in 0..=12 {
+        main = main.constant(&format!("w{at}"), numbers(&[SIDE, SIDE], at));
+    }
+    let file = tempfile::NamedTempFile::new()?;
+    Model::new(17, main).write(file.path());
+    let graph = onnx::load(file.path())?;
+    Ok((file, graph))
+}
+
+#[test]
+fn weights_make_way_for_a_large_run_and_come_back_with_no_compiling() -> Result<()> {
+    const BUDGET: usize = 12 * LAYER;
+    for (_file, model) in [one_segment()?, model()?] {
+        let session = Session::with_options(model.clone(), Options::default().threads(2).memory(BUDGET))?;
+        let unlimited = Session::new(model)?;
+        let kept_after = |rows: usize, runs: usize| -> Result<usize> {
+            let x = numbers(&[rows, SIDE], 99);
+            for _ in 0..runs {
+                assert!(*session.run([("a0", &x)])? == *unlimited.run([("a0", &x)])?);
+            }
+            let plan = session.run_timed([("a0", &x)])?;
+            assert!(plan.memory().peak_bytes() <= BUDGET, "{plan}");
+            assert!(plan.steps().iter().all(|step| step.time.is_some()));
+            Ok(plan.memory().weight_bytes / LAYER)
+        };
+        for rows in [2, 100, 2, 100] {
+            kept_after(rows, 3)?;
+        }
+        let templates = session.compile_counts().templates;
+        let [small, large, small_again] = [kept_after(2, 3)?, kept_after(100, 0)?, kept_after(2, 3)?];
+        assert!(large + 2 <= small && small_again == small, "{small}, {large}, {small_again}");
+        assert_eq!(session.compile_counts().templates, templates);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_plan_foretells_the_residents_and_frees_none() -> Result<()> {
+    let ((_file, model), x) = (one_segment()?, numbers(&[2, SIDE], 99));
+    let session = Session::with_options(model, Options::default().threads(1).memory(12 * LAYER))?;
+    let (planned, run) = (session.plan([("a0", &x)])?, session.run_timed([("a0", &x)])?);
+    assert_eq!(planned.to_string(), run.to_string());
+    let (memory, [all, _]) = (run.memory(), loads(&run));
+    assert!(all > 0 && memory.remote_bytes == all * LAYER, "{run}");
+    assert_eq!(memory.weight_bytes + memory.remote_bytes, 13 * LAYER);
+    assert_eq!(run.bytes_by_device(), [memory.peak_bytes()]);
+    run.tensors().verify()?;
+
+    let large = session.plan([("a0", &numbers(&[200, SIDE], 99))])?;
+    assert!(loads(&large)[0] > all, "{large}");
+    // Plans for two sizes may take the room of one weight.
+    assert!(loads(&session.run_timed([("a0", &x)])?)[0] <= all + 1);
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! The graph's storage, and the edits that passes make.
 //!
 //! Invariants, which the verifier checks: a value's producer and uses agree with the nodes; an activation
-//! that is used has a producer; a stored info is what inference gives. Ids are never reused.
+//! that is used has a producer; a stored info is what inference gives. Only `compact` reuses ids.
 
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;

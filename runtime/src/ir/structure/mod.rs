@@ -1,6 +1,7 @@
 //! What a graph is made of, and how it is built, read and changed.
 
 pub(super) mod build;
+mod compact;
 pub(super) mod edit;
 pub(super) mod graph;
 pub(super) mod location;

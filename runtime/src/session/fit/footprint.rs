@@ -2,9 +2,8 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ir::{TileSet, ValueId, ValueKind};
+use crate::ir::{TileSet, ValueKind};
 use crate::plan::{Buffer, Home, Plan};
-use crate::tensor::Excerpt;
 
 /// One plan's share.
 #[derive(Clone, Debug, Default)]
@@ -22,21 +21,18 @@ pub(in crate::session) struct Footprint {
 
 impl Footprint {
     /// That of the fullest device.
-    pub(super) fn of(plan: &Plan, unread: &[(ValueId, Excerpt)]) -> Self {
+    pub(super) fn of(plan: &Plan) -> Self {
         (0..plan.device_arenas.len() as u32)
-            .map(|device| Self::on(device, plan, unread))
+            .map(|device| Self::on(device, plan))
             .max_by_key(Self::bytes)
             .unwrap_or_default()
     }
 
-    pub(in crate::session) fn on(device: u32, plan: &Plan, unread: &[(ValueId, Excerpt)]) -> Self {
-        let stand_ins: FxHashSet<_> = unread.iter().map(|&(value, _)| value).collect();
+    pub(in crate::session) fn on(device: u32, plan: &Plan) -> Self {
         let (mut weights, mut stream_bytes, mut variable_bytes) = (Vec::new(), 0_usize, 0);
         for (id, buffer) in plan.buffers.iter().filter(|(_, buffer)| plan.device_of(buffer) == device) {
-            let is = |test: &dyn Fn(ValueId) -> bool| buffer.owner.is_some_and(test);
             match &buffer.home {
                 Home::Arena(_) => {}
-                Home::Constant(_) if is(&|owner| stand_ins.contains(&owner)) => {}
                 Home::Constant(tensor) => weights.extend(plan.is_weight(buffer).then(|| tensor.identity())),
                 _ if is_variable(plan, buffer) => variable_bytes += buffer.bytes,
                 _ if plan.is_stream(buffer) && plan.tiles_of(id) == TileSet::Compute => {
@@ -47,14 +43,8 @@ impl Footprint {
         }
         weights.sort_unstable();
         weights.dedup();
-        let is_here =
-            |value| plan.table.get(value).map_or(0, |at| plan.device_of(&plan.buffers[at.buffer])) == device;
-        let sizes = weights
-            .iter()
-            .map(|&(_, bytes)| bytes)
-            .chain(unread.iter().filter(|(value, _)| is_here(*value)).map(|(_, unit)| unit.bytes()));
         Self {
-            weight_bytes: sizes.sum(),
+            weight_bytes: weights.iter().map(|&(_, bytes)| bytes).sum(),
             weights,
             arena_bytes: plan.device_arenas.get(device as usize).copied().unwrap_or(0),
             stream_bytes,
@@ -73,7 +63,7 @@ impl Footprint {
         let mut run = RunFootprint::default();
         let mut variables = FxHashMap::default();
         for plan in plans {
-            run.add(&Self::on(device, plan, &[]));
+            run.add(&Self::on(device, plan));
             for buffer in plan.buffers.values() {
                 if let Some(owner) = buffer.owner
                     && is_variable(plan, buffer)

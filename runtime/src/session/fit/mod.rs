@@ -12,13 +12,12 @@ mod spills;
 pub(super) use self::footprint::{Footprint, RunFootprint};
 pub(super) use self::shortfall::Shortfall;
 use super::budget::Backend;
-use super::residents::Allowance;
 use crate::Result;
-use crate::ir::{Graph, ValueId};
+use crate::ir::Graph;
 use crate::plan::{Home, Plan};
-use crate::tensor::{Excerpt, Tensor};
+use crate::tensor::Tensor;
 use crate::transform::Folder;
-use crate::transform::offload::{OwnBuffers, Streaming, Units, spill, split};
+use crate::transform::offload::{OwnBuffers, Units, spill, split};
 
 /// An op's weights are split if they exceed this share of the budget: two ops' may be live, with activations.
 const SPLIT_ABOVE: usize = 4;
@@ -34,13 +33,11 @@ pub(super) struct Trial {
     pub plan: Plan,
     pub buffers: OwnBuffers,
     pub footprint: Footprint,
-    /// The constants whose real contents are these.
-    unread: Vec<(ValueId, Excerpt)>,
 }
 
 impl Trial {
-    pub(super) fn new(plan: Plan, buffers: OwnBuffers, unread: Vec<(ValueId, Excerpt)>) -> Self {
-        Self { footprint: Footprint::of(&plan, &unread), plan, buffers, unread }
+    pub(super) fn new(plan: Plan, buffers: OwnBuffers) -> Self {
+        Self { footprint: Footprint::of(&plan), plan, buffers }
     }
 
     fn bytes(&self) -> usize {
@@ -51,18 +48,12 @@ impl Trial {
         if other.bytes() < self.bytes() { other } else { self }
     }
 
-    /// The weights that it could stream, and keeps.
-    pub(super) fn kept(&self) -> impl Iterator<Item = &Excerpt> {
-        self.unread.iter().map(|(_, excerpt)| excerpt)
-    }
-
-    /// Reads the resident weights into memory of their own, which is freed with the plan.
+    /// Reads the weights that are not streamed into memory of their own, which is freed with the plan.
     pub(super) fn read_weights(&mut self, folder: &mut Folder<'_>) -> Result<()> {
-        let mut unread: rustc_hash::FxHashMap<_, _> = self.unread.drain(..).collect();
         let Plan { buffers, graph, .. } = &mut self.plan;
         for buffer in buffers.values_mut().filter(|buffer| buffer.life.is_some()) {
             if let (Home::Constant(tensor), Some(owner)) = (&mut buffer.home, buffer.owner) {
-                *tensor = folder.read(&unread.remove(&owner).unwrap_or_else(|| Excerpt::whole(tensor)))?;
+                *tensor = folder.read(tensor)?;
                 graph[owner].data = Some(tensor.clone());
             }
         }
@@ -73,9 +64,6 @@ impl Trial {
 /// The search for one segment.
 pub(super) struct Fitter<'a> {
     pub budget: usize,
-    /// The part of the budget that is not spent on weights, if it can be done without.
-    pub headroom: usize,
-    pub allowance: Allowance,
     pub backend: Backend<'a>,
 }
 
@@ -127,21 +115,19 @@ impl Fitter<'_> {
     /// Streams the weights in pieces of this size: a plan that fits, or else the one that needs least.
     fn streamed(&self, graph: &Graph, piece: usize, buffers: &OwnBuffers) -> Result<Trial> {
         let (units, buffers) = self.units(graph.clone(), piece, buffers.clone())?;
-        let none = vec![false; units.units.len()];
-        let stream = |early| self.trial(units.stream(&none, early, buffers.clone())?);
+        let stream = |early| {
+            let (graph, buffers) = units.stream(early, buffers.clone())?;
+            self.trial(graph, buffers)
+        };
         let early = stream(true)?;
         if self.fits(&early) {
-            return self.keep(&units, true, &buffers, early);
+            return Ok(early);
         }
-        let late = stream(false)?;
-        if self.fits(&late) {
-            return self.keep(&units, false, &buffers, late);
-        }
-        Ok(late.or_smaller(early))
+        Ok(stream(false)?.or_smaller(early))
     }
 
-    fn trial(&self, Streaming { graph, buffers, unread }: Streaming) -> Result<Trial> {
-        Ok(Trial::new((self.backend.plan)(graph)?, buffers, unread))
+    fn trial(&self, graph: Graph, buffers: OwnBuffers) -> Result<Trial> {
+        Ok(Trial::new((self.backend.plan)(graph)?, buffers))
     }
 
     /// Splits, and fixes the order in which the nodes run.
@@ -154,37 +140,6 @@ impl Fitter<'_> {
         Ok((Units::of(plan.graph, &order)?, buffers))
     }
 
-    /// Spends the room that `streamed` leaves on weights: first those that are in RAM anyway, then the smallest,
-    /// which cost most to transfer for their size.
-    fn keep(&self, units: &Units, early: bool, buffers: &OwnBuffers, streamed: Trial) -> Result<Trial> {
-        let excerpt = |unit: usize| &units.units[unit].excerpt;
-        let costs: Vec<_> = (0..units.units.len()).map(|unit| self.allowance.cost(excerpt(unit))).collect();
-        let mut by_worth: Vec<_> = (0..costs.len()).collect();
-        by_worth.sort_by_key(|&unit| (costs[unit] > 0, excerpt(unit).is_in_file(), costs[unit]));
-        let working = self.allowance.reserve.max(streamed.bytes().saturating_add(self.headroom));
-        let spare = self.budget.saturating_sub(working);
-        // If the others' weights are in the way, they are about to be evicted.
-        let Some(mut room) = spare.checked_sub(self.allowance.taken) else { return Ok(streamed) };
-        for _ in 0..CORRECTIONS {
-            let (mut resident, mut kept) = (vec![false; by_worth.len()], 0);
-            for &unit in &by_worth {
-                if kept + costs[unit] <= room {
-                    (resident[unit], kept) = (true, kept + costs[unit]);
-                }
-            }
-            if !resident.contains(&true) {
-                break;
-            }
-            let trial = self.trial(units.stream(&resident, early, buffers.clone())?)?;
-            let own: usize = trial.kept().map(Excerpt::bytes).sum();
-            match (trial.bytes() - own + kept + self.allowance.taken).checked_sub(self.budget) {
-                None | Some(0) => return Ok(trial),
-                Some(excess) => room = kept.saturating_sub(excess),
-            }
-        }
-        Ok(streamed)
-    }
-
     /// Spills as little as fits, or else all that lowers the peak.
     fn spilled(&self, streamed: &Trial) -> Result<Trial> {
         let down_to = |arena_bytes| {
@@ -192,7 +147,7 @@ impl Fitter<'_> {
             for chosen in spills::choose(&streamed.plan, arena_bytes)? {
                 spill(&mut graph, &chosen, &mut buffers)?;
             }
-            self.trial(Streaming { graph, buffers, unread: Vec::new() })
+            self.trial(graph, buffers)
         };
         let most_spilled = down_to(0)?;
         if !self.fits(&most_spilled) {

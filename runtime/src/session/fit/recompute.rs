@@ -24,7 +24,7 @@ impl Trial {
             recompute(&mut candidate, &chosen)?;
             let mut finished = candidate.clone();
             (backend.finish)(&mut finished)?;
-            let trial = Self::new((backend.plan)(finished)?, self.buffers.clone(), Vec::new());
+            let trial = Self::new((backend.plan)(finished)?, self.buffers.clone());
             if trial.bytes() < self.bytes() {
                 (self, *graph) = (trial, candidate);
             }

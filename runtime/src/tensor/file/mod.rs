@@ -1,9 +1,10 @@
 //! Files whose contents are read later than they were opened, and the tensors that wait in them.
 //!
-//! Anyone may change such a file at any time. So it is never mapped, where a change would give wrong numbers or
+//! Anyone may change such a file at any time. So it is never read through a mapping, where a change would give wrong numbers or
 //! a signal. It is read by position, and checked after each read.
 
 mod aside;
+mod huge_pages;
 mod load;
 mod private_copy;
 mod stamp;
@@ -17,6 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, Weak};
 use rustc_hash::FxHashMap;
 
 pub(super) use self::aside::copy_parts;
+use self::huge_pages::HugePages;
 pub(super) use self::load::load;
 use self::private_copy::{CopyReader, PrivateCopy};
 pub(crate) use self::stamp::FileId;
@@ -37,6 +39,7 @@ pub(crate) struct SourceFile {
     address: u64,
     access: RwLock<Access>,
     stamp: Mutex<Stamp>,
+    huge_pages: HugePages,
     /// Tensors that name the same bytes share one part, so that those are in memory once.
     parts: Mutex<FxHashMap<Range<usize>, Weak<Weight>>>,
 }
@@ -61,6 +64,7 @@ impl SourceFile {
             address: made_up_addresses(len),
             access: RwLock::new(Access::Open(file)),
             stamp: Mutex::new(Stamp::of(&metadata)),
+            huge_pages: HugePages::of_len(len),
             parts: Mutex::default(),
         })
     }
@@ -100,9 +104,14 @@ impl SourceFile {
             }
             Access::Copied(copy) => return work(&mut Reader::new(Medium::Copy(copy.reader()), self.len)),
         };
-        let result = work(&mut Reader::new(Medium::File(file), self.len));
+        let result = work(&mut Reader::new(Medium::File(file, Some(&self.huge_pages)), self.len));
         // The system marks a file as changed before it changes the bytes, so a check afterwards misses nothing.
-        lock(&self.stamp).check(file, &self.path)?;
+        // Threads that stream at once would queue for the lock if it were held for the system call.
+        let metadata = file.metadata()?;
+        let mut stamp = lock(&self.stamp);
+        if !stamp.matches(&metadata) {
+            stamp.check(file, &self.path)?;
+        }
         result
     }
 
@@ -149,7 +158,7 @@ pub(crate) struct Reader<'a> {
 }
 
 enum Medium<'a> {
-    File(&'a File),
+    File(&'a File, Option<&'a HugePages>),
     Copy(CopyReader<'a>),
     Memory(&'a [u8]),
 }
@@ -169,13 +178,25 @@ impl<'a> Reader<'a> {
         self.len
     }
 
+    /// From now on, the disk is asked for no more than is read.
+    pub fn stop_fetching_huge_pages(&mut self) {
+        if let Medium::File(_, huge_pages) = &mut self.medium {
+            *huge_pages = None;
+        }
+    }
+
     /// Fills `into` with the bytes from `at` on.
     pub fn read_at(&mut self, at: usize, into: &mut [u8]) -> io::Result<()> {
         if at > self.len || into.len() > self.len - at {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         match &mut self.medium {
-            Medium::File(file) => read_at(file, at as u64, into)?,
+            Medium::File(file, huge_pages) => {
+                if let Some(huge_pages) = huge_pages {
+                    huge_pages.fetch(file, at..at + into.len());
+                }
+                read_at(file, at as u64, into)?;
+            }
             Medium::Copy(copy) => copy.read_at(at, into),
             Medium::Memory(bytes) => into.copy_from_slice(&bytes[at..][..into.len()]),
         }

@@ -61,6 +61,11 @@ impl Stamp {
         Self { status: Status::of(metadata), has_its_name: true }
     }
 
+    /// Whether nothing at all has happened to the file.
+    pub fn matches(&self, metadata: &Metadata) -> bool {
+        self.status == Status::of(metadata)
+    }
+
     /// Checks that `file`, which was opened at `path`, has not been written to.
     pub fn check(&mut self, file: &File, path: &Path) -> Result<()> {
         self.compare(file, path).or_else(|_| {

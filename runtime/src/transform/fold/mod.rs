@@ -11,7 +11,7 @@ use std::sync::Arc;
 use cranelift_entity::EntitySet;
 pub(crate) use literals::fold_literals;
 use rustc_hash::FxHashSet;
-pub(crate) use weights::{Folded, fold_weights};
+pub(crate) use weights::{Folded, SharedCopy, fold_weights};
 
 use super::memo::{Remembered, SMALL_BYTES};
 use crate::Result;

@@ -189,10 +189,24 @@ impl Folder<'_> {
         evaluate(&node.op, &inputs, &node.wanted_outputs(), &mut Machine::new(self.pool))
     }
 
-    /// Part of a weight in memory of its own, which the plans that need it share.
-    pub(crate) fn read(&mut self, part: &Excerpt) -> Result<Tensor> {
+    /// A weight in memory of its own, which the plans that need it share.
+    pub(crate) fn read(&mut self, weight: &Tensor) -> Result<Tensor> {
+        let SharedCopy { tensor, remembered } = SharedCopy::of(&Excerpt::whole(weight))?;
+        self.remembered.extend(remembered);
+        Ok(tensor)
+    }
+}
+
+/// Part of a weight, in memory that all who need that part share, and that is freed with the last of them.
+pub(crate) struct SharedCopy {
+    pub tensor: Tensor,
+    remembered: Option<Arc<Remembered<Folded>>>,
+}
+
+impl SharedCopy {
+    pub(crate) fn of(part: &Excerpt) -> Result<Self> {
         if !part.is_in_file() && part.layout.is_contiguous() {
-            return part.to_tensor();
+            return Ok(Self { tensor: part.to_tensor()?, remembered: None });
         }
         let operand =
             Operand::Tensor(part.tensor.reshaped([part.tensor.len()])?, Some(part.layout.coalesced()));
@@ -200,12 +214,8 @@ impl Folder<'_> {
         if remembered.value.get().is_none() {
             let _ = remembered.value.set(vec![Some(part.to_tensor()?.into_weight())]);
         }
-        let tensor = remembered
-            .value
-            .get()
-            .and_then(|results| results[0].as_ref())
-            .map(|tensor| tensor.reshaped(part.layout.shape()));
-        self.remembered.push(remembered);
-        tensor.unwrap_or_else(|| part.to_tensor())
+        let copy = remembered.value.get().and_then(|results| results[0].as_ref());
+        let tensor = copy.map_or_else(|| part.to_tensor(), |copy| copy.reshaped(part.layout.shape()))?;
+        Ok(Self { tensor, remembered: Some(remembered) })
     }
 }

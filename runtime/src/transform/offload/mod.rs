@@ -10,7 +10,7 @@ mod weights;
 
 pub(crate) use spill::{Spill, spill, spill_located};
 pub(crate) use split::split;
-pub(crate) use stream::{Streaming, Units};
+pub(crate) use stream::Units;
 
 use crate::ir::{AttrValue, Graph, Label, NodeId, Operator, TileSet, ValueId};
 use crate::system::{Init, RemoteLoad};

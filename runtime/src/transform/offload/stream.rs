@@ -11,15 +11,15 @@ use super::{Kept, OwnBuffers, add, chain, load, serving};
 use crate::Result;
 use crate::ir::{Graph, NodeId, Slot, ValueId};
 use crate::system::Permute;
-use crate::tensor::{DataType, Excerpt, Layout, Tensor};
+use crate::tensor::{DataType, Excerpt, Layout};
 use crate::transform::prune;
 
 /// A constant up to this size always stays on the device. A transfer would take as much room as it does.
 const PINNED_BYTES: usize = 64;
 
 /// The part of a constant that some op reads, with its axes in the order in which they are stored.
-pub(crate) struct Unit {
-    pub excerpt: Excerpt,
+struct Unit {
+    excerpt: Excerpt,
     constant: ValueId,
 }
 
@@ -33,16 +33,8 @@ struct Reading {
 /// All that can be streamed in a graph that runs in a given order.
 pub(crate) struct Units {
     graph: Graph,
-    pub units: Vec<Unit>,
+    units: Vec<Unit>,
     order: Vec<(NodeId, Vec<Reading>)>,
-}
-
-/// A graph that streams.
-pub(crate) struct Streaming {
-    pub graph: Graph,
-    pub buffers: OwnBuffers,
-    /// The constants that stand for resident units. They hold zeros until the plan is chosen.
-    pub unread: Vec<(ValueId, Excerpt)>,
 }
 
 /// Sorts the axes by falling stride, and returns the permutation that undoes this.
@@ -104,16 +96,11 @@ impl Units {
         Ok(Self { graph, units: units.into_values().collect(), order })
     }
 
-    /// Streams each unit that is not `resident`. With `early`, an op's loads start before the previous op that
-    /// has any, so that the two overlap.
-    pub(crate) fn stream(
-        &self,
-        resident: &[bool],
-        early: bool,
-        mut buffers: OwnBuffers,
-    ) -> Result<Streaming> {
-        let (mut graph, mut unread) = (self.graph.clone(), Vec::new());
-        let (mut constants, mut ids) = (vec![None; self.units.len()], vec![None; self.units.len()]);
+    /// The graph with a load for each reading, and its buffers. With `early`, an op's loads start before the previous op
+    /// that has any, so that the two overlap.
+    pub(crate) fn stream(&self, early: bool, mut buffers: OwnBuffers) -> Result<(Graph, OwnBuffers)> {
+        let mut graph = self.graph.clone();
+        let mut ids = vec![None; self.units.len()];
         // The loads that start just before each node.
         let mut loads = vec![Vec::new(); self.order.len()];
         let mut previous = None;
@@ -124,13 +111,8 @@ impl Units {
                 let Unit { excerpt, constant } = &self.units[*unit];
                 let (label, name) = (serving(&graph, *id, *constant), graph[*constant].name.clone());
                 let found = loaded.iter().find(|(held, _)| held == unit).map(|&(_, value)| value);
-                let mut value = match found.or(constants[*unit]) {
+                let mut value = match found {
                     Some(value) => value,
-                    None if resident[*unit] => {
-                        let value = graph.push_constant(Tensor::placeholder(excerpt.info())?);
-                        unread.push((value, excerpt.clone()));
-                        *constants[*unit].insert(value)
-                    }
                     None => {
                         let buffer =
                             *ids[*unit].get_or_insert_with(|| buffers.add(Kept::Weight(excerpt.clone())));
@@ -152,6 +134,6 @@ impl Units {
             self.order.iter().zip(loads).flat_map(|((id, _), loads)| loads.into_iter().chain([*id]));
         chain(&mut graph, &with_loads.collect::<Vec<_>>());
         prune(&mut graph)?;
-        Ok(Streaming { graph, buffers, unread })
+        Ok((graph, buffers))
     }
 }
