@@ -1,6 +1,6 @@
 //! Reads part of a host tensor, and leaves the rest where it is, which may be in a file.
 
-use super::{Layout, Tensor, TensorInfo, copy_strided};
+use super::{Layout, Reader, Tensor, TensorInfo, copy_strided};
 use crate::{Context, Result};
 
 /// Runs that lie closer together than this are read through a window, since a system call costs about as much
@@ -75,10 +75,8 @@ impl Excerpt {
                 Ok(())
             });
         };
-        let read = file.reading(|reader| {
-            if range.len() > MOST_FETCHED_BYTES && into.len() <= WINDOW_BYTES {
-                reader.stop_fetching_huge_pages();
-            }
+        let is_sparse = range.len() > MOST_FETCHED_BYTES && into.len() <= WINDOW_BYTES;
+        let read = |reader: &mut Reader<'_>| {
             if runs.pitch() >= NEAR_BYTES {
                 return runs.each(first, into, |at, part| Ok(reader.read_at(range.start + at, part)?));
             }
@@ -91,8 +89,9 @@ impl Excerpt {
                 part.copy_from_slice(&window[at - held.start..][..part.len()]);
                 Ok(())
             })
-        });
-        read.at(|| file.place())
+        };
+        let outcome = if is_sparse { file.reading(read) } else { file.streaming(read) };
+        outcome.at(|| file.place())
     }
 }
 

@@ -67,7 +67,7 @@ mod tests {
         let mut file = tempfile::NamedTempFile::new()?;
         file.write_all(&vec![7; 3 * HUGE_PAGE])?;
         let source = SourceFile::new(file.reopen()?, file.path())?;
-        let read = |at: usize| source.reading(|reader| reader.bytes(at..at + 4));
+        let read = |at: usize| source.streaming(|reader| reader.bytes(at..at + 4));
         assert_eq!(read(HUGE_PAGE - 2)?, [7; 4]);
         file.as_file().set_len(100)?;
         let error = read(2 * HUGE_PAGE).unwrap_err();

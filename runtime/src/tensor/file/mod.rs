@@ -94,6 +94,19 @@ impl SourceFile {
     /// Lends a reader. If the file has changed, before or during `work`, that is the error, whatever `work` made
     /// of the bytes.
     pub fn reading<T>(&self, work: impl FnOnce(&mut Reader<'_>) -> Result<T>) -> Result<T> {
+        self.lend_reader(None, work)
+    }
+
+    /// As [`reading`](Self::reading), for bytes that each run reads again, as it does those around them.
+    pub fn streaming<T>(&self, work: impl FnOnce(&mut Reader<'_>) -> Result<T>) -> Result<T> {
+        self.lend_reader(Some(&self.huge_pages), work)
+    }
+
+    fn lend_reader<T>(
+        &self,
+        huge_pages: Option<&HugePages>,
+        work: impl FnOnce(&mut Reader<'_>) -> Result<T>,
+    ) -> Result<T> {
         let access = self.access.read().unwrap_or_else(PoisonError::into_inner);
         let reopened;
         let file = match &*access {
@@ -104,7 +117,7 @@ impl SourceFile {
             }
             Access::Copied(copy) => return work(&mut Reader::new(Medium::Copy(copy.reader()), self.len)),
         };
-        let result = work(&mut Reader::new(Medium::File(file, Some(&self.huge_pages)), self.len));
+        let result = work(&mut Reader::new(Medium::File(file, huge_pages), self.len));
         // The system marks a file as changed before it changes the bytes, so a check afterwards misses nothing.
         // Threads that stream at once would queue for the lock if it were held for the system call.
         let metadata = file.metadata()?;
@@ -176,13 +189,6 @@ impl<'a> Reader<'a> {
     /// The length that the file had when it was opened.
     pub fn len(&self) -> usize {
         self.len
-    }
-
-    /// From now on, the disk is asked for no more than is read.
-    pub fn stop_fetching_huge_pages(&mut self) {
-        if let Medium::File(_, huge_pages) = &mut self.medium {
-            *huge_pages = None;
-        }
     }
 
     /// Fills `into` with the bytes from `at` on.
