@@ -197,12 +197,8 @@ impl<'a> Reader<'a> {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         match &mut self.medium {
-            Medium::File(file, huge_pages) => {
-                if let Some(huge_pages) = huge_pages {
-                    huge_pages.fetch(file, at..at + into.len());
-                }
-                read_at(file, at as u64, into)?;
-            }
+            Medium::File(file, Some(huge_pages)) => huge_pages.read_at(file, at, into)?,
+            Medium::File(file, None) => read_at(file, at as u64, into)?,
             Medium::Copy(copy) => copy.read_at(at, into),
             Medium::Memory(bytes) => into.copy_from_slice(&bytes[at..][..into.len()]),
         }
