@@ -22,5 +22,6 @@ pub(crate) use memory::Arena;
 pub(crate) use narrow::check_types;
 pub(crate) use prepare::{Preparation, Request};
 pub(crate) use streamed::StreamedWeight;
+pub(crate) use transfer::has_spare_core;
 pub use usage::MemoryUsage;
 pub(crate) use usage::Turn;

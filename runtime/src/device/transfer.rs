@@ -30,7 +30,7 @@ const MOST_CHUNKS: usize = 256;
 const PATIENCE: Duration = Duration::from_micros(200);
 
 /// With none, a thread for transfers would only hold up the one whose core it takes.
-fn has_spare_core(pool: &Pool) -> bool {
+pub(crate) fn has_spare_core(pool: &Pool) -> bool {
     static CORES: LazyLock<usize> =
         LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
     pool.threads() < *CORES

@@ -64,6 +64,8 @@ pub(super) struct Backend<'a> {
     pub finish: &'a dyn Fn(&mut Graph) -> Result<()>,
     pub plan: &'a dyn Fn(Graph) -> Result<Plan>,
     pub evict: &'a dyn Fn(),
+    /// Whether a load can go on beside other steps.
+    pub overlaps: bool,
 }
 
 impl Budget {
@@ -111,7 +113,7 @@ impl Budget {
         backend: Backend<'_>,
         folder: &mut Folder<'_>,
     ) -> Result<(Plan, Provision, MemoryShare)> {
-        let Backend { finish, plan, evict } = backend;
+        let Backend { finish, plan, evict, .. } = backend;
         let narrows = self.device.narrow_integers;
         if self.device.compute_memory().is_none() {
             finish(&mut graph)?;

@@ -13,7 +13,7 @@ use super::passes::{run_template_passes, run_trial_passes, verify};
 use super::program::Program;
 use super::template::{Binding, Family, Template};
 use super::{Opt, Options, lock};
-use crate::device::{Executable, Provision};
+use crate::device::{Executable, Provision, has_spare_core};
 use crate::ir::{Subgraph, ValueId};
 use crate::kernel::Pool;
 use crate::plan::{Plan, PlanOptions, Resizer, plan};
@@ -188,6 +188,8 @@ impl Compiler {
                 let programs: Vec<_> = lock(&self.programs).values().filter_map(Weak::upgrade).collect();
                 programs.iter().for_each(|program| program.evict_shared());
             },
+            // A simulated device has a lane for transfers, whatever machine it runs on.
+            overlaps: has_spare_core(&self.pool) || self.options.simulates(),
         };
         let is_passed_by = |(value, held): &(&ValueId, &Held)| {
             source.is_computed(**value, held) && !boundary.imports.contains(value)

@@ -119,6 +119,11 @@ impl Options {
         Peers::none()
     }
 
+    /// Whether the device is other than the machine that runs the program.
+    pub(super) fn simulates(&self) -> bool {
+        self.device != Profile::default()
+    }
+
     pub(super) fn threads_per_replica(&self) -> usize {
         // No threads at all is left for the pool to refuse.
         (self.threads / self.replicas).max(self.threads.min(1))

@@ -60,11 +60,30 @@ fn a_model_runs_in_a_fraction_of_its_size() -> Result<()> {
     assert_eq!((count(&plan, "Insert"), count(&plan, "Copy"), count(&plan, "Permute")), (8, 0, 0), "{plan}");
     let steps = plan.steps();
     assert!(steps.iter().filter(|step| step.op == "Insert").all(|step| step.inplace));
-    // The next piece is on its way while one is multiplied.
-    let head: Vec<_> =
-        steps.iter().skip_while(|step| step.op != "Insert").map(|step| &*step.op).take(3).collect();
-    assert_eq!(head, ["Insert", "RemoteLoad", "Linear"], "{plan}");
     assert_eq!(memory.prepared_bytes, 0);
+    Ok(())
+}
+
+#[test]
+fn a_load_starts_early_only_if_it_can_overlap() -> Result<()> {
+    let ((_file, model), tokens) = (language_model()?, Tensor::from([5_i64]));
+    let cores = std::thread::available_parallelism()?.get();
+    let mut simulated = opweave::Profile::host();
+    simulated.name = "simulated".into();
+    let within = |threads: usize| {
+        // Each thread's scratch takes up to 100 KiB.
+        (Options::default().threads(threads), (400 + 100 * threads) * KIB)
+    };
+    let on_simulated = (within(1).0.device(simulated), within(1).1);
+    for ((options, bytes), is_early) in
+        [(within(1), cores > 1), (within(cores), false), (within(cores + 30), false), (on_simulated, true)]
+    {
+        let plan = run_within(&model, &options, bytes, &[("tokens", &tokens)])?;
+        let steps = plan.steps();
+        let tail: Vec<_> = steps[steps.len() - 3..].iter().map(|step| &*step.op).collect();
+        // The last piece was loaded while the one before it was multiplied.
+        assert_eq!(tail, [if is_early { "Insert" } else { "RemoteLoad" }, "Linear", "Insert"], "{plan}");
+    }
     Ok(())
 }
 

@@ -119,6 +119,10 @@ impl Fitter<'_> {
             let (graph, buffers) = units.stream(early, buffers.clone())?;
             self.trial(graph, buffers)
         };
+        // Loads that wait for their ops all use the same memory, which stays in the cache.
+        if !self.backend.overlaps {
+            return stream(false);
+        }
         let early = stream(true)?;
         if self.fits(&early) {
             return Ok(early);
