@@ -25,6 +25,8 @@ use crate::{Context, Limits};
 const RECENT_RUNS: usize = 3;
 
 struct Resident {
+    /// It may outlast its plan. Holding its tensor keeps another from getting the same id.
+    _source: Tensor,
     /// `None` until a segment that is really run has read it.
     copy: Option<SharedCopy>,
     /// Whether a loop's body has read it.
@@ -76,9 +78,12 @@ impl Residents {
             }
         }
         let mut taken = if repeats { self.bytes_in_loops() } else { self.bytes };
-        for StreamedWeight { id, .. } in weights {
+        for StreamedWeight { id, excerpt, .. } in weights {
             if taken + id.bytes <= room && !self.kept.contains_key(id) {
-                self.kept.insert(id.clone(), Resident { copy: None, repeats, idle_runs: 0 });
+                self.kept.insert(
+                    id.clone(),
+                    Resident { _source: excerpt.tensor.clone(), copy: None, repeats, idle_runs: 0 },
+                );
                 taken += id.bytes;
                 self.bytes += id.bytes;
             }

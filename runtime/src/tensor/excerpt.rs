@@ -1,6 +1,6 @@
 //! Reads part of a host tensor, and leaves the rest where it is, which may be in a file.
 
-use super::{Layout, Reader, Tensor, TensorInfo, copy_strided};
+use super::{DataType, Layout, Reader, Tensor, TensorInfo, copy_strided};
 use crate::{Context, Result};
 
 /// Runs that lie closer together than this are read through a window, since a system call costs about as much
@@ -17,10 +17,11 @@ pub(crate) struct Excerpt {
     pub layout: Layout,
 }
 
-/// Is the same for excerpts that pick the same bytes, in the same order.
+/// Is the same for excerpts that pick the same elements, in the same order. Once its tensor is freed, another may get it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ExcerptId {
     tensor: (u64, usize),
+    dtype: DataType,
     layout: Layout,
     pub bytes: usize,
 }
@@ -31,7 +32,12 @@ impl Excerpt {
     }
 
     pub fn id(&self) -> ExcerptId {
-        ExcerptId { tensor: self.tensor.identity(), layout: self.layout.coalesced(), bytes: self.bytes() }
+        ExcerptId {
+            tensor: self.tensor.identity(),
+            dtype: self.tensor.dtype(),
+            layout: self.layout.coalesced(),
+            bytes: self.bytes(),
+        }
     }
 
     pub fn info(&self) -> TensorInfo {

@@ -115,8 +115,8 @@ fn a_plan_foretells_the_residents_and_frees_none() -> Result<()> {
 
     let large = session.plan([("a0", &numbers(&[200, SIDE], 99))])?;
     assert!(loads(&large)[0] > all, "{large}");
-    // Plans for two sizes may take the room of one weight.
-    assert!(loads(&session.run_timed([("a0", &x)])?)[0] <= all + 1);
+    let (run, planned) = (session.run_timed([("a0", &x)])?, session.plan([("a0", &x)])?);
+    assert_eq!(loads(&run), loads(&planned));
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Files whose contents are read later than they were opened, and the tensors that wait in them.
 //!
-//! Anyone may change such a file at any time. So it is never read through a mapping, where a change would give wrong numbers or
-//! a signal. It is read by position, and checked after each read.
+//! Anyone may change such a file at any time. So it is never read through a mapping, where a change would give
+//! wrong numbers or a signal. It is read by position, and checked after each read.
 
 mod aside;
 mod huge_pages;
