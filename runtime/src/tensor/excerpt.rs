@@ -96,7 +96,7 @@ impl Excerpt {
                 Ok(())
             })
         };
-        let outcome = if is_sparse { file.reading(read) } else { file.streaming(read) };
+        let outcome = if is_sparse { file.reading_sparsely(read) } else { file.reading(read) };
         outcome.at(|| file.place())
     }
 }

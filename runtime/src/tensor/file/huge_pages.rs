@@ -14,7 +14,7 @@ use crate::tensor::pages::HUGE_PAGE;
 use crate::tensor::positioned::read_at;
 
 pub(super) struct HugePages {
-    /// One more than the times that the system was found to have dropped part of the file from its cache.
+    /// How often a read has missed the cache. Until one does, no page is asked for, so a cached file costs nothing.
     round: AtomicU32,
     /// For each whole huge page of the file, the round in which it was last asked for.
     asked: Box<[AtomicU32]>,
@@ -25,7 +25,7 @@ impl HugePages {
         /// A sparse file can claim any length.
         const MOST: usize = 1 << 20;
         let count = (len / HUGE_PAGE).min(MOST);
-        Self { round: AtomicU32::new(1), asked: (0..count).map(|_| AtomicU32::new(0)).collect() }
+        Self { round: AtomicU32::new(0), asked: (0..count).map(|_| AtomicU32::new(0)).collect() }
     }
 
     /// Fills `into` with the bytes from `at` on.
@@ -33,7 +33,7 @@ impl HugePages {
         let range = at..at + into.len();
         self.fetch(file, &range);
         let cached = system::read_cached(file, at, into);
-        // Where one part has been dropped, others have too.
+        // Where one part is missing, others are too.
         if cached.is_some_and(|count| count < into.len()) {
             self.round.fetch_add(1, Relaxed);
             self.fetch(file, &range);
@@ -110,7 +110,7 @@ mod tests {
         for dropped_from in [3 * HUGE_PAGE, 2 * HUGE_PAGE, 0] {
             rustix::fs::fadvise(&file, dropped_from as u64, None, rustix::fs::Advice::DontNeed)
                 .map_err(std::io::Error::from)?;
-            assert!(source.streaming(|reader| reader.bytes(7..bytes.len()))? == bytes[7..]);
+            assert!(source.reading(|reader| reader.bytes(7..bytes.len()))? == bytes[7..]);
         }
         Ok(())
     }
@@ -120,7 +120,7 @@ mod tests {
         let mut file = tempfile::NamedTempFile::new()?;
         file.write_all(&vec![7; 3 * HUGE_PAGE])?;
         let source = SourceFile::new(file.reopen()?, file.path())?;
-        let read = |at: usize| source.streaming(|reader| reader.bytes(at..at + 4));
+        let read = |at: usize| source.reading(|reader| reader.bytes(at..at + 4));
         assert_eq!(read(HUGE_PAGE - 2)?, [7; 4]);
         file.as_file().set_len(100)?;
         let error = read(2 * HUGE_PAGE).unwrap_err();

@@ -94,12 +94,12 @@ impl SourceFile {
     /// Lends a reader. If the file has changed, before or during `work`, that is the error, whatever `work` made
     /// of the bytes.
     pub fn reading<T>(&self, work: impl FnOnce(&mut Reader<'_>) -> Result<T>) -> Result<T> {
-        self.lend_reader(None, work)
+        self.lend_reader(Some(&self.huge_pages), work)
     }
 
-    /// As [`reading`](Self::reading), for bytes that each run reads again, as it does those around them.
-    pub fn streaming<T>(&self, work: impl FnOnce(&mut Reader<'_>) -> Result<T>) -> Result<T> {
-        self.lend_reader(Some(&self.huge_pages), work)
+    /// As [`reading`](Self::reading), but the disk is asked for no more than is read.
+    pub fn reading_sparsely<T>(&self, work: impl FnOnce(&mut Reader<'_>) -> Result<T>) -> Result<T> {
+        self.lend_reader(None, work)
     }
 
     fn lend_reader<T>(
