@@ -24,4 +24,4 @@ pub(crate) use prepare::{Preparation, Request};
 pub(crate) use streamed::StreamedWeight;
 pub(crate) use transfer::has_spare_core;
 pub use usage::MemoryUsage;
-pub(crate) use usage::Turn;
+pub(crate) use usage::Residency;

@@ -31,7 +31,7 @@ pub struct MemoryUsage {
 
 /// The streamed weights that are resident while an executable runs.
 #[derive(Default)]
-pub(crate) struct Turn {
+pub(crate) struct Residency {
     /// Those that it reads.
     pub residents: FxHashSet<ExcerptId>,
     /// The bytes of all.
@@ -48,16 +48,18 @@ impl MemoryUsage {
 
     /// The memory of executables that run one after another. If they take turns on the device, it is that of the
     /// largest, with the residents beside it; otherwise weights add up, and the rest is reused.
-    pub(crate) fn of<'a>(turns: impl Iterator<Item = (&'a Executable, &'a Turn)> + Clone) -> Self {
-        let plans = turns.clone().map(|(executable, turn)| (&executable.provision.buffers, &turn.residents));
+    pub(crate) fn of<'a>(segments: impl Iterator<Item = (&'a Executable, &'a Residency)> + Clone) -> Self {
+        let plans = segments
+            .clone()
+            .map(|(executable, residency)| (&executable.provision.buffers, &residency.residents));
         let remote_bytes = super::own_remote::bytes(plans);
-        let executables = turns.clone().map(|(executable, _)| executable);
+        let executables = segments.clone().map(|(executable, _)| executable);
         if !executables.clone().any(|executable| executable.provision.is_offloaded) {
             return Self { remote_bytes, ..Self::together(executables) };
         }
-        let each = turns.map(|(executable, turn)| {
+        let each = segments.map(|(executable, residency)| {
             let usage = Self::together([executable]);
-            Self { weight_bytes: usage.weight_bytes + turn.resident_bytes, remote_bytes, ..usage }
+            Self { weight_bytes: usage.weight_bytes + residency.resident_bytes, remote_bytes, ..usage }
         });
         each.max_by_key(Self::peak_bytes).unwrap_or_default()
     }

@@ -178,10 +178,10 @@ impl Budget {
         let room = self.room(&footprint);
         let spare = room.checked_sub(total.bytes())?.checked_sub(first.prepared_bytes)?;
         // A plan for these sizes might split and spill less, or stream nothing.
-        let is_needlessly_frugal = executable.provision.is_offloaded
+        let has_much_more_room = executable.provision.is_offloaded
             && !self.takes_turns()
             && spare.saturating_sub(first_spare) > room / 4;
-        (!is_needlessly_frugal).then(|| MemoryShare {
+        (!has_much_more_room).then(|| MemoryShare {
             shared: first.shared.is_some().then(|| footprint.clone()),
             arena_bytes: total.arena_bytes,
             passed_by: first.passed_by,

@@ -13,7 +13,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::lock;
 use crate::Result;
-use crate::device::{Executable, StreamedWeight, Turn};
+use crate::device::{Executable, Residency, StreamedWeight};
 use crate::error::guard;
 use crate::kernel::Pool;
 use crate::tensor::{ExcerptId, Tensor, release_free_heap};
@@ -66,8 +66,8 @@ impl Residents {
         });
     }
 
-    /// Chooses the residents for a segment that streams `weights`, and leaves `room` bytes of the device free.
-    /// `repeats` says that it is in a loop.
+    /// Chooses the residents for a segment that streams `weights`. `room` is what the segment leaves of the device,
+    /// and `repeats` says that it is in a loop.
     pub(super) fn choose(&mut self, weights: &[StreamedWeight], room: usize, repeats: bool) {
         self.rooms[0] = self.rooms[0].min(room);
         let room = self.rooms.into_iter().fold(room, usize::min);
@@ -108,10 +108,10 @@ impl Residents {
     }
 
     /// What is resident while an executable runs.
-    pub(super) fn turn(&self, executable: &Executable) -> Turn {
+    pub(super) fn residency(&self, executable: &Executable) -> Residency {
         let own =
             executable.streamed.iter().map(|weight| &weight.id).filter(|&id| self.kept.contains_key(id));
-        Turn { residents: own.cloned().collect(), resident_bytes: self.bytes }
+        Residency { residents: own.cloned().collect(), resident_bytes: self.bytes }
     }
 
     /// Reads those of `weights` that have just become resident.

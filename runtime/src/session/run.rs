@@ -334,7 +334,7 @@ impl<'a> Runner<'a> {
         }
         ran?;
         if let Some(trace) = &mut self.trace {
-            trace.push(binding.clone(), times, self.workspace.residents.turn(executable))?;
+            trace.push(binding.clone(), times, self.workspace.residents.residency(executable))?;
         }
 
         let result = |&buffer| {

@@ -91,8 +91,8 @@ impl Plan {
 
     /// The memory that it needs.
     pub fn memory(&self) -> MemoryUsage {
-        let turns = self.segments.iter().map(|visited| (&visited.binding.executable, &visited.turn));
-        let usage = MemoryUsage::of(turns);
+        let segments = self.segments.iter().map(|visited| (&visited.binding.executable, &visited.residency));
+        let usage = MemoryUsage::of(segments);
         let activation_floor_bytes = self.parts().map(|plan| plan.floor_bytes).max().unwrap_or(0);
         let remote_bytes = usage.remote_bytes.saturating_add(self.remote_bytes);
         MemoryUsage { remote_bytes, activation_floor_bytes, ..usage }
@@ -114,9 +114,9 @@ impl Plan {
         let devices = self.parts().map(|plan| plan.device_arenas.len()).max().unwrap_or(0);
         let on = |device| {
             if self.is_offloaded() {
-                let bytes = |Visited { plan, turn, .. }: &Visited| {
-                    let own: usize = turn.residents.iter().map(|resident| resident.bytes).sum();
-                    Footprint::on(device, plan).bytes() + (turn.resident_bytes - own)
+                let bytes = |Visited { plan, residency, .. }: &Visited| {
+                    let own: usize = residency.residents.iter().map(|resident| resident.bytes).sum();
+                    Footprint::on(device, plan).bytes() + (residency.resident_bytes - own)
                 };
                 self.segments.iter().map(bytes).max().unwrap_or(0)
             } else {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::template::Binding;
 use crate::Result;
-use crate::device::Turn;
+use crate::device::Residency;
 use crate::ir::{Graph, Node};
 use crate::plan::Plan;
 
@@ -27,7 +27,7 @@ pub(super) struct Visited {
     /// With the binding's sizes. In the totals, it has no loads of resident weights.
     pub plan: Arc<Plan>,
     /// That of the last visit.
-    pub turn: Turn,
+    pub residency: Residency,
     pub visits: usize,
     /// The total time of each launch, if they were run.
     pub times: Vec<Duration>,
@@ -53,7 +53,12 @@ pub(super) struct Started {
 }
 
 impl Trace {
-    pub(super) fn push(&mut self, binding: Arc<Binding>, times: Vec<Duration>, turn: Turn) -> Result<()> {
+    pub(super) fn push(
+        &mut self,
+        binding: Arc<Binding>,
+        times: Vec<Duration>,
+        residency: Residency,
+    ) -> Result<()> {
         self.timed += times.iter().sum::<Duration>();
         let plan = match self.plans.entry(Arc::as_ptr(&binding).addr()) {
             Entry::Occupied(known) => known.get().clone(),
@@ -65,7 +70,7 @@ impl Trace {
                 plan
             }
         };
-        self.entries.push(Visited { binding, plan, turn, visits: 1, times, cut: None });
+        self.entries.push(Visited { binding, plan, residency, visits: 1, times, cut: None });
         Ok(())
     }
 
@@ -114,7 +119,7 @@ impl Trace {
 impl Visited {
     fn add(&mut self, other: Self) {
         self.visits = self.visits.saturating_add(other.visits);
-        self.turn = other.turn;
+        self.residency = other.residency;
         for (total, time) in self.times.iter_mut().zip(other.times) {
             *total += time;
         }
@@ -126,7 +131,7 @@ impl Visited {
 
     fn leave_out_skipped_loads(&mut self) -> Result<()> {
         let streamed = self.binding.executable.streamed.iter();
-        let residents = streamed.filter(|weight| self.turn.residents.contains(&weight.id));
+        let residents = streamed.filter(|weight| self.residency.residents.contains(&weight.id));
         let mut loads: Vec<_> = residents.flat_map(|weight| &weight.loads).copied().collect();
         if loads.is_empty() {
             return Ok(());

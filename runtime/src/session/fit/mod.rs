@@ -48,7 +48,7 @@ impl Trial {
         if other.bytes() < self.bytes() { other } else { self }
     }
 
-    /// Reads the weights that are not streamed into memory of their own, which is freed with the plan.
+    /// Gives each weight that is not streamed memory of its own, which is freed with the plan.
     pub(super) fn read_weights(&mut self, folder: &mut Folder<'_>) -> Result<()> {
         let Plan { buffers, graph, .. } = &mut self.plan;
         for buffer in buffers.values_mut().filter(|buffer| buffer.life.is_some()) {
@@ -68,9 +68,9 @@ pub(super) struct Fitter<'a> {
 }
 
 impl Fitter<'_> {
-    /// A plan that fits, or else the one that needs least. `resident` is the graph's plan with no offloading.
-    pub(super) fn offload(&self, graph: &Graph, resident: Trial) -> Result<Trial> {
-        let Footprint { weight_bytes, arena_bytes, stream_bytes, .. } = resident.footprint;
+    /// A plan that fits, or else the one that needs least. `whole` is the graph's plan with no offloading.
+    pub(super) fn offload(&self, graph: &Graph, whole: Trial) -> Result<Trial> {
+        let Footprint { weight_bytes, arena_bytes, stream_bytes, .. } = whole.footprint;
         let finest = (arena_bytes.saturating_add(stream_bytes) / PIECE_OF_ACTIVATIONS)
             .max(weight_bytes / PIECE_OF_WEIGHTS)
             .max(1);
@@ -80,8 +80,8 @@ impl Fitter<'_> {
         let mut untried: Vec<_> = (0..=coarsest.ilog2()).map(|power| 1 << power).collect();
         untried.retain(|&piece| piece > finest);
 
-        let buffers = resident.buffers.clone();
-        let mut smallest = resident;
+        let buffers = whole.buffers.clone();
+        let mut smallest = whole;
         let mut piece = coarsest.min(1 << (self.budget / SPLIT_ABOVE).max(1).ilog2());
         while piece > finest {
             let trial = self.streamed(graph, piece, &buffers)?;
